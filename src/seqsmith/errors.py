@@ -1,0 +1,43 @@
+"""The errors that a user can mend. Each message names the cause and the remedy."""
+
+import warnings
+
+
+class SeqsmithError(Exception):
+    """Base of every error that Seqsmith raises on purpose."""
+
+
+class DataError(SeqsmithError):
+    """An input file or text cannot be used."""
+
+
+class SettingError(SeqsmithError):
+    """A setting is unknown, out of range or at odds with another."""
+
+
+class ModelError(SeqsmithError):
+    """A model file is missing, damaged or of the wrong kind."""
+
+
+class DeviceError(SeqsmithError):
+    """The device or instruction set that was asked for is not there."""
+
+
+class StorageError(SeqsmithError):
+    """A file could not be written. What was saved before is intact."""
+
+
+class RunError(SeqsmithError):
+    """The run folder is in use, or belongs to other settings or data."""
+
+
+class TrainingError(SeqsmithError):
+    """Training began but cannot go on."""
+
+
+class SeqsmithWarning(UserWarning):
+    """Something was skipped, guessed or repaired, and the work went on."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, SeqsmithWarning, stacklevel=3)
