@@ -1,0 +1,1 @@
+"""From files to symbols: decoding, vocabularies and corpora. Nothing here imports PyTorch."""

@@ -1,0 +1,170 @@
+"""A language model's data: text as arrays of ids, split into a training and a validation part."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqsmith.errors import SettingError, warn
+from seqsmith.text.cache import cached
+from seqsmith.text.charsets import check_encoding
+from seqsmith.text.decoding import find_files
+from seqsmith.text.preparation import Preparation, Prepared, Settings, id_type
+from seqsmith.text.sources import Source, Texts, counted, name_of
+from seqsmith.text.store import MemoryStore, Store
+from seqsmith.text.streams import content_size
+from seqsmith.text.vocabulary import Unit, Vocabulary
+
+__all__ = ["Corpus", "Split", "Texts", "load_corpus"]
+
+LARGE_CORPUS_BYTES = 16 << 20
+
+_UNIT_NOUNS = {"char": "character", "byte": "byte", "word": "word", "subword": "subword"}
+_EXAMPLE_SYMBOLS = {"char": 60, "byte": 60, "word": 12, "subword": 12}
+
+
+@dataclass(frozen=True)
+class Split:
+    """In lines mode `ids` is newline, item, newline, ..., newline, and `starts` indexes the newlines."""
+
+    ids: NDArray[np.unsignedinteger]
+    starts: NDArray[np.int64] | None
+
+
+@dataclass(frozen=True)
+class Corpus:
+    vocabulary: Vocabulary
+    train: Split
+    valid: Split | None
+    fingerprint: str  # of the parsed data, however and wherever it was stored
+    most_frequent: int  # the commonest training symbol, never UNKNOWN
+    encoding_seconds: float  # spent on building the cache, or on waiting for another process to
+    origin: str = "memory"
+
+    def describe(self) -> list[str]:
+        """What was understood of the data, in a few short lines."""
+        layout = "running text" if self.train.starts is None else "one item a line"
+        held_out = self._size(self.valid) if self.valid else "nothing"
+        return [
+            f"data: {self.origin}, read as {layout}",
+            f"training on {self._size(self.train)}; validating on {held_out}",
+            f"vocabulary: {counted(len(self.vocabulary) - 1, self._noun)} and the unknown symbol",
+            f"example: {self._example()}",
+        ]
+
+    @property
+    def _noun(self) -> str:
+        return _UNIT_NOUNS[self.vocabulary.unit]
+
+    def _size(self, split: Split) -> str:
+        if split.starts is None:
+            return counted(len(split.ids), self._noun)
+        return f"{counted(len(split.starts) - 1, 'item')} ({counted(len(split.ids) - 1, self._noun)})"
+
+    def _example(self) -> str:
+        ids, starts = self.train.ids, self.train.starts
+        shown = (ids if starts is None else ids[1 : starts[1]])[: _EXAMPLE_SYMBOLS[self.vocabulary.unit]]
+        if self.vocabulary.unit in ("char", "byte"):
+            return repr(self.vocabulary.decode(shown))
+        return " ".join(repr(self.vocabulary.symbols[index]) for index in shown.tolist())
+
+
+def load_corpus(
+    data: Sequence[Path] | Texts,
+    valid: Sequence[Path] | Texts | None = None,
+    *,
+    unit: Unit = "char",
+    lines: bool = False,
+    holdout: float = 0.1,
+    encoding: str | None = None,
+    vocabulary_size: int | None = None,
+    base: Vocabulary | None = None,
+    frozen: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> Corpus:
+    """Read files, folders or texts. Without `valid`, the share `holdout` of the data is held out.
+
+    `base` keeps its unit and ids, and gains the symbols that are new in the data unless `frozen`.
+    `progress(done_bytes, total_bytes)` is called only while a large corpus is being encoded.
+    """
+    settings = Settings(
+        unit=base.unit if base else unit,
+        lines=lines,
+        holdout=0.0 if valid else float(holdout),
+        encoding=check_encoding(encoding),
+        vocabulary_size=vocabulary_size,
+        base=base,
+        frozen=frozen,
+    )
+    _check(settings)
+    given = [data, valid] if valid else [data]
+    sources = [source if isinstance(source, Texts) else find_files(source) for source in given]
+    files = [path for source in sources if not isinstance(source, Texts) for path in source]
+    origin = "; validation data: ".join(map(name_of, sources))
+
+    # A pipe has no identity to key a cache on, and no size until it has been read.
+    if not all(path.is_file() for path in files) or sum(map(content_size, files)) <= LARGE_CORPUS_BYTES:
+        memory = MemoryStore()
+        prepared = Preparation(settings, memory, lambda share: None).run(sources, 0)
+        return _assemble(prepared, memory, lines, 0.0, origin)
+
+    total = sum(path.stat().st_size for path in files)
+
+    def report(share: float) -> None:
+        if progress:
+            progress(int(share * total), total)
+
+    def prepare(store: Store) -> Prepared:
+        return Preparation(settings, store, report).run(sources, total)
+
+    with cached(*_cache_key(given, sources, settings), prepare) as (prepared, store, seconds):
+        return _assemble(prepared, store, lines, seconds, origin)
+
+
+def _check(settings: Settings) -> None:
+    if settings.unit not in get_args(Unit):
+        raise SettingError(f"--unit {settings.unit!r} is unknown. Choose from {', '.join(get_args(Unit))}")
+    if not 0 <= settings.holdout < 1:
+        raise SettingError(f"--holdout {settings.holdout} is out of range. Give a share from 0 to under 1")
+    if settings.vocabulary_size is not None and settings.vocabulary_size < 2:
+        raise SettingError(f"--vocabulary-size {settings.vocabulary_size} is too small. Give at least 2")
+    if settings.frozen and settings.base is None:
+        raise ValueError("frozen=True needs a base vocabulary")
+
+
+def _cache_key(given: Sequence[Source], found: Sequence[Source], settings: Settings) -> tuple[object, object]:
+    """What a cache entry is about, and the state of that data which makes it current.
+
+    The subject names a folder and not its files, so that adding a file replaces the entry.
+    """
+    subject: list[object] = [vars(settings) | {"base": settings.base.to_json() if settings.base else None}]
+    for source in given:
+        subject.append(None if isinstance(source, Texts) else [str(Path(path).resolve()) for path in source])
+    state = [
+        list(map(repr, source.items) if isinstance(source, Texts) else map(_identity, source))
+        for source in found
+    ]
+    return subject, state
+
+
+def _identity(path: Path) -> str:
+    status = path.stat()
+    return f"{path.resolve()} {status.st_size} {status.st_mtime_ns}"
+
+
+def _assemble(prepared: Prepared, store: Store, lines: bool, seconds: float, origin: str) -> Corpus:
+    for note in prepared.notes:
+        warn(note)
+    vocabulary = Vocabulary.from_json(prepared.vocabulary)
+    ids = store.array("ids", id_type(vocabulary))
+
+    def split(name: str, part: NDArray[np.unsignedinteger]) -> Split:
+        return Split(part, store.array(f"{name}-starts", np.int64) if lines else None)
+
+    cut = prepared.train_symbols
+    train = split("train", ids[:cut])
+    valid = split("valid", ids[cut:]) if cut < len(ids) else None
+    return Corpus(vocabulary, train, valid, prepared.fingerprint, prepared.most_frequent, seconds, origin)

@@ -1,0 +1,99 @@
+"""The one decoding layer: a file as people really save it gives the text of a clean one."""
+
+import codecs
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from seqsmith.errors import DataError, warn
+from seqsmith.text import charsets
+from seqsmith.text.detection import HEAD_BYTES
+from seqsmith.text.normalisation import BYTE_ORDER_MARK, normalise, normalise_chunks
+from seqsmith.text.streams import ByteStream, open_file, reading
+
+__all__ = ["find_files", "normalise", "read_chunks", "read_lines", "read_raw_chunks"]
+
+
+def find_files(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
+    """The files that `paths` name. A folder stands for the text files under it, sorted by path."""
+    files: list[Path] = []
+    skipped: list[Path] = []
+    for path in map(Path, paths):
+        with reading(path):
+            if not path.exists():
+                raise DataError(f"{path} does not exist. Check the path")
+            if not path.is_dir():
+                files.append(path)
+                continue
+            found_before = len(files)
+            for file in _walk(path, set()):
+                (files if _holds_text(file) else skipped).append(file)
+        if len(files) == found_before:
+            raise DataError(
+                f"the folder {path} holds no text files (hidden, empty and binary files do not count). "
+                "Give a folder with text in it, or name the files"
+            )
+    if skipped:
+        names = ", ".join(map(str, skipped[:3])) + (", ..." if len(skipped) > 3 else "")
+        warn(f"skipped {len(skipped):,} binary or empty file{'s' * (len(skipped) > 1)}: {names}")
+    return files
+
+
+def read_chunks(
+    source: Path | BinaryIO, encoding: str | None = None, *, announce: Callable[[str], None] = warn
+) -> Iterator[str]:
+    """Normalised text, in chunks that are never empty. From a pipe, each line comes as it arrives."""
+    encoding = charsets.check_encoding(encoding)
+    return _read(source, lambda stream: charsets.decode(stream, encoding, announce))
+
+
+def read_raw_chunks(source: Path | BinaryIO) -> Iterator[str]:
+    """Like `read_chunks` for UTF-8, but other bytes are kept, as Python's surrogate escapes."""
+    return _read(source, lambda stream: codecs.iterdecode(stream, "utf-8", "surrogateescape"))
+
+
+def read_lines(source: Path | BinaryIO, encoding: str | None = None) -> Iterator[str]:
+    """Normalised lines without their ends, the empty ones too."""
+    unfinished: list[str] = []
+    for chunk in read_chunks(source, encoding):
+        *lines, rest = chunk.split("\n")
+        if lines:
+            lines[0] = "".join([*unfinished, lines[0]])
+            unfinished.clear()
+            yield from lines
+        if rest:
+            unfinished.append(rest)
+    if unfinished:
+        yield "".join(unfinished)
+
+
+def _read(source: Path | BinaryIO, decode: Callable[[ByteStream], Iterator[str]]) -> Iterator[str]:
+    if isinstance(source, Path):
+        with open_file(source) as file:
+            yield from _read(file, decode)
+    else:
+        yield from normalise_chunks(decode(ByteStream(source)))
+
+
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    visited.add(folder.resolve())  # links may form a loop
+    with reading(folder):
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    for entry in entries:
+        if not entry.is_dir():
+            yield entry
+        elif entry.resolve() not in visited:
+            yield from _walk(entry, visited)
+
+
+def _holds_text(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with open_file(path) as file:
+        head = ByteStream(file).look_ahead(HEAD_BYTES)
+    try:
+        encoding = charsets.opening_encoding(head, str(path), None)
+    except charsets.BinaryFileError:
+        return False
+    return head not in (b"", BYTE_ORDER_MARK.encode(encoding or "utf-8"))

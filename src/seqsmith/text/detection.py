@@ -1,0 +1,155 @@
+"""What a sample of bytes is: text in some encoding, or not text at all."""
+
+import codecs
+import re
+import unicodedata
+from collections import Counter
+
+HEAD_BYTES = 8192
+
+# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+
+_SIGNATURES = {
+    rb"PK\x03\x04|PK\x05\x06": "a zip archive or an office document",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a.{0,8}[\0-\x08]": "an image",
+    rb"%PDF-\d": "a PDF document",
+    rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "compressed, and not with gzip",
+    rb".{257}ustar[\0 ]": "a tar archive",
+}
+# Bell, backspace, escape and the ASCII separators are left out: logs and exports hold them.
+_CONTROLS = bytes([*range(0x07), *range(0x0E, 0x1B)])
+_STRAY_CONTROLS = 3
+_BINARY_CONTROL_SHARE = 0.04  # random bytes have 0.08
+
+# Sequences that UTF-8 text is full of, and that cp1252 text hardly ever forms by chance: accented
+# Latin letters, punctuation and symbols, emoji, or two multi-byte characters in a row.
+_SURELY_UTF8 = (
+    rb"[\xc2-\xc5][\x80-\xbf]|[\xe2\xef][\x80-\xbf]{2}|\xf0[\x80-\xbf]{3}"
+    rb"|(?:[\xc6-\xdf][\x80-\xbf]|[\xe0-\xee][\x80-\xbf]{2}){2}"
+)
+# What other code pages look like when read as cp1252: words made of accented letters, symbols or
+# capitals inside a word, runs of assorted symbols.
+_NOT_WESTERN = r"[À-ÖØ-öø-ÿ]{4,}|[a-z][¡-¬¯-³µ¶¸-º¼-ÞŠŒŽŸƒ‚†‡ˆ‰˜][a-z]|[^\0-\x7f\xa0«»“”„‘’…–—•]{5,}"
+# Letters that no Western language uses together. They are Czech, Turkish, Hungarian and Romanian.
+_FOREIGN_ALPHABETS = ("øì", "ýþç", "õûö", "ãþî")
+
+# Latin code pages are left out: they differ in so few letters that a guess would often be wrong.
+_OTHER_ENCODINGS = (
+    *("cp1251", "koi8_r", "cp866", "iso8859_5", "cp1253", "cp1255", "cp1256", "cp874"),
+    *("gb18030", "big5", "cp932", "euc_jp", "cp949"),
+)
+_ENOUGH_EVIDENCE_BYTES = 100
+
+
+def marked_encoding(head: bytes) -> str | None:
+    """The encoding that a byte order mark declares."""
+    return next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
+
+
+def wide_encoding(head: bytes) -> str | None:
+    """The form of UTF-16 or UTF-32 that the start of a file without a mark is in, if any."""
+    head = head[:HEAD_BYTES]
+    if b"\0" not in head:
+        return None
+    could_be_utf8 = not _has_many_controls(head) and _decode_start(head, "utf-8") is not None
+    gap_bytes = head.count(b" ") + head.count(b"\n")
+    evidence = {}
+    for encoding in _WIDE_ENCODINGS:
+        text = _decode_start(head, encoding)
+        if not text or sum(map(_is_odd, text)) > len(text) // 50:
+            continue
+        gaps = text.count(" ") + text.count("\n")
+        latin = len(text.encode("latin-1", "ignore"))
+        # Nearly any bytes decode as UTF-16, but only real text has its spaces and line ends there.
+        if latin > max(len(text) / 2, 1) or (gaps > gap_bytes / 10 and not could_be_utf8):
+            evidence[encoding] = (gaps, latin)
+    return max(evidence, key=evidence.__getitem__, default=None)
+
+
+def binary_kind(head: bytes) -> str | None:
+    """What the start of a file is if it is not text. Rule out UTF-16 and UTF-32 first."""
+    head = head[:HEAD_BYTES]
+    for signature, kind in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            return kind
+    if _has_many_controls(head) or (head and not head.strip(b"\0")):
+        return "full of control bytes"
+    return None
+
+
+def has_utf8_characters(data: bytes) -> bool:
+    return not data.isascii() and re.search(_SURELY_UTF8, data) is not None
+
+
+def legacy_encoding(sample: bytes) -> str | None:
+    """The encoding of bytes that are not valid UTF-8, or None unless the evidence is good."""
+    as_utf8 = sample.decode("utf-8", "replace")
+    bad = as_utf8.count("\ufffd")
+    good = _count_non_ascii(as_utf8) - bad
+    if good >= bad:
+        return None
+    if _is_western(sample):
+        return None if has_utf8_characters(sample) else "cp1252"
+    return _other_encoding(sample)
+
+
+def _is_western(sample: bytes) -> bool:
+    text = _decode_start(sample, "cp1252")
+    if text is None:
+        return False
+    non_ascii = _count_non_ascii(text)
+    # A run of one symbol is a rule or an ornament.
+    odd = sum(_count_non_ascii(run) for run in re.findall(_NOT_WESTERN, text) if len(set(run)) > 1)
+    counts = Counter(text)
+    foreign = any(
+        all(counts[letter] > max(non_ascii / 100, 1) for letter in letters) for letters in _FOREIGN_ALPHABETS
+    )
+    return odd <= non_ascii / 10 and not foreign
+
+
+def _other_encoding(sample: bytes) -> str | None:
+    from charset_normalizer import from_bytes
+
+    # Whole lines only, since a character cut in two would rule out the right encoding.
+    whole = sample[: sample.rfind(b"\n") + 1] or sample
+    lines = b"\n".join(line for line in whole.split(b"\n") if not line.isascii())
+    if _count_non_ascii(lines.decode("latin-1")) < _ENOUGH_EVIDENCE_BYTES:
+        return None
+    matches = list(from_bytes(lines, cp_isolation=list(_OTHER_ENCODINGS), preemptive_behaviour=False))
+    if not matches:
+        return None
+    best, *rivals = matches
+    if best.chaos > 0.1 or not best.coherence or re.search(r"[a-z][^\W\0-\x7f][a-z]", str(best)[:2000]):
+        return None
+    if any(rival.chaos < best.chaos + 0.02 and rival.coherence > best.coherence - 0.05 for rival in rivals):
+        return None
+    return best.encoding
+
+
+def _decode_start(data: bytes, encoding: str) -> str | None:
+    """Decode bytes that may end in the middle of a character."""
+    try:
+        return codecs.getincrementaldecoder(encoding)().decode(data)
+    except UnicodeDecodeError:
+        return None
+
+
+def _has_many_controls(head: bytes) -> bool:
+    controls = len(head) - len(head.translate(None, _CONTROLS))
+    return controls > max(_STRAY_CONTROLS, len(head) * _BINARY_CONTROL_SHARE)
+
+
+def _is_odd(character: str) -> bool:
+    return unicodedata.category(character) in ("Cc", "Cn", "Co") and not character.isspace()
+
+
+def _count_non_ascii(text: str) -> int:
+    return len(text) - len(text.encode("ascii", "ignore"))

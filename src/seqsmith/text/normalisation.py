@@ -1,0 +1,80 @@
+"""The one form in which models see text: NFC, lines that end in LF, no byte order marks."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+BYTE_ORDER_MARK = "\ufeff"
+
+# These two keep memory level on any input. Real text comes nowhere near either.
+_LF_SEARCH_CHARACTERS = 1 << 22
+_LONGEST_RUN_OF_MARKS = 1024
+
+
+def normalise(text: str) -> str:
+    """Text given in memory, in NFC, with CRLF turned to LF and byte order marks dropped."""
+    return unicodedata.normalize("NFC", _crlf_to_lf(text.replace(BYTE_ORDER_MARK, "")))
+
+
+def normalise_chunks(chunks: Iterable[str]) -> Iterator[str]:
+    """A file's text, normalised. Where it is cut into chunks makes no difference."""
+    # Marks are dropped wherever they are, because files get concatenated.
+    unmarked = (chunk.replace(BYTE_ORDER_MARK, "") for chunk in chunks)
+    return filter(None, _compose(_unify_line_ends(unmarked)))
+
+
+def _unify_line_ends(chunks: Iterator[str]) -> Iterator[str]:
+    # What a CR means depends on whether the file has any LF, so text waits from the first CR on.
+    waiting: list[str] = []
+    waited = 0
+    has_lf = False
+    for chunk in chunks:
+        has_lf = "\n" in chunk
+        if not (has_lf or waiting or "\r" in chunk):
+            yield chunk
+            continue
+        waiting.append(chunk)
+        waited += len(chunk)
+        if has_lf or waited > _LF_SEARCH_CHARACTERS:
+            break
+
+    open_cr = ""
+    for chunk in chain(waiting, chunks):
+        text = open_cr + chunk
+        whole = text.rstrip("\r")
+        open_cr = text[len(whole) :]
+        whole = _crlf_to_lf(whole)
+        yield whole if has_lf else whole.replace("\r", "\n")
+    if open_cr:
+        yield "\n" if has_lf else "\n" * len(open_cr)
+
+
+def _crlf_to_lf(text: str) -> str:
+    if "\r" not in text:
+        return text
+    text = text.replace("\r\n", "\n")
+    if "\r\n" in text:  # CR CR LF: a file that was converted for Windows twice
+        *lines, rest = text.split("\n")
+        text = "\n".join([*(line.rstrip("\r") for line in lines), rest])
+    return text
+
+
+def _compose(chunks: Iterable[str]) -> Iterator[str]:
+    unfinished = ""
+    for chunk in chunks:
+        text = unicodedata.normalize("NFC", unfinished + chunk)
+        settled = _settled_length(text)
+        unfinished = text[settled:]
+        yield text[:settled]
+    yield unfinished
+
+
+def _settled_length(text: str) -> int:
+    """How much of NFC text stays as it is, whatever follows: all before the last base character."""
+    if not text.endswith("\n"):
+        for index in reversed(range(max(len(text) - _LONGEST_RUN_OF_MARKS, 0), len(text))):
+            if not unicodedata.combining(text[index]):
+                return index
+        if len(text) < _LONGEST_RUN_OF_MARKS:
+            return 0
+    return len(text)
