@@ -49,7 +49,7 @@ class Corpus:
         layout = "running text" if self.train.starts is None else "one item a line"
         held_out = self._size(self.valid) if self.valid else "nothing"
         return [
-            f"data: {self.origin}, read as {layout}",
+            f"{layout}: {self.origin}",
             f"training on {self._size(self.train)}; validating on {held_out}",
             f"vocabulary: {counted(len(self.vocabulary) - 1, self._noun)} and the unknown symbol",
             f"example: {self._example()}",

@@ -38,8 +38,8 @@ _SURELY_UTF8 = (
 # What other code pages look like when read as cp1252: words made of accented letters, symbols or
 # capitals inside a word, runs of assorted symbols.
 _NOT_WESTERN = r"[À-ÖØ-öø-ÿ]{4,}|[a-z][¡-¬¯-³µ¶¸-º¼-ÞŠŒŽŸƒ‚†‡ˆ‰˜][a-z]|[^\0-\x7f\xa0«»“”„‘’…–—•]{5,}"
-# Letters that no Western language uses together. They are Czech, Turkish, Hungarian and Romanian.
-_FOREIGN_ALPHABETS = ("øì", "ýþç", "õûö", "ãþî")
+# Letters that no Western language uses together. Czech, Polish, Turkish, Hungarian, Romanian.
+_FOREIGN_ALPHABETS = ("øì", "ê³", "êæ", "ýþç", "õûö", "ãþî")
 
 # Latin code pages are left out: they differ in so few letters that a guess would often be wrong.
 _OTHER_ENCODINGS = (
@@ -60,13 +60,13 @@ def wide_encoding(head: bytes) -> str | None:
     if b"\0" not in head:
         return None
     could_be_utf8 = not _has_many_controls(head) and _decode_start(head, "utf-8") is not None
-    gap_bytes = head.count(b" ") + head.count(b"\n")
+    gap_bytes = sum(map(head.count, b" \r\n"))
     evidence = {}
     for encoding in _WIDE_ENCODINGS:
         text = _decode_start(head, encoding)
         if not text or sum(map(_is_odd, text)) > len(text) // 50:
             continue
-        gaps = text.count(" ") + text.count("\n")
+        gaps = sum(map(text.count, " \r\n"))
         latin = len(text.encode("latin-1", "ignore"))
         # Nearly any bytes decode as UTF-16, but only real text has its spaces and line ends there.
         if latin > max(len(text) / 2, 1) or (gaps > gap_bytes / 10 and not could_be_utf8):
