@@ -1,0 +1,113 @@
+// The language model and the sampler.
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/arrays.h"
+#include "dispatch.h"
+#include "language_model.h"
+
+namespace seqsmith::bindings {
+namespace {
+
+using std::optional;
+
+// Keeps the arrays of one linear layer alive until a model has packed them.
+struct Linear {
+  optional<Grid<const float>> values;
+  optional<Grid<const std::int8_t>> quantised;
+  optional<Vector<const float>> scales, bias;
+
+  Weights view() const {
+    return {matrix(values, "weight"), matrix(quantised, "weight"), vector(scales, "scales"), vector(bias, "bias")};
+  }
+};
+
+void create_model(LanguageModel* place, Cell cell, const optional<Grid<const float>>& embedding,
+                  const std::vector<std::pair<Linear, Linear>>& layers, const std::vector<Linear>& head) {
+  std::vector<LayerWeights> layer_views;
+  for (const auto& [input, recurrent] : layers) layer_views.push_back({input.view(), recurrent.view()});
+  std::vector<Weights> head_views;
+  for (const Linear& linear : head) head_views.push_back(linear.view());
+  optional<Matrix<const float>> table;
+  if (embedding) table = matrix(*embedding, "embedding");
+  new (place) LanguageModel(active_kernels(), cell, table, layer_views, head_views);
+}
+
+void create_sampling(Sampling* place, float temperature, Index top_k, float top_p, std::uint64_t seed,
+                     std::vector<std::int32_t> banned) {
+  require(temperature >= 0, "temperature", "must be at least 0");
+  require(top_k >= 0, "top_k", "must be at least 0");
+  require(top_p >= 0 && top_p <= 1, "top_p", "must be from 0 to 1");
+  new (place) Sampling{temperature, top_k, top_p, seed, std::move(banned)};
+}
+
+Streams streams_of(const LanguageModel& model, const Vector<std::int32_t>& previous,
+                   const optional<Grid<float>>& states) {
+  return {indexes(vector(previous, "previous"), "previous", model.symbols()),
+          matrix(states, "states", Index(previous.size()), model.state_size())};
+}
+
+void read(const LanguageModel& model, const Vector<std::int32_t>& previous, const optional<Grid<float>>& states,
+          const Vector<const std::int32_t>& ids, const Vector<const std::int64_t>& lengths,
+          const optional<Vector<float>>& out, int threads) {
+  require(lengths.size() == previous.size(), "lengths", "has the wrong length");
+  const Index positions = Index(ids.size());
+  model.read(streams_of(model, previous, states), lengths_of(lengths, positions),
+             indexes(vector(ids, "ids"), "ids", model.symbols()).data(), vector(out, "out", positions).data(),
+             thread_count(threads));
+}
+
+void write(const LanguageModel& model, const Vector<std::int32_t>& previous, const optional<Grid<float>>& states,
+           const Sampling& sampling, const Vector<const std::int64_t>& numbers, std::int64_t position,
+           std::int32_t stop, const Grid<std::int32_t>& out, const Vector<std::int64_t>& lengths, int threads) {
+  const Index count = Index(previous.size());
+  indexes(std::span(sampling.banned), "banned", model.symbols());
+  model.write(streams_of(model, previous, states), sampling, vector(numbers, "numbers", count).data(), position,
+              stop, matrix(out, "out", count), vector(lengths, "lengths", count).data(), thread_count(threads));
+}
+
+void sample_rows(const Sampling& sampling, const Grid<float>& logits, const Vector<const std::int64_t>& numbers,
+                 std::uint64_t position, const Vector<std::int32_t>& out) {
+  const Matrix<float> scores = matrix(logits, "logits");
+  require(scores.columns > 0, "logits", "must not be empty");
+  indexes(std::span(sampling.banned), "banned", scores.columns);
+  const auto streams = vector(numbers, "numbers", scores.rows);
+  const auto ids = vector(out, "out", scores.rows);
+  for (std::size_t row = 0; row < ids.size(); ++row) {
+    ids[row] = sample(active_kernels(), sampling, {scores[Index(row)], std::size_t(scores.columns)},
+                      std::uint64_t(streams[row]), position);
+  }
+}
+
+}  // namespace
+
+void bind_inference(nb::module_& module) {
+  using namespace nb::literals;
+  using Floats = Vector<const float>;
+
+  nb::class_<Linear>(module, "Linear")
+      .def_static(
+          "fp32",
+          [](const Grid<const float>& weight, const optional<Floats>& bias) { return Linear{weight, {}, {}, bias}; },
+          "weight"_array, "bias"_array.none())
+      .def_static(
+          "int8",
+          [](const Grid<const std::int8_t>& weight, const Floats& scales, const optional<Floats>& bias) {
+            return Linear{{}, weight, scales, bias};
+          },
+          "weight"_array, "scales"_array, "bias"_array.none());
+
+  nb::class_<Sampling>(module, "Sampling")
+      .def("__init__", create_sampling, "temperature"_a, "top_k"_a, "top_p"_a, "seed"_a, "banned"_a)
+      .def("sample", sample_rows, "logits"_array, "numbers"_array, "position"_a, "out"_array, WithoutGil());
+
+  nb::class_<LanguageModel>(module, "LanguageModel")
+      .def("__init__", create_model, "cell"_a, "embedding"_array.none(), "layers"_a, "head"_a)
+      .def_prop_ro("state_size", &LanguageModel::state_size)
+      .def("read", read, "previous"_array, "states"_array.none(), "ids"_array, "lengths"_array,
+           "out"_array.none(), "threads"_a, WithoutGil())
+      .def("write", write, "previous"_array, "states"_array.none(), "sampling"_a, "numbers"_array, "position"_a,
+           "stop"_a, "out"_array, "lengths"_array, "threads"_a, WithoutGil());
+}
+
+}  // namespace seqsmith::bindings

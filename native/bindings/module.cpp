@@ -1,0 +1,25 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/arrays.h"
+#include "dispatch.h"
+
+NB_MODULE(_core, module) {
+  using namespace seqsmith;
+  namespace nb = nanobind;
+
+  nb::enum_<Cell>(module, "Cell").value("lstm", Cell::lstm).value("gru", Cell::gru).value("rnn", Cell::rnn);
+
+  module.def("supported_kernels", [] {
+    std::vector<std::string> names;
+    for (const Kernels* kernels : supported_kernels()) names.emplace_back(kernels->name);
+    return names;
+  });
+  module.def("active_kernels", [] { return std::string(active_kernels().name); });
+  module.def("activate_kernels", [](const std::string& name) { activate_kernels(name); }, nb::arg("name"));
+  module.def("has_bf16", [] { return active_kernels().formats[int(Format::bf16)].multiply != nullptr; });
+
+  bindings::bind_training(module);
+  bindings::bind_inference(module);
+}

@@ -1,0 +1,123 @@
+// The kernels behind the autograd functions, as methods of a Backend that fixes threads and precision.
+#include "bindings/arrays.h"
+#include "dispatch.h"
+#include "recurrent.h"
+#include "rows.h"
+
+namespace seqsmith::bindings {
+namespace {
+
+using std::optional;
+using Ids = Vector<const std::int64_t>;
+
+// The rows (axis 0) or columns (axis 1) of a matrix that may be stored transposed.
+Operand operand(const Grid<const float>& array, const char* name, std::size_t axis) {
+  Operand lines{aligned(array.data(), name), Index(array.shape(axis)), Index(array.shape(1 - axis)),
+                array.stride(axis), array.stride(1 - axis)};
+  if (lines.depth <= 1 || lines.lines == 0) lines.depth_stride = 1;
+  if (lines.lines <= 1) lines.line_stride = 1;
+  require(lines.depth_stride == 1 || lines.line_stride == 1, name, "must have contiguous rows or columns");
+  return lines;
+}
+
+Recurrence recurrence(Cell cell, const Grid<const float>& weights, const Ids& lengths, bool reverse,
+                      Index positions, const Grid<float>& h, const Grid<float>& c,
+                      const optional<Grid<float>>& saved) {
+  const Index hidden = Index(weights.shape(1)), terms = gate_count(cell) * hidden;
+  const Index sequences = Index(lengths.size());
+  require(hidden > 0, "weights", "must not be empty");
+  Recurrence layer{cell,
+                   matrix(weights, "weights", terms, hidden),
+                   lengths_of(lengths, positions),
+                   reverse,
+                   matrix(h, "h", sequences, hidden),
+                   matrix(c, "c", sequences, hidden),
+                   {},
+                   {},
+                   {}};
+  if (saved) {
+    const Matrix<float> all = matrix(*saved, "saved", positions, terms + 2 * hidden);
+    layer.gates = {all.data, positions, terms, all.stride};
+    layer.kept = {all.data + terms, positions, hidden, all.stride};
+    layer.previous_h = {all.data + terms + hidden, positions, hidden, all.stride};
+  }
+  return layer;
+}
+
+struct Backend {
+  Threads threads;
+  Format format;
+
+  Backend(int count, std::uintptr_t openmp, bool bf16)
+      : threads{thread_count(count), reinterpret_cast<OpenMpEntry>(openmp)},
+        format(bf16 ? Format::bf16 : Format::fp32) {}
+
+  void product(const Grid<const float>& a, const Grid<const float>& b, const Grid<float>& out,
+               const optional<Vector<const float>>& bias, bool accumulate) const {
+    const Operand left = operand(a, "a", 0), right = operand(b, "b", 1);
+    require(left.depth == right.depth, "b", "has the wrong shape");
+    matmul(active_kernels(), format, left, right, matrix(out, "out", left.lines, right.lines),
+           {.bias = vector(bias, "bias", right.lines).data(), .accumulate = accumulate, .threads = threads});
+  }
+
+  void forward(Cell cell, const Grid<const float>& terms, const optional<Ids>& ids,
+               const Grid<const float>& weights, const optional<Vector<const float>>& bias, const Ids& lengths,
+               bool reverse, const Grid<float>& h, const Grid<float>& c, const Grid<float>& output,
+               const optional<Grid<float>>& saved) const {
+    const Index positions = Index(output.shape(0));
+    const Recurrence layer = recurrence(cell, weights, lengths, reverse, positions, h, c, saved);
+    const auto table = matrix(terms, "terms", ids ? any : positions, layer.weights.rows);
+    recurrent_forward(active_kernels(), format, threads, layer, table,
+                      indexes(vector(ids, "ids", positions), "ids", table.rows).data(),
+                      vector(bias, "bias", layer.weights.rows).data(),
+                      matrix(output, "output", positions, layer.weights.columns));
+  }
+
+  void backward(Cell cell, const Grid<const float>& d_output, const Grid<const float>& weights,
+                const Ids& lengths, bool reverse, const Grid<float>& d_h, const Grid<float>& d_c,
+                const Grid<float>& saved) const {
+    const Index positions = Index(d_output.shape(0));
+    const Recurrence layer = recurrence(cell, weights, lengths, reverse, positions, d_h, d_c, saved);
+    recurrent_backward(active_kernels(), format, threads, layer,
+                       matrix(d_output, "d_output", positions, layer.weights.columns));
+  }
+
+  double loss(const Grid<float>& logits, const Ids& targets) const {
+    const Matrix<float> scores = matrix(logits, "logits");
+    return cross_entropy(active_kernels(), threads, scores,
+                         indexes(vector(targets, "targets", scores.rows), "targets", scores.columns).data());
+  }
+
+  void scatter(const Grid<const float>& values, const optional<Ids>& ids, const Grid<float>& out) const {
+    const auto in = matrix(values, "values");
+    const auto sums = matrix(out, "out", ids ? any : 1, in.columns);
+    add_rows(active_kernels(), threads, in, indexes(vector(ids, "ids", in.rows), "ids", sums.rows).data(), sums);
+  }
+
+  void drop(const Vector<const float>& values, const Vector<float>& out, float rate, std::uint64_t key) const {
+    require(0 <= rate && rate < 1, "rate", "must be at least 0 and under 1");
+    const Index size = Index(values.size());
+    dropout(active_kernels(), threads, vector(values, "values").data(), vector(out, "out", size).data(), size,
+            rate, key);
+  }
+};
+
+}  // namespace
+
+void bind_training(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<Backend>(module, "Backend")
+      .def(nb::init<int, std::uintptr_t, bool>(), "threads"_a, "openmp"_a = 0, "bf16"_a = false)
+      .def("matmul", &Backend::product, "a"_array, "b"_array, "out"_array, "bias"_array.none() = nb::none(),
+           "accumulate"_a = false, WithoutGil())
+      .def("recurrent_forward", &Backend::forward, "cell"_a, "terms"_array, "ids"_array.none(), "weights"_array,
+           "bias"_array.none(), "lengths"_array, "reverse"_a, "h"_array, "c"_array, "output"_array,
+           "saved"_array.none(), WithoutGil())
+      .def("recurrent_backward", &Backend::backward, "cell"_a, "d_output"_array, "weights"_array,
+           "lengths"_array, "reverse"_a, "d_h"_array, "d_c"_array, "saved"_array, WithoutGil())
+      .def("cross_entropy", &Backend::loss, "logits"_array, "targets"_array, WithoutGil())
+      .def("add_rows", &Backend::scatter, "values"_array, "ids"_array.none(), "out"_array, WithoutGil())
+      .def("dropout", &Backend::drop, "values"_array, "out"_array, "rate"_a, "key"_a, WithoutGil());
+}
+
+}  // namespace seqsmith::bindings

@@ -1,0 +1,46 @@
+// Loops over one array.
+#pragma once
+
+#include "kernels/vectors.h"
+
+namespace seqsmith {
+namespace {
+
+Exponentials exponentiate(const float* in, float* out, Index size, float sharpness) {
+  constexpr float lowest = -__builtin_inff();
+  Floats peaks = splat(lowest);
+  for_each_vector(size, [&](Index i, auto at) { peaks = at_least(peaks, at.pad(at.load(in + i), lowest)); });
+  const float largest = fold(peaks, at_least);
+  Floats sums{};
+  for_each_vector(size, [&](Index i, auto at) {
+    const Floats exponent = (at.pad(at.load(in + i), lowest) - largest) * sharpness;
+    const Floats values = exponent < -exp_limit ? Floats{} : exponential(exponent);
+    at.store(out + i, values);
+    sums += values;
+  });
+  return {largest, fold(sums, [](Floats a, Floats b) { return a + b; })};
+}
+
+void scale(float* values, Index size, float factor) {
+  for_each_vector(size, [&](Index i, auto at) { at.store(values + i, at.load(values + i) * factor); });
+}
+
+void add(const float* in, float* out, Index size) {
+  for_each_vector(size, [&](Index i, auto at) { at.store(out + i, at.load(out + i) + at.load(in + i)); });
+}
+
+void dropout(const float* in, float* out, Index size, float rate, std::uint64_t key, std::uint32_t first) {
+  const auto threshold = std::int32_t(rate * float(1 << 24));
+  const float factor = 1 / (1 - rate);
+  const Words offsets = Words(lane_numbers()) + first + std::uint32_t(key);
+  for_each_vector(size, [&](Index i, auto at) {
+    // The key's upper half enters midway, so that two keys never give shifted copies of one mask.
+    Words hash = (offsets + std::uint32_t(i)) * 0x9e3779b1u;
+    hash = (hash ^ (hash >> 16) ^ std::uint32_t(key >> 32)) * 0x85ebca6bu;
+    hash = (hash ^ (hash >> 13)) * 0xc2b2ae35u;
+    at.store(out + i, Ints(hash >> 8) < threshold ? Floats{} : at.load(in + i) * factor);
+  });
+}
+
+}  // namespace
+}  // namespace seqsmith

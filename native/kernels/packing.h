@@ -1,0 +1,92 @@
+// Rearranges operands into the layouts that a Product reads.
+#pragma once
+
+#include "kernels/formats.h"
+
+namespace seqsmith {
+namespace {
+
+// The left operand is stored line by line, the right in strips of `lanes` lines.
+enum class Side { left, right };
+
+// Packs a square of `lanes` lines by `lanes` words. `access` is Part at the operand's edges.
+template <class F, Side side, bool depth_is_contiguous, class Access>
+SEQSMITH_INLINE void pack_square(const Operand& source, Index line, Index word, Word* out, Index stride,
+                                 Access line_access, Access word_access) {
+  constexpr bool inside = __is_same(Access, Whole);
+  const Index depth = word * F::per_word;
+  const Index lines_left = source.lines - line, depth_left = source.depth - depth;
+  const float* corner = source.data + line * source.line_stride + depth * source.depth_stride;
+
+  Floats square[lanes];
+  SEQSMITH_UNROLL
+  for (int i = 0; i < lanes; ++i) {
+    square[i] = Floats{};
+    if constexpr (depth_is_contiguous) {
+      if (inside || i < lines_left)
+        square[i] = F::along(corner + i * source.line_stride, depth_left, word_access);
+    } else if (inside || i * F::per_word < depth_left) {
+      square[i] = F::across(corner + i * F::per_word * source.depth_stride, source.depth_stride,
+                            inside ? F::per_word : depth_left - i * F::per_word, line_access);
+    }
+  }
+  if constexpr (depth_is_contiguous == (side == Side::right)) transpose(square);
+  SEQSMITH_UNROLL
+  for (int i = 0; i < lanes; ++i) {
+    if constexpr (side == Side::left) {
+      if (inside || i < lines_left) Whole{}.store(out + (line + i) * stride + word, square[i]);
+    } else {
+      Whole{}.store(out + line / lanes * stride + (word + i) * lanes, square[i]);
+    }
+  }
+}
+
+// `out` has room for the words rounded up to whole vectors; the excess is zeroed.
+template <class F, Side side, bool depth_is_contiguous>
+void pack_squares(const Operand& source, Word* out, Index stride) {
+  const Index words = (source.depth + F::per_word - 1) / F::per_word;
+  // The inner loop follows the source's memory.
+  const Index outer_end = depth_is_contiguous ? source.lines : words;
+  const Index inner_end = depth_is_contiguous ? words : source.lines;
+  for (Index outer = 0; outer < outer_end; outer += lanes) {
+    for (Index inner = 0; inner < inner_end; inner += lanes) {
+      const Index line = depth_is_contiguous ? outer : inner, word = depth_is_contiguous ? inner : outer;
+      if (line + lanes <= source.lines && (word + lanes) * F::per_word <= source.depth) {
+        pack_square<F, side, depth_is_contiguous>(source, line, word, out, stride, Whole{}, Whole{});
+      } else {
+        pack_square<F, side, depth_is_contiguous>(source, line, word, out, stride,
+                                                  Part{int(smaller(lanes, source.lines - line))},
+                                                  Part{int(smaller(lanes, words - word))});
+      }
+    }
+  }
+}
+
+template <class F, Side side>
+void pack(const Operand& source, Word* out, Index stride) {
+  if (source.depth_stride == 1) {
+    pack_squares<F, side, true>(source, out, stride);
+  } else {
+    pack_squares<F, side, false>(source, out, stride);
+  }
+}
+
+float quantise(const float* row, Index size, Word* out) {
+  Floats peaks{};
+  for_each_vector(size, [&](Index i, auto access) {
+    peaks = at_least(peaks, Floats(Words(access.load(row + i)) & 0x7fffffffu));
+  });
+  const float peak = fold(peaks, at_least);
+  constexpr float steps = activation_zero - 1;
+  const Floats factor = splat(peak > 1e-30f ? steps / peak : 0.0f);
+  for_each_vector(size, [&](Index i, auto access) {
+    typedef std::uint8_t Bytes __attribute__((vector_size(lanes)));
+    const Floats shifted = multiply_add(access.load(row + i), factor, splat(rounder + activation_zero));
+    const Bytes bytes = __builtin_convertvector(Words(shifted), Bytes);
+    __builtin_memcpy(out + i / 4, &bytes, sizeof bytes);
+  });
+  return peak / steps;
+}
+
+}  // namespace
+}  // namespace seqsmith

@@ -1,0 +1,219 @@
+#include "language_model.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <stdexcept>
+
+namespace seqsmith {
+namespace {
+
+// Streams that one thread advances together; more would push their states out of cache.
+constexpr Index most_slots = 48;
+// The first layer's input terms are worked out at load time if they take no more floats than this.
+constexpr Index largest_term_table = 1 << 21;
+
+void require_shape(const Weights& weights, Index rows, Index columns) {
+  const bool fits = rows > 0 && columns > 0 && weights.rows() == rows && weights.columns() == columns &&
+                    (weights.bias.empty() || Index(weights.bias.size()) == rows) &&
+                    (weights.values.data || Index(weights.scales.size()) == rows);
+  if (!fits) throw std::invalid_argument("the shapes of the weights do not fit together");
+}
+
+void check_shapes(Cell cell, std::optional<Matrix<const float>> embedding,
+                  const std::vector<LayerWeights>& layers, const std::vector<Weights>& head) {
+  if (layers.empty() || head.empty()) throw std::invalid_argument("a model needs a layer and a head");
+  const Index hidden = layers.front().recurrent.columns(), symbols = head.back().rows();
+  if (embedding && embedding->rows != symbols)
+    throw std::invalid_argument("the embedding needs a row for each symbol");
+  Index width = embedding ? embedding->columns : symbols;
+  for (const LayerWeights& layer : layers) {
+    require_shape(layer.input, gate_count(cell) * hidden, width);
+    require_shape(layer.recurrent, gate_count(cell) * hidden, hidden);
+    width = hidden;
+  }
+  for (const Weights& weights : head) {
+    require_shape(weights, weights.rows(), width);
+    width = weights.rows();
+  }
+}
+
+Matrix<const float> in_fp32(const Weights& weights, Buffer& buffer) {
+  if (weights.values.data) return weights.values;
+  const Matrix<float> values = scratch_matrix(buffer, weights.rows(), weights.columns());
+  for (Index row = 0; row < values.rows; ++row) {
+    for (Index column = 0; column < values.columns; ++column)
+      values[row][column] = float(weights.quantised[row][column]) * weights.scales[std::size_t(row)];
+  }
+  return values;
+}
+
+thread_local Buffer state_buffer, embedded_buffer, input_buffer, recurrent_buffer, head_buffers[2];
+
+}  // namespace
+
+LanguageModel::Dense::Dense(const Kernels& kernels, const Weights& source)
+    : bias(source.bias.begin(), source.bias.end()) {
+  if (source.values.data) {
+    weights.pack(kernels, Format::fp32, rows_of(source.values));
+  } else {
+    weights.pack(kernels, source.quantised, source.scales.data());
+  }
+}
+
+Matrix<float> LanguageModel::Dense::apply(Matrix<const float> in, Buffer& out, bool backwards) const {
+  const Matrix<float> result = scratch_matrix(out, in.rows, weights.outputs());
+  weights.apply(in, result, {.bias = bias.empty() ? nullptr : bias.data(), .backwards = backwards});
+  return result;
+}
+
+LanguageModel::LanguageModel(const Kernels& kernels, Cell cell, std::optional<Matrix<const float>> embedding,
+                             const std::vector<LayerWeights>& layers, const std::vector<Weights>& head)
+    : kernels_(kernels), cell_(cell) {
+  check_shapes(cell, embedding, layers, head);
+  hidden_ = layers.front().recurrent.columns();
+  for (const Weights& weights : head) {
+    head_.emplace_back(kernels, weights);
+    weight_count_ += weights.rows() * weights.columns();
+  }
+  for (const LayerWeights& layer : layers) {
+    const bool tabled = layers_.empty() && (!embedding || symbols() * layer.input.rows() <= largest_term_table);
+    layers_.push_back({std::nullopt, Dense(kernels, layer.recurrent)});
+    weight_count_ += layer.recurrent.rows() * hidden_;
+    if (tabled) {
+      build_table(layer.input, embedding);
+    } else {
+      layers_.back().input.emplace(kernels, layer.input);
+    }
+  }
+  if (layers_.front().input) {
+    table_ = scratch_matrix(table_memory_, symbols(), embedding->columns);
+    for (Index id = 0; id < symbols(); ++id) std::copy_n((*embedding)[id], table_.columns, table_[id]);
+  }
+}
+
+void LanguageModel::build_table(const Weights& input, std::optional<Matrix<const float>> embedding) {
+  Buffer buffer;
+  const Matrix<const float> weights = in_fp32(input, buffer);
+  table_ = scratch_matrix(table_memory_, symbols(), weights.rows);
+  if (embedding) matmul(kernels_, Format::fp32, rows_of(*embedding), rows_of(weights), table_, {});
+  for (Index id = 0; id < symbols(); ++id) {
+    if (!embedding) {
+      for (Index term = 0; term < weights.rows; ++term) table_[id][term] = weights[term][id];
+    }
+    kernels_.add(input.bias.data(), table_[id], Index(input.bias.size()));
+  }
+}
+
+// Feeds one symbol to each row of `states`, [rows, layers · (h, c)], and returns the last layer's h.
+Matrix<float> LanguageModel::advance(std::span<const std::int32_t> ids, Matrix<float> states,
+                                     bool backwards) const {
+  const Index rows = Index(ids.size());
+  Matrix<float> below;
+  if (layers_.front().input) {
+    below = scratch_matrix(embedded_buffer, rows, table_.columns);
+    for (Index row = 0; row < rows; ++row) std::copy_n(table_[ids[std::size_t(row)]], table_.columns, below[row]);
+  }
+  Matrix<float> h{states.data, rows, hidden_, states.stride};
+  for (const Layer& layer : layers_) {
+    const Matrix<float> input = layer.input ? layer.input->apply(below, input_buffer, backwards) : table_;
+    const Matrix<float> recurrent = layer.recurrent.apply(h, recurrent_buffer, backwards);
+    for (Index row = 0; row < rows; ++row) {
+      const float* term = input[layer.input ? row : ids[std::size_t(row)]];
+      kernels_.cells[int(cell_)].forward({hidden_, term, recurrent[row], h[row], h[row] + hidden_});
+    }
+    below = h;
+    h.data += 2 * hidden_;
+  }
+  return below;
+}
+
+Matrix<float> LanguageModel::logits(Matrix<float> top, bool backwards) const {
+  for (std::size_t i = 0; i < head_.size(); ++i) top = head_[i].apply(top, head_buffers[i % 2], backwards);
+  return top;
+}
+
+// Advances every stream until next(stream, step, logits) says that it has ended. Each thread fills a slot
+// with a new stream as soon as one ends, so streams of any lengths run at the speed of full batches.
+template <class IsEmpty, class Next>
+void LanguageModel::run(Streams streams, Index steps, bool need_logits, int thread_count, IsEmpty is_empty,
+                        Next next) const {
+  const Index count = Index(streams.previous.size());
+  const Threads threads = Threads{thread_count}.worth(double(steps) * double(weight_count_));
+  const Index slots = std::min(most_slots, divide_up(count, threads.count));
+  std::atomic<Index> waiting = 0;
+
+  parallel_for(threads, std::min<Index>(threads.count, count), [&](Index) {
+    const Matrix<float> states = scratch_matrix(state_buffer, slots, state_size());
+    Index stream_of[most_slots], step_of[most_slots], used = 0;
+    std::int32_t ids[most_slots];
+    for (bool backwards = false;; backwards = !backwards) {
+      while (used < slots && waiting.load(std::memory_order_relaxed) < count) {
+        const Index stream = waiting++;
+        if (stream >= count || is_empty(stream)) continue;
+        if (streams.states.data) {
+          std::copy_n(streams.states[stream], states.columns, states[used]);
+        } else {
+          std::fill_n(states[used], states.columns, 0.0f);
+        }
+        ids[used] = streams.previous[std::size_t(stream)];
+        stream_of[used] = stream;
+        step_of[used++] = 0;
+      }
+      if (used == 0) return;
+
+      Matrix<float> scores = advance({ids, std::size_t(used)}, states, backwards);
+      if (need_logits) scores = logits(scores, backwards);
+      // Last to first, so that the slot moved into a gap has already had its turn.
+      for (Index slot = used - 1; slot >= 0; --slot) {
+        const Index stream = stream_of[slot];
+        const auto [id, ended] = next(stream, step_of[slot]++, scores[slot]);
+        ids[slot] = id;
+        if (!ended) continue;
+        streams.previous[std::size_t(stream)] = id;
+        if (streams.states.data) std::copy_n(states[slot], states.columns, streams.states[stream]);
+        if (slot == --used) continue;
+        std::copy_n(states[used], states.columns, states[slot]);
+        ids[slot] = ids[used];
+        stream_of[slot] = stream_of[used];
+        step_of[slot] = step_of[used];
+      }
+    }
+  });
+}
+
+void LanguageModel::read(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
+                         float* log_probabilities, int threads) const {
+  std::vector<Index> bounds{0};
+  for (const Index length : lengths) bounds.push_back(bounds.back() + length);
+  const Index* starts = bounds.data();
+  auto is_empty = [&](Index stream) { return starts[stream] == starts[stream + 1]; };
+  auto next = [&](Index stream, Index step, float* logits) {
+    const Index position = starts[stream] + step;
+    if (log_probabilities) {
+      const float logit = logits[ids[position]];
+      const auto [largest, sum] = kernels_.exponentiate(logits, logits, symbols(), 1);
+      log_probabilities[position] = (logit - largest) - std::log(sum);
+    }
+    return std::pair{ids[position], position + 1 == starts[stream + 1]};
+  };
+  run(streams, bounds.back(), log_probabilities != nullptr, threads, is_empty, next);
+}
+
+void LanguageModel::write(Streams streams, const Sampling& sampling, const std::int64_t* numbers,
+                          Index position, std::int32_t stop, Matrix<std::int32_t> out, std::int64_t* lengths,
+                          int threads) const {
+  std::fill_n(lengths, out.rows, 0);
+  auto is_empty = [&](Index) { return out.columns == 0; };
+  auto next = [&](Index stream, Index step, float* logits) {
+    const std::int32_t id = sample(kernels_, sampling, {logits, std::size_t(symbols())},
+                                   std::uint64_t(numbers[stream]), std::uint64_t(position + step));
+    out[stream][step] = id;
+    const bool ended = id == stop || step + 1 == out.columns;
+    if (ended) lengths[stream] = step + 1;
+    return std::pair{id, ended};
+  };
+  run(streams, out.rows * out.columns, true, threads, is_empty, next);
+}
+
+}  // namespace seqsmith

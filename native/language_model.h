@@ -1,0 +1,78 @@
+// A recurrent language model for inference. It is immutable: callers own all state.
+#pragma once
+
+#include <optional>
+
+#include "recurrent.h"
+#include "sampling.h"
+
+namespace seqsmith {
+
+// A linear layer as a model file holds it: fp32, or int8 with a scale for each row.
+struct Weights {
+  Matrix<const float> values;
+  Matrix<const std::int8_t> quantised;
+  std::span<const float> scales, bias;
+
+  Index rows() const { return values.data ? values.rows : quantised.rows; }
+  Index columns() const { return values.data ? values.columns : quantised.columns; }
+};
+
+struct LayerWeights {
+  Weights input, recurrent;
+};
+
+// The texts being read or written. `previous` is each one's last symbol, which `states` has not yet seen.
+struct Streams {
+  std::span<std::int32_t> previous;  // updated
+  Matrix<float> states;              // [streams, state_size], updated; null starts from zeros and keeps nothing
+};
+
+class LanguageModel {
+ public:
+  // With no embedding the input is one-hot. `head` leads from the last layer to the logits.
+  // Throws std::invalid_argument unless the shapes fit together.
+  LanguageModel(const Kernels& kernels, Cell cell, std::optional<Matrix<const float>> embedding,
+                const std::vector<LayerWeights>& layers, const std::vector<Weights>& head);
+
+  Index symbols() const { return head_.back().weights.outputs(); }
+  Index state_size() const { return Index(layers_.size()) * 2 * hidden_; }
+
+  // Reads lengths[s] symbols of `ids` into each stream s, and writes their log-probabilities unless null.
+  void read(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
+            float* log_probabilities, int threads) const;
+
+  // Fills each stream's row of `out`, or stops after writing `stop`. `numbers` and `position` tell the
+  // sampler which streams these are and how far they have come.
+  void write(Streams streams, const Sampling& sampling, const std::int64_t* numbers, Index position,
+             std::int32_t stop, Matrix<std::int32_t> out, std::int64_t* lengths, int threads) const;
+
+ private:
+  struct Dense {
+    PackedWeights weights;
+    std::vector<float> bias;
+
+    Dense(const Kernels& kernels, const Weights& source);
+    Matrix<float> apply(Matrix<const float> in, Buffer& out, bool backwards) const;
+  };
+  struct Layer {
+    std::optional<Dense> input;  // none where `table_` already holds the input terms
+    Dense recurrent;
+  };
+
+  void build_table(const Weights& input, std::optional<Matrix<const float>> embedding);
+  Matrix<float> advance(std::span<const std::int32_t> ids, Matrix<float> states, bool backwards) const;
+  Matrix<float> logits(Matrix<float> top, bool backwards) const;
+  template <class IsEmpty, class Next>
+  void run(Streams streams, Index steps, bool need_logits, int threads, IsEmpty is_empty, Next next) const;
+
+  const Kernels& kernels_;
+  Cell cell_;
+  Index hidden_, weight_count_ = 0;
+  Buffer table_memory_;
+  Matrix<float> table_;  // a row for each symbol: its input term, or its embedding
+  std::vector<Layer> layers_;
+  std::vector<Dense> head_;
+};
+
+}  // namespace seqsmith
