@@ -77,7 +77,8 @@ LanguageModel::LanguageModel(const Kernels& kernels, Cell cell, std::optional<Ma
     weight_count_ += weights.rows() * weights.columns();
   }
   for (const LayerWeights& layer : layers) {
-    const bool tabled = layers_.empty() && (!embedding || symbols() * layer.input.rows() <= largest_term_table);
+    const bool tabled =
+        layers_.empty() && (!embedding || symbols() * layer.input.rows() <= largest_term_table);
     layers_.push_back({std::nullopt, Dense(kernels, layer.recurrent)});
     weight_count_ += layer.recurrent.rows() * hidden_;
     if (tabled) {
@@ -112,7 +113,8 @@ Matrix<float> LanguageModel::advance(std::span<const std::int32_t> ids, Matrix<f
   Matrix<float> below;
   if (layers_.front().input) {
     below = scratch_matrix(embedded_buffer, rows, table_.columns);
-    for (Index row = 0; row < rows; ++row) std::copy_n(table_[ids[std::size_t(row)]], table_.columns, below[row]);
+    for (Index row = 0; row < rows; ++row)
+      std::copy_n(table_[ids[std::size_t(row)]], table_.columns, below[row]);
   }
   Matrix<float> h{states.data, rows, hidden_, states.stride};
   for (const Layer& layer : layers_) {

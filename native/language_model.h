@@ -25,7 +25,7 @@ struct LayerWeights {
 // The texts being read or written. `previous` is each one's last symbol, which `states` has not yet seen.
 struct Streams {
   std::span<std::int32_t> previous;  // updated
-  Matrix<float> states;              // [streams, state_size], updated; null starts from zeros and keeps nothing
+  Matrix<float> states;  // [streams, state_size], updated; null starts from zeros and keeps nothing
 };
 
 class LanguageModel {

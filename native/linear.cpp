@@ -75,7 +75,8 @@ void serial_matmul(const Kernels& kernels, Format format, const Operand& left, c
       product.bias = bias && start == 0 ? bias + column : nullptr;
       product.accumulate = accumulate || start > 0;
       for (Index row = 0; row < left.lines; row += block_rows) {
-        set_left(product, kernels, format, part(left, row, std::min(block_rows, left.lines - row), start, depth));
+        set_left(product, kernels, format,
+                 part(left, row, std::min(block_rows, left.lines - row), start, depth));
         product.out = out + row * out_stride + column;
         loops.multiply(product);
       }
@@ -98,8 +99,8 @@ void PackedWeights::pack(const Kernels& kernels, Format format, const Operand& w
   const FormatKernels& loops = kernels_for(kernels, format);
   Word* words = lay_out(kernels, format, weights.lines, weights.depth);
   parallel_ranges(threads.worth(8.0 * double(inputs_ * outputs_)), outputs_, 64, [&](Index begin, Index end) {
-    loops.pack_right(part(weights, begin, end - begin, 0, inputs_), words + begin / kernels.lanes * strip_stride_,
-                     strip_stride_);
+    loops.pack_right(part(weights, begin, end - begin, 0, inputs_),
+                     words + begin / kernels.lanes * strip_stride_, strip_stride_);
   });
 }
 
@@ -154,11 +155,12 @@ void matmul(const Kernels& kernels, Format format, const Operand& left, const Op
     return;
   }
   // Each thread packs all of one operand, so it is the larger one that is cut.
-  const Threads threads = options.threads.worth(double(left.lines) * double(right.lines) * double(left.depth));
+  const Threads threads =
+      options.threads.worth(double(left.lines) * double(right.lines) * double(left.depth));
   if (left.lines >= right.lines) {
     parallel_ranges(threads, left.lines, 8, [&](Index begin, Index end) {
-      serial_matmul(kernels, format, part(left, begin, end - begin, 0, left.depth), right, out[begin], out.stride,
-                    options.bias, options.accumulate);
+      serial_matmul(kernels, format, part(left, begin, end - begin, 0, left.depth), right, out[begin],
+                    out.stride, options.bias, options.accumulate);
     });
   } else {
     parallel_ranges(threads, right.lines, 16, [&](Index begin, Index end) {

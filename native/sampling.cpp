@@ -61,7 +61,8 @@ double truncate(const Sampling& sampling, std::span<float> weights, double total
 
 std::int32_t sample(const Kernels& kernels, const Sampling& sampling, std::span<float> logits,
                     std::uint64_t stream, std::uint64_t position) {
-  for (const std::int32_t id : sampling.banned) logits[std::size_t(id)] = -std::numeric_limits<float>::infinity();
+  for (const std::int32_t id : sampling.banned)
+    logits[std::size_t(id)] = -std::numeric_limits<float>::infinity();
   if (sampling.temperature < 1e-20f || sampling.top_k == 1) return largest(logits);
 
   const std::span<float> weights = logits;

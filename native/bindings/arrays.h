@@ -55,13 +55,14 @@ Matrix<T> matrix(const Grid<T>& array, const char* name, Index rows = any, Index
   require((rows == any || view.rows == rows) && (columns == any || view.columns == columns), name,
           "has the wrong shape");
   if (view.rows <= 1 || view.columns == 0) view.stride = view.columns;
-  require((array.size() == 0 || view.columns == 1 || array.stride(1) == 1) && view.stride >= view.columns, name,
-          "must have contiguous rows");
+  require((array.size() == 0 || view.columns == 1 || array.stride(1) == 1) && view.stride >= view.columns,
+          name, "must have contiguous rows");
   return view;
 }
 
 template <class T>
-Matrix<T> matrix(const std::optional<Grid<T>>& array, const char* name, Index rows = any, Index columns = any) {
+Matrix<T> matrix(const std::optional<Grid<T>>& array, const char* name, Index rows = any,
+                 Index columns = any) {
   return array ? matrix(*array, name, rows, columns) : Matrix<T>{};
 }
 

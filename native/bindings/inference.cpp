@@ -18,7 +18,8 @@ struct Linear {
   optional<Vector<const float>> scales, bias;
 
   Weights view() const {
-    return {matrix(values, "weight"), matrix(quantised, "weight"), vector(scales, "scales"), vector(bias, "bias")};
+    return {matrix(values, "weight"), matrix(quantised, "weight"), vector(scales, "scales"),
+            vector(bias, "bias")};
   }
 };
 
@@ -47,9 +48,9 @@ Streams streams_of(const LanguageModel& model, const Vector<std::int32_t>& previ
           matrix(states, "states", Index(previous.size()), model.state_size())};
 }
 
-void read(const LanguageModel& model, const Vector<std::int32_t>& previous, const optional<Grid<float>>& states,
-          const Vector<const std::int32_t>& ids, const Vector<const std::int64_t>& lengths,
-          const optional<Vector<float>>& out, int threads) {
+void read(const LanguageModel& model, const Vector<std::int32_t>& previous,
+          const optional<Grid<float>>& states, const Vector<const std::int32_t>& ids,
+          const Vector<const std::int64_t>& lengths, const optional<Vector<float>>& out, int threads) {
   require(lengths.size() == previous.size(), "lengths", "has the wrong length");
   const Index positions = Index(ids.size());
   model.read(streams_of(model, previous, states), lengths_of(lengths, positions),
@@ -57,17 +58,20 @@ void read(const LanguageModel& model, const Vector<std::int32_t>& previous, cons
              thread_count(threads));
 }
 
-void write(const LanguageModel& model, const Vector<std::int32_t>& previous, const optional<Grid<float>>& states,
-           const Sampling& sampling, const Vector<const std::int64_t>& numbers, std::int64_t position,
-           std::int32_t stop, const Grid<std::int32_t>& out, const Vector<std::int64_t>& lengths, int threads) {
+void write(const LanguageModel& model, const Vector<std::int32_t>& previous,
+           const optional<Grid<float>>& states, const Sampling& sampling,
+           const Vector<const std::int64_t>& numbers, std::int64_t position, std::int32_t stop,
+           const Grid<std::int32_t>& out, const Vector<std::int64_t>& lengths, int threads) {
   const Index count = Index(previous.size());
   indexes(std::span(sampling.banned), "banned", model.symbols());
-  model.write(streams_of(model, previous, states), sampling, vector(numbers, "numbers", count).data(), position,
-              stop, matrix(out, "out", count), vector(lengths, "lengths", count).data(), thread_count(threads));
+  model.write(streams_of(model, previous, states), sampling, vector(numbers, "numbers", count).data(),
+              position, stop, matrix(out, "out", count), vector(lengths, "lengths", count).data(),
+              thread_count(threads));
 }
 
-void sample_rows(const Sampling& sampling, const Grid<float>& logits, const Vector<const std::int64_t>& numbers,
-                 std::uint64_t position, const Vector<std::int32_t>& out) {
+void sample_rows(const Sampling& sampling, const Grid<float>& logits,
+                 const Vector<const std::int64_t>& numbers, std::uint64_t position,
+                 const Vector<std::int32_t>& out) {
   const Matrix<float> scores = matrix(logits, "logits");
   require(scores.columns > 0, "logits", "must not be empty");
   indexes(std::span(sampling.banned), "banned", scores.columns);
@@ -88,7 +92,9 @@ void bind_inference(nb::module_& module) {
   nb::class_<Linear>(module, "Linear")
       .def_static(
           "fp32",
-          [](const Grid<const float>& weight, const optional<Floats>& bias) { return Linear{weight, {}, {}, bias}; },
+          [](const Grid<const float>& weight, const optional<Floats>& bias) {
+            return Linear{weight, {}, {}, bias};
+          },
           "weight"_array, "bias"_array.none())
       .def_static(
           "int8",
@@ -106,8 +112,8 @@ void bind_inference(nb::module_& module) {
       .def_prop_ro("state_size", &LanguageModel::state_size)
       .def("read", read, "previous"_array, "states"_array.none(), "ids"_array, "lengths"_array,
            "out"_array.none(), "threads"_a, WithoutGil())
-      .def("write", write, "previous"_array, "states"_array.none(), "sampling"_a, "numbers"_array, "position"_a,
-           "stop"_a, "out"_array, "lengths"_array, "threads"_a, WithoutGil());
+      .def("write", write, "previous"_array, "states"_array.none(), "sampling"_a, "numbers"_array,
+           "position"_a, "stop"_a, "out"_array, "lengths"_array, "threads"_a, WithoutGil());
 }
 
 }  // namespace seqsmith::bindings

@@ -61,9 +61,9 @@ struct Backend {
   }
 
   void forward(Cell cell, const Grid<const float>& terms, const optional<Ids>& ids,
-               const Grid<const float>& weights, const optional<Vector<const float>>& bias, const Ids& lengths,
-               bool reverse, const Grid<float>& h, const Grid<float>& c, const Grid<float>& output,
-               const optional<Grid<float>>& saved) const {
+               const Grid<const float>& weights, const optional<Vector<const float>>& bias,
+               const Ids& lengths, bool reverse, const Grid<float>& h, const Grid<float>& c,
+               const Grid<float>& output, const optional<Grid<float>>& saved) const {
     const Index positions = Index(output.shape(0));
     const Recurrence layer = recurrence(cell, weights, lengths, reverse, positions, h, c, saved);
     const auto table = matrix(terms, "terms", ids ? any : positions, layer.weights.rows);
@@ -91,10 +91,12 @@ struct Backend {
   void scatter(const Grid<const float>& values, const optional<Ids>& ids, const Grid<float>& out) const {
     const auto in = matrix(values, "values");
     const auto sums = matrix(out, "out", ids ? any : 1, in.columns);
-    add_rows(active_kernels(), threads, in, indexes(vector(ids, "ids", in.rows), "ids", sums.rows).data(), sums);
+    add_rows(active_kernels(), threads, in, indexes(vector(ids, "ids", in.rows), "ids", sums.rows).data(),
+             sums);
   }
 
-  void drop(const Vector<const float>& values, const Vector<float>& out, float rate, std::uint64_t key) const {
+  void drop(const Vector<const float>& values, const Vector<float>& out, float rate,
+            std::uint64_t key) const {
     require(0 <= rate && rate < 1, "rate", "must be at least 0 and under 1");
     const Index size = Index(values.size());
     dropout(active_kernels(), threads, vector(values, "values").data(), vector(out, "out", size).data(), size,
@@ -110,9 +112,9 @@ void bind_training(nb::module_& module) {
       .def(nb::init<int, std::uintptr_t, bool>(), "threads"_a, "openmp"_a = 0, "bf16"_a = false)
       .def("matmul", &Backend::product, "a"_array, "b"_array, "out"_array, "bias"_array.none() = nb::none(),
            "accumulate"_a = false, WithoutGil())
-      .def("recurrent_forward", &Backend::forward, "cell"_a, "terms"_array, "ids"_array.none(), "weights"_array,
-           "bias"_array.none(), "lengths"_array, "reverse"_a, "h"_array, "c"_array, "output"_array,
-           "saved"_array.none(), WithoutGil())
+      .def("recurrent_forward", &Backend::forward, "cell"_a, "terms"_array, "ids"_array.none(),
+           "weights"_array, "bias"_array.none(), "lengths"_array, "reverse"_a, "h"_array, "c"_array,
+           "output"_array, "saved"_array.none(), WithoutGil())
       .def("recurrent_backward", &Backend::backward, "cell"_a, "d_output"_array, "weights"_array,
            "lengths"_array, "reverse"_a, "d_h"_array, "d_c"_array, "saved"_array, WithoutGil())
       .def("cross_entropy", &Backend::loss, "logits"_array, "targets"_array, WithoutGil())

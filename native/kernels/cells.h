@@ -14,7 +14,9 @@ void lstm_forward(const CellStep& step) {
   const Index n = s.hidden;
   // Two passes: one would be a single long chain of dependent operations.
   for_each_vector(n, [&](Index u, auto at) {
-    auto term = [&](int gate) { return at.load(s.input + gate * n + u) + at.load(s.recurrent + gate * n + u); };
+    auto term = [&](int gate) {
+      return at.load(s.input + gate * n + u) + at.load(s.recurrent + gate * n + u);
+    };
     const Floats i = sigmoid(term(0)), f = sigmoid(term(1)), g = tanh(term(2)), o = sigmoid(term(3));
     const Floats old_c = at.load(s.c + u);
     at.store(s.c + u, multiply_add(f, old_c, i * g));

@@ -35,7 +35,8 @@ struct Bf16 {
   }
   static Floats along(const float* from, Index count, Part) {
     const Floats low = Part{int(smaller(count, lanes))}.load(from);
-    const Floats high = count > lanes ? Part{int(smaller(count - lanes, lanes))}.load(from + lanes) : Floats{};
+    const Floats high =
+        count > lanes ? Part{int(smaller(count - lanes, lanes))}.load(from + lanes) : Floats{};
     return Floats(_mm512_cvtne2ps_pbh(high, low));
   }
   template <class Access>

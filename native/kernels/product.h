@@ -18,7 +18,8 @@ SEQSMITH_INLINE Floats to_floats(const Product&, Index, Index, Floats sums, Acce
 template <class Access>
 SEQSMITH_INLINE Floats to_floats(const Product& p, Index row, Index column, Ints sums, Access access) {
   const Ints centred = sums - Ints(access.load(p.column_offsets + column));
-  return __builtin_convertvector(centred, Floats) * (access.load(p.column_scales + column) * p.row_scales[row]);
+  return __builtin_convertvector(centred, Floats) *
+         (access.load(p.column_scales + column) * p.row_scales[row]);
 }
 
 template <class Sums, class Access>
@@ -68,7 +69,8 @@ template <class F, int rows, int strips>
 template <class F, int most_rows, int most_strips>
 SEQSMITH_INLINE void multiply_any_tile(const Product& p, Index row, Index rows, Index strip, Index strips) {
   if constexpr (most_rows > 1) {
-    if (rows < most_rows) return multiply_any_tile<F, most_rows - 1, most_strips>(p, row, rows, strip, strips);
+    if (rows < most_rows)
+      return multiply_any_tile<F, most_rows - 1, most_strips>(p, row, rows, strip, strips);
   }
   if constexpr (most_strips > 1) {
     if (strips < most_strips)

@@ -41,3 +41,9 @@ class SeqsmithWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, SeqsmithWarning, stacklevel=3)
+
+
+def rebuild(kind: str, message: str) -> SeqsmithError:
+    """The error that another process reported by its class's name."""
+    kinds = {error.__name__: error for error in SeqsmithError.__subclasses__()}
+    return kinds.get(kind, DataError)(message)  # the only errors further down are kinds of DataError

@@ -1,0 +1,94 @@
+"""The Python API. PyTorch is imported only to train, or to run on a GPU."""
+
+import time as clock
+from pathlib import Path
+from typing import Any
+
+from seqsmith.data import Data, Location, as_source
+from seqsmith.errors import ModelError, SettingError
+from seqsmith.files import writing
+from seqsmith.job import Job, Place, settings_type
+from seqsmith.modelfile import find_model
+from seqsmith.runtime import load_model
+from seqsmith.runtime.lm import LanguageModel
+from seqsmith.settings.config import override, read_config
+from seqsmith.settings.schema import build, parse_values
+
+
+def train(
+    task: str,
+    data: Data,
+    *,
+    out: Location,
+    valid: Data | None = None,
+    config: Location | None = None,
+    restart: bool = False,
+    **settings: Any,
+) -> LanguageModel:
+    """Train a model in the folder `out`, or resume the run that is there, and return its best model.
+
+    `data` and `valid` are a path, several paths, or a list of strings. The other keywords mirror the flags
+    of `seqsmith train TASK --help`; `--from` is `from_`. They override those in the TOML file `config`.
+    """
+    run_training(task, data, out, valid, config, restart, settings, clock.monotonic())
+    return load(out)
+
+
+def run_training(
+    task: str,
+    data: Data,
+    out: Location,
+    valid: Data | None,
+    config: Location | None,
+    restart: bool,
+    settings: dict[str, Any],
+    started: float,
+) -> None:
+    """`train` without the loading: under torchrun, only the leader's machine may hold the model."""
+    kind = settings_type(task)
+    given = parse_values(kind, settings)
+    if config is not None:
+        given = override(read_config(kind, Path(config)), given)
+    processes = build(kind, given).processes
+    job = Job(
+        task, as_source(data), None if valid is None else as_source(valid), Path(out), given, restart, started
+    )
+    place = Place.from_environment()
+    if place.size > 1 and processes not in (1, place.size, place.local_size):
+        raise SettingError(f"torchrun has started {place.size} processes; drop --processes {processes}")
+    if processes > 1 and place.size == 1:
+        from seqsmith.processes import run_in_processes
+
+        run_in_processes(job, processes)
+    else:
+        from seqsmith.tasks import run
+
+        run(job, place)
+
+
+def load(model: Location, *, device: str = "cpu", threads: int | None = None) -> LanguageModel:
+    """Open a model file, a checkpoint or a run folder. On the CPU this imports no PyTorch."""
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
+        raise SettingError(f"--threads must be a whole number from 1 to 1024, not {threads!r}")
+    loaded = load_model(model, threads)
+    if device == "cpu":
+        return loaded
+    from seqsmith.tasks import move
+
+    return move(loaded, device)
+
+
+def export(model: Location, out: Location, *, int8: bool = False) -> None:
+    """Write a model, or a checkpoint's weights, as one file; with `int8`, a quarter of the size."""
+    file, target = load(model).file, Path(out)
+    if target.is_dir():
+        raise SettingError(
+            f"--out {target} is a folder; name the file to write, such as model-int8.safetensors"
+        )
+    if target.exists() and target.samefile(find_model(model)):
+        raise SettingError(f"--out {target} is the model itself, which would be lost; name another file")
+    if int8 and file.is_int8:
+        raise ModelError(f"{model} is already in int8")
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+    (file.to_int8() if int8 else file).write(target)

@@ -1,0 +1,52 @@
+"""Makes flags from the fields of a settings class."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from seqsmith.settings.schema import Definition, Seconds, definitions, flag, nearest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PLACEHOLDERS: dict[object, str] = {int: "N", float: "X", Seconds: "TIME", str: "TEXT"}
+
+
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:  # the same suggestion as in Python and TOML
+            names = [
+                name.lstrip("-").replace("-", "_")
+                for parameter in self.params
+                for name in parameter.opts
+                if name.startswith("--")
+            ]
+            guess = nearest(error.option_name.lstrip("-").replace("-", "_"), names)
+            raise click.NoSuchOption(
+                error.option_name, possibilities=[flag(guess)] if guess else None, ctx=ctx
+            ) from None
+
+
+def settings_options(settings: type) -> Callable[[Function], Function]:
+    """A flag that is not given arrives as None. Values arrive as text, for the settings to parse."""
+
+    def decorate(function: Function) -> Function:
+        for definition in reversed(definitions(settings).values()):
+            function = _option(definition)(function)
+        return function
+
+    return decorate
+
+
+def _option(definition: Definition) -> Callable[[Function], Function]:
+    name, text = flag(definition.name), definition.rules.help
+    if definition.default not in (None, False) or (definition.default == 0 and definition.kind is not bool):
+        text += f"  [default: {'on' if definition.default is True else definition.default}]"
+    if definition.kind is bool:
+        return click.option(f"{name}/--no-{name[2:]}", definition.name, default=None, help=text)
+    if definition.choices:
+        text += f"  [{'|'.join(definition.choices)}]"
+    placeholder = "NAME" if definition.choices else _PLACEHOLDERS.get(definition.kind, "X,X,...")
+    return click.option(name, definition.name, metavar=placeholder, help=text)

@@ -1,0 +1,45 @@
+"""`seqsmith train TASK`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import seqsmith
+from seqsmith.api import run_training
+from seqsmith.cli.options import Command, settings_options
+from seqsmith.settings.lm import LanguageModelSettings
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.group()
+def train() -> None:
+    """Train a model, or resume the run in --out."""
+
+
+@train.command(cls=Command)
+@click.argument("data", nargs=-1, required=True, type=_PATH)
+@click.option("--out", required=True, type=_PATH, metavar="RUN", help="The run folder.")
+@click.option("--valid", multiple=True, type=_PATH, help="Validation data; may be repeated.")
+@click.option("--config", type=_PATH, help="A TOML file of settings. Flags override it.")
+@click.option("--restart", is_flag=True, help="Discard the run in --out and start over.")
+@settings_options(LanguageModelSettings)
+def lm(
+    data: tuple[Path, ...],
+    out: Path,
+    valid: tuple[Path, ...],
+    config: Path | None,
+    restart: bool,
+    **settings: Any,
+) -> None:
+    """Train a language model on text files or folders.
+
+    Settings with no default are chosen from the data and the budget, and printed. The same command again
+    resumes.
+
+    \b
+    Example:
+      seqsmith train lm input.txt --out runs/play --time 60s
+    """
+    run_training("lm", data, out, valid or None, config, restart, settings, seqsmith._IMPORTED_AT)

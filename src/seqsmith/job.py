@@ -1,0 +1,74 @@
+"""A training command as plain data, which can be handed to other processes."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from seqsmith.errors import SettingError
+from seqsmith.settings.lm import LanguageModelSettings
+from seqsmith.settings.schema import nearest, parse_values
+from seqsmith.settings.training import TrainingSettings
+from seqsmith.text.sources import Source, Texts
+
+TASK_SETTINGS: dict[str, type[TrainingSettings]] = {"lm": LanguageModelSettings}
+
+
+def settings_type(task: str) -> type[TrainingSettings]:
+    if task not in TASK_SETTINGS:
+        guess = nearest(str(task), TASK_SETTINGS)
+        advice = f"did you mean {guess!r}?" if guess else f"choose among {', '.join(TASK_SETTINGS)}"
+        raise SettingError(f"there is no task {task!r}; {advice}")
+    return TASK_SETTINGS[task]
+
+
+@dataclass(frozen=True)
+class Job:
+    task: str
+    data: Source
+    valid: Source | None
+    out: Path
+    given: dict[str, Any]  # only the settings that the user gave
+    restart: bool
+    started: float  # by time.monotonic(), which all processes on a machine share
+
+    @property
+    def settings_type(self) -> type[TrainingSettings]:
+        return settings_type(self.task)
+
+    def to_json(self) -> str:
+        return json.dumps(
+            vars(self), default=lambda value: vars(value) if isinstance(value, Texts) else str(value)
+        )
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        fields = json.loads(text)
+        for name in ("data", "valid"):
+            if (source := fields[name]) is not None:
+                fields[name] = Texts(**source) if isinstance(source, dict) else list(map(Path, source))
+        given = parse_values(settings_type(fields["task"]), fields["given"])
+        return cls(**fields | {"out": Path(fields["out"]), "given": given})
+
+
+@dataclass(frozen=True)
+class Place:
+    """This process among those that train together."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+    meeting: str = "env://"
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        """As torchrun describes it."""
+        if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
+            return cls()
+        names = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
+        rank, size, local_rank, local_size = (
+            int(os.environ.get(name, default)) for name, default in names.items()
+        )
+        return cls(rank, size, local_rank, local_size)

@@ -1,0 +1,1 @@
+"""Layers and networks for training: native kernels on a CPU, PyTorch's own elsewhere."""

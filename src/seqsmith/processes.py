@@ -1,0 +1,72 @@
+"""`--processes N`: starts the workers on this machine, and stops them all if one dies."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from seqsmith import errors
+from seqsmith.errors import TrainingError
+from seqsmith.interrupts import Interrupts
+from seqsmith.job import Job
+
+# Once one worker has left, the others get this long to leave by themselves.
+_GRACE_SECONDS = 10
+
+
+def run_in_processes(job: Job, count: int) -> None:
+    workers: list[subprocess.Popen[bytes]] = []
+
+    def forward(number: int) -> None:
+        for worker in workers:
+            worker.send_signal(number)
+
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    environment = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback, **os.environ}
+    with tempfile.TemporaryDirectory(prefix="seqsmith-") as folder, Interrupts(forward) as interrupts:
+        try:
+            for rank in range(count):
+                # -P: a folder or file of the user's must not be taken for one of our modules.
+                command = [sys.executable, "-P", "-m", "seqsmith.worker", folder, str(rank), str(count)]
+                workers.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=environment))
+            for worker in workers:
+                assert worker.stdin
+                with suppress(BrokenPipeError):  # it has died, which is reported below
+                    worker.stdin.write(job.to_json().encode() + b"\n")
+                    worker.stdin.flush()
+            codes = _wait(workers)
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.communicate()
+        reports = [json.loads(path.read_bytes()) for path in sorted(Path(folder).glob("error-*.json"))]
+
+    if not any(codes.values()) and len(codes) == count:
+        return
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if interrupts.received == number or 128 + number in codes.values():
+            interrupts.leave(number)
+    rank, code = next(((rank, code) for rank, code in codes.items() if code < 0), next(iter(codes.items())))
+    if reports and code >= 0:
+        raise errors.rebuild(*reports[0])
+    cause = f"was killed by signal {-code}" if code < 0 else f"stopped with status {code}"
+    raise TrainingError(
+        f"training process {rank} {cause}, so all have stopped. Give the same command again to resume"
+    )
+
+
+def _wait(workers: list[subprocess.Popen[bytes]]) -> dict[int, int]:
+    """Exit statuses by rank, in the order of leaving."""
+    codes: dict[int, int] = {}
+    deadline = float("inf")
+    while len(codes) < len(workers) and time.monotonic() < deadline:
+        time.sleep(0.05)
+        codes |= {rank: worker.returncode for rank, worker in enumerate(workers) if worker.poll() is not None}
+        if codes:
+            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+    return codes

@@ -1,0 +1,21 @@
+"""Runs trained models on the native core, without PyTorch."""
+
+import os
+
+from seqsmith.errors import ModelError
+from seqsmith.modelfile import find_model, read_file, unusable
+from seqsmith.runtime.lm import LanguageModel
+
+MODEL_TYPES = {"lm": LanguageModel}
+
+
+def load_model(location: str | os.PathLike[str], threads: int | None = None) -> LanguageModel:
+    path = find_model(location)
+    file = read_file(path).model_only()
+    task = file.header.get("task")
+    if not isinstance(task, str) or task not in MODEL_TYPES:
+        raise unusable(path, f"this Seqsmith does not know its task, {task!r}")
+    try:
+        return MODEL_TYPES[task](file, threads=threads)
+    except ModelError as error:
+        raise unusable(path, error) from error

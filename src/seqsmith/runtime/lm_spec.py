@@ -1,0 +1,87 @@
+"""What a language model's file says about it, and the tensors that this implies."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from seqsmith.errors import ModelError, SettingError
+from seqsmith.settings.lm import GATES, CellName, GenerationSettings, LanguageModelSettings
+from seqsmith.settings.schema import build, parse_values
+from seqsmith.text.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Each field is the setting of the same name."""
+
+    arch: CellName
+    hidden: int
+    layers: int
+    embedding: int
+    tie: bool
+
+    @property
+    def projects(self) -> bool:
+        """Tied weights of another width than the last layer's are reached through a linear map."""
+        return self.tie and self.embedding != self.hidden
+
+    def shapes(self, symbols: int) -> dict[str, tuple[int, ...]]:
+        terms = GATES[self.arch] * self.hidden
+        shapes: dict[str, tuple[int, ...]] = {"output_bias": (symbols,)}
+        if self.embedding:
+            shapes["embedding"] = (symbols, self.embedding)
+        for layer in range(self.layers):
+            inputs = self.hidden if layer else self.embedding or symbols
+            shapes[f"layers.{layer}.input_weight"] = (terms, inputs)
+            shapes[f"layers.{layer}.input_bias"] = (terms,)
+            shapes[f"layers.{layer}.recurrent_weight"] = (terms, self.hidden)
+            if self.arch == "gru":
+                shapes[f"layers.{layer}.recurrent_bias"] = (terms,)
+        if self.projects:
+            shapes["projection"] = (self.embedding, self.hidden)
+        if not self.tie:
+            shapes["output_weight"] = (symbols, self.hidden)
+        return shapes
+
+
+@dataclass(frozen=True)
+class LanguageModelSpec:
+    architecture: Architecture
+    vocabulary: Vocabulary
+    lines: bool
+    start: int  # the symbol read before a text's first; with `lines`, also the one that ends an item
+    decoding: GenerationSettings
+
+    def to_header(self) -> dict[str, Any]:
+        return {
+            "task": "lm",
+            "architecture": dataclasses.asdict(self.architecture),
+            "vocabulary": self.vocabulary.to_json(),
+            "normalisation": "NFC",
+            "lines": self.lines,
+            "start": self.start,
+            "decoding": dataclasses.asdict(self.decoding),
+        }
+
+    @classmethod
+    def from_header(cls, header: Mapping[str, Any]) -> "LanguageModelSpec":
+        try:
+            spec = cls(
+                Architecture(**parse_values(LanguageModelSettings, header["architecture"])),
+                Vocabulary.from_json(header["vocabulary"]),
+                header["lines"],
+                header["start"],
+                build(GenerationSettings, header["decoding"]),
+            )
+        except (KeyError, TypeError, AttributeError, SettingError) as error:
+            raise ModelError(f"its header is incomplete or malformed ({error})") from error
+        if type(spec.start) is not int or not 0 < spec.start < len(spec.vocabulary):
+            raise ModelError("its start symbol is not in its vocabulary")
+        if not isinstance(spec.lines, bool) or (spec.lines and spec.start != spec.vocabulary.newline):
+            raise ModelError("its header does not say rightly whether it models lines")
+        if spec.architecture.tie and not spec.architecture.embedding:
+            raise ModelError("it ties its output to an embedding that it lacks")
+        if not isinstance(header.get("metrics", {}), dict):
+            raise ModelError("its metrics are malformed")
+        return spec

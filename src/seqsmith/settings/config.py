@@ -1,0 +1,37 @@
+"""Settings as a TOML file of plain keys."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from seqsmith.errors import SettingError
+from seqsmith.settings.schema import parse_values
+from seqsmith.text.decoding import read_chunks
+
+BUDGETS = ("time", "steps", "epochs")
+
+
+def read_config(settings: type, path: Path) -> dict[str, Any]:
+    try:
+        return parse_values(settings, tomllib.loads("".join(read_chunks(path))))
+    except tomllib.TOMLDecodeError as error:
+        raise SettingError(f"{path} is not valid TOML: {error}") from error
+    except SettingError as error:
+        raise SettingError(f"{path}: {error}") from error
+
+
+def override(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given` wins; a budget there replaces the file's, whatever its kind."""
+    replaced = BUDGETS if any(name in given for name in BUDGETS) else ()
+    return {name: value for name, value in config.items() if name not in replaced} | dict(given)
+
+
+def format_config(values: Mapping[str, Any]) -> str:
+    # JSON writes booleans, finite numbers, strings and lists of them as TOML does.
+    return "".join(
+        f"{name.rstrip('_')} = {json.dumps(value, ensure_ascii=False)}\n"
+        for name, value in values.items()
+        if value is not None
+    )

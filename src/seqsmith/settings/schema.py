@@ -1,0 +1,151 @@
+"""Declares settings as dataclass fields, and turns users' values into them."""
+
+import dataclasses
+import difflib
+import functools
+import math
+import numbers
+import os
+import re
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NewType, TypeVar
+
+from seqsmith.errors import SettingError
+
+Seconds = NewType("Seconds", float)
+Settings = TypeVar("Settings")
+
+# The default of a setting that the recipe fills in. Typed as Any: once resolved, it is never None.
+AUTO: Any = None
+
+# What other tools call our settings, where the spelling is no guide.
+_FOREIGN_NAMES = {
+    "lr": "rate", "learning_rate": "rate", "seq_length": "window", "seq_len": "window", "bptt": "window",
+    "block_size": "window", "rnn_size": "hidden", "max_iters": "steps", "max_tokens": "length",
+}  # fmt: skip
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+@dataclass(frozen=True)
+class Rules:
+    help: str
+    least: float | None = None
+    most: float | None = None
+    above: float | None = None
+    below: float | None = None
+    free: bool = False  # may change when a run resumes
+
+
+def setting(default: Any, help: str, **rules: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"rules": Rules(help, **rules)})
+
+
+def flag(name: str) -> str:
+    return "--" + name.rstrip("_").replace("_", "-")
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    kind: Any
+    default: Any
+    rules: Rules
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return typing.get_args(self.kind) if typing.get_origin(self.kind) is Literal else ()
+
+    def parse(self, value: object) -> Any:
+        """The value in this setting's type, from Python, TOML or the text of a flag."""
+        if self.choices:
+            if value not in self.choices:
+                raise self._refusal(value, f"one of {', '.join(self.choices)}")
+            return value
+        if self.kind is bool:
+            if not isinstance(value, bool):
+                raise self._refusal(value, "true or false")
+            return value
+        if self.kind is str:
+            if not isinstance(value, str | os.PathLike):
+                raise self._refusal(value, "text")
+            return os.fspath(value)
+        if self.kind is Seconds and isinstance(value, str):
+            return self._number(self._seconds(value), float)
+        if self.kind == tuple[float, ...]:
+            items = value.split(",") if isinstance(value, str) else value
+            if not isinstance(items, list | tuple) or not items:
+                raise self._refusal(value, "a list of numbers")
+            return tuple(self._number(item, float) for item in items)
+        return self._number(value, int if self.kind is int else float)
+
+    def _seconds(self, text: str) -> float:
+        part = r"(\d+\.?\d*|\.\d+) *(min|[smhd]|$) *"
+        if not re.fullmatch(f"(?:{part})+", text):
+            raise self._refusal(text, "a time such as 90s, 15m or 1h30m")
+        return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in re.findall(part, text))
+
+    def _number(self, value: Any, kind: type[int] | type[float]) -> float:
+        wanted = "a whole number" if kind is int else "a number"
+        if isinstance(value, bool) or not isinstance(
+            value, str | (numbers.Integral if kind is int else numbers.Real)
+        ):
+            raise self._refusal(value, wanted)
+        try:
+            number = kind(value)
+            finite = math.isfinite(number)
+        except (ValueError, OverflowError):
+            raise self._refusal(value, wanted) from None
+        rules = self.rules
+        for broken, bound in (
+            (not finite, "finite"),
+            (rules.least is not None and number < rules.least, f"at least {rules.least}"),
+            (rules.most is not None and number > rules.most, f"at most {rules.most}"),
+            (rules.above is not None and number <= rules.above, f"above {rules.above}"),
+            (rules.below is not None and number >= rules.below, f"below {rules.below}"),
+        ):
+            if broken:
+                raise self._refusal(number, bound)
+        return number
+
+    def _refusal(self, value: object, wanted: str) -> SettingError:
+        return SettingError(f"{flag(self.name)} must be {wanted}, not {value!r}")
+
+
+@functools.cache
+def definitions(settings: type) -> dict[str, Definition]:
+    found = {}
+    for field in dataclasses.fields(settings):
+        kind: Any = field.type
+        if typing.get_origin(kind) in (typing.Union, types.UnionType):  # X | None
+            kind = typing.get_args(kind)[0]
+        found[field.name] = Definition(field.name, kind, field.default, field.metadata["rules"])
+    return found
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    known = list(known)
+    if _FOREIGN_NAMES.get(name) in known:
+        return _FOREIGN_NAMES[name]
+    return next(iter(difflib.get_close_matches(name, known, n=1)), None)
+
+
+def parse_values(settings: type, values: Mapping[str, object]) -> dict[str, Any]:
+    """The values that were given, checked and under their fields' names. None means "not given"."""
+    known = definitions(settings)
+    parsed = {}
+    for key, value in values.items():
+        name = "from_" if key == "from" else key.replace("-", "_")
+        if name not in known:
+            guess = nearest(name, known)
+            advice = f"did you mean {guess!r}?" if guess else "the command's --help lists them all"
+            raise SettingError(f"there is no setting {key!r}; {advice}")
+        if value is not None:
+            parsed[name] = known[name].parse(value)
+    return parsed
+
+
+def build(settings: type[Settings], values: Mapping[str, object]) -> Settings:
+    return settings(**parse_values(settings, values))

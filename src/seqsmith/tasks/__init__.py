@@ -1,0 +1,42 @@
+"""The built-in tasks, and the doorway through which the torch-free modules reach PyTorch."""
+
+from typing import Any
+
+import torch
+
+from seqsmith import _core
+from seqsmith.job import Job, Place
+from seqsmith.machine import processor_name, usable_cores
+from seqsmith.runtime.lm import LanguageModel
+from seqsmith.tasks.lm.dataset import LanguageDataset
+from seqsmith.tasks.lm.engine import TorchEngine
+from seqsmith.training.devices import choose_device, describe_device
+from seqsmith.training.session import Reader, run_job
+
+READERS: dict[str, Reader] = {"lm": LanguageDataset}
+
+
+def run(job: Job, place: Place) -> None:
+    run_job(job, READERS[job.task], place)
+
+
+def move(model: LanguageModel, device: str) -> LanguageModel:
+    target = choose_device(device)
+    return model if target.type == "cpu" else model.with_engine(TorchEngine(model, target))
+
+
+def describe_machine() -> dict[str, Any]:
+    devices = [
+        torch.device("cpu"),
+        *(torch.device("cuda", index) for index in range(torch.cuda.device_count())),
+    ]
+    if torch.backends.mps.is_available():
+        devices.append(torch.device("mps"))
+    return {
+        "processor": processor_name(),
+        "cores": usable_cores(),
+        "devices": [describe_device(device) for device in devices],
+        "kernels": _core.active_kernels(),
+        "kernels_available": _core.supported_kernels(),
+        "torch": str(torch.__version__),
+    }

@@ -1,0 +1,1 @@
+"""Language models: data, windows, recipe and loss."""

@@ -1,0 +1,105 @@
+"""Runs a language model on a PyTorch device, with the native core's sampler."""
+
+import itertools
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqsmith._core import Sampling
+from seqsmith.nn.backend import is_native
+from seqsmith.nn.lm import LanguageNetwork
+from seqsmith.nn.recurrent import Layout
+from seqsmith.runtime.lm import LanguageModel
+from seqsmith.runtime.lm_engine import Floats, Ids, Longs
+from seqsmith.training.devices import cuda_arithmetic
+
+# Bounds on one pass, whatever the text: positions, and positions times symbols.
+_POSITIONS_AT_ONCE = 1 << 16
+_LOGITS_AT_ONCE = 1 << 26
+_STEPS_AT_ONCE = 1024
+
+
+class TorchEngine:
+    """See `Engine`. Int8 weights are expanded to fp32."""
+
+    def __init__(self, model: LanguageModel, device: torch.device) -> None:
+        architecture, symbols = model.spec.architecture, len(model.spec.vocabulary)
+        with torch.random.fork_rng(devices=[]):  # initial weights must not use up the caller's numbers
+            network = LanguageNetwork(architecture, symbols)
+        network.load_state_dict(
+            {name: torch.tensor(model.file.in_fp32(name)) for name in architecture.shapes(symbols)}
+        )
+        self._network, self._device = network.to(device).eval().requires_grad_(False), device
+        self._state_shape = network.zero_state(1).shape[1:]
+        self._positions = max(1, min(_POSITIONS_AT_ONCE, _LOGITS_AT_ONCE // symbols))
+        self.state_size = self._state_shape.numel()
+
+    def read(
+        self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, out: Floats | None, threads: int
+    ) -> None:
+        starts = np.cumsum(lengths) - lengths
+        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]  # longest first
+        while len(order):
+            steps = min(int(lengths[order[0]]), _STEPS_AT_ONCE, self._positions)
+            rows, order = np.split(order, [self._positions // steps])
+            state = self._initial(states, rows)
+            for done in range(0, int(lengths[rows[0]]), steps):
+                rows = rows[lengths[rows] > done]
+                taken = np.minimum(lengths[rows] - done, steps)
+                inside = np.arange(taken[0]) < taken[:, None]  # [rows, steps]
+                places = np.where(inside, starts[rows, None] + done + np.arange(taken[0]), 0)
+                inputs = np.column_stack([previous[rows], ids[places[:, :-1]]])
+                logits, state = self._advance(inputs, state[: len(rows)], taken)
+                if out is not None:
+                    chosen = logits.log_softmax(dim=2).gather(2, self._send(ids[places])[..., None])
+                    out[places[inside]] = chosen[..., 0].cpu().numpy()[inside]
+                previous[rows] = ids[starts[rows] + done + taken - 1]
+                if states is not None:
+                    states[rows] = state.flatten(1).cpu().numpy()
+
+    def write(
+        self,
+        previous: Ids,
+        states: Floats | None,
+        sampling: Sampling,
+        numbers: Longs,
+        position: int,
+        stop: int,
+        out: Ids,
+        lengths: Longs,
+        threads: int,
+    ) -> None:
+        rows = np.arange(len(previous))
+        state = self._initial(states, rows)
+        lengths[:] = 0
+        for step in itertools.takewhile(lambda _: len(rows), range(out.shape[1])):
+            logits, state = self._advance(previous[rows, None], state, None)
+            drawn = np.empty(len(rows), np.int32)
+            sampling.sample(logits[:, 0].cpu().numpy(), numbers[rows], position + step, drawn)
+            previous[rows] = out[rows, step] = drawn
+            lengths[rows] += 1
+            going = (drawn != stop) & (step + 1 < out.shape[1])
+            if not going.all():
+                if states is not None:
+                    states[rows] = state.flatten(1).cpu().numpy()
+                rows, state = rows[going], state[torch.from_numpy(going).to(self._device)]
+
+    def _send(self, ids: Ids) -> Tensor:
+        return torch.from_numpy(ids.astype(np.int64)).to(self._device)
+
+    def _initial(self, states: Floats | None, rows: Longs) -> Tensor:
+        if states is None:
+            return self._network.zero_state(len(rows))
+        return torch.from_numpy(states[rows]).to(self._device).view(-1, *self._state_shape)
+
+    @torch.no_grad()
+    def _advance(self, inputs: Ids, state: Tensor, lengths: Longs | None) -> tuple[Tensor, Tensor]:
+        """inputs [rows, steps] -> logits [rows, steps, symbols], and the state after `lengths` steps."""
+        rows, steps = inputs.shape
+        layout = Layout(
+            rows, steps, None if lengths is None else torch.from_numpy(lengths), native=is_native(state)
+        )
+        with cuda_arithmetic(tf32=False):
+            features, state = self._network(layout.flatten(self._send(inputs)), layout, state)
+            return layout.pad(self._network.logits(features)), state

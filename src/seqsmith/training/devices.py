@@ -1,0 +1,164 @@
+"""Choosing a device, and all that differs between devices."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from seqsmith import _core
+from seqsmith.errors import DeviceError
+from seqsmith.machine import select_kernels
+from seqsmith.nn.backend import kernels
+from seqsmith.settings.training import Precision
+
+# Runs a function a few times, records it, and returns what replays the recording.
+Recorder = Callable[[Callable[[], None]], Callable[[], None]]
+
+
+def choose_device(name: str, local_rank: int = 0, local_size: int = 1) -> torch.device:
+    """Numbers count the GPUs that CUDA_VISIBLE_DEVICES leaves visible. Each process gets its own."""
+    match = re.fullmatch(r"auto|cpu|mps|cuda(?::(\d+))?", name)
+    if not match:
+        raise DeviceError(f"--device {name!r} is not a device; use auto, cpu, cuda, cuda:N or mps")
+    if name == "cpu":
+        return torch.device("cpu")
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    has_mps = torch.backends.mps.is_available() and local_size == 1
+    if name == "mps" and not has_mps:
+        raise DeviceError("--device mps needs a Mac with a Metal GPU, and one process; use --device cpu")
+    if name == "mps" or (name == "auto" and not gpus):
+        return torch.device("mps" if has_mps else "cpu")
+    if not gpus:
+        raise DeviceError(f"--device {name} is not there: {_why_no_cuda()}. Use --device cpu")
+    if match[1] is None and local_size == 1:
+        return torch.device("cuda", max(range(gpus), key=_free_memory) if gpus > 1 else 0)
+    first = int(match[1] or 0)
+    if first + local_size > gpus:
+        wanted = f"{local_size} processes need a GPU each, from" if local_size > 1 else "there is no"
+        raise DeviceError(
+            f"{wanted} cuda:{first}; the visible GPUs are numbered 0 to {gpus - 1}. Ask for those, or use --device cpu"
+        )
+    return torch.device("cuda", first + local_rank)
+
+
+def _why_no_cuda() -> str:
+    if torch.version.cuda is None:
+        return "this build of PyTorch has no CUDA"
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return "PyTorch finds no GPU" + ("" if visible is None else f" with CUDA_VISIBLE_DEVICES={visible!r}")
+
+
+def _free_memory(index: int) -> int:
+    try:
+        return torch.cuda.mem_get_info(index)[0]
+    except RuntimeError:  # full, or held by another process in exclusive mode
+        return -1
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        free = max(_free_memory(device.index), 0) / 2**30
+        return f"{device} ({torch.cuda.get_device_name(device)}, {free:.1f} GiB free)"
+    select_kernels()
+    return f"cpu ({_core.active_kernels()} kernels)" if device.type == "cpu" else str(device)
+
+
+def precisions(device: torch.device, native: bool) -> list[Precision]:
+    """Those that the hardware computes at least as fast as fp32."""
+    select_kernels()
+    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8:
+        return ["fp32", "tf32", "bf16"]
+    return ["fp32", "bf16"] if device.type == "cpu" and native and _core.has_bf16() else ["fp32"]
+
+
+def record_cuda_graph(function: Callable[[], None]) -> Callable[[], None]:
+    # Libraries set themselves up on their first calls, which a capture does not allow.
+    side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    side.wait_stream(torch.cuda.current_stream())
+    try:
+        with torch.cuda.stream(side):
+            for _ in range(2):
+                function()
+    finally:
+        torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    # The outer context returns to this stream even if the capture fails as it ends. "thread_local" lets
+    # NCCL's watchdog thread go on with its own calls meanwhile.
+    with (
+        torch.cuda.stream(torch.cuda.current_stream()),
+        torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"),
+    ):
+        function()
+    return graph.replay
+
+
+@dataclass(frozen=True)
+class Device:
+    target: torch.device
+    precision: Precision = "fp32"
+    host_reads_are_free: bool = True
+    recorder: Recorder | None = None
+
+    @classmethod
+    def of(cls, target: torch.device, precision: Precision) -> "Device":
+        return cls(
+            target, precision, target.type == "cpu", record_cuda_graph if target.type == "cuda" else None
+        )
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        if self.target.type == "cuda" and self.precision == "bf16":
+            return torch.autocast("cuda", torch.bfloat16, cache_enabled=False)  # graphs cannot share a cache
+        return nullcontext()
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if self.target.type in ("cuda", "mps"):
+            getattr(torch, self.target.type).manual_seed(seed)
+
+    def generator_states(self) -> dict[str, Tensor]:
+        states = {"cpu": torch.get_rng_state()}
+        if self.target.type in ("cuda", "mps"):
+            states[self.target.type] = getattr(torch, self.target.type).get_rng_state(self.target)
+        return states
+
+    def set_generator_states(self, states: Mapping[str, Tensor]) -> None:
+        torch.set_rng_state(states["cpu"])
+        if self.target.type in ("cuda", "mps"):
+            getattr(torch, self.target.type).set_rng_state(states[self.target.type], self.target)
+
+    @contextmanager
+    def in_use(self, *, threads: int, native: bool = True, deterministic: bool = False) -> Iterator[None]:
+        """Sets PyTorch's global switches for training, and gives the caller's back afterwards."""
+        with ExitStack() as stack:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+            stack.enter_context(torch.enable_grad())  # type: ignore[no-untyped-call]
+            stack.enter_context(
+                kernels(native=native, bf16=self.target.type == "cpu" and self.precision == "bf16")
+            )
+            if self.target.type == "cuda":
+                stack.enter_context(torch.cuda.device(self.target))
+                stack.enter_context(
+                    cuda_arithmetic(tf32=self.precision != "fp32", deterministic=deterministic)
+                )
+            stack.callback(self.set_generator_states, self.generator_states())
+            yield
+
+
+@contextmanager
+def cuda_arithmetic(*, tf32: bool, deterministic: bool = False) -> Iterator[None]:
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as stack:
+        for switches in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+            stack.callback(setattr, switches, "fp32_precision", switches.fp32_precision)
+            switches.fp32_precision = "tf32" if tf32 else "ieee"
+        if deterministic:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuDNN's cells use cuBLAS
+            stack.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
+            torch.set_deterministic_debug_mode("error")
+        yield

@@ -1,0 +1,111 @@
+"""Turns what happens in training into log records, display lines and warnings."""
+
+import time
+
+from seqsmith.errors import ModelError, warn
+from seqsmith.modelfile import ModelFile
+from seqsmith.settings.training import TrainingSettings
+from seqsmith.training.display import Display
+from seqsmith.training.health import Interval
+from seqsmith.training.logs import Logs
+from seqsmith.training.progress import Progress
+from seqsmith.training.runfolder import RunFolder
+from seqsmith.training.schedule import Schedule
+from seqsmith.training.task import Task
+
+_SECONDS_BETWEEN_SAMPLES = 15
+
+
+class Reporter:
+    """With no folder, as in all processes but the leader, it reports nothing."""
+
+    def __init__(
+        self, task: Task, settings: TrainingSettings, folder: RunFolder | None, display: Display
+    ) -> None:
+        self._task, self._settings, self._display = task, settings, display
+        self._logs = Logs(folder) if folder else None
+        self.shows_samples = not display.quiet and settings.sample_every != 0
+        self._latest: dict[str, float] = {}
+        self._sampled_at = self._read_at = time.monotonic()
+        self._read_step = 0
+        self._row_limit: int | None = None
+
+    def rewind(self, progress: Progress) -> None:
+        if self._logs:
+            self._logs.rewind(progress.step)
+        self._read_at, self._read_step = time.monotonic(), progress.step
+
+    def training(
+        self, progress: Progress, interval: Interval, factor: float, schedule: Schedule, row_limit: int | None
+    ) -> None:
+        if row_limit and row_limit < (self._row_limit or row_limit + 1):
+            self._row_limit = row_limit
+            warn(f"out of memory: batches are now worked through {row_limit:,} example(s) at a time")
+        if not self._logs:
+            return
+        self._warn_of_skips(progress, interval)
+        now = time.monotonic()
+        steps_per_second = (progress.step - self._read_step) / max(now - self._read_at, 1e-9)
+        self._read_at, self._read_step = now, progress.step
+        record = self._position(progress) | {
+            "rate": self._settings.rate * factor,
+            "per_second": steps_per_second * interval.count / interval.steps,
+            "steps_per_second": steps_per_second,
+            "skipped_steps": progress.skipped_steps,
+            "skipped_examples": progress.skipped_examples,
+        }
+        if interval.count and progress.smoothed_loss is not None:
+            record["loss"] = interval.loss / interval.count
+            record["smoothed_loss"] = progress.smoothed_loss
+            record["gradient_norm"] = interval.gradient_norm / interval.updates
+        self._logs.add(record)
+
+        self._latest |= record
+        share = schedule.share_done(progress)
+        left = (progress.elapsed - progress.began) * (1 - share) / share if share else None
+        if progress.step > 1:  # the first step's speed means little
+            self._display.training(self._latest, self._task.counted, share, left)
+
+    def validation(self, progress: Progress, metrics: dict[str, float], best: bool) -> None:
+        if self._logs and metrics:
+            record = {f"valid_{name}": value for name, value in metrics.items()}
+            self._logs.add(self._position(progress) | record)
+            self._latest |= record
+            self._display.say(f"step {progress.step:,}  valid loss {metrics['loss']:.4f}{'  (best)' * best}")
+
+    def sample_is_due(self, step: int, validating: bool) -> bool:
+        every = self._settings.sample_every
+        if not self.shows_samples:
+            return False
+        return (
+            step % every == 0
+            if every
+            else validating and time.monotonic() - self._sampled_at > _SECONDS_BETWEEN_SAMPLES
+        )
+
+    def sample(self, model: ModelFile, step: int) -> None:
+        self._sampled_at = time.monotonic()
+        try:
+            self._display.sample(step, self._task.sample(model, step))
+        except ModelError as error:  # weights that are not finite; the trainer deals with those
+            self._display.say(f"no sample at step {step:,}: {error}")
+
+    def _position(self, progress: Progress) -> dict[str, float]:
+        return {
+            "step": progress.step,
+            "epoch": progress.step / self._task.steps_per_epoch,
+            "elapsed": round(progress.elapsed, 3),
+        }
+
+    def _warn_of_skips(self, progress: Progress, interval: Interval) -> None:
+        for total, added, what in (
+            (
+                progress.skipped_steps,
+                interval.steps - interval.updates,
+                "step(s) whose loss or gradient was not finite",
+            ),
+            (progress.skipped_examples, interval.skipped_examples, "example(s) that do not fit in memory"),
+        ):
+            # Each time the count doubles: a steady trickle must not drown the display.
+            if total.bit_length() > int(total - added).bit_length():
+                warn(f"by step {progress.step:,}, training has skipped {total:,} {what}")

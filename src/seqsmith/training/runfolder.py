@@ -1,0 +1,173 @@
+"""The run folder: who may use it, what it was started with, its best model and its checkpoints."""
+
+import json
+import math
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from seqsmith.errors import ModelError, RunError, warn
+from seqsmith.files import PARTIAL_SUFFIX, write_atomically, writing
+from seqsmith.modelfile import MODEL_NAME, TRAINING, ModelFile, read_file
+from seqsmith.settings.config import format_config
+
+FORMAT_VERSION = 1
+_RECORD, _CONFIG, _BEFORE_DECAY = "run.json", "config.toml", "before-decay.safetensors"
+# Long enough for the processes of a command that was just killed to let go.
+_LOCK_WAIT_SECONDS = 2
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = path / MODEL_NAME
+        self.metrics = path / "metrics.jsonl"
+        self.events = path / "tensorboard"
+        self._checkpoints = path / "checkpoints"
+        self._best_loss: float | None = None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system frees the lock when its holder dies, so it is never stale."""
+        lock = filelock.FileLock(self.path / ".lock", timeout=_LOCK_WAIT_SECONDS)
+        if self.path.exists() and not self.path.is_dir():
+            raise RunError(f"--out {self.path} is a file; name a folder")
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise RunError(
+                    f"another process is training in {self.path}; wait for it, or use another --out"
+                ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_record(self) -> dict[str, Any] | None:
+        """What the run was started with; None if there is no run here."""
+        path = self.path / _RECORD
+        if not path.exists():
+            return None
+        try:
+            record: dict[str, Any] = json.loads(path.read_bytes())
+            version = record["format_version"]
+            whole = version != FORMAT_VERSION or all(
+                isinstance(record[key], dict) for key in ("given", "settings", "data")
+            )
+        except (OSError, ValueError, KeyError, TypeError):
+            whole = False
+        if not whole:
+            raise RunError(
+                f"{path} is damaged; restore it, use another --out, or add --restart to start over"
+            )
+        if version != FORMAT_VERSION:
+            raise RunError(
+                f"{self.path} has format version {version!r}; install a newer Seqsmith to go on with it"
+            )
+        return record
+
+    def begin(self, record: Mapping[str, Any], *, fresh: bool) -> None:
+        """A fresh start removes an earlier run's files, and nothing else."""
+        ours = [self._checkpoints, self.model, self.metrics, self.events, self.path / _CONFIG]
+        with writing(self.path):
+            if fresh:
+                taken = [path.name for path in ours if path.exists()]
+                if taken and not (self.path / _RECORD).exists():
+                    raise RunError(
+                        f"{self.path} is not a run folder, but holds {', '.join(taken)}; use another --out"
+                    )
+                for path in ours:
+                    if path.is_dir():
+                        shutil.rmtree(path)
+                    path.unlink(missing_ok=True)
+            for folder in (self.path, self._checkpoints):
+                for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                    leftover.unlink()
+            write_atomically(
+                self.path / _RECORD,
+                json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2).encode(),
+            )
+            write_atomically(self.path / _CONFIG, format_config(record["settings"]).encode(errors="replace"))
+            self._checkpoints.mkdir(exist_ok=True)
+
+    def best_metrics(self) -> dict[str, float] | None:
+        try:
+            return dict(read_file(self.model).header["metrics"])
+        except (ModelError, KeyError):
+            return None
+
+    def offer(self, model: ModelFile) -> bool:
+        """Writes the model unless the one on disk is better: after a kill, that may be a later one."""
+        if self._best_loss is None:
+            self._best_loss = (self.best_metrics() or {}).get("loss", math.inf)
+        loss = model.header["metrics"].get("loss")  # with nothing held out, the latest is the best
+        if loss is not None and not loss < self._best_loss:
+            return False
+        model.write(self.model)
+        self._best_loss = loss if loss is not None else math.inf
+        return True
+
+    def save(self, checkpoint: ModelFile, keep: int) -> None:
+        progress = checkpoint.header[TRAINING]["progress"]
+        checkpoint.write(self._checkpoints / f"step-{progress['step']:09d}.safetensors")
+        with writing(self._checkpoints):
+            for step, path in self._numbered()[keep:]:
+                if step != progress["good_step"]:
+                    path.unlink()
+
+    def save_before_decay(self, checkpoint: ModelFile) -> None:
+        checkpoint.write(self._checkpoints / _BEFORE_DECAY)
+
+    def newest(self, at_most: float = math.inf, *, undecayed: bool = False) -> ModelFile | None:
+        """The latest whole checkpoint up to step `at_most`; if `undecayed`, from before the rate fell."""
+        found = []
+        paths = [path for step, path in self._numbered() if step <= at_most]
+        for candidates in (paths, self._checkpoints.glob(_BEFORE_DECAY)):
+            for checkpoint in filter(None, map(_read_checkpoint, candidates)):
+                progress = checkpoint.header[TRAINING]["progress"]
+                decayed = progress["decay_from"] is not None or progress["last_step"] is not None
+                if progress["step"] <= at_most and not (undecayed and decayed):
+                    found.append((progress["step"], checkpoint))
+                    break
+        return max(found, key=lambda pair: pair[0])[1] if found else None
+
+    def has_checkpoints(self) -> bool:
+        return bool(self._numbered())
+
+    def forget_after(self, step: int) -> None:
+        """Removes checkpoints that training has turned back from, or that were found damaged."""
+        with writing(self._checkpoints):
+            for number, path in self._numbered():
+                if number > step:
+                    path.unlink()
+            before_decay = self._checkpoints / _BEFORE_DECAY
+            if before_decay.exists():
+                checkpoint = _read_checkpoint(before_decay)
+                if checkpoint is None or checkpoint.header[TRAINING]["progress"]["step"] > step:
+                    before_decay.unlink()
+
+    def _numbered(self) -> list[tuple[int, Path]]:
+        """Newest first."""
+        matches = (
+            (re.fullmatch(r"step-(\d+)\.safetensors", path.name), path)
+            for path in self._checkpoints.glob("step-*")
+        )
+        return sorted(((int(match[1]), path) for match, path in matches if match), reverse=True)
+
+
+def _read_checkpoint(path: Path) -> ModelFile | None:
+    try:
+        checkpoint = read_file(path)
+        if TRAINING in checkpoint.header:
+            return checkpoint
+    except ModelError:
+        pass
+    warn(f"the checkpoint {path} is damaged; an earlier one is used instead")
+    return None

@@ -1,0 +1,94 @@
+"""How long a run lasts, and its rate along the way."""
+
+import math
+
+from seqsmith.settings.training import TrainingSettings
+from seqsmith.training.progress import Progress
+
+# Once validation stops improving, the rate decays over this share of the steps taken so far.
+_CLOSING_SHARE = 0.3
+# A validation counts as a gain only if it lowers the loss by this share.
+_LEAST_GAIN = 0.002
+
+
+class Schedule:
+    def __init__(self, settings: TrainingSettings, steps_per_epoch: int) -> None:
+        self._settings, self._steps_per_epoch = settings, steps_per_epoch
+        self.steps = (
+            settings.steps if settings.epochs is None else math.ceil(settings.epochs * steps_per_epoch)
+        )
+        self.budget: float | None = self.steps if settings.time is None else settings.time
+        if settings.time is not None:
+            self.steps = settings.step_limit
+        # Seconds kept back for the last validation, the last save and the exit.
+        self.reserve = 0.0
+
+    def share_done(self, progress: Progress) -> float:
+        """From 0 to 1; 0 while no end is in sight."""
+        shares = [
+            progress.step / end if end else 1.0 for end in (self.steps, progress.last_step) if end is not None
+        ]
+        if self._settings.time is not None and progress.step > 0:  # at least one step, however late
+            allowed = self._settings.time - self.reserve - progress.began
+            shares.append((progress.elapsed - progress.began) / allowed if allowed > 0 else 1.0)
+        return min(max(shares, default=0.0), 1.0)
+
+    def decay_is_due(self, progress: Progress) -> bool:
+        settings = self._settings
+        decays = settings.schedule in ("linear", "cosine") and self.budget is not None
+        return (
+            decays
+            and progress.decay_from is None
+            and progress.step >= settings.warmup
+            and (self.share_done(progress) >= 1 - settings.decay)
+        )
+
+    def factor(self, progress: Progress) -> float:
+        """What the peak rate is multiplied by at the next step."""
+        warmup = min(1.0, (progress.step + 1) / max(self._settings.warmup, 1))
+        return warmup * self._shape(progress.step) * self._decay(progress) * progress.rate_scale
+
+    def note_validation(self, progress: Progress, loss: float) -> bool:
+        """Cuts the rate on a plateau. Returns whether patience has run out just now."""
+        settings, lowest = self._settings, progress.lowest_valid
+        if lowest is None or loss < lowest - _LEAST_GAIN * abs(lowest):
+            progress.lowest_valid, progress.stale_validations = loss, 0
+            return False
+        progress.stale_validations += 1
+        if (
+            settings.schedule == "plateau"
+            and progress.stale_validations % math.ceil(settings.rate_period) == 0
+        ):
+            progress.rate_scale *= settings.rate_factor
+        patience = settings.patience or math.inf
+        return progress.last_step is None and progress.stale_validations >= patience
+
+    def begin_closing(self, progress: Progress) -> None:
+        progress.last_step = progress.step + math.ceil(_CLOSING_SHARE * progress.step)
+        progress.closing_from = progress.step
+
+    def _shape(self, step: int) -> float:
+        settings, epoch = self._settings, step / self._steps_per_epoch
+        match settings.schedule:
+            case "inverse-sqrt":
+                return min(1.0, math.sqrt(max(settings.warmup, 1) / (step + 1)))
+            case "step":
+                return settings.rate_factor ** math.floor(epoch / settings.rate_period)
+            case "exponential":
+                return settings.rate_factor**step
+            case "list":
+                assert settings.rates
+                listed = min(int(epoch), len(settings.rates) - 1)
+                return settings.rates[listed] / settings.rate * settings.rate_factor ** (int(epoch) - listed)
+        return 1.0
+
+    def _decay(self, progress: Progress) -> float:
+        done = 0.0
+        if progress.decay_from is not None and progress.decay_from < 1:
+            done = (self.share_done(progress) - progress.decay_from) / (1 - progress.decay_from)
+        if progress.last_step is not None:
+            done = max(
+                done, (progress.step - progress.closing_from) / (progress.last_step - progress.closing_from)
+            )
+        done = max(done, 0.0)
+        return (1 + math.cos(math.pi * done)) / 2 if self._settings.schedule == "cosine" else 1 - done

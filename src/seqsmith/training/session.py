@@ -1,0 +1,165 @@
+"""One process's part in a training command: from a job to a finished run folder."""
+
+import dataclasses
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+import torch
+
+from seqsmith.errors import DataError, DeviceError, SeqsmithWarning, TrainingError
+from seqsmith.job import Job, Place
+from seqsmith.machine import usable_cores
+from seqsmith.settings.schema import build, flag
+from seqsmith.settings.training import Precision, TrainingSettings
+from seqsmith.training.devices import Device, choose_device, describe_device, precisions
+from seqsmith.training.display import Display
+from seqsmith.training.memory import is_out_of_memory
+from seqsmith.training.recipe import Resources, with_defaults
+from seqsmith.training.resuming import TRANSIENT, settings_to_resume
+from seqsmith.training.runfolder import RunFolder
+from seqsmith.training.task import Task
+from seqsmith.training.trainer import Trainer
+from seqsmith.training.world import World, join_world
+
+
+class Dataset(Protocol):
+    """A task's data, read but not yet given a network."""
+
+    @property
+    def identity(self) -> Mapping[str, Any]:
+        """JSON values that a resumed run must find unchanged; "data" is a hash of it all."""
+
+    @property
+    def encoding_seconds(self) -> float:
+        """One-off work that does not count against --time."""
+
+    def describe(self) -> list[str]: ...
+
+    def recipe(self, settings: Any, resources: Resources) -> TrainingSettings:
+        """The same settings, with every automatic one chosen."""
+
+    def task(self, settings: Any, device: torch.device) -> Task: ...
+
+
+# Takes the job, its settings, and a function to tell of progress in bytes done and bytes in all.
+Reader = Callable[[Job, Any, Callable[[int, int], None]], Dataset]
+
+_SHOWN_APART = (*TRANSIENT, "precision", "deterministic")
+
+
+def run_job(job: Job, read: Reader, place: Place) -> None:
+    given = build(job.settings_type, job.given)
+    target = choose_device(given.device, place.local_rank, place.local_size)
+    display = Display(quiet=given.quiet or place.rank > 0)
+    with ExitStack() as stack:
+        stack.callback(display.close)
+        if place.rank > 0:  # the leader gives the same warnings
+            stack.enter_context(warnings.catch_warnings(action="ignore", category=SeqsmithWarning))
+        world = stack.enter_context(join_world(place, target))
+        dataset = world.together(lambda: read(job, given, display.encoding))
+        display.close()
+        if any(other != dataset.identity for other in world.gather(dataset.identity)):
+            raise DataError("the processes have read different data; give each machine the same files")
+        for line in dataset.describe():
+            display.say(line)
+        try:
+            _train(job, given, dataset, target, place, world, display, stack)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise TrainingError(
+                f"the model does not fit in the memory of {target}; make it smaller"
+            ) from error
+
+
+def _train(
+    job: Job,
+    given: TrainingSettings,
+    dataset: Dataset,
+    target: torch.device,
+    place: Place,
+    world: World,
+    display: Display,
+    stack: ExitStack,
+) -> None:
+    folder = RunFolder(job.out)
+    started = job.started + dataset.encoding_seconds
+    # Torchrun limits each process to one thread unless told otherwise, so its limit is not asked.
+    cores = (
+        usable_cores() // place.local_size if place.size > 1 else min(usable_cores(), torch.get_num_threads())
+    )
+    threads = given.threads or max(cores, 1)
+    chosen = with_defaults(
+        given, precision=_default_precision(given, target), deterministic=given.time is None
+    )
+    if chosen.precision not in precisions(target, given.native):
+        raise DeviceError(f"{describe_device(target)} has no fast {chosen.precision}; use --precision fp32")
+
+    def plan() -> dict[str, Any]:
+        stack.enter_context(folder.locked())
+        record = None if job.restart else folder.read_record()
+        if record:
+            values = settings_to_resume(record, job.task, job.settings_type, job.given, dataset.identity)
+        else:
+            seconds = None if given.time is None else given.time - (time.monotonic() - started)
+            with Device.of(target, chosen.precision).in_use(threads=threads, native=given.native):
+                values = dataclasses.asdict(dataset.recipe(chosen, Resources(target, world.size, seconds)))
+        values = {
+            name: value for name, value in values.items() if name not in TRANSIENT and value is not None
+        }
+        folder.begin(
+            {"task": job.task, "data": dataset.identity, "given": job.given, "settings": values},
+            fresh=not record,
+        )
+        return values
+
+    settings = build(job.settings_type, world.ask_leader(plan))
+    precision = settings.precision if settings.precision in precisions(target, settings.native) else "fp32"
+    device = Device.of(target, precision)
+    stack.enter_context(
+        device.in_use(threads=threads, native=settings.native, deterministic=settings.deterministic)
+    )
+    device.seed(settings.seed)
+    task = world.together(lambda: dataset.task(settings, target))
+
+    parameters = sum(parameter.numel() for parameter in task.network.parameters())
+    processes = f"{world.size} processes of " if world.size > 1 else ""
+    display.say(f"device: {describe_device(target)}, {processes}{threads} thread(s), {precision}")
+    display.say(f"recipe: {_as_flags(settings, job.settings_type())} ({parameters:,} parameters)")
+    Trainer(task, settings, device, world, folder, display, started).run()
+    if world.leads and (best := folder.best_metrics()):
+        score = f"valid loss {best['loss']:.4f} at " if "loss" in best else ""
+        display.say(f"best model: {folder.model} ({score}step {best['step']:,})")
+
+
+def _default_precision(settings: TrainingSettings, target: torch.device) -> Precision:
+    available = precisions(target, settings.native)
+    if "tf32" in available:
+        return "tf32"
+    # Under --time the machine shapes the result anyway, and twice the steps outweigh the rounding.
+    return "bf16" if settings.time is not None and "bf16" in available else "fp32"
+
+
+def _as_flags(settings: TrainingSettings, defaults: TrainingSettings) -> str:
+    """What was given or chosen, in the words that would override it."""
+    unused = {
+        "adam_rate": settings.optimizer != "muon",
+        "decay": settings.schedule not in ("linear", "cosine"),
+    }
+    unused |= dict.fromkeys(("rate_factor", "rate_period"), settings.rate_factor == 1)
+    words = []
+    for name, value in dataclasses.asdict(settings).items():
+        if value == getattr(defaults, name) or value is False or name in _SHOWN_APART or unused.get(name):
+            continue
+        text = (
+            f"{value:.4g}"
+            if isinstance(value, float)
+            else ",".join(map(str, value))
+            if isinstance(value, tuple)
+            else value
+        )
+        words.append(flag(name) if value is True else f"{flag(name)} {text}")
+    return " ".join(words)

@@ -1,0 +1,164 @@
+"""One training step: gradients part by part, their sum over processes, and the update."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from seqsmith.settings.training import TrainingSettings
+from seqsmith.training.devices import Device
+from seqsmith.training.graphs import Replayer
+from seqsmith.training.health import Interval
+from seqsmith.training.memory import Splitter
+from seqsmith.training.optimizers import Optimizer, Scalar
+from seqsmith.training.task import Batch, Task, row_count, take_rows
+from seqsmith.training.world import World
+
+
+class Stepper:
+    """Owns every tensor that lasts from step to step. They change in place, as CUDA graphs require."""
+
+    def __init__(self, task: Task, settings: TrainingSettings, device: Device, world: World) -> None:
+        self._task, self._device, self._world = task, device, world
+        self._optimizer = Optimizer(task.network.parameters(), task.hidden_matrices(), settings)
+        self._splitter = Splitter(settings.accumulate)
+        self._carry = dict(task.initial_carry())
+        self._average_share = settings.average
+        self._averages = (
+            [weight.detach().clone() for weight in self._optimizer.parameters] if settings.average else []
+        )
+        self._interval = self._optimizer.buffer.new_zeros(len(Interval._fields))
+        self._controls = self._optimizer.buffer.new_zeros(2)  # the rate's factor and the average's weight
+        self._replayers: list[Replayer] = []
+        if settings.graphs and device.recorder:
+            # With several processes the sum between the two halves stays eager, so that one rank can give
+            # up its graphs, or split its batch, without leaving the others waiting.
+            halves = [self._gradients, self._update_on_device] if world.size > 1 else [self._whole_step]
+            self._replayers = [
+                Replayer(half, self._tensors_changed_by_a_step(), device, device.recorder) for half in halves
+            ]
+
+    @property
+    def row_limit(self) -> int | None:
+        """The size to which parts of the batch were cut because memory ran out."""
+        return self._splitter.row_limit
+
+    def step(self, step: int, factor: float) -> None:
+        batch = self._task.batch(step)
+        average_weight = min(1.0, 1 / max(self._average_share * (step + 1), 1e-9))
+        if self._device.host_reads_are_free:
+            self._gradients(batch)
+            self._world.add_up(self._optimizer.buffer)
+            self._update(factor, average_weight, *self._optimizer.tallies.tolist())
+            return
+        self._controls[0].fill_(factor)
+        self._controls[1].fill_(average_weight)
+        if not self._replayers or self.row_limit:  # graphs need memory of their own, and fixed parts
+            self._whole_step(batch)
+            return
+        self._replayers[0](batch)
+        if self._world.size > 1:
+            self._world.add_up(self._optimizer.buffer)
+            self._replayers[1]({})
+
+    def read_interval(self) -> Interval:
+        """The only place where training waits for the device."""
+        interval = Interval(*self._interval.tolist())
+        self._interval.zero_()
+        return interval
+
+    def state(self) -> dict[str, Tensor]:
+        """What a checkpoint holds beside the shipped weights. A restore copies into these."""
+        state = {f"optimizer/{name}": tensor for name, tensor in self._optimizer.state().items()}
+        state |= {f"carry/{name}": tensor for name, tensor in self._carry.items()}
+        if self._averages:
+            state |= {
+                f"unaveraged/{name}": weight.detach()
+                for name, weight in self._task.network.named_parameters()
+            }
+        return state | {"interval": self._interval}
+
+    def share_carry(self) -> None:
+        """Gives every process all the rows, so that a checkpoint suits any number of them."""
+        for tensor in self._carry.values():
+            own = self._world.own_rows(len(tensor))
+            tensor[: own.start] = 0
+            tensor[own.stop :] = 0
+            self._world.add_up(tensor)
+
+    @contextmanager
+    def shipped_weights(self) -> Iterator[None]:
+        """Within this, the network holds the weights that go into the model file."""
+        self._swap_averages()
+        try:
+            yield
+        finally:
+            self._swap_averages()
+
+    @torch.no_grad()
+    def _swap_averages(self) -> None:
+        for average, weight in zip(self._averages, self._optimizer.parameters, strict=False):
+            held = weight.clone()
+            weight.copy_(average)
+            average.copy_(held)
+
+    def _tensors_changed_by_a_step(self) -> list[Tensor]:
+        network = self._task.network
+        weights = [tensor.detach() for tensor in (*network.parameters(), *network.buffers())]
+        moments = self._optimizer.state().values()
+        return [
+            *weights,
+            *moments,
+            *self._carry.values(),
+            *self._averages,
+            self._interval,
+            self._optimizer.buffer,
+        ]
+
+    def _whole_step(self, batch: Batch) -> None:
+        self._gradients(batch)
+        self._world.add_up(self._optimizer.buffer)
+        self._update_on_device({})
+
+    def _gradients(self, batch: Batch) -> None:
+        """Leaves this process's summed gradient, loss, count and skipped examples in the buffer."""
+        optimizer = self._optimizer
+        optimizer.buffer.zero_()
+        total, count, skipped = optimizer.tallies
+
+        def add_part(rows: range) -> None:
+            carry = take_rows(self._carry, rows)
+            with self._device.autocast():
+                loss = self._task.loss(take_rows(batch, rows), carry)
+            # Not backward(): if memory runs out half way, nothing has been added yet.
+            gradients = torch.autograd.grad(loss.total, optimizer.parameters, allow_unused=True)
+            for summed, gradient in zip(optimizer.gradients, gradients, strict=True):
+                if gradient is not None:
+                    summed.add_(gradient)
+            total.add_(loss.total.detach())
+            count.add_(loss.count)
+            for name, tensor in loss.carry.items():
+                # A state that is not finite would spoil every later step of its stream.
+                torch.nan_to_num(tensor.detach(), 0.0, 0.0, 0.0, out=carry[name])
+
+        if left_out := self._splitter.run(self._world.own_rows(row_count(batch)), add_part):
+            skipped.add_(left_out)
+
+    def _update_on_device(self, _: Batch) -> None:
+        self._update(*self._controls, *self._optimizer.tallies)
+
+    @torch.no_grad()
+    def _update(
+        self, factor: Scalar, average_weight: Scalar, total: Scalar, count: Scalar, skipped: Scalar
+    ) -> None:
+        live, norm = self._optimizer.step(factor, total, count)
+        for average, weight in zip(self._averages, self._optimizer.parameters, strict=False):
+            average.lerp_(weight, average_weight * live)
+        if isinstance(live, Tensor):
+            sums = (torch.where(live > 0, total, 0), count * live, norm, live, torch.ones_like(live), skipped)
+            self._interval += torch.stack([torch.as_tensor(value) for value in sums])
+        else:
+            self._interval += self._interval.new_tensor(
+                [total if live else 0, count * live, norm, live, 1, skipped]
+            )
