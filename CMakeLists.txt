@@ -14,11 +14,11 @@ find_package(Threads REQUIRED)
 add_library(options INTERFACE)
 target_include_directories(options INTERFACE native)
 # Without contraction, a result does not depend on which copy of a loop computed it.
-target_compile_options(options INTERFACE -ffp-contract=off -Wall -Wextra -Wshadow
+target_compile_options(options INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow
                        $<$<BOOL:${SEQSMITH_WERROR}>:-Werror>)
 
-add_library(core STATIC native/dispatch.cpp native/language_model.cpp native/linear.cpp
-            native/parallel.cpp native/recurrent.cpp native/rows.cpp native/sampling.cpp)
+add_library(core STATIC native/buffer.cpp native/dispatch.cpp native/language_model.cpp
+            native/linear.cpp native/parallel.cpp native/recurrent.cpp native/rows.cpp native/sampling.cpp)
 target_link_libraries(core PUBLIC options Threads::Threads)
 
 # The one kernel source, compiled with the flags of an instruction set.
@@ -48,7 +48,7 @@ if(SEQSMITH_SELF_TEST)
 else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS native/bindings/inference.cpp
+  nanobind_add_module(_core NB_STATIC NOSTRIP NB_SUPPRESS_WARNINGS native/bindings/inference.cpp
                       native/bindings/module.cpp native/bindings/training.cpp)
   target_link_libraries(_core PRIVATE core)
   install(TARGETS _core LIBRARY DESTINATION seqsmith)

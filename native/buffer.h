@@ -1,8 +1,7 @@
-// Aligned memory that grows and is then reused.
+// Aligned memory that is reused: fresh memory costs a page fault for every 4 kB.
 #pragma once
 
 #include <memory>
-#include <new>
 
 #include "kernels.h"
 
@@ -19,28 +18,29 @@ class Buffer {
   // Room for `count` 32-bit values. The old content is lost if it has to grow.
   template <class T>
   T* reserve(Index count) {
-    if (count > capacity_) {
-      memory_.reset();
-      capacity_ = 0;
-      memory_.reset(::operator new(std::size_t(count) * 4, cache_line));
-      capacity_ = count;
-    }
+    if (count > capacity_) grow(count);
     return data<T>();
   }
 
   template <class T>
   T* data() const {
     static_assert(sizeof(T) == 4);
-    return static_cast<T*>(memory_.get());
+    return static_cast<T*>(start_);
   }
 
+  Index capacity() const { return capacity_; }
+
  private:
-  static constexpr std::align_val_t cache_line{64};
-  struct Release {
-    void operator()(void* memory) const { ::operator delete(memory, cache_line); }
-  };
-  std::unique_ptr<void, Release> memory_;
+  void grow(Index count);
+
+  std::unique_ptr<std::byte[]> memory_;
+  void* start_ = nullptr;
   Index capacity_ = 0;
 };
+
+// The pool lends buffers for tensors that every training step makes anew.
+std::unique_ptr<Buffer> borrow_buffer(Index count);
+void return_buffer(std::unique_ptr<Buffer> buffer) noexcept;
+void empty_pool();
 
 }  // namespace seqsmith

@@ -84,6 +84,11 @@ struct CellKernels {
   void (*backward)(const CellGradient&);
 };
 
+// weight = weight · shrink - step · mean / (sqrt(square) + epsilon), once the moments have moved.
+struct AdamStep {
+  float gradient_scale, mean_weight, square_weight, epsilon, step, shrink;
+};
+
 struct Exponentials {
   float largest, sum;
 };
@@ -99,6 +104,7 @@ struct Kernels {
   Exponentials (*exponentiate)(const float* in, float* out, Index size, float sharpness);
   void (*scale)(float* values, Index size, float factor);
   void (*add)(const float* in, float* out, Index size);
+  void (*adam)(const AdamStep&, const float* gradient, float* mean, float* square, float* weight, Index size);
   // Element i is dropped or kept by a hash of (key, first + i), so no mask has to be stored.
   void (*dropout)(const float* in, float* out, Index size, float rate, std::uint64_t key,
                   std::uint32_t first);

@@ -37,6 +37,13 @@ void add_rows(const Kernels& kernels, Threads threads, Matrix<const float> in, c
   });
 }
 
+void adam(const Kernels& kernels, Threads threads, const AdamStep& step, const float* gradient, float* mean,
+          float* square, float* weight, Index size) {
+  parallel_ranges(threads.worth(2 * element_cost * double(size)), size, 64, [&](Index begin, Index end) {
+    kernels.adam(step, gradient + begin, mean + begin, square + begin, weight + begin, end - begin);
+  });
+}
+
 void dropout(const Kernels& kernels, Threads threads, const float* in, float* out, Index size, float rate,
              std::uint64_t key) {
   parallel_ranges(threads.worth(element_cost * double(size)), size, 64, [&](Index begin, Index end) {

@@ -13,6 +13,9 @@ double cross_entropy(const Kernels& kernels, Threads threads, Matrix<float> logi
 void add_rows(const Kernels& kernels, Threads threads, Matrix<const float> in, const std::int64_t* ids,
               Matrix<float> out);
 
+void adam(const Kernels& kernels, Threads threads, const AdamStep& step, const float* gradient, float* mean,
+          float* square, float* weight, Index size);
+
 // The same key gives the same mask, whatever the threads and the instruction set.
 void dropout(const Kernels& kernels, Threads threads, const float* in, float* out, Index size, float rate,
              std::uint64_t key);

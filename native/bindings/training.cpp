@@ -95,6 +95,15 @@ struct Backend {
              sums);
   }
 
+  void update(const Vector<const float>& gradient, const Vector<float>& mean, const Vector<float>& square,
+              const Vector<float>& weight, float gradient_scale, float mean_weight, float square_weight,
+              float epsilon, float step, float shrink) const {
+    const Index size = Index(gradient.size());
+    adam(active_kernels(), threads, {gradient_scale, mean_weight, square_weight, epsilon, step, shrink},
+         vector(gradient, "gradient").data(), vector(mean, "mean", size).data(),
+         vector(square, "square", size).data(), vector(weight, "weight", size).data(), size);
+  }
+
   void drop(const Vector<const float>& values, const Vector<float>& out, float rate,
             std::uint64_t key) const {
     require(0 <= rate && rate < 1, "rate", "must be at least 0 and under 1");
@@ -104,10 +113,21 @@ struct Backend {
   }
 };
 
+nb::ndarray<nb::numpy, float> pooled_matrix(Index rows, Index columns) {
+  require(rows >= 0 && columns >= 0 && double(rows) * double(columns) < 0x1p48, "rows", "is out of range");
+  Buffer* buffer = borrow_buffer(rows * columns).release();
+  auto give_back = [](void* lent) noexcept {
+    return_buffer(std::unique_ptr<Buffer>(static_cast<Buffer*>(lent)));
+  };
+  return {buffer->data<float>(), {std::size_t(rows), std::size_t(columns)}, nb::capsule(buffer, give_back)};
+}
+
 }  // namespace
 
 void bind_training(nb::module_& module) {
   using namespace nb::literals;
+  module.def("pooled_matrix", pooled_matrix, "rows"_a, "columns"_a);
+  module.def("empty_pool", empty_pool);
   nb::class_<Backend>(module, "Backend")
       .def(nb::init<int, std::uintptr_t, bool>(), "threads"_a, "openmp"_a = 0, "bf16"_a = false)
       .def("matmul", &Backend::product, "a"_array, "b"_array, "out"_array, "bias"_array.none() = nb::none(),
@@ -119,6 +139,9 @@ void bind_training(nb::module_& module) {
            "lengths"_array, "reverse"_a, "d_h"_array, "d_c"_array, "saved"_array, WithoutGil())
       .def("cross_entropy", &Backend::loss, "logits"_array, "targets"_array, WithoutGil())
       .def("add_rows", &Backend::scatter, "values"_array, "ids"_array.none(), "out"_array, WithoutGil())
+      .def("adam", &Backend::update, "gradient"_array, "mean"_array, "square"_array, "weight"_array,
+           "gradient_scale"_a, "mean_weight"_a, "square_weight"_a, "epsilon"_a, "step"_a, "shrink"_a,
+           WithoutGil())
       .def("dropout", &Backend::drop, "values"_array, "out"_array, "rate"_a, "key"_a, WithoutGil());
 }
 

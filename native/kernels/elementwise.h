@@ -29,6 +29,20 @@ void add(const float* in, float* out, Index size) {
   for_each_vector(size, [&](Index i, auto at) { at.store(out + i, at.load(out + i) + at.load(in + i)); });
 }
 
+void adam(const AdamStep& step, const float* gradient, float* mean, float* square, float* weight,
+          Index size) {
+  const AdamStep s = step;
+  for_each_vector(size, [&](Index i, auto at) {
+    const Floats g = at.load(gradient + i) * s.gradient_scale;
+    const Floats old_mean = at.load(mean + i), old_square = at.load(square + i);
+    const Floats m = old_mean + (g - old_mean) * s.mean_weight;
+    const Floats v = old_square + (g * g - old_square) * s.square_weight;
+    at.store(mean + i, m);
+    at.store(square + i, v);
+    at.store(weight + i, at.load(weight + i) * s.shrink - s.step * m / (square_root(v) + s.epsilon));
+  });
+}
+
 void dropout(const float* in, float* out, Index size, float rate, std::uint64_t key, std::uint32_t first) {
   const auto threshold = std::int32_t(rate * float(1 << 24));
   const float factor = 1 / (1 - rate);

@@ -28,6 +28,7 @@ const Kernels SEQSMITH_ISA = {
     .exponentiate = exponentiate,
     .scale = scale,
     .add = add,
+    .adam = adam,
     .dropout = dropout,
 };
 

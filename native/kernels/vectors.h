@@ -56,6 +56,17 @@ SEQSMITH_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 #endif
 }
 
+SEQSMITH_INLINE Floats square_root(Floats values) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(0xffff, values);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(values);
+#else
+  for (int lane = 0; lane < lanes; ++lane) values[lane] = __builtin_sqrtf(values[lane]);
+  return values;
+#endif
+}
+
 // Loads and stores of a whole vector of 32-bit values.
 struct Whole {
   Floats load(const void* from) const {

@@ -7,12 +7,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from seqsmith import _core
 from seqsmith.machine import select_kernels
+
+Floats = NDArray[np.float32]
 
 _native = ContextVar("native", default=True)
 _bf16 = ContextVar("bf16", default=False)
@@ -27,6 +30,7 @@ def kernels(*, native: bool = True, bf16: bool = False) -> Iterator[None]:
     finally:
         _native.reset(native_token)
         _bf16.reset(bf16_token)
+        _core.empty_pool()
 
 
 def is_native(tensor: Tensor) -> bool:
@@ -55,8 +59,8 @@ def _openmp_entry() -> int:
 
 
 def array(tensor: Tensor) -> NDArray[Any]:
-    """The tensor's own memory, as the native core takes it."""
-    return tensor.detach().numpy()
+    """A CPU tensor's own memory, as the native core takes it."""
+    return tensor.numpy(force=True)
 
 
 def optional_array(tensor: Tensor | None) -> NDArray[Any] | None:

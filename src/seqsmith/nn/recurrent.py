@@ -3,15 +3,16 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from seqsmith._core import Cell
-from seqsmith.nn.backend import array, backend, is_native, optional_array
-from seqsmith.nn.ops import dropout, linear, product, sum_rows, with_contiguous_rows
+from seqsmith._core import Cell, pooled_matrix
+from seqsmith.nn.backend import Floats, array, backend, is_native, optional_array
+from seqsmith.nn.ops import as_gradients, dropout, linear, rows_of, sum_rows
 from seqsmith.settings.lm import GATES, CellName
 
 
@@ -44,74 +45,81 @@ class Symbols(NamedTuple):
     embedding: Tensor | None
 
 
+class _Plan(NamedTuple):
+    """The arguments of a native pass that have no gradient."""
+
+    cell: Cell
+    ids: NDArray[np.int64] | None  # each position's row of the input terms, if they are a table
+    lengths: NDArray[np.int64]
+    reverse: bool
+    train: bool
+
+
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any,
-        terms: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        state: Tensor,
-        ids: Tensor | None,
-        lengths: Tensor,
-        cell: Cell,
-        reverse: bool,
-        train: bool,
+        ctx: Any, terms: Tensor, weight: Tensor, bias: Tensor | None, state: Tensor | None, plan: _Plan
     ) -> tuple[Tensor, Tensor]:
+        cell, ids, lengths, reverse, train = plan
         positions, (gates, hidden) = len(terms if ids is None else ids), weight.shape
-        output = torch.empty(positions, hidden, dtype=torch.float32)
+        output = pooled_matrix(positions, hidden)
         # For each position: the gates, one more vector that the cell keeps, and the h before it.
-        saved = torch.empty(positions, gates + 2 * hidden, dtype=torch.float32) if train else None
-        state = state.clone(memory_format=torch.contiguous_format)
-        h, c = array(state).swapaxes(0, 1)
+        saved = pooled_matrix(positions, gates + 2 * hidden) if train else None
+        last = _own_state(state, len(lengths), hidden)
         ctx.core = backend()
         ctx.core.recurrent_forward(
-            cell,
-            array(terms),
-            optional_array(ids),
-            array(weight),
-            optional_array(bias),
-            array(lengths),
-            reverse,
-            h,
-            c,
-            output.numpy(),
-            optional_array(saved),
-        )
-        ctx.save_for_backward(weight, ids, lengths, saved)
-        ctx.cell, ctx.reverse, ctx.table_rows = cell, reverse, len(terms)
-        return output, state
+            cell, rows_of(terms), ids, array(weight), optional_array(bias), lengths, reverse,
+            last[:, 0], last[:, 1], output, saved,
+        )  # fmt: skip
+        ctx.save_for_backward(weight)
+        ctx.set_materialize_grads(False)
+        ctx.plan, ctx.saved, ctx.table_rows = plan, saved, len(terms)
+        return torch.from_numpy(output), torch.from_numpy(last)
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_output: Tensor, d_state: Tensor) -> tuple[Tensor | None, ...]:
-        weight, ids, lengths, saved = ctx.saved_tensors
-        core, (gates, hidden) = ctx.core, weight.shape
-        d_state = d_state.clone(memory_format=torch.contiguous_format)
-        d_h, d_c = array(d_state).swapaxes(0, 1)
+    def backward(ctx: Any, d_output: Tensor | None, d_last: Tensor | None) -> tuple[Tensor | None, ...]:
+        core, weight, (cell, ids, lengths, reverse, _) = ctx.core, array(ctx.saved_tensors[0]), ctx.plan
+        saved, ctx.saved = ctx.saved, None
+        if saved is None:
+            raise RuntimeError(
+                "a native recurrent layer allows one backward pass: it overwrites what it saved"
+            )
+        gates, hidden = weight.shape
+        d_outputs = np.zeros((len(saved), hidden), np.float32) if d_output is None else rows_of(d_output)
+        d_state = _own_state(d_last, len(lengths), hidden)
         core.recurrent_backward(
-            ctx.cell,
-            array(with_contiguous_rows(d_output)),
-            array(weight),
-            array(lengths),
-            ctx.reverse,
-            d_h,
-            d_c,
-            array(saved),
+            cell, d_outputs, weight, lengths, reverse, d_state[:, 0], d_state[:, 1], saved
         )
-        # The gradients have overwritten what was saved: this makes autograd refuse a second pass.
-        torch.autograd.graph.increment_version(saved)
-        d_terms, d_kept, previous_h = saved.split([gates, hidden, hidden], dim=1)
+        d_terms, d_kept, previous_h = saved[:, :gates], saved[:, gates:-hidden], saved[:, -hidden:]
 
-        if ctx.cell == Cell.gru:  # its reset gate scales the last third of the recurrent term
-            d_recurrent = [d_terms[:, : 2 * hidden], d_kept]
-            d_weight = torch.cat([product(core, part.T, previous_h) for part in d_recurrent])
-            d_bias = torch.cat([sum_rows(core, part)[0] for part in d_recurrent])
+        d_weight, d_bias = pooled_matrix(gates, hidden), None
+        if cell == Cell.gru:  # its reset gate scales the last third of the recurrent term
+            core.matmul(d_terms[:, :-hidden].T, previous_h, d_weight[:-hidden])
+            core.matmul(d_kept.T, previous_h, d_weight[-hidden:])
+            d_bias = np.concatenate([sum_rows(core, part)[0] for part in (d_terms[:, :-hidden], d_kept)])
         else:
-            d_weight, d_bias = product(core, d_terms.T, previous_h), None
+            core.matmul(d_terms.T, previous_h, d_weight)
         if ids is not None:
             d_terms = sum_rows(core, d_terms, ids, ctx.table_rows)
-        return d_terms, d_weight, d_bias, d_state, None, None, None, None, None
+        return as_gradients(d_terms, d_weight, d_bias, d_state if ctx.needs_input_grad[3] else None, None)
+
+
+def _own_state(state: Tensor | None, sequences: int, hidden: int) -> Floats:
+    """A copy for a kernel to update."""
+    return np.zeros((sequences, 2, hidden), np.float32) if state is None else array(state).copy()
+
+
+class _OneHotTerms(torch.autograd.Function):
+    """weightᵀ + bias, stored by rows."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, bias: Tensor) -> Tensor:
+        return torch.from_numpy(np.add(array(weight).T, array(bias), order="C"))
+
+    @staticmethod
+    def backward(ctx: Any, d_terms: Tensor) -> tuple[Tensor | None, ...]:
+        d_values = rows_of(d_terms)
+        return as_gradients(d_values.T, sum_rows(backend(), d_values)[0])
 
 
 class RecurrentLayer(nn.Module):
@@ -134,39 +142,35 @@ class RecurrentLayer(nn.Module):
         A state is [sequences, 2, hidden]: h, then c, which only the LSTM uses.
         """
         weight = dropout(self.recurrent_weight, self.weight_dropout, self.training)
-        if state is None:
-            state = weight.new_zeros(layout.sequences, 2, self.hidden)
         if not is_native(weight):
+            if state is None:
+                state = weight.new_zeros(layout.sequences, 2, self.hidden)
             # Autocast would run cuDNN's cells in fp16, which needs a loss scaler; they use TF32 instead.
             with torch.autocast("cuda", enabled=False):
                 return self._with_pytorch(self._dense(inputs), layout, state, weight, reverse)
         terms, ids = self._input_terms(inputs)
-        lengths = torch.full((layout.sequences,), layout.steps) if layout.lengths is None else layout.lengths
-        result: tuple[Tensor, Tensor] = _Recurrence.apply(
-            terms,
-            weight,
-            self.recurrent_bias,
-            state,
-            ids,
-            lengths.contiguous(),
-            Cell[self.cell],
-            reverse,
-            torch.is_grad_enabled(),
-        )
+        if layout.lengths is None:
+            lengths = np.full(layout.sequences, layout.steps, np.int64)
+        else:
+            lengths = array(layout.lengths).astype(np.int64)
+        plan = _Plan(Cell[self.cell], ids, lengths, reverse, torch.is_grad_enabled())
+        result: tuple[Tensor, Tensor] = _Recurrence.apply(terms, weight, self.recurrent_bias, state, plan)
         return result
 
-    def _input_terms(self, inputs: Tensor | Symbols) -> tuple[Tensor, Tensor | None]:
+    def _input_terms(self, inputs: Tensor | Symbols) -> tuple[Tensor, NDArray[np.int64] | None]:
         """A row for each position or, for symbols, a table and the ids that look it up."""
+        weight, bias = self.input_weight, self.input_bias
         if not isinstance(inputs, Symbols):
-            return linear(inputs, self.input_weight, self.input_bias), None
-        ids, embedding = inputs
-        rows = self.input_weight.T if embedding is None else embedding
-        if 4 * len(rows) > len(ids):  # a large vocabulary: only the symbols that occur
-            distinct, ids = torch.unique(ids, return_inverse=True)
-            rows = rows.index_select(0, distinct)
-        if embedding is None:
-            return rows.contiguous() + self.input_bias, ids.contiguous()
-        return linear(rows, self.input_weight, self.input_bias), ids.contiguous()
+            return linear(inputs, weight, bias), None
+        ids, embedding = array(inputs.ids).astype(np.int64), inputs.embedding
+        symbols = weight.shape[1] if embedding is None else len(embedding)
+        if symbols > max(len(ids) // 4, 256):  # a large vocabulary: only the symbols that occur
+            distinct, ids = np.unique(ids, return_inverse=True)
+            if embedding is None:
+                weight = weight.index_select(1, torch.from_numpy(distinct))
+            else:
+                embedding = embedding.index_select(0, torch.from_numpy(distinct))
+        return _OneHotTerms.apply(weight, bias) if embedding is None else linear(embedding, weight, bias), ids
 
     def _dense(self, inputs: Tensor | Symbols) -> Tensor:
         if not isinstance(inputs, Symbols):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from seqsmith.nn.backend import backend, is_native
+from seqsmith.nn.backend import array, backend, is_native
 from seqsmith.nn.ops import product
 
 # Jordan et al.'s quintic: steep at 0, at the price of leaving singular values between 0.7 and 1.2.
@@ -47,4 +47,4 @@ def _polynomial(gram: Tensor) -> Tensor:
 
 
 def _multiply(a: Tensor, b: Tensor, *, exact: bool = False) -> Tensor:
-    return product(backend(exact=exact), a, b) if is_native(a) else a @ b
+    return torch.from_numpy(product(backend(exact=exact), array(a), array(b))) if is_native(a) else a @ b

@@ -7,15 +7,18 @@ which takes as long as importing PyTorch itself.
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from seqsmith.nn.backend import array, backend, is_native
 from seqsmith.settings.training import TrainingSettings
 from seqsmith.training.muon import orthogonalise
 
 # A number on a CPU, where reading one is free; a tensor elsewhere, so that a step needs no host.
 Scalar = float | Tensor
+Number = TypeVar("Number", bound=Scalar)
 
 # The gradient's buffer ends in this many slots that the trainer sums over processes along with it.
 TALLIES = 3
@@ -39,12 +42,23 @@ class _Group:
     def __init__(self, rule: str, rate: float, parameters: Sequence[Tensor], gradient: Tensor) -> None:
         self.rule, self.rate, self.parameters, self.gradient = rule, rate, parameters, gradient
         self.gradients = _views(gradient, parameters)
+        self._is_plain = is_native(gradient) and all(parameter.is_contiguous() for parameter in parameters)
         moments = {"adam": ("mean", "square"), "adamw": ("mean", "square"), "rmsprop": ("square",)}
         self.state = {name: torch.zeros_like(gradient) for name in moments.get(rule, ("mean",))}
 
-    def update(self, settings: TrainingSettings, factor: Scalar, live: Scalar, steps: Scalar) -> None:
-        """`live` is 1, or 0 with a zeroed gradient to leave all as it was. The gradient is overwritten."""
+    def update(
+        self, settings: TrainingSettings, scale: Scalar, factor: Scalar, live: Scalar, steps: Scalar
+    ) -> None:
+        """Follows `scale` times the gradient, which is overwritten.
+
+        `live` is 1, or 0 with a zeroed gradient to leave all as it was.
+        """
         rate = self.rate * factor * live
+        fusable = self.rule == "adamw" or (self.rule == "adam" and not settings.weight_decay)
+        if fusable and not isinstance(rate, Tensor) and self._is_plain:
+            self._fused_adam(settings, float(scale), rate, float(steps))
+            return
+        self.gradient.mul_(scale)
         if settings.weight_decay:
             for parameter, gradient in zip(self.parameters, self.gradients, strict=True):
                 if parameter.dim() < 2:
@@ -66,6 +80,20 @@ class _Group:
             else:
                 _add_scaled(parameter, direction, -rate)
 
+    def _fused_adam(self, settings: TrainingSettings, scale: float, rate: float, steps: float) -> None:
+        """One pass over memory instead of eight."""
+        core, start = backend(), 0
+        gradient, mean, square = map(array, (self.gradient, self.state["mean"], self.state["square"]))
+        epsilon, correction = _bias_corrections(settings, steps)
+        for parameter in self.parameters:
+            weight = array(parameter)
+            part, start = slice(start, start + weight.size), start + weight.size
+            shrink = 1 - rate * settings.weight_decay if weight.ndim > 1 else 1.0
+            core.adam(
+                gradient[part], mean[part], square[part], weight.ravel(), scale, 1 - settings.momentum,
+                1 - settings.beta2, epsilon, rate * correction, shrink,
+            )  # fmt: skip
+
     def _to_direction(self, settings: TrainingSettings, live: Scalar, steps: Scalar) -> Scalar:
         """Turns the gradient into the direction of the update, and returns a factor on the rate."""
         gradient, momentum = self.gradient, settings.momentum
@@ -84,10 +112,15 @@ class _Group:
             return 1.0
         mean = self.state["mean"].lerp_(gradient, live * (1 - momentum))
         square.lerp_(gradient.square_(), live * (1 - settings.beta2))
-        correction = (1 - settings.beta2**steps) ** 0.5
-        torch.div(mean, torch.sqrt(square, out=gradient).add_(settings.epsilon * correction), out=gradient)
-        scale: Scalar = correction / (1 - momentum**steps)
-        return scale
+        epsilon, correction = _bias_corrections(settings, steps)
+        torch.div(mean, torch.sqrt(square, out=gradient).add_(epsilon), out=gradient)
+        return correction
+
+
+def _bias_corrections(settings: TrainingSettings, steps: Number) -> tuple[Number, Number]:
+    """Adam's, folded into its epsilon and into a factor on its rate."""
+    root = (1 - settings.beta2**steps) ** 0.5
+    return settings.epsilon * root, root / (1 - settings.momentum**steps)
 
 
 class Optimizer:
@@ -132,34 +165,37 @@ class Optimizer:
 
         Returns 1 and the gradient's norm or, if it or `loss` is not finite and nothing was changed, 0 and 0.
         """
-        norm: Scalar = torch.linalg.vector_norm(self.gradient.div_(count))
+        norm: Scalar = torch.linalg.vector_norm(self.gradient)
         live: Scalar
         steps: Scalar
         if isinstance(factor, Tensor):
+            norm = norm / count
             finite = torch.isfinite(norm + torch.as_tensor(loss))
+            count = torch.where(finite, count, 1.0)
             self.gradient.masked_fill_(~finite, 0)
             live, norm = finite.to(factor.dtype), torch.where(finite, norm, 0)
             steps = self._steps.add_(live).clamp(min=1)
         else:
-            live, norm = 1.0, float(norm)
+            live, norm = 1.0, float(norm) / count if count else math.nan
             if not math.isfinite(norm + loss):
                 return 0.0, 0.0
             steps = self._steps.add_(1).item()
-        self._clip(norm)
+        scale = self._clip(norm, count)
         for group in self._groups:
-            group.update(self._settings, factor, live, steps)
+            group.update(self._settings, scale, factor, live, steps)
         return live, norm
 
-    def _clip(self, norm: Scalar) -> None:
+    def _clip(self, norm: Scalar, count: Scalar) -> Scalar:
+        """Returns the factor that turns the summed gradient into the clipped mean."""
         limit, by = self._settings.clip, self._settings.clip_by
         if not limit:
-            return
+            return 1 / count
+        if by == "norm":
+            return limit / count / (norm.clamp(min=limit) if isinstance(norm, Tensor) else max(norm, limit))
+        self.gradient.div_(count)
         if by == "value":
             self.gradient.clamp_(-limit, limit)
-        elif by == "tensor":
+        else:
             for gradient in self.gradients:
                 gradient.mul_(limit / torch.linalg.vector_norm(gradient).clamp(min=limit))
-        elif isinstance(norm, Tensor):
-            self.gradient.mul_(limit / norm.clamp(min=limit))
-        elif norm > limit:
-            self.gradient.mul_(limit / norm)
+        return 1.0

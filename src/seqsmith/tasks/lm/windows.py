@@ -19,14 +19,14 @@ VALIDATION_CONTEXT = 1024
 _VALIDATION_BATCH_SYMBOLS = 1 << 15
 # A larger corpus stays in the host's memory map, and only each batch is sent to the GPU.
 _MOST_SYMBOLS_ON_DEVICE = 1 << 28
-_LARGEST_STORED_ORDER = 1 << 20
+_SHUFFLED_AT_ONCE = 1 << 14
 
 
 class Text:
     """A corpus from which windows are cut, on the device if it fits."""
 
     def __init__(self, split: Split, device: torch.device) -> None:
-        self.ids, self.starts, self.device = split.ids, split.starts, device
+        self.ids, self.starts, self.device = np.asarray(split.ids), split.starts, device
         resident = device.type != "cpu" and len(self.ids) <= _MOST_SYMBOLS_ON_DEVICE
         self._resident = torch.from_numpy(self.ids.astype(np.int32)).to(device) if resident else None
 
@@ -37,7 +37,7 @@ class Text:
         """[windows, steps + 1]: inputs and, one further on, targets. IGNORE follows `lengths` targets."""
         if self._resident is None:
             offsets = np.arange(steps + 1)
-            symbols = self.ids[(firsts[:, None] + offsets) % len(self.ids)].astype(np.int64)
+            symbols = self.ids.take(firsts[:, None] + offsets, mode="wrap").astype(np.int64)
             return self.send(
                 symbols if lengths is None else np.where(offsets <= lengths[:, None], symbols, IGNORE)
             )
@@ -84,14 +84,14 @@ class Shuffle:
 
     def __init__(self, size: int, seed: int) -> None:
         self._size, self._seed = size, seed
-        self._stored: tuple[int, Longs] | None = None
+        self._epoch, self._first, self._values = -1, 0, np.empty(0, np.int64)
 
-    def take(self, epoch: int, places: Longs) -> Longs:
-        if self._size > _LARGEST_STORED_ORDER:
-            return self._permute(epoch, places)
-        if self._stored is None or self._stored[0] != epoch:
-            self._stored = epoch, self._permute(epoch, np.arange(self._size))
-        return self._stored[1][places]
+    def take(self, epoch: int, first: int, count: int) -> Longs:
+        """The values at `count` places from `first`. Those that follow are worked out along with them."""
+        if epoch != self._epoch or not self._first <= first <= self._first + len(self._values) - count:
+            places = np.arange(first, min(first + max(count, _SHUFFLED_AT_ONCE), self._size))
+            self._epoch, self._first, self._values = epoch, first, self._permute(epoch, places)
+        return self._values[first - self._first :][:count]
 
     def _permute(self, epoch: int, places: Longs) -> Longs:
         # A Feistel network permutes a power of four; values past the end go round again until they fit.
@@ -121,8 +121,8 @@ class Windows:
 
     def batch(self, step: int) -> dict[str, Tensor]:
         settings, text = self._settings, self._text
-        rows = np.arange(settings.batch)
         if self.carried:
+            rows = np.arange(settings.batch)
             # The streams start evenly spaced and go round and round the text. Each pass is a little
             # shorter than their spacing, so the borders of the windows move from epoch to epoch.
             firsts = (rows * len(text.ids) // settings.batch + step * settings.window) % len(text.ids)
@@ -132,7 +132,7 @@ class Windows:
                 "keep": text.send(keep.astype(np.float32)),
             }
         epoch, number = divmod(step, self.steps_per_epoch)
-        chosen = self._shuffle.take(epoch, number * settings.batch + rows)
+        chosen = self._shuffle.take(epoch, number * settings.batch, settings.batch)
         if settings.lines:
             return {"symbols": text.items(chosen, settings.window)}
         return {
