@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
+GPU_PACKAGES := $(CURDIR)/build/gpu-packages
+NEEDS_DATA = $(if $(DATA),,$(error name the folder of corpora: make $@ DATA=folder))
+
+.PHONY: install demo lint test test-all bench gpu-check
+
+install: $(INSTALLED)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# Python sources are used where they lie; only the native core has to be built again.
+$(INSTALLED): pyproject.toml constraints.txt CMakeLists.txt $(NATIVE) | $(BIN)/pip
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]' \
+		--config-settings cmake.define.SEQSMITH_WERROR=ON
+	touch $@
+
+demo: install
+	$(BIN)/python examples/demo.py
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(wildcard tests/native/*.cpp)
+
+test: lint
+	$(BIN)/python -m pytest
+
+test-all: lint
+	$(BIN)/python -m pytest -m 'slow or not slow'
+
+bench: install
+	$(NEEDS_DATA)
+	$(BIN)/python -m benchmarks '$(DATA)'
+
+# Uses the machine's own Python, PyTorch and build tools, so it needs no network.
+gpu-check:
+	$(NEEDS_DATA)
+	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit(\
+		f"gpu-check needs a CUDA device, and PyTorch {torch.__version__} in {sys.executable} finds none")'
+	rm -rf '$(GPU_PACKAGES)'
+	$(PYTHON) -m pip install --no-index --no-build-isolation --no-deps --target '$(GPU_PACKAGES)' \
+		--config-settings build-dir=build/gpu-native .
+	PYTHONPATH='$(GPU_PACKAGES)' $(PYTHON) -m pytest -m gpu
+	PYTHONPATH='$(GPU_PACKAGES)' $(PYTHON) -m benchmarks.gpu '$(DATA)'
