@@ -12,7 +12,7 @@ from seqsmith.modelfile import find_model
 from seqsmith.runtime import load_model
 from seqsmith.runtime.lm import LanguageModel
 from seqsmith.settings.config import override, read_config
-from seqsmith.settings.schema import build, parse_values
+from seqsmith.settings.schema import build, parse_values, whole_number
 
 
 def train(
@@ -68,8 +68,8 @@ def run_training(
 
 def load(model: Location, *, device: str = "cpu", threads: int | None = None) -> LanguageModel:
     """Open a model file, a checkpoint or a run folder. On the CPU this imports no PyTorch."""
-    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
-        raise SettingError(f"--threads must be a whole number from 1 to 1024, not {threads!r}")
+    if threads is not None:
+        threads = whole_number("threads", threads, least=1, most=1024)
     loaded = load_model(model, threads)
     if device == "cpu":
         return loaded

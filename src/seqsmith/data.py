@@ -12,7 +12,7 @@ Data = Location | Iterable[Location]
 
 
 def as_source(data: Data) -> Source:
-    """A string is a path. A list of strings is text in memory, unless every one of them names a file."""
+    """A string is a path. A list of strings is text in memory, unless they are evidently paths."""
     if isinstance(data, str | os.PathLike):
         return [Path(data)]
     if not isinstance(data, Iterable) or isinstance(data, bytes):
@@ -21,6 +21,14 @@ def as_source(data: Data) -> Source:
     if not all(isinstance(item, str | os.PathLike) for item in items):
         raise DataError("a list of data must hold only paths, or only strings")
     texts = [item for item in items if isinstance(item, str)]
-    if len(texts) < len(items) or (texts and all(map(os.path.isfile, texts))):
+    if len(texts) < len(items) or _are_paths(texts):
         return [Path(item) for item in items]
     return Texts(texts)
+
+
+def _are_paths(texts: list[str]) -> bool:
+    # Half is enough, so that a mistyped name among files is reported rather than trained on.
+    first = texts[:100]
+    return bool(first) and (
+        all(map(os.path.exists, first)) or 2 * sum(map(os.path.isfile, first)) >= len(first)
+    )

@@ -33,7 +33,8 @@ class ModelFile:
 
     def to_bytes(self) -> bytes:
         tensors = {name: np.asarray(tensor, order="C") for name, tensor in self.tensors.items()}
-        header = {**self.header, "format_version": FORMAT_VERSION}
+        # The checksum is of the header as it will be read back: keys that are numbers sort otherwise.
+        header = json.loads(json.dumps({**self.header, "format_version": FORMAT_VERSION}))
         header["checksum"] = _checksum(header, tensors)
         # One key only: safetensors writes several in a random order, and equal models must be equal files.
         return safetensors.numpy.save(tensors, {_METADATA_KEY: json.dumps(header, sort_keys=True)})
@@ -120,13 +121,18 @@ def _checksum(header: Mapping[str, Any], tensors: Arrays) -> int:
 def find_model(location: str | os.PathLike[str]) -> Path:
     """The model file that a path means: itself, or a run folder's best model."""
     path = Path(location)
-    if not path.exists():
-        raise ModelError(f"there is no model at {path}; give a model file or a run folder")
-    if path.is_dir() and not (path / MODEL_NAME).exists():
-        raise ModelError(
-            f"{path} holds no {MODEL_NAME}; give a model file, or a run folder after its first validation"
-        )
-    return path / MODEL_NAME if path.is_dir() else path
+    try:
+        if not path.exists():
+            raise ModelError(f"there is no model at {path}; give a model file or a run folder")
+        if not path.is_dir():
+            return path
+        if (path / MODEL_NAME).exists():
+            return path / MODEL_NAME
+    except OSError as error:
+        raise unusable(path, error.strerror) from error
+    raise ModelError(
+        f"{path} holds no {MODEL_NAME}; give a model file, or a run folder after its first validation"
+    )
 
 
 def unusable(path: Path, cause: object) -> ModelError:

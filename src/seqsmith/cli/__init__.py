@@ -40,6 +40,9 @@ def main() -> None:
     except SeqsmithError as error:
         tell(f"error: {error}")
         sys.exit(1 if isinstance(error, StorageError | TrainingError) else 2)
+    except MemoryError:
+        tell("error: out of memory. Ask for less at a time, or use a smaller model")
+        sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
     except OSError as error:

@@ -1,34 +1,28 @@
 """The commands that use a trained model."""
 
+import itertools
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
 import seqsmith
-from seqsmith.cli.options import Command, Function, settings_options
+from seqsmith.cli.options import PATH, Command, settings_options
+from seqsmith.machine import select_kernels
 from seqsmith.settings.lm import GenerationSettings
 from seqsmith.terminal import printable
-from seqsmith.text.decoding import read_chunks
+from seqsmith.text.decoding import read_line_batches
+from seqsmith.text.units import utf8
 
-_PATH = click.Path(path_type=Path, readable=False)
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _encoding_option = click.option("--encoding", help="Encoding of the input, if it is not detected.")
-
-
-def _runs_a_model(function: Function) -> Function:
-    decorators: list[Callable[[Function], Function]] = [
-        click.option("--threads", type=int, metavar="N", help="CPU threads; they change no result."),
-        click.option(
-            "--device", default="cpu", help="cpu, auto, cuda, cuda:N or mps. All but cpu need PyTorch."
-        ),
-    ]
-    for decorate in decorators:
-        function = decorate(function)
-    return function
+_device_option = click.option(
+    "--device", default="cpu", help="cpu, auto, cuda, cuda:N or mps. All but cpu need PyTorch."
+)
+_threads_option = click.option("--threads", type=int, metavar="N", help="CPU threads; they change no result.")
 
 
 def _write(text: str) -> None:
@@ -38,35 +32,34 @@ def _write(text: str) -> None:
 
 def _print_table(values: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
-        return _write(json.dumps(values) + "\n")
+        _write(json.dumps(values) + "\n")
+        return
     rows = {}
     for name, value in values.items():
-        rows |= (
-            {f"{name}.{key}": inner for key, inner in value.items()}
-            if isinstance(value, dict)
-            else {name: value}
-        )
-    for name, value in rows.items():
-        text = (
-            f"{value:.4f}"
-            if isinstance(value, float)
-            else ", ".join(value)
-            if isinstance(value, list)
-            else value
-        )
-        _write(f"{name:<{max(map(len, rows))}}  {text}\n")
-    return None
+        if isinstance(value, dict):
+            rows |= {f"{name}.{key}": inner for key, inner in value.items()}
+        else:
+            rows[name] = value
+    width = max(map(len, rows))
+    _write("".join(f"{name:<{width}}  {_format(value)}\n" for name, value in rows.items()))
+
+
+def _format(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_format, value))
+    return f"{value:.4f}" if isinstance(value, float) else str(value)
 
 
 @click.command(cls=Command)
-@click.argument("model", type=_PATH)
+@click.argument("model", type=PATH)
 @click.option("--prompt", default="", help="Text to go on from; it is printed too.")
 @click.option(
     "--count", type=int, default=1, metavar="N", help="How many texts or, from a --lines model, items."
 )
 @settings_options(GenerationSettings)
 @click.option("--json", "as_json", is_flag=True, help='Print a JSON line for each: "prompt" and "output".')
-@_runs_a_model
+@_device_option
+@_threads_option
 def generate(
     model: Path, prompt: str, count: int, as_json: bool, device: str, threads: int | None, **settings: Any
 ) -> None:
@@ -77,41 +70,28 @@ def generate(
       seqsmith generate runs/play --prompt "ROMEO:" --temperature 0.8
     """
     loaded = seqsmith.load(model, device=device, threads=threads)
+    # In an ASCII locale, Python leaves the bytes of an argument undecoded.
+    prompt = utf8(prompt).decode("utf-8", "surrogateescape")
     if count == 1 and not as_json:
-        pieces = loaded.stream(prompt, **settings)
-        _write(prompt)
-        for piece in pieces:
+        for piece in itertools.chain([prompt], loaded.stream(prompt, **settings), ["\n"]):
             _write(piece)
-        return _write("\n")
+        return
     for number, text in enumerate(loaded.samples(prompt, count=count, **settings)):
         if as_json:
             _write(json.dumps({"prompt": prompt, "output": text}, ensure_ascii=False) + "\n")
         else:
             _write(("---\n" if number and not loaded.spec.lines else "") + prompt + text + "\n")
-    return None
-
-
-def _line_batches(file: Path | None, encoding: str | None) -> Iterator[list[str]]:
-    """Whatever whole lines have arrived: many from a file, one at a time from a person."""
-    unfinished: list[str] = []
-    for chunk in read_chunks(sys.stdin.buffer if file is None or str(file) == "-" else file, encoding):
-        *lines, rest = chunk.split("\n")
-        if lines:
-            yield ["".join([*unfinished, lines[0]]), *lines[1:]]
-            unfinished.clear()
-        unfinished.append(rest)
-    if any(unfinished):
-        yield ["".join(unfinished)]
 
 
 @click.command(cls=Command)
-@click.argument("model", type=_PATH)
-@click.argument("file", type=_PATH, required=False)
+@click.argument("model", type=PATH)
+@click.argument("file", type=PATH, required=False)
 @click.option(
     "--json", "as_json", is_flag=True, help='Print a JSON line for each: "logprob" and "per_symbol".'
 )
 @_encoding_option
-@_runs_a_model
+@_device_option
+@_threads_option
 def score(
     model: Path, file: Path | None, as_json: bool, encoding: str | None, device: str, threads: int | None
 ) -> None:
@@ -122,7 +102,8 @@ def score(
       echo "To be, or not to be" | seqsmith score runs/play
     """
     loaded = seqsmith.load(model, device=device, threads=threads)
-    for lines in _line_batches(file, encoding):
+    source = sys.stdin.buffer if file is None or str(file) == "-" else file
+    for lines in read_line_batches(source, encoding):
         results = (
             json.dumps(result._asdict()) if as_json else f"{result.logprob:.4f}"
             for result in loaded.score(lines)
@@ -131,14 +112,15 @@ def score(
 
 
 @click.command("eval", cls=Command)
-@click.argument("model", type=_PATH)
-@click.argument("data", nargs=-1, required=True, type=_PATH)
+@click.argument("model", type=PATH)
+@click.argument("data", nargs=-1, required=True, type=PATH)
 @click.option(
     "--context", type=int, metavar="N", help="Start afresh every N symbols, as nanoGPT's evaluation does."
 )
 @_json_option
 @_encoding_option
-@_runs_a_model
+@_device_option
+@_threads_option
 def evaluate(
     model: Path,
     data: tuple[Path, ...],
@@ -159,7 +141,7 @@ def evaluate(
 
 
 @click.command(cls=Command)
-@click.argument("model", type=_PATH, required=False)
+@click.argument("model", type=PATH, required=False)
 @_json_option
 def info(model: Path | None, as_json: bool) -> None:
     """Describe a model or, with none, this machine's devices and kernels.
@@ -169,15 +151,17 @@ def info(model: Path | None, as_json: bool) -> None:
       seqsmith info runs/play
     """
     if model:
-        return _print_table(seqsmith.load(model).info(), as_json)
+        _print_table(seqsmith.load(model).info(), as_json)
+        return
+    select_kernels()
     from seqsmith.tasks import describe_machine
 
-    return _print_table({"version": seqsmith.__version__} | describe_machine(), as_json)
+    _print_table({"version": seqsmith.__version__} | describe_machine(), as_json)
 
 
 @click.command(cls=Command)
-@click.argument("model", type=_PATH)
-@click.option("--out", required=True, type=_PATH, metavar="FILE", help="The file to write.")
+@click.argument("model", type=PATH)
+@click.option("--out", required=True, type=PATH, metavar="FILE", help="The file to write.")
 @click.option("--int8", is_flag=True, help="Quantise the weights: a quarter of the size, and faster.")
 def export(model: Path, out: Path, int8: bool) -> None:
     """Write a model as one file, for use elsewhere.

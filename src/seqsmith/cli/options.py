@@ -1,6 +1,7 @@
 """Makes flags from the fields of a settings class."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -8,6 +9,9 @@ import click
 from seqsmith.settings.schema import Definition, Seconds, definitions, flag, nearest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Unchecked here: the code that opens a path says what is wrong with it.
+PATH = click.Path(path_type=Path, readable=False)
 
 _PLACEHOLDERS: dict[object, str] = {int: "N", float: "X", Seconds: "TIME", str: "TEXT"}
 

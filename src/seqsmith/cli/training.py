@@ -7,10 +7,8 @@ import click
 
 import seqsmith
 from seqsmith.api import run_training
-from seqsmith.cli.options import Command, settings_options
+from seqsmith.cli.options import PATH, Command, settings_options
 from seqsmith.settings.lm import LanguageModelSettings
-
-_PATH = click.Path(path_type=Path, readable=False)
 
 
 @click.group()
@@ -19,10 +17,10 @@ def train() -> None:
 
 
 @train.command(cls=Command)
-@click.argument("data", nargs=-1, required=True, type=_PATH)
-@click.option("--out", required=True, type=_PATH, metavar="RUN", help="The run folder.")
-@click.option("--valid", multiple=True, type=_PATH, help="Validation data; may be repeated.")
-@click.option("--config", type=_PATH, help="A TOML file of settings. Flags override it.")
+@click.argument("data", nargs=-1, required=True, type=PATH)
+@click.option("--out", required=True, type=PATH, metavar="RUN", help="The run folder.")
+@click.option("--valid", multiple=True, type=PATH, help="Validation data; may be repeated.")
+@click.option("--config", type=PATH, help="A TOML file of settings. Flags override it.")
 @click.option("--restart", is_flag=True, help="Discard the run in --out and start over.")
 @settings_options(LanguageModelSettings)
 def lm(

@@ -18,7 +18,7 @@ from seqsmith.modelfile import ModelFile
 from seqsmith.runtime.lm_engine import Engine, Floats, Ids, Longs, native_engine
 from seqsmith.runtime.lm_spec import LanguageModelSpec
 from seqsmith.settings.lm import GenerationSettings
-from seqsmith.settings.schema import parse_values
+from seqsmith.settings.schema import parse_values, whole_number
 from seqsmith.text.decoding import normalise
 from seqsmith.text.vocabulary import UNKNOWN
 
@@ -92,8 +92,7 @@ class LanguageModel:
 
     def samples(self, prompt: str = "", *, count: int, **settings: Any) -> Iterator[str]:
         """`count` continuations, written many at a time. Each is the same whatever the count."""
-        if not isinstance(count, int | np.integer) or count < 0:
-            raise SettingError(f"--count must be a whole number of at least 0, not {count!r}")
+        count = whole_number("count", count, least=0)
         writer = _Writer(self, prompt, settings)
         groups = (
             range(first, min(first + _STREAMS_AT_ONCE, count)) for first in range(0, count, _STREAMS_AT_ONCE)
@@ -109,8 +108,7 @@ class LanguageModel:
         """The log-probability of a text, or of each of several, from a fresh state."""
         if isinstance(text, str):
             return self.score([text])[0]
-        end = "\n" if self._spec.lines else ""
-        texts = [normalise(item) + end for item in text]
+        texts = self._as_scored(text)
         ids, lengths = self._spec.vocabulary.encode_many(texts)
         if (ids == UNKNOWN).any():
             warn(f"{self._name_unseen(texts)}; each is scored as the unknown symbol")
@@ -130,6 +128,22 @@ class LanguageModel:
         from seqsmith.runtime.lm_evaluation import evaluate
 
         return evaluate(self._spec, self._engine, self._threads, as_source(data), context, encoding)
+
+    def _as_scored(self, given: Iterable[str]) -> list[str]:
+        """Normalised and, for a model of lines, each with one end symbol."""
+        items = list(given) if isinstance(given, Iterable) and not isinstance(given, bytes) else [given]
+        texts = []
+        for number, item in enumerate(items, start=1):
+            if not isinstance(item, str):
+                raise DataError(f"text {number:,} is of type {type(item).__name__}; give strings")
+            text = normalise(item)
+            if self._spec.lines:
+                text = text.removesuffix("\n")
+                if "\n" in text:
+                    raise DataError(f"this model scores one line at a time; split text {number:,} into lines")
+                text += "\n"
+            texts.append(text)
+        return texts
 
     def _read(self, ids: Ids, lengths: Longs) -> Floats:
         out = np.empty(len(ids), np.float32)
@@ -210,7 +224,5 @@ class _Writer:
     def finish(self) -> Iterator[str]:
         """Yields nothing; chained after the texts, it warns once they are all written."""
         if self.cut_items:
-            warn(
-                f"{self.cut_items:,} item(s) had not ended after {self.length:,} symbols; raise --length for more"
-            )
+            warn(f"{self.cut_items:,} item(s) had not ended after {self.length:,} symbols; raise --length")
         yield from ()

@@ -8,6 +8,7 @@ import numpy as np
 from seqsmith.errors import SettingError
 from seqsmith.runtime.lm_engine import Engine, Floats, Ids, Longs
 from seqsmith.runtime.lm_spec import LanguageModelSpec
+from seqsmith.settings.schema import whole_number
 from seqsmith.text.corpus import Split, load_corpus
 from seqsmith.text.sources import Source
 
@@ -26,8 +27,8 @@ def evaluate(
     context: int | None,
     encoding: str | None,
 ) -> dict[str, float]:
-    if context is not None and context < 1:
-        raise SettingError(f"--context must be at least 1, not {context}")
+    if context is not None:
+        context = whole_number("context", context, least=1)
     if context is not None and spec.lines:
         raise SettingError("this model reads each line from its start, so --context does not apply; drop it")
     text = load_corpus(

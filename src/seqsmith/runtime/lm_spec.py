@@ -10,6 +10,8 @@ from seqsmith.settings.lm import GATES, CellName, GenerationSettings, LanguageMo
 from seqsmith.settings.schema import build, parse_values
 from seqsmith.text.vocabulary import Vocabulary
 
+NORMALISATION = "NFC"
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -58,7 +60,7 @@ class LanguageModelSpec:
             "task": "lm",
             "architecture": dataclasses.asdict(self.architecture),
             "vocabulary": self.vocabulary.to_json(),
-            "normalisation": "NFC",
+            "normalisation": NORMALISATION,
             "lines": self.lines,
             "start": self.start,
             "decoding": dataclasses.asdict(self.decoding),
@@ -82,6 +84,10 @@ class LanguageModelSpec:
             raise ModelError("its header does not say rightly whether it models lines")
         if spec.architecture.tie and not spec.architecture.embedding:
             raise ModelError("it ties its output to an embedding that it lacks")
+        if header.get("normalisation") != NORMALISATION:
+            raise ModelError(
+                f"this Seqsmith does not know its normalisation, {header.get('normalisation')!r}"
+            )
         if not isinstance(header.get("metrics", {}), dict):
             raise ModelError("its metrics are malformed")
         return spec

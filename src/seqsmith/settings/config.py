@@ -23,8 +23,12 @@ def read_config(settings: type, path: Path) -> dict[str, Any]:
 
 
 def override(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given` wins; a budget there replaces the file's, whatever its kind."""
-    replaced = BUDGETS if any(name in given for name in BUDGETS) else ()
+    """`given` wins, also over what it contradicts: a budget or a schedule of another kind."""
+    replaced = set(BUDGETS) if given.keys() & BUDGETS else set()
+    if given.get("schedule", "list") != "list":
+        replaced.add("rates")
+    if "rates" in given:
+        replaced.add("schedule")
     return {name: value for name, value in config.items() if name not in replaced} | dict(given)
 
 

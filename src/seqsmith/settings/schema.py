@@ -26,7 +26,7 @@ _FOREIGN_NAMES = {
     "lr": "rate", "learning_rate": "rate", "seq_length": "window", "seq_len": "window", "bptt": "window",
     "block_size": "window", "rnn_size": "hidden", "max_iters": "steps", "max_tokens": "length",
 }  # fmt: skip
-_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,11 @@ class Definition:
         return self._number(value, int if self.kind is int else float)
 
     def _seconds(self, text: str) -> float:
-        part = r"(\d+\.?\d*|\.\d+) *(min|[smhd]|$) *"
+        number = r"(\d+(?:\.\d*)?|\.\d+)"
+        # Only a number on its own means seconds: whoever writes 1h30 means minutes.
+        if re.fullmatch(number, text):
+            return float(text)
+        part = number + r" *(min|[smhd]) *"
         if not re.fullmatch(f"(?:{part})+", text):
             raise self._refusal(text, "a time such as 90s, 15m or 1h30m")
         return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in re.findall(part, text))
@@ -112,6 +116,12 @@ class Definition:
 
     def _refusal(self, value: object, wanted: str) -> SettingError:
         return SettingError(f"{flag(self.name)} must be {wanted}, not {value!r}")
+
+
+def whole_number(name: str, value: object, **rules: Any) -> int:
+    """Checks an argument that is no field of any settings, and refuses it in the same words."""
+    number: int = Definition(name, int, None, Rules("", **rules)).parse(value)
+    return number
 
 
 @functools.cache

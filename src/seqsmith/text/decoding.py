@@ -3,6 +3,7 @@
 import codecs
 import os
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,7 +13,7 @@ from seqsmith.text.detection import HEAD_BYTES
 from seqsmith.text.normalisation import BYTE_ORDER_MARK, normalise, normalise_chunks
 from seqsmith.text.streams import ByteStream, open_file, reading
 
-__all__ = ["find_files", "normalise", "read_chunks", "read_lines", "read_raw_chunks"]
+__all__ = ["find_files", "normalise", "read_chunks", "read_line_batches", "read_lines", "read_raw_chunks"]
 
 
 def find_files(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
@@ -55,17 +56,22 @@ def read_raw_chunks(source: Path | BinaryIO) -> Iterator[str]:
 
 def read_lines(source: Path | BinaryIO, encoding: str | None = None) -> Iterator[str]:
     """Normalised lines without their ends, the empty ones too."""
+    return chain.from_iterable(read_line_batches(source, encoding))
+
+
+def read_line_batches(source: Path | BinaryIO, encoding: str | None = None) -> Iterator[list[str]]:
+    """The same lines as they arrive: many at a time from a file, one at a time from a person."""
     unfinished: list[str] = []
     for chunk in read_chunks(source, encoding):
         *lines, rest = chunk.split("\n")
         if lines:
             lines[0] = "".join([*unfinished, lines[0]])
             unfinished.clear()
-            yield from lines
+            yield lines
         if rest:
             unfinished.append(rest)
     if unfinished:
-        yield "".join(unfinished)
+        yield ["".join(unfinished)]
 
 
 def _read(source: Path | BinaryIO, decode: Callable[[ByteStream], Iterator[str]]) -> Iterator[str]:

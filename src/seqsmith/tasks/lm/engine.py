@@ -1,6 +1,6 @@
 """Runs a language model on a PyTorch device, with the native core's sampler."""
 
-import itertools
+import threading
 
 import numpy as np
 import torch
@@ -19,6 +19,9 @@ _POSITIONS_AT_ONCE = 1 << 16
 _LOGITS_AT_ONCE = 1 << 26
 _STEPS_AT_ONCE = 1024
 
+# PyTorch's TF32 switches belong to the whole process, so threads take turns to set and restore them.
+_arithmetic_lock = threading.Lock()
+
 
 class TorchEngine:
     """See `Engine`. Int8 weights are expanded to fp32."""
@@ -30,7 +33,7 @@ class TorchEngine:
         network.load_state_dict(
             {name: torch.tensor(model.file.in_fp32(name)) for name in architecture.shapes(symbols)}
         )
-        self._network, self._device = network.to(device).eval().requires_grad_(False), device
+        self._network, self._device = network.to(device, torch.float32).eval().requires_grad_(False), device
         self._state_shape = network.zero_state(1).shape[1:]
         self._positions = max(1, min(_POSITIONS_AT_ONCE, _LOGITS_AT_ONCE // symbols))
         self.state_size = self._state_shape.numel()
@@ -73,7 +76,9 @@ class TorchEngine:
         rows = np.arange(len(previous))
         state = self._initial(states, rows)
         lengths[:] = 0
-        for step in itertools.takewhile(lambda _: len(rows), range(out.shape[1])):
+        for step in range(out.shape[1]):
+            if not len(rows):
+                break
             logits, state = self._advance(previous[rows, None], state, None)
             drawn = np.empty(len(rows), np.int32)
             sampling.sample(logits[:, 0].cpu().numpy(), numbers[rows], position + step, drawn)
@@ -100,6 +105,6 @@ class TorchEngine:
         layout = Layout(
             rows, steps, None if lengths is None else torch.from_numpy(lengths), native=is_native(state)
         )
-        with cuda_arithmetic(tf32=False):
+        with _arithmetic_lock, cuda_arithmetic(tf32=False):
             features, state = self._network(layout.flatten(self._send(inputs)), layout, state)
             return layout.pad(self._network.logits(features)), state
