@@ -34,7 +34,7 @@ def _print_table(values: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         _write(json.dumps(values) + "\n")
         return
-    rows = {}
+    rows: dict[str, object] = {}
     for name, value in values.items():
         if isinstance(value, dict):
             rows |= {f"{name}.{key}": inner for key, inner in value.items()}

@@ -93,9 +93,8 @@ class Definition:
 
     def _number(self, value: Any, kind: type[int] | type[float]) -> float:
         wanted = "a whole number" if kind is int else "a number"
-        if isinstance(value, bool) or not isinstance(
-            value, str | (numbers.Integral if kind is int else numbers.Real)
-        ):
+        accepted: type = numbers.Integral if kind is int else numbers.Real
+        if isinstance(value, bool) or not isinstance(value, (str, accepted)):
             raise self._refusal(value, wanted)
         try:
             number = kind(value)
