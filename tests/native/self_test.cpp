@@ -1,0 +1,235 @@
+// Checks every kernel table that this processor can run against plain loops in double precision.
+// It needs no Python, so it also runs under emulators and sanitizers: see test_native_builds.py.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <numeric>
+#include <random>
+#include <vector>
+
+#include "dispatch.h"
+#include "language_model.h"
+#include "recurrent.h"
+#include "rows.h"
+
+namespace seqsmith {
+namespace {
+
+using Doubles = std::vector<double>;
+
+int failures = 0;
+std::mt19937 generator(1);
+
+void expect_near(double found, double wanted, double tolerance, const char* what) {
+  if (std::abs(found - wanted) <= tolerance * (1 + std::abs(wanted))) return;
+  if (++failures <= 20) std::fprintf(stderr, "%s: %.9g, not %.9g\n", what, found, wanted);
+}
+
+// Allocated to the exact size, so that a sanitizer sees any access past the end.
+struct Array {
+  Index rows, columns;
+  std::vector<float> values;
+
+  Array(Index row_count, Index column_count, float bound = 1)
+      : rows(row_count), columns(column_count), values(rows * columns) {
+    std::uniform_real_distribution<float> uniform(-bound, bound);
+    for (float& value : values) value = uniform(generator);
+  }
+  Matrix<float> view() { return {values.data(), rows, columns, columns}; }
+  float* operator[](Index row) { return view()[row]; }
+};
+
+void check_product(const Kernels& kernels, Format format, Index rows, Index columns, Index depth) {
+  for (const int layout : {0, 1, 2, 3}) {
+    Array a = layout & 1 ? Array(depth, rows) : Array(rows, depth);
+    Array b = layout & 2 ? Array(depth, columns) : Array(columns, depth);
+    const Operand left = layout & 1 ? columns_of(a.view()) : rows_of(a.view());
+    const Operand right = layout & 2 ? columns_of(b.view()) : rows_of(b.view());
+    Array bias(1, columns), old(rows, columns), out = old;
+    matmul(kernels, format, left, right, out.view(), {.bias = bias[0], .accumulate = true});
+    const double tolerance = (format == Format::bf16 ? 5e-3 : 1e-6) * std::sqrt(double(depth));
+    for (Index row = 0; row < rows; ++row) {
+      for (Index column = 0; column < columns; ++column) {
+        double sum = double(old[row][column]) + bias[0][column];
+        for (Index i = 0; i < depth; ++i) {
+          sum += double(left.data[row * left.line_stride + i * left.depth_stride]) *
+                 right.data[column * right.line_stride + i * right.depth_stride];
+        }
+        expect_near(out[row][column], sum, tolerance, "product");
+      }
+    }
+  }
+}
+
+// Inputs are whole numbers that peak at 63, so quantising them loses nothing and the sums are exact.
+// The first rows of both sides hold the extremes, whose pairs would saturate an int16 if any did.
+void check_int8_product(const Kernels& kernels, Index rows, Index columns, Index depth) {
+  Array in(rows, depth, 63), out(rows, columns), drawn(columns, depth, 127);
+  for (float& value : in.values) value = std::round(value);
+  for (Index row = 0; row < rows; ++row) std::fill_n(in[row], row < 2 ? depth : 1, row % 2 ? -63.0f : 63.0f);
+  std::vector<std::int8_t> weights(drawn.values.begin(), drawn.values.end());
+  std::fill_n(weights.begin(), depth, -128);
+  if (columns > 1) std::fill_n(weights.begin() + depth, depth, 127);
+  const std::vector<float> scales(columns, 0.5f);
+
+  PackedWeights packed;
+  packed.pack(kernels, {weights.data(), columns, depth, depth}, scales.data());
+  packed.apply(in.view(), out.view());
+  for (Index row = 0; row < rows; ++row) {
+    for (Index column = 0; column < columns; ++column) {
+      const double sum = std::inner_product(in[row], in[row] + depth, &weights[column * depth], 0.0);
+      expect_near(out[row][column], sum / 2, 0, "int8 product");
+    }
+  }
+}
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+// One time step by PyTorch's equations. `state` is h, then c.
+void advance(Cell cell, Array& weights, const double* input, double* state) {
+  const Index n = weights.columns;
+  Doubles recurrent;
+  for (Index row = 0; row < weights.rows; ++row)
+    recurrent.push_back(std::inner_product(state, state + n, weights[row], 0.0));
+  for (Index u = 0; u < n; ++u) {
+    auto term = [&](int gate) { return input[gate * n + u] + recurrent[gate * n + u]; };
+    double &h = state[u], &c = state[n + u];
+    if (cell == Cell::lstm) {
+      c = sigmoid(term(1)) * c + sigmoid(term(0)) * std::tanh(term(2));
+      h = sigmoid(term(3)) * std::tanh(c);
+    } else if (cell == Cell::gru) {
+      const double candidate = std::tanh(input[2 * n + u] + sigmoid(term(0)) * recurrent[2 * n + u]);
+      h = candidate + sigmoid(term(1)) * (h - candidate);
+    } else {
+      h = std::tanh(term(0));
+    }
+  }
+}
+
+// The gradient is checked along random directions, against central differences of the plain loops.
+void check_recurrence(const Kernels& kernels, Cell cell, Index n, bool reverse) {
+  const std::vector<std::int64_t> lengths{3, 0, 5, 1};
+  const Index sequences = 4, positions = 9, width = gate_count(cell) * n;
+  Array weights(width, n, 1 / std::sqrt(float(n))), terms(positions, width), initial(sequences, 2 * n);
+  Array gates(positions, width), kept(positions, n), previous_h(positions, n), output(positions, n);
+  Array d_output(positions, n), d_final(sequences, 2 * n), final = initial, d_initial = d_final;
+  auto layer = [&](Array& states) {
+    const Matrix<float> h{states[0], sequences, n, 2 * n}, c{states[0] + n, sequences, n, 2 * n};
+    return Recurrence{cell, weights.view(), lengths,     reverse,          h,
+                      c,    gates.view(),   kept.view(), previous_h.view()};
+  };
+  recurrent_forward(kernels, Format::fp32, {}, layer(final), terms.view(), nullptr, nullptr, output.view());
+  recurrent_backward(kernels, Format::fp32, {}, layer(d_initial), d_output.view());
+
+  auto dot = [](const auto& a, const auto& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  };
+  for (int trial = 0; trial < 3; ++trial) {
+    const Array term_direction(positions, width), state_direction(sequences, 2 * n);
+    auto loss = [&](double distance) {
+      auto moved = [&](const Array& start, const Array& direction) {
+        Doubles values(start.values.begin(), start.values.end());
+        for (std::size_t i = 0; i < values.size(); ++i) values[i] += distance * direction.values[i];
+        return values;
+      };
+      Doubles inputs = moved(terms, term_direction), states = moved(initial, state_direction);
+      Doubles outputs(positions * n);
+      for (Index row = 0, start = 0; row < sequences; start += lengths[row++]) {
+        for (Index step = 0; step < lengths[row]; ++step) {
+          const Index position = start + (reverse ? lengths[row] - 1 - step : step);
+          advance(cell, weights, &inputs[position * width], &states[row * 2 * n]);
+          std::copy_n(&states[row * 2 * n], n, &outputs[position * n]);
+        }
+      }
+      for (Index i = 0; i < positions * n; ++i) expect_near(output.values[i], outputs[i], 1e-5, "output");
+      for (Index i = 0; i < sequences * 2 * n; ++i) expect_near(final.values[i], states[i], 1e-5, "state");
+      return dot(outputs, d_output.values) + dot(states, d_final.values);
+    };
+    const double slope =
+        dot(gates.values, term_direction.values) + dot(d_initial.values, state_direction.values);
+    expect_near(slope, (loss(1e-7) - loss(-1e-7)) / 2e-7, 2e-5, "gradient");
+  }
+}
+
+void check_cross_entropy(const Kernels& kernels, Index symbols) {
+  Array logits(1, symbols, 60), gradient = logits;
+  const std::int64_t target = symbols / 2;
+  const double loss = cross_entropy(kernels, {}, gradient.view(), &target);
+  double sum = 0;
+  for (const float logit : logits.values) sum += std::exp(double(logit));
+  expect_near(loss, std::log(sum) - logits[0][target], 1e-6, "cross-entropy");
+  for (Index id = 0; id < symbols; ++id)
+    expect_near(gradient[0][id], std::exp(double(logits[0][id])) / sum - (id == target), 1e-6, "softmax");
+}
+
+void check_dropout(const Kernels& kernels) {
+  const Index size = 20001;
+  Array in(1, size), out(1, size), portable(1, size);
+  dropout(kernels, {}, in[0], out[0], size, 0.75f, 0x1234567890);
+  dropout(*supported_kernels().back(), {}, in[0], portable[0], size, 0.75f, 0x1234567890);
+  expect_near(out.values == portable.values, true, 0, "the dropout mask equals the portable one");
+  expect_near(double(std::count(out[0], out[0] + size, 0.0f)) / size, 0.75, 0.008, "share dropped");
+  for (Index i = 0; i < size; ++i) expect_near(out[0][i], out[0][i] ? 4 * in[0][i] : 0, 0, "kept value");
+}
+
+// A one-hot model reads many streams on two threads, then each alone.
+void check_language_model(const Kernels& kernels, Cell cell) {
+  const Index symbols = 11, n = 37, width = gate_count(cell) * n, streams = 53;
+  Array input(width, symbols), recurrent(width, n, 0.2f), head(symbols, n);
+  auto fp32 = [](Array& array) { return Weights{array.view(), {}, {}, {}}; };
+  const LanguageModel model(kernels, cell, std::nullopt, {{fp32(input), fp32(recurrent)}}, {fp32(head)});
+
+  std::vector<std::int64_t> lengths;
+  for (Index stream = 0; stream < streams; ++stream) lengths.push_back(stream == 7 ? 3600 : stream % 9);
+  std::vector<std::int32_t> ids(std::accumulate(lengths.begin(), lengths.end(), 0)), previous(streams, 1);
+  for (std::int32_t& id : ids) id = std::int32_t(generator() % symbols);
+  std::vector<float> together(ids.size()), alone(ids.size());
+  model.read({previous, {}}, lengths, ids.data(), together.data(), 2);
+
+  for (Index stream = 0, start = 0; stream < streams; start += lengths[stream++]) {
+    const Index length = std::min<Index>(lengths[stream], 20);
+    std::int32_t last = 1;
+    const std::int64_t own_lengths[] = {length};
+    model.read({{&last, 1}, {}}, own_lengths, ids.data() + start, alone.data() + start, 1);
+    Doubles state(2 * n), terms(width), logits(symbols);
+    for (Index position = start; position < start + length; ++position) {
+      expect_near(together[position], alone[position], 0, "a stream in a batch");
+      for (Index i = 0; i < width; ++i) terms[i] = input[i][position == start ? 1 : ids[position - 1]];
+      advance(cell, recurrent, terms.data(), state.data());
+      double sum = 0;
+      for (Index id = 0; id < symbols; ++id)
+        sum += std::exp(logits[id] = std::inner_product(head[id], head[id] + n, state.begin(), 0.0));
+      expect_near(alone[position], logits[ids[position]] - std::log(sum), 1e-5, "log-probability");
+    }
+  }
+}
+
+void check(const Kernels& kernels) {
+  const Index shapes[][3] = {{1, 1, 1}, {1, 131, 67}, {7, 17, 3}, {13, 65, 33}, {2, 515, 5}, {99, 3, 259}};
+  for (const auto& [rows, columns, depth] : shapes) {
+    check_product(kernels, Format::fp32, rows, columns, depth);
+    if (kernels.formats[int(Format::bf16)].multiply)
+      check_product(kernels, Format::bf16, rows, columns, depth);
+    check_int8_product(kernels, rows, columns, depth);
+  }
+  for (const Cell cell : {Cell::lstm, Cell::gru, Cell::rnn}) {
+    for (const Index hidden : {1, 16, 35}) {
+      for (const bool reverse : {false, true}) check_recurrence(kernels, cell, hidden, reverse);
+    }
+    check_language_model(kernels, cell);
+  }
+  for (const Index symbols : {1, 5, 64, 131}) check_cross_entropy(kernels, symbols);
+  check_dropout(kernels);
+}
+
+}  // namespace
+}  // namespace seqsmith
+
+// Prints the name of each table that it has checked.
+int main() {
+  for (const seqsmith::Kernels* kernels : seqsmith::supported_kernels()) {
+    seqsmith::check(*kernels);
+    std::puts(kernels->name);
+    if (seqsmith::failures) return 1;
+  }
+}

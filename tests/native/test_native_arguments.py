@@ -1,0 +1,144 @@
+"""Every array that the native core takes is spoilt in every way: each call must raise, and none crash."""
+
+import numpy as np
+import pytest
+
+from seqsmith import _core
+
+CORE = _core.Backend(1)
+LSTM = _core.Cell.lstm
+HIDDEN, TERMS, SYMBOLS = 3, 12, 5
+WRITTEN = {"out", "output", "saved", "h", "c", "d_h", "d_c", "logits", "previous", "states"}
+WRITTEN |= {"mean", "square", "weight"}  # by Adam
+INDEXES = {"ids", "targets", "previous", "lengths"}
+
+
+def floats(*shape):
+    return np.ones(shape, np.float32)
+
+
+def ints(*values):
+    return np.array(values, np.int32)
+
+
+def longs(*values):
+    return np.array(values, np.int64)
+
+
+def build_model(embedding, input_weight, input_bias, recurrent_weight, scales, output_weight):
+    layer = _core.Linear.fp32(input_weight, input_bias), _core.Linear.int8(recurrent_weight, scales, None)
+    return _core.LanguageModel(LSTM, embedding, [layer], [_core.Linear.fp32(output_weight, None)])
+
+
+def model_arrays():
+    return {
+        "embedding": floats(SYMBOLS, 2),
+        "input_weight": floats(TERMS, 2),
+        "input_bias": floats(TERMS),
+        "recurrent_weight": np.ones((TERMS, HIDDEN), np.int8),
+        "scales": floats(TERMS),
+        "output_weight": floats(SYMBOLS, HIDDEN),
+    }
+
+
+def sampling(banned=()):
+    return _core.Sampling(1.0, 0, 1.0, 0, banned)
+
+
+def good_calls():
+    """Functions with arguments that fit: two sequences, of four positions in all."""
+    model = build_model(**model_arrays())
+    layer = {"cell": LSTM, "weights": floats(TERMS, HIDDEN), "lengths": longs(1, 3), "reverse": False}
+    layer["saved"] = floats(4, TERMS + 2 * HIDDEN)
+    forward = {"terms": floats(SYMBOLS, TERMS), "ids": longs(0, 1, 2, 4), "bias": floats(TERMS)}
+    forward |= {"h": floats(2, HIDDEN), "c": floats(2, HIDDEN), "output": floats(4, HIDDEN)}
+    backward = {"d_output": floats(4, HIDDEN), "d_h": floats(2, HIDDEN), "d_c": floats(2, HIDDEN)}
+    streams = {"previous": ints(0, 4), "states": floats(2, 2 * HIDDEN), "lengths": longs(1, 3), "threads": 1}
+    draws = {"numbers": longs(0, 1), "position": 0}
+    write = {"sampling": sampling(), "stop": -1, "out": np.ones((2, 3), np.int32)}
+    moments = {name: floats(4) for name in ("gradient", "mean", "square", "weight")}
+    factors = dict.fromkeys(
+        ["gradient_scale", "mean_weight", "square_weight", "epsilon", "step", "shrink"], 0.5
+    )
+    return {
+        "matmul": (
+            CORE.matmul,
+            {"a": floats(2, 3), "b": floats(3, 4), "out": floats(2, 4), "bias": floats(4)},
+        ),
+        "forward": (CORE.recurrent_forward, layer | forward),
+        "backward": (CORE.recurrent_backward, layer | backward),
+        "cross_entropy": (CORE.cross_entropy, {"logits": floats(2, SYMBOLS), "targets": longs(0, 4)}),
+        "add_rows": (CORE.add_rows, {"values": floats(2, 3), "ids": longs(0, 4), "out": floats(SYMBOLS, 3)}),
+        "dropout": (CORE.dropout, {"values": floats(4), "out": floats(4), "rate": 0.5, "key": 1}),
+        "adam": (CORE.adam, moments | factors),
+        "model": (build_model, model_arrays()),
+        "read": (model.read, streams | {"ids": ints(0, 1, 2, 4), "out": floats(4)}),
+        "write": (model.write, streams | draws | write),
+        "sample": (sampling([4]).sample, draws | {"logits": floats(2, SYMBOLS), "out": ints(0, 0)}),
+    }
+
+
+def spoilt(call, name, array):
+    yield "wider type", array.astype(np.float64)
+    yield "a list", array.tolist()
+    yield "another axis", array[None]
+    yield "gaps", array.repeat(2, axis=-1)[..., ::2]
+    yield "backwards", array[..., ::-1]
+    yield "a row short", array[:-1]
+    yield "empty", array[:0]
+    if array.ndim == 2 and (call, name) != ("write", "out"):  # whose width says how much to write
+        yield "a column short", array[:, :-1]
+    if array.itemsize > 1:
+        yield (
+            "unaligned",
+            np.frombuffer(bytearray(b"\0" + array.tobytes()), array.dtype, offset=1).reshape(array.shape),
+        )
+    is_count = (call, name) == ("write", "lengths")
+    if name in WRITTEN or is_count:
+        yield "read-only", np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+        yield "overlapping", np.lib.stride_tricks.as_strided(array, strides=(0, *array.strides[1:]))
+    if name in INDEXES and not is_count:
+        for value in (-1, SYMBOLS, np.iinfo(array.dtype).max, np.iinfo(array.dtype).min):
+            yield f"holding {value}", np.append(array[:-1], array.dtype.type(value))
+
+
+@pytest.mark.parametrize("call", good_calls())
+def test_spoilt_arrays_are_refused(call):
+    function, arguments = good_calls()[call]
+    function(**arguments)
+    accepted = []
+    for name, array in arguments.items():
+        for fault, bad in spoilt(call, name, array) if isinstance(array, np.ndarray) else ():
+            try:
+                function(**arguments | {name: bad})
+            except (TypeError, ValueError):
+                continue
+            accepted.append(f"{name}: {fault}")
+    assert accepted == []
+
+
+@pytest.mark.parametrize(
+    ("call", "change", "message"),
+    [
+        ("dropout", {"rate": 1.0}, "rate"),
+        ("dropout", {"rate": np.nan}, "rate"),
+        ("read", {"threads": 0}, "threads"),
+        ("read", {"lengths": longs(5, -1)}, "lengths"),
+        ("write", {"sampling": sampling([SYMBOLS])}, "banned"),
+        ("write", {"sampling": sampling([-1])}, "banned"),
+    ],
+)
+def test_numbers_out_of_range_are_refused(call, change, message):
+    function, arguments = good_calls()[call]
+    with pytest.raises(ValueError, match=message):
+        function(**arguments | change)
+
+
+def test_a_model_needs_layers():
+    with pytest.raises(ValueError, match="needs a layer"):
+        _core.LanguageModel(LSTM, None, [], [])
+
+
+def test_unknown_kernels_are_refused():
+    with pytest.raises(ValueError, match="cannot run"):
+        _core.activate_kernels("abacus")
