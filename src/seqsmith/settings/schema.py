@@ -93,8 +93,8 @@ class Definition:
 
     def _number(self, value: Any, kind: type[int] | type[float]) -> float:
         wanted = "a whole number" if kind is int else "a number"
-        accepted: type = numbers.Integral if kind is int else numbers.Real
-        if isinstance(value, bool) or not isinstance(value, (str, accepted)):
+        accepted = numbers.Integral if kind is int else numbers.Real
+        if isinstance(value, bool) or not issubclass(type(value), (str, accepted)):
             raise self._refusal(value, wanted)
         try:
             number = kind(value)
