@@ -11,12 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from seqsmith import errors
-from seqsmith.errors import TrainingError
+from seqsmith.errors import SeqsmithError, TrainingError
 from seqsmith.interrupts import Interrupts
 from seqsmith.job import Job
 
 # Once one worker has left, the others get this long to leave by themselves.
 _GRACE_SECONDS = 10
+# The first error of any worker, in the folder that they share.
+REPORT_NAME = "error.json"
 
 
 def run_in_processes(job: Job, count: int) -> None:
@@ -44,19 +46,29 @@ def run_in_processes(job: Job, count: int) -> None:
             for worker in workers:
                 worker.kill()
                 worker.communicate()
-        reports = [json.loads(path.read_bytes()) for path in sorted(Path(folder).glob("error-*.json"))]
+        report = Path(folder, REPORT_NAME)
+        error = errors.rebuild(*json.loads(report.read_bytes())) if report.exists() else None
 
     if not any(codes.values()) and len(codes) == count:
         return
     for number in (signal.SIGINT, signal.SIGTERM):
         if interrupts.received == number or 128 + number in codes.values():
             interrupts.leave(number)
-    rank, code = next(((rank, code) for rank, code in codes.items() if code < 0), next(iter(codes.items())))
-    if reports and code >= 0:
-        raise errors.rebuild(*reports[0])
-    cause = f"was killed by signal {-code}" if code < 0 else f"stopped with status {code}"
-    raise TrainingError(
-        f"training process {rank} {cause}, so all have stopped. Give the same command again to resume"
+    raise _failure(codes, count, error)
+
+
+def _failure(codes: dict[int, int], count: int, reported: SeqsmithError | None) -> SeqsmithError:
+    """The cause, rather than what the other workers made of it."""
+    if killed := [rank for rank, code in codes.items() if code < 0]:
+        cause = f"{killed[0]} was killed by signal {-codes[killed[0]]}"
+    elif reported:
+        return reported
+    elif silent := [rank for rank in range(count) if rank not in codes]:
+        cause = f"{silent[0]} stopped answering"
+    else:
+        cause = next(f"{rank} stopped with status {code}" for rank, code in codes.items() if code)
+    return TrainingError(
+        f"training process {cause}, so all have stopped. Give the same command again to resume"
     )
 
 

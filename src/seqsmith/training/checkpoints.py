@@ -11,8 +11,9 @@ from torch import Tensor
 
 from seqsmith.errors import RunError
 from seqsmith.modelfile import TRAINING, ModelFile
+from seqsmith.settings.training import TrainingSettings
 from seqsmith.training.devices import Device
-from seqsmith.training.progress import Progress
+from seqsmith.training.progress import Progress, progress_of
 from seqsmith.training.step import Stepper
 from seqsmith.training.task import Task
 from seqsmith.training.world import World
@@ -22,16 +23,14 @@ def _to_arrays(tensors: Mapping[str, Tensor], prefix: str = "") -> dict[str, NDA
     return {prefix + name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
 
 
-def progress_of(checkpoint: ModelFile) -> Progress:
-    return Progress(**checkpoint.header[TRAINING]["progress"])
-
-
 class Checkpointer:
     """Every process must make the same calls, in the same order."""
 
-    def __init__(self, task: Task, stepper: Stepper, device: Device, world: World, seed: int) -> None:
-        self._task, self._stepper, self._device, self._world, self._seed = task, stepper, device, world, seed
-        self._header = task.header()
+    def __init__(
+        self, task: Task, stepper: Stepper, device: Device, world: World, settings: TrainingSettings
+    ) -> None:
+        self._task, self._stepper, self._device, self._world = task, stepper, device, world
+        self._settings, self._header = settings, task.header()
 
     def model(self, metrics: Mapping[str, float]) -> ModelFile:
         with self._stepper.shipped_weights():
@@ -67,19 +66,22 @@ class Checkpointer:
             )
         else:
             self.seed_generators(progress_of(checkpoint).step)
-        return [f"{key} {now[key]} instead of {then[key]}" for key in now if then[key] != now[key]]
+        return [f"{key} {now[key]} instead of {then[key]}" for key in then if then[key] != now[key]]
 
     def seed_generators(self, step: int) -> None:
         """Each process draws its own dropout."""
-        entropy = np.random.SeedSequence([self._seed, self._world.rank, step])
+        entropy = np.random.SeedSequence([self._settings.seed, self._world.rank, step])
         self._device.seed(int(entropy.generate_state(1)[0]))
 
     def _setup(self) -> dict[str, Any]:
+        """What may change when a run resumes, and changes its rounding or its dropout."""
         return {
             "processes": self._world.size,
             "device": self._device.target.type,
             "threads": torch.get_num_threads(),
             "precision": self._device.precision,
+            "accumulate": self._settings.accumulate,
+            "native": self._settings.native,
         }
 
 

@@ -1,13 +1,15 @@
 """Choosing a device, and all that differs between devices."""
 
+import gc
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.utils.deterministic
 from torch import Tensor
 
 from seqsmith import _core
@@ -18,6 +20,10 @@ from seqsmith.settings.training import Precision
 
 # Runs a function a few times, records it, and returns what replays the recording.
 Recorder = Callable[[Callable[[], None]], Callable[[], None]]
+
+# Looked up now: in some releases, the first nn.LSTM on a GPU imports a module that hides `cudnn.rnn`.
+_cudnn: Any = torch.backends.cudnn
+_TF32_SWITCHES = (torch.backends.cuda.matmul, _cudnn.conv, _cudnn.rnn)
 
 
 def choose_device(name: str, local_rank: int = 0, local_size: int = 1) -> torch.device:
@@ -41,7 +47,8 @@ def choose_device(name: str, local_rank: int = 0, local_size: int = 1) -> torch.
     if first + local_size > gpus:
         wanted = f"{local_size} processes need a GPU each, from" if local_size > 1 else "there is no"
         raise DeviceError(
-            f"{wanted} cuda:{first}; the visible GPUs are numbered 0 to {gpus - 1}. Ask for those, or use --device cpu"
+            f"{wanted} cuda:{first}; the visible GPUs are numbered 0 to {gpus - 1}. "
+            "Ask for those, or use --device cpu"
         )
     return torch.device("cuda", first + local_rank)
 
@@ -86,15 +93,28 @@ def record_cuda_graph(function: Callable[[], None]) -> Callable[[], None]:
                 function()
     finally:
         torch.cuda.current_stream().wait_stream(side)
+    try:
+        return _capture(function, side).replay
+    except RuntimeError:
+        # A capture that CUDA has voided leaves PyTorch's generator in capture mode, in which eager dropout
+        # raises. Only a capture that ends well takes it out again.
+        with suppress(RuntimeError):
+            _capture(torch.zeros(1, device="cuda").zero_, torch.cuda.Stream())  # type: ignore[no-untyped-call]
+        raise
+
+
+def _capture(function: Callable[[], object], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
     graph = torch.cuda.CUDAGraph()
-    # The outer context returns to this stream even if the capture fails as it ends. "thread_local" lets
-    # NCCL's watchdog thread go on with its own calls meanwhile.
-    with (
-        torch.cuda.stream(torch.cuda.current_stream()),
-        torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"),
-    ):
+    with ExitStack() as stack:
+        if gc.isenabled():  # collecting an earlier run's graph would void this capture
+            gc.disable()
+            stack.callback(gc.enable)
+        # Returns to this stream even if the capture fails as it ends.
+        stack.enter_context(torch.cuda.stream(torch.cuda.current_stream()))
+        # "thread_local" lets NCCL's watchdog thread go on with its own calls meanwhile.
+        stack.enter_context(torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"))
         function()
-    return graph.replay
+    return graph
 
 
 @dataclass(frozen=True)
@@ -137,6 +157,8 @@ class Device:
         with ExitStack() as stack:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(torch.float32)
             stack.enter_context(torch.enable_grad())  # type: ignore[no-untyped-call]
             stack.enter_context(
                 kernels(native=native, bf16=self.target.type == "cpu" and self.precision == "bf16")
@@ -152,13 +174,17 @@ class Device:
 
 @contextmanager
 def cuda_arithmetic(*, tf32: bool, deterministic: bool = False) -> Iterator[None]:
-    cudnn: Any = torch.backends.cudnn
     with ExitStack() as stack:
-        for switches in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+        for switches in _TF32_SWITCHES:
             stack.callback(setattr, switches, "fp32_precision", switches.fp32_precision)
             switches.fp32_precision = "tf32" if tf32 else "ieee"
         if deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuDNN's cells use cuBLAS
+            # Not use_deterministic_algorithms(), which imports the compiler.
             stack.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
             torch.set_deterministic_debug_mode("error")
+            # That mode would also fill every new buffer, cuDNN's large workspaces included.
+            mode: Any = torch.utils.deterministic
+            stack.callback(setattr, mode, "fill_uninitialized_memory", mode.fill_uninitialized_memory)
+            mode.fill_uninitialized_memory = False
         yield

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from seqsmith.errors import warn
 from seqsmith.training.devices import Device, Recorder
+from seqsmith.training.memory import no_splitting
 from seqsmith.training.task import Batch
 
 MOST_SHAPES = 16  # batches of further shapes run eagerly
@@ -47,6 +48,7 @@ class Replayer:
             warn(f"training goes on without CUDA graphs, which is slower: {trouble}")
             self._function(batch)
 
+    @no_splitting()
     def _try_graph(self, shape: object, batch: Batch) -> str | None:
         """Takes the step by a checked replay or, with all as it was before, says why it could not."""
         before = None
@@ -65,7 +67,7 @@ class Replayer:
                 return None
             trouble = "a replayed step differs from an eager one"
         except (RuntimeError, MemoryError) as error:
-            trouble = str(error).partition("\n")[0]
+            trouble = str(error).partition("\n")[0] or type(error).__name__
         if before is not None:
             self._restore(before)
         return trouble

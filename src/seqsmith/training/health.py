@@ -6,6 +6,8 @@ from seqsmith.training.progress import Progress
 
 _STRIKES_ALLOWED = 1
 _SMOOTHING_PER_STEP = 0.99
+# A model that is being fine-tuned may start at a loss near 0, which is no measure of an explosion.
+_LEAST_EXPLOSION = 1.0
 
 
 class Interval(NamedTuple):
@@ -17,6 +19,13 @@ class Interval(NamedTuple):
     updates: float
     steps: float
     skipped_examples: float
+
+
+def has_exploded(progress: Progress, loss: float, slack: float = 1) -> bool:
+    """Above the lowest loss by all of the first: no hard stretch of data does that for long."""
+    if progress.first_loss is None or progress.lowest_loss is None:
+        return False
+    return loss > progress.lowest_loss + slack * max(abs(progress.first_loss), _LEAST_EXPLOSION)
 
 
 def examine(progress: Progress, interval: Interval) -> str | None:
@@ -31,12 +40,16 @@ def examine(progress: Progress, interval: Interval) -> str | None:
         loss = interval.loss / interval.count
         if progress.first_loss is None or progress.lowest_loss is None or progress.smoothed_loss is None:
             progress.first_loss = progress.lowest_loss = progress.smoothed_loss = loss
-        # Above the lowest loss by all of the first: no hard stretch of data does that for long.
-        if loss > progress.lowest_loss + abs(progress.first_loss):
+        if has_exploded(progress, loss):
             trouble = f"the loss has exploded to {loss:.4g}"
         progress.lowest_loss = min(progress.lowest_loss, loss)
         # A plain mean at first, so that the first loss does not linger.
         weight = max(1 - _SMOOTHING_PER_STEP**interval.steps, min(1.0, 2 * interval.steps / progress.step))
         progress.smoothed_loss += weight * (loss - progress.smoothed_loss)
     progress.strikes = progress.strikes + 1 if trouble else 0
+    # A checkpoint may hold weights that its last update ruined: only a whole interval after it can tell.
+    if trouble:
+        progress.trial_step = None
+    elif progress.trial_step is not None and progress.trial_step <= progress.step - interval.steps:
+        progress.good_step, progress.trial_step = progress.trial_step, None
     return trouble if progress.strikes > _STRIKES_ALLOWED else None

@@ -17,6 +17,8 @@ class Logs:
     def __init__(self, folder: RunFolder) -> None:
         self._metrics = folder.metrics
         self._events = folder.events / f"events.out.tfevents.{time.time():017.6f}.{os.getpid()}"
+        # A run's first and last steps are logged after their checkpoint, and so again when it resumes.
+        self._kept: set[tuple[float, str]] = set()
 
     def rewind(self, step: int) -> None:
         """Forgets the records after `step`, which are about to be written again."""
@@ -24,9 +26,9 @@ class Logs:
 
         with writing(self._metrics):
             lines = self._metrics.read_bytes().splitlines() if self._metrics.exists() else []
-            write_atomically(
-                self._metrics, b"".join(line + b"\n" for line in lines if _step_of(line) <= step)
-            )
+            steps = list(zip(map(_step_of, lines), lines, strict=True))
+            write_atomically(self._metrics, b"".join(line + b"\n" for at, line in steps if at <= step))
+            self._kept = {(step, name) for at, line in steps if at == step for name in json.loads(line)}
             self._events.parent.mkdir(exist_ok=True)
         if not self._events.exists():
             self._add_event(file_version="brain.Event:2")
@@ -37,6 +39,8 @@ class Logs:
         from tensorboard.compat.proto.summary_pb2 import Summary
 
         finite = {name: value for name, value in record.items() if math.isfinite(value)}
+        if self._kept.issuperset((record["step"], name) for name in finite):
+            return
         with writing(self._metrics), self._metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(finite) + "\n")
         values = [

@@ -1,7 +1,9 @@
 """Works through a batch in parts that fit in memory."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 
@@ -10,6 +12,18 @@ from seqsmith.training.task import cut
 # After this many batches without trouble, larger parts are tried again: the cause may have been one
 # long example, or another program.
 _RETRY_AFTER = 200
+
+_splitting = ContextVar("splitting", default=True)
+
+
+@contextmanager
+def no_splitting() -> Iterator[None]:
+    """Within this, running out of memory is an error. A CUDA graph would replay a split or a skip forever."""
+    token = _splitting.set(False)
+    try:
+        yield
+    finally:
+        _splitting.reset(token)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -64,7 +78,7 @@ def _fits(work: Callable[[range], None], part: range) -> bool:
     try:
         work(part)
     except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
+        if not (is_out_of_memory(error) and _splitting.get()):
             raise
         return False
     return True

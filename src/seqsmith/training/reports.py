@@ -5,7 +5,7 @@ import time
 from seqsmith.errors import ModelError, warn
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings.training import TrainingSettings
-from seqsmith.training.display import Display
+from seqsmith.training.display import Display, clock
 from seqsmith.training.health import Interval
 from seqsmith.training.logs import Logs
 from seqsmith.training.progress import Progress
@@ -14,6 +14,8 @@ from seqsmith.training.schedule import Schedule
 from seqsmith.training.task import Task
 
 _SECONDS_BETWEEN_SAMPLES = 15
+_SKIPPED_STEPS = "step(s) whose loss or gradient was not finite"
+_SKIPPED_EXAMPLES = "example(s) that do not fit in memory"
 
 
 class Reporter:
@@ -33,10 +35,10 @@ class Reporter:
     def rewind(self, progress: Progress) -> None:
         if self._logs:
             self._logs.rewind(progress.step)
-        self._read_at, self._read_step = time.monotonic(), progress.step
+        self._read_at, self._read_step, self._latest = time.monotonic(), progress.step, {}
 
     def training(
-        self, progress: Progress, interval: Interval, factor: float, schedule: Schedule, row_limit: int | None
+        self, progress: Progress, interval: Interval, schedule: Schedule, row_limit: int | None
     ) -> None:
         if row_limit and row_limit < (self._row_limit or row_limit + 1):
             self._row_limit = row_limit
@@ -48,7 +50,7 @@ class Reporter:
         steps_per_second = (progress.step - self._read_step) / max(now - self._read_at, 1e-9)
         self._read_at, self._read_step = now, progress.step
         record = self._position(progress) | {
-            "rate": self._settings.rate * factor,
+            "rate": self._settings.rate * progress.factor,
             "per_second": steps_per_second * interval.count / interval.steps,
             "steps_per_second": steps_per_second,
             "skipped_steps": progress.skipped_steps,
@@ -72,6 +74,13 @@ class Reporter:
             self._logs.add(self._position(progress) | record)
             self._latest |= record
             self._display.say(f"step {progress.step:,}  valid loss {metrics['loss']:.4f}{'  (best)' * best}")
+
+    def finish(self, progress: Progress) -> None:
+        self._display.close()
+        self._display.say(f"finished after {progress.step:,} steps and {clock(progress.elapsed)}")
+        totals = {_SKIPPED_STEPS: progress.skipped_steps, _SKIPPED_EXAMPLES: progress.skipped_examples}
+        if skips := [f"{total:,} {what}" for what, total in totals.items() if total]:
+            warn(f"in all, training skipped {' and '.join(skips)}")
 
     def sample_is_due(self, step: int, validating: bool) -> bool:
         every = self._settings.sample_every
@@ -99,12 +108,8 @@ class Reporter:
 
     def _warn_of_skips(self, progress: Progress, interval: Interval) -> None:
         for total, added, what in (
-            (
-                progress.skipped_steps,
-                interval.steps - interval.updates,
-                "step(s) whose loss or gradient was not finite",
-            ),
-            (progress.skipped_examples, interval.skipped_examples, "example(s) that do not fit in memory"),
+            (progress.skipped_steps, interval.steps - interval.updates, _SKIPPED_STEPS),
+            (progress.skipped_examples, interval.skipped_examples, _SKIPPED_EXAMPLES),
         ):
             # Each time the count doubles: a steady trickle must not drown the display.
             if total.bit_length() > int(total - added).bit_length():

@@ -15,6 +15,7 @@ from seqsmith.errors import ModelError, RunError, warn
 from seqsmith.files import PARTIAL_SUFFIX, write_atomically, writing
 from seqsmith.modelfile import MODEL_NAME, TRAINING, ModelFile, read_file
 from seqsmith.settings.config import format_config
+from seqsmith.training.progress import progress_of
 
 FORMAT_VERSION = 1
 _RECORD, _CONFIG, _BEFORE_DECAY = "run.json", "config.toml", "before-decay.safetensors"
@@ -75,6 +76,7 @@ class RunFolder:
 
     def begin(self, record: Mapping[str, Any], *, fresh: bool) -> None:
         """A fresh start removes an earlier run's files, and nothing else."""
+        # The record goes last, so that whatever a kill leaves still belongs to the run that it describes.
         ours = [self._checkpoints, self.model, self.metrics, self.events, self.path / _CONFIG]
         with writing(self.path):
             if fresh:
@@ -107,19 +109,21 @@ class RunFolder:
         """Writes the model unless the one on disk is better: after a kill, that may be a later one."""
         if self._best_loss is None:
             self._best_loss = (self.best_metrics() or {}).get("loss", math.inf)
-        loss = model.header["metrics"].get("loss")  # with nothing held out, the latest is the best
-        if loss is not None and not loss < self._best_loss:
+        # Of models that have no loss the latest is the best, but none of them beats one that has.
+        loss = model.header["metrics"].get("loss", math.inf)
+        if not (loss < self._best_loss or loss == self._best_loss == math.inf):
             return False
         model.write(self.model)
-        self._best_loss = loss if loss is not None else math.inf
+        self._best_loss = loss
         return True
 
     def save(self, checkpoint: ModelFile, keep: int) -> None:
-        progress = checkpoint.header[TRAINING]["progress"]
-        checkpoint.write(self._checkpoints / f"step-{progress['step']:09d}.safetensors")
+        """Keeps the newest `keep` up to this one, and those to which a diverging run would return."""
+        progress = progress_of(checkpoint)
+        checkpoint.write(self._checkpoints / f"step-{progress.step:09d}.safetensors")
         with writing(self._checkpoints):
-            for step, path in self._numbered()[keep:]:
-                if step != progress["good_step"]:
+            for step, path in self._numbered(progress.step)[keep:]:
+                if step not in (progress.good_step, progress.trial_step):
                     path.unlink()
 
     def save_before_decay(self, checkpoint: ModelFile) -> None:
@@ -128,13 +132,12 @@ class RunFolder:
     def newest(self, at_most: float = math.inf, *, undecayed: bool = False) -> ModelFile | None:
         """The latest whole checkpoint up to step `at_most`; if `undecayed`, from before the rate fell."""
         found = []
-        paths = [path for step, path in self._numbered() if step <= at_most]
+        paths = [path for _, path in self._numbered(at_most)]
         for candidates in (paths, self._checkpoints.glob(_BEFORE_DECAY)):
             for checkpoint in filter(None, map(_read_checkpoint, candidates)):
-                progress = checkpoint.header[TRAINING]["progress"]
-                decayed = progress["decay_from"] is not None or progress["last_step"] is not None
-                if progress["step"] <= at_most and not (undecayed and decayed):
-                    found.append((progress["step"], checkpoint))
+                progress = progress_of(checkpoint)
+                if progress.step <= at_most and not (undecayed and progress.decaying):
+                    found.append((progress.step, checkpoint))
                     break
         return max(found, key=lambda pair: pair[0])[1] if found else None
 
@@ -150,16 +153,17 @@ class RunFolder:
             before_decay = self._checkpoints / _BEFORE_DECAY
             if before_decay.exists():
                 checkpoint = _read_checkpoint(before_decay)
-                if checkpoint is None or checkpoint.header[TRAINING]["progress"]["step"] > step:
+                if checkpoint is None or progress_of(checkpoint).step > step:
                     before_decay.unlink()
 
-    def _numbered(self) -> list[tuple[int, Path]]:
+    def _numbered(self, at_most: float = math.inf) -> list[tuple[int, Path]]:
         """Newest first."""
         matches = (
             (re.fullmatch(r"step-(\d+)\.safetensors", path.name), path)
             for path in self._checkpoints.glob("step-*")
         )
-        return sorted(((int(match[1]), path) for match, path in matches if match), reverse=True)
+        numbered = ((int(match[1]), path) for match, path in matches if match)
+        return sorted((pair for pair in numbered if pair[0] <= at_most), reverse=True)
 
 
 def _read_checkpoint(path: Path) -> ModelFile | None:

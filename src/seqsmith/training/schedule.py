@@ -48,19 +48,21 @@ class Schedule:
         warmup = min(1.0, (progress.step + 1) / max(self._settings.warmup, 1))
         return warmup * self._shape(progress.step) * self._decay(progress) * progress.rate_scale
 
-    def note_validation(self, progress: Progress, loss: float) -> bool:
-        """Cuts the rate on a plateau. Returns whether patience has run out just now."""
+    def note_validation(self, progress: Progress, loss: float) -> None:
+        """Counts the validations with no gain, and cuts the rate on a plateau."""
         settings, lowest = self._settings, progress.lowest_valid
         if lowest is None or loss < lowest - _LEAST_GAIN * abs(lowest):
             progress.lowest_valid, progress.stale_validations = loss, 0
-            return False
+            return
         progress.stale_validations += 1
         if (
             settings.schedule == "plateau"
             and progress.stale_validations % math.ceil(settings.rate_period) == 0
         ):
             progress.rate_scale *= settings.rate_factor
-        patience = settings.patience or math.inf
+
+    def closing_is_due(self, progress: Progress) -> bool:
+        patience = self._settings.patience or math.inf
         return progress.last_step is None and progress.stale_validations >= patience
 
     def begin_closing(self, progress: Progress) -> None:

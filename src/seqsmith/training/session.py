@@ -98,7 +98,8 @@ def _train(
     if chosen.precision not in precisions(target, given.native):
         raise DeviceError(f"{describe_device(target)} has no fast {chosen.precision}; use --precision fp32")
 
-    def plan() -> dict[str, Any]:
+    def plan() -> tuple[dict[str, Any], bool]:
+        """The run's record, and whether it is a new run."""
         stack.enter_context(folder.locked())
         record = None if job.restart else folder.read_record()
         if record:
@@ -110,13 +111,12 @@ def _train(
         values = {
             name: value for name, value in values.items() if name not in TRANSIENT and value is not None
         }
-        folder.begin(
-            {"task": job.task, "data": dataset.identity, "given": job.given, "settings": values},
-            fresh=not record,
-        )
-        return values
+        # What the first command gave: a later one that spells out an automatic choice binds nobody.
+        first = record["given"] if record else job.given
+        return {"task": job.task, "data": dataset.identity, "given": first, "settings": values}, not record
 
-    settings = build(job.settings_type, world.ask_leader(plan))
+    record, fresh = world.ask_leader(plan)
+    settings = build(job.settings_type, record["settings"])
     precision = settings.precision if settings.precision in precisions(target, settings.native) else "fp32"
     device = Device.of(target, precision)
     stack.enter_context(
@@ -124,12 +124,15 @@ def _train(
     )
     device.seed(settings.seed)
     task = world.together(lambda: dataset.task(settings, target))
+    trainer = world.together(lambda: Trainer(task, settings, device, world, folder, display, started))
+    # Only now: a command that cannot even build its model must leave an earlier run as it was.
+    world.ask_leader(lambda: folder.begin(record, fresh=fresh))
 
     parameters = sum(parameter.numel() for parameter in task.network.parameters())
     processes = f"{world.size} processes of " if world.size > 1 else ""
     display.say(f"device: {describe_device(target)}, {processes}{threads} thread(s), {precision}")
     display.say(f"recipe: {_as_flags(settings, job.settings_type())} ({parameters:,} parameters)")
-    Trainer(task, settings, device, world, folder, display, started).run()
+    trainer.run()
     if world.leads and (best := folder.best_metrics()):
         score = f"valid loss {best['loss']:.4f} at " if "loss" in best else ""
         display.say(f"best model: {folder.model} ({score}step {best['step']:,})")

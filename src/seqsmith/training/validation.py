@@ -1,6 +1,7 @@
 """Validation, shared between processes so that each example counts once."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 import torch
@@ -11,22 +12,44 @@ from seqsmith.training.memory import Splitter
 from seqsmith.training.task import Batch, Task, row_count, take_rows
 from seqsmith.training.world import World
 
+_Sums = Mapping[str, torch.Tensor | int]
+
 
 class Validator:
     def __init__(self, task: Task, device: Device, world: World) -> None:
         self._task, self._device, self._world = task, device, world
         self._splitter = Splitter()
 
-    @torch.no_grad()
     def run(self) -> dict[str, float]:
         """The task's metrics; none if nothing is held out."""
+        sums, skipped = self._add_up(
+            self._task.validation_batches(), lambda batch, rows: self._task.measure(take_rows(batch, rows))
+        )
+        if skipped:
+            warn(f"validation skipped {skipped:,} example(s) that do not fit in memory")
+        return self._task.metrics(sums) if sums else {}
+
+    def training_loss(self, step: int) -> float | None:
+        """The mean loss on that step's batch, from a fresh state; None if none of it fits in memory."""
+        carry = self._task.initial_carry()
+
+        def measure(batch: Batch, rows: range) -> _Sums:
+            loss = self._task.loss(take_rows(batch, rows), take_rows(carry, rows))
+            return {"total": loss.total, "count": loss.count}
+
+        sums, _ = self._add_up([self._task.batch(step)], measure)
+        return sums["total"] / sums["count"] if sums.get("count") else None
+
+    @torch.no_grad()
+    def _add_up(
+        self, batches: Iterable[Batch], measure: Callable[[Batch, range], _Sums]
+    ) -> tuple[dict[str, float], int]:
+        """The sums over all rows and processes, and how many rows did not fit in memory."""
         own: defaultdict[str, float] = defaultdict(float)
 
         def add_part(batch: Batch, rows: range) -> None:
             with self._device.autocast():
-                measured = {
-                    name: float(value) for name, value in self._task.measure(take_rows(batch, rows)).items()
-                }
+                measured = {name: float(value) for name, value in measure(batch, rows).items()}
             for name, value in measured.items():
                 own[name] += value
 
@@ -34,7 +57,7 @@ class Validator:
         try:
             skipped = sum(
                 self._splitter.run(self._world.own_rows(row_count(batch)), partial(add_part, batch))
-                for batch in self._task.validation_batches()
+                for batch in batches
             )
         finally:
             self._task.network.train()
@@ -43,6 +66,4 @@ class Validator:
         for share in self._world.gather(dict(own)):
             for name, value in share.items():
                 sums[name] += value
-        if skipped := sum(self._world.gather(skipped)):
-            warn(f"validation skipped {skipped:,} example(s) that do not fit in memory")
-        return self._task.metrics(sums) if sums else {}
+        return dict(sums), sum(self._world.gather(skipped))

@@ -2,11 +2,10 @@
 
 import json
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -17,12 +16,16 @@ from torch import Tensor
 from seqsmith import errors
 from seqsmith.errors import SeqsmithError, TrainingError
 from seqsmith.job import Place
+from seqsmith.terminal import tell
 from seqsmith.training.task import cut
 
 T = TypeVar("T")
 
 # A process that gives no sign of life for this long is taken for dead.
 SILENCE_SECONDS = 30
+_GRACE_SECONDS = 5
+# The processes start together, but PyTorch may load slowly from a network disk.
+_MEETING_TIME = timedelta(minutes=2)
 _LOST = "another training process has died or stopped answering. Give the same command again to resume"
 
 
@@ -39,6 +42,7 @@ class World:
     rank: int = 0
     size: int = 1
     # Gradients travel by NCCL between GPUs. All else goes by gloo, so that it never waits for a device.
+    host_group: Any = None
     gpu_group: Any = None
 
     @property
@@ -52,14 +56,14 @@ class World:
     def add_up(self, tensor: Tensor) -> None:
         if self.size > 1:
             with _contact():
-                dist.all_reduce(tensor, group=self.gpu_group if tensor.is_cuda else None)
+                dist.all_reduce(tensor, group=self.gpu_group if tensor.is_cuda else self.host_group)
 
     def largest(self, *values: float) -> list[float]:
         if self.size == 1:
             return list(values)
         tensor = torch.tensor(values, dtype=torch.float64)
         with _contact():
-            dist.all_reduce(tensor, dist.ReduceOp.MAX)
+            dist.all_reduce(tensor, dist.ReduceOp.MAX, self.host_group)
         return tensor.tolist()
 
     def bytes_from(self, rank: int, content: bytes) -> bytes:
@@ -69,7 +73,7 @@ class World:
         buffer = bytearray(content) if rank == self.rank else bytearray(size)
         if size:
             with _contact():
-                dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), rank)
+                dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), rank, self.host_group)
         return bytes(buffer)
 
     def gather(self, value: T) -> list[T]:
@@ -104,13 +108,14 @@ def join_world(place: Place, device: torch.device) -> Iterator[World]:
         yield World()
         return
     try:
-        # The long timeout allows for one process encoding a corpus; the heartbeat finds the dead.
-        dist.init_process_group("gloo", place.meeting, timedelta(hours=12), place.size, place.rank)
+        dist.init_process_group("gloo", place.meeting, _MEETING_TIME, place.size, place.rank)
         heartbeat = _Heartbeat(dist.new_group(backend="gloo", timeout=timedelta(seconds=SILENCE_SECONDS)))
+        # The long timeout allows for one process encoding a corpus; the heartbeat finds the dead.
+        world = World(place.rank, place.size, dist.new_group(backend="gloo", timeout=timedelta(hours=12)))
     except (RuntimeError, ValueError) as error:
         raise TrainingError(f"the training processes could not meet: {error}") from error
+    failed = True
     try:
-        world = World(place.rank, place.size)
         kinds = set(world.gather(device.type))
         if len(kinds) > 1:
             raise errors.DeviceError(
@@ -118,11 +123,13 @@ def join_world(place: Place, device: torch.device) -> Iterator[World]:
             )
         if device.type == "cuda":
             torch.cuda.set_device(device)
-            world = World(place.rank, place.size, dist.new_group(backend="nccl"))
+            world = replace(world, gpu_group=dist.new_group(backend="nccl"))
         yield world
+        failed = False
     finally:
-        heartbeat.stop()
-    dist.destroy_process_group()
+        heartbeat.stop(failed=failed)
+        if not failed or world.gpu_group is None:  # NCCL would wait for sums that will never be complete
+            dist.destroy_process_group()
 
 
 class _Heartbeat:
@@ -131,22 +138,29 @@ class _Heartbeat:
     def __init__(self, group: Any) -> None:
         self._group = group
         self._leaving = threading.Event()
+        self._failed = False
         self._thread = threading.Thread(target=self._beat, daemon=True)
         self._thread.start()
 
-    def stop(self) -> None:
+    def stop(self, *, failed: bool) -> None:
+        self._failed = failed
         self._leaving.set()
         self._thread.join()
 
     def _beat(self) -> None:
-        try:
-            while True:
-                anyone_leaving = torch.tensor([float(self._leaving.wait(0.2))])
-                dist.all_reduce(anyone_leaving, group=self._group)
-                if anyone_leaving.item():
-                    return
-        except RuntimeError:
-            # Training usually sees the loss by itself, and raises an error that callers can handle.
-            if not self._leaving.wait(3):
-                print(f"error: {_LOST}", file=sys.stderr, flush=True)
-                os._exit(1)
+        # Training usually sees the trouble by itself, and raises an error that callers can handle.
+        if not self._ends_well() and not self._leaving.wait(_GRACE_SECONDS):
+            tell(f"error: {_LOST}")
+            os._exit(1)
+
+    def _ends_well(self) -> bool:
+        """Waits until any process leaves or is lost."""
+        while True:
+            news = torch.tensor([self._leaving.wait(0.2), self._failed], dtype=torch.int32)
+            try:
+                dist.all_reduce(news, group=self._group)
+            except RuntimeError:
+                return False
+            leaving, failed = news.tolist()
+            if leaving or failed:
+                return not failed
