@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+pytest.register_assert_rewrite("training_kit")
+
+from training_kit import prose  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    path = tmp_path_factory.mktemp("data") / "prose.txt"
+    path.write_text(prose())
+    return path
+
+
+@pytest.fixture
+def out(tmp_path: Path) -> Path:
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def twin(tmp_path: Path) -> Path:
+    """A second run folder, for the run to compare with."""
+    return tmp_path / "twin"
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
