@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import pytest
-import torch
 
 pytest.register_assert_rewrite("training_kit")
 
@@ -27,8 +26,5 @@ def twin(tmp_path: Path) -> Path:
 
 
 @pytest.fixture(autouse=True)
-def _one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+def _one_thread(torch_threads):
+    pass

@@ -60,13 +60,13 @@ def test_processes_match_one_to_rounding(data, out, twin, size, variant):
     assert_same_to_rounding(out, twin)
 
 
-def test_sharded_validation_counts_each_example_once(data, out, tmp_path):
+def test_sharded_validation_counts_each_example_once(out, tmp_path):
     text = tmp_path / "lines.txt"
     text.write_text(prose(70))
     train_in_ranks(3, text, out, lines=True, window=64, steps=1)
-    trained_on = train(text, tmp_path / "whole", lines=True, window=64, steps=1).info()["metrics"]
-    assert records(out, "valid_symbols") == {1: trained_on["symbols"]}
-    assert records(out, "valid_loss") == {1: pytest.approx(trained_on["loss"], rel=1e-5)}
+    alone = train(text, tmp_path / "whole", lines=True, window=64, steps=1).info()["metrics"]
+    assert records(out, "valid_symbols") == {1: alone["symbols"]}
+    assert records(out, "valid_loss") == {1: pytest.approx(alone["loss"], rel=1e-5)}
 
 
 def all_crash(rank):
@@ -182,9 +182,10 @@ def test_a_killed_parent_leaves_no_orphans(data, out, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
-def test_a_signal_to_the_parent_saves_then_stops_all(data, out, number):
-    with running(data, out, quiet=False) as (process, _):
-        process.send_signal(number)
+def test_a_signal_saves_then_stops_all(data, out, number):
+    with running(data, out, quiet=False) as (process, workers):
+        for target in [*workers, process] if number == signal.SIGINT else [process]:  # as a terminal does
+            target.send_signal(number)
         shown = process.communicate(timeout=TIMEOUT)[1]
     assert process.returncode == 128 + number
     assert shown.endswith(f"saved at step {final_progress(out).step:,}; the same command resumes\n")

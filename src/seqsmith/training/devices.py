@@ -85,7 +85,7 @@ def precisions(device: torch.device, native: bool) -> list[Precision]:
 
 def record_cuda_graph(function: Callable[[], None]) -> Callable[[], None]:
     # Libraries set themselves up on their first calls, which a capture does not allow.
-    side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     try:
         with torch.cuda.stream(side):
@@ -99,7 +99,7 @@ def record_cuda_graph(function: Callable[[], None]) -> Callable[[], None]:
         # A capture that CUDA has voided leaves PyTorch's generator in capture mode, in which eager dropout
         # raises. Only a capture that ends well takes it out again.
         with suppress(RuntimeError):
-            _capture(torch.zeros(1, device="cuda").zero_, torch.cuda.Stream())  # type: ignore[no-untyped-call]
+            _capture(torch.zeros(1, device="cuda").zero_, torch.cuda.Stream())
         raise
 
 
@@ -159,7 +159,7 @@ class Device:
             torch.set_num_threads(threads)
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             torch.set_default_dtype(torch.float32)
-            stack.enter_context(torch.enable_grad())  # type: ignore[no-untyped-call]
+            stack.enter_context(torch.enable_grad())
             stack.enter_context(
                 kernels(native=native, bf16=self.target.type == "cpu" and self.precision == "bf16")
             )

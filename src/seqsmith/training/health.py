@@ -14,7 +14,7 @@ class Interval(NamedTuple):
     """Sums over the steps since they were last read. A skipped step adds only to `steps`."""
 
     loss: float
-    count: float
+    count: float  # type: ignore[assignment]  # hides tuple.count
     gradient_norm: float
     updates: float
     steps: float

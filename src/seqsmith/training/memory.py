@@ -60,7 +60,7 @@ class Splitter:
             part = pending.pop()
             if _fits(work, part):
                 continue
-            if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            if torch.cuda.is_initialized():
                 torch.cuda.empty_cache()
             self._calm_batches = 0
             if len(part) == 1:

@@ -14,7 +14,7 @@ Batch = Mapping[str, Tensor]
 
 class Loss(NamedTuple):
     total: Tensor  # summed, not averaged, so that parts add up
-    count: Tensor | int  # what it was summed over: symbols, for one
+    count: Tensor | int  # type: ignore[assignment]  # what it was summed over: symbols, for one
     carry: Batch  # for the same rows of the next batch; often empty
 
 
