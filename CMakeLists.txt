@@ -48,7 +48,7 @@ if(SEQSMITH_SELF_TEST)
 else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_core NB_STATIC NOSTRIP NB_SUPPRESS_WARNINGS native/bindings/inference.cpp
+  nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS native/bindings/inference.cpp
                       native/bindings/module.cpp native/bindings/training.cpp)
   target_link_libraries(_core PRIVATE core)
   install(TARGETS _core LIBRARY DESTINATION seqsmith)

@@ -18,6 +18,7 @@ struct Linear {
   optional<Vector<const float>> scales, bias;
 
   Weights view() const {
+    require(!bias || bias->size() > 0, "bias", "has the wrong length");
     return {matrix(values, "weight"), matrix(quantised, "weight"), vector(scales, "scales"),
             vector(bias, "bias")};
   }

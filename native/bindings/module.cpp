@@ -9,6 +9,7 @@ NB_MODULE(_core, module) {
   using namespace seqsmith;
   namespace nb = nanobind;
 
+  nb::set_leak_warnings(false);  // a model that is still alive at exit is no fault
   nb::enum_<Cell>(module, "Cell").value("lstm", Cell::lstm).value("gru", Cell::gru).value("rnn", Cell::rnn);
 
   module.def("supported_kernels", [] {

@@ -1,5 +1,6 @@
 """The errors that a user can mend. Each message names the cause and the remedy."""
 
+import sys
 import warnings
 
 
@@ -40,7 +41,9 @@ class SeqsmithWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, SeqsmithWarning, stacklevel=3)
+    # Not warnings.warn, which remembers every distinct message: a service's memory would grow for ever.
+    caller = sys._getframe(1)
+    warnings.warn_explicit(message, SeqsmithWarning, caller.f_code.co_filename, caller.f_lineno, "seqsmith")
 
 
 def rebuild(kind: str, message: str) -> SeqsmithError:

@@ -77,7 +77,7 @@ class LanguageNetwork(nn.Module):
         native = is_native(self.output_bias)
         # Elsewhere the padding is computed and ignored: lengths would have to be read from the device.
         lengths = (targets != IGNORE).sum(dim=1) if padded and native else None
-        layout = Layout(*inputs.shape, lengths, native=native)
+        layout = Layout(len(inputs), inputs.shape[1], lengths, native=native)
         ids = layout.flatten(inputs)
         features, state = self(ids.clamp(min=0) if padded else ids, layout, state)
         return output_loss(features, self._output_weight(), self.output_bias, layout.flatten(targets)), state

@@ -86,8 +86,8 @@ class _Dropout(torch.autograd.Function):
 
 
 def _masked(values: Tensor, rate: float, key: int) -> Floats:
-    out = pooled_matrix(1, values.numel())[0]
-    backend().dropout(array(values).ravel(), out, rate, key)
+    out = pooled_matrix(1, values.numel())
+    backend().dropout(array(values).ravel(), out[0], rate, key)
     return out.reshape(values.shape)
 
 

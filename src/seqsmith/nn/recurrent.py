@@ -32,7 +32,7 @@ class Layout:
 
     def pad(self, flat: Tensor) -> Tensor:
         if self._mask is None:
-            return flat.unflatten(0, (self.sequences, self.steps))
+            return flat.reshape(self.sequences, self.steps, *flat.shape[1:])
         padded = flat.new_zeros(self.sequences, self.steps, *flat.shape[1:])
         padded[self._mask] = flat
         return padded
@@ -159,7 +159,8 @@ class RecurrentLayer(nn.Module):
 
     def _input_terms(self, inputs: Tensor | Symbols) -> tuple[Tensor, NDArray[np.int64] | None]:
         """A row for each position or, for symbols, a table and the ids that look it up."""
-        weight, bias = self.input_weight, self.input_bias
+        weight: Tensor = self.input_weight
+        bias = self.input_bias
         if not isinstance(inputs, Symbols):
             return linear(inputs, weight, bias), None
         ids, embedding = array(inputs.ids).astype(np.int64), inputs.embedding

@@ -8,7 +8,7 @@ from seqsmith.nn.ops import product
 
 # Jordan et al.'s quintic: steep at 0, at the price of leaving singular values between 0.7 and 1.2.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
-ITERATIONS = 4
+ITERATIONS = 3
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -19,7 +19,7 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     # The Gram matrix's norm bounds the top singular value more tightly than the matrix's own does,
     # which saves an iteration. Dividing by its trace first keeps the squares within fp32's range.
     trace = gram.trace().clamp(min=1e-30)
-    norm = torch.linalg.matrix_norm(gram.div_(trace)).clamp(min=1e-6)
+    norm: Tensor = torch.linalg.matrix_norm(gram.div_(trace)).clamp(min=1e-6)
     gram /= norm
     if tall.is_cpu:
         transform = _transform(gram).mul_((trace * norm).rsqrt())

@@ -18,7 +18,7 @@ from seqsmith.training.muon import orthogonalise
 
 # A number on a CPU, where reading one is free; a tensor elsewhere, so that a step needs no host.
 Scalar = float | Tensor
-Number = TypeVar("Number", bound=Scalar)
+Number = TypeVar("Number", float, Tensor)
 
 # The gradient's buffer ends in this many slots that the trainer sums over processes along with it.
 TALLIES = 3
@@ -112,7 +112,7 @@ class _Group:
             return 1.0
         mean = self.state["mean"].lerp_(gradient, live * (1 - momentum))
         square.lerp_(gradient.square_(), live * (1 - settings.beta2))
-        epsilon, correction = _bias_corrections(settings, steps)
+        epsilon, correction = _bias_corrections(settings, torch.as_tensor(steps, dtype=gradient.dtype))
         torch.div(mean, torch.sqrt(square, out=gradient).add_(epsilon), out=gradient)
         return correction
 

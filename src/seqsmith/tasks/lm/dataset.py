@@ -15,10 +15,10 @@ from seqsmith.modelfile import find_model
 from seqsmith.nn.lm import LanguageNetwork
 from seqsmith.runtime import load_model
 from seqsmith.runtime.lm import LanguageModel
-from seqsmith.runtime.lm_spec import Architecture, LanguageModelSpec
+from seqsmith.runtime.lm_spec import LanguageModelSpec
 from seqsmith.settings.lm import GenerationSettings, LanguageModelSettings
 from seqsmith.settings.schema import flag
-from seqsmith.tasks.lm.recipe import choose_recipe, item_lengths
+from seqsmith.tasks.lm.recipe import architecture_of, choose_recipe, item_lengths
 from seqsmith.tasks.lm.task import LanguageTask
 from seqsmith.text.corpus import load_corpus
 from seqsmith.training.recipe import Resources, with_defaults
@@ -64,9 +64,7 @@ class LanguageDataset:
 
     def task(self, settings: LanguageModelSettings, device: torch.device) -> LanguageTask:
         corpus, vocabulary = self._corpus, self._corpus.vocabulary
-        architecture = Architecture(
-            **{field.name: getattr(settings, field.name) for field in dataclasses.fields(Architecture)}
-        )
+        architecture = architecture_of(settings)
         network = LanguageNetwork(
             architecture,
             len(vocabulary),
@@ -83,7 +81,8 @@ class LanguageDataset:
             cut = sum(int((lengths > settings.window).sum()) for lengths in item_lengths(corpus.train))
             if cut:
                 warn(
-                    f"{cut:,} line(s) are trained on their first {settings.window:,} symbols only; raise --window"
+                    f"{cut:,} line(s) are trained on their first {settings.window:,} symbols only; "
+                    "raise --window"
                 )
         decoding = GenerationSettings(length=max(500, 2 * settings.window) if settings.lines else 500)
         spec = LanguageModelSpec(architecture, vocabulary, settings.lines, start, decoding)

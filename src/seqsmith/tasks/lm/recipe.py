@@ -1,29 +1,179 @@
-"""placeholder"""
+"""The automatic recipe: every setting that was not given, from the corpus, the budget and the speed.
+
+All follows from one estimate: how many symbols the run will train on. docs/recipe.md gives the rules.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from seqsmith.training.recipe import *
+from seqsmith.errors import warn
+from seqsmith.runtime.lm_spec import Architecture
+from seqsmith.settings.lm import LanguageModelSettings as Settings
+from seqsmith.tasks.lm.speed import measure_speed, step_seconds
+from seqsmith.tasks.lm.windows import Longs, examples_per_epoch
+from seqsmith.text.corpus import Corpus, Split
+from seqsmith.training.recipe import Resources, complete, with_defaults
+
+# Candidates, smallest first, as (layers, units).
+_SIZES = [(1, units) for units in (32, 48, 64, 96, 128, 160, 192, 224, 256, 320, 384, 448, 512, 640)]
+_SIZES += [(2, 512), (2, 640), (2, 768), (2, 1024), (3, 1024), (3, 1536)]
+# Under --time, width is paid for in steps: the best network sees about this many symbols for each weight.
+_SYMBOLS_PER_WEIGHT = 11
+# Without it, width costs only patience. These bounds keep an epoch of a megabyte within a minute on a CPU.
+_UNTIMED_SYMBOLS_PER_WEIGHT, _UNTIMED_WEIGHTS = 3, (1e5, 5e5)
+# Past this, more passes only overfit, however strong the dropout.
+_MOST_EPOCHS = 60
+# With no budget, validation is expected to stall after this many epochs or, if sooner, symbols.
+_OPEN_EPOCHS, _OPEN_SYMBOLS = 16, 3e7
+# From this many symbols on, the output layer is a large share of the weights and of the work.
+_LARGE_VOCABULARY = 400
+_LONGEST_ITEM = 4096
+# The activations of this many units × symbols stay in a CPU's last cache.
+_CACHED_ACTIVATIONS = 1.2e6
 
 
-def item_lengths(split):
+class _Plan(NamedTuple):
+    settings: Settings  # with the architecture, the window and the batch chosen
+    symbols: float  # that the run is expected to train on
+    step_symbols: float
+    weights: int
+    affordable_weights: float
+
+
+def item_lengths(split: Split) -> Iterator[Longs]:
+    """With their end symbols, a block of items at a time."""
+    assert split.starts is not None
     for first in range(0, len(split.starts) - 1, 1 << 20):
         yield np.diff(split.starts[first : first + (1 << 20) + 1])
 
 
-def choose_recipe(corpus, s, resources):
-    s = with_defaults(
-        s,
-        arch="lstm",
-        hidden=256,
-        layers=1,
-        embedding=64,
-        tie=False,
-        dropout=0.0,
-        weight_dropout=0.0,
-        window=32,
-        batch=64,
-        reset=0.05,
-        valid_symbols=200000,
+def architecture_of(settings: Settings) -> Architecture:
+    return Architecture(
+        **{field.name: getattr(settings, field.name) for field in dataclasses.fields(Architecture)}
     )
-    n = s.steps or 1000
-    return complete(s, n, n / 2)
+
+
+def choose_recipe(corpus: Corpus, given: Settings, resources: Resources) -> Settings:
+    if given.lines:
+        longest = max(int(lengths.max()) for lengths in item_lengths(corpus.train))
+        given = with_defaults(given, window=min(longest, _LONGEST_ITEM))
+    # Processes on a CPU were measured with their own share of the threads.
+    speed = None if resources.seconds is None else measure_speed(resources.device) * resources.processes
+    # A wide network overfits a small corpus faster than dropout can stop it.
+    widest = 8 * len(corpus.train.ids) ** 0.31
+    plans = [
+        _plan(corpus, _with_architecture(given, len(corpus.vocabulary), layers, units), resources, speed)
+        for layers, units in _SIZES
+        if units <= max(widest, _SIZES[0][1])
+    ]
+    affordable = [plan for plan in plans if plan.weights <= plan.affordable_weights]
+    plan = affordable[-1] if affordable else plans[0]
+    for name in ("window", "batch"):
+        asked, used = getattr(given, name), getattr(plan.settings, name)
+        if asked not in (None, used):
+            warn(f"the corpus is too small for --{name} {asked}; using {used}")
+    return _with_the_rest(plan, corpus, resources)
+
+
+def _with_architecture(settings: Settings, vocabulary: int, layers: int, units: int) -> Settings:
+    settings = with_defaults(
+        settings, arch="lstm", layers=layers if settings.hidden is None else 1, hidden=units
+    )
+    settings = with_defaults(settings, tie=vocabulary >= _LARGE_VOCABULARY and settings.embedding != 0)
+    width = max(32, settings.hidden // 64 * 16) if settings.tie else 64
+    return with_defaults(settings, embedding=min(width, settings.hidden))
+
+
+def _plan(corpus: Corpus, settings: Settings, resources: Resources, speed: float | None) -> _Plan:
+    size, vocabulary, architecture = len(corpus.train.ids), len(corpus.vocabulary), architecture_of(settings)
+    symbols = min(_OPEN_EPOCHS * size, max(_OPEN_SYMBOLS, size))
+    affordable = None
+    for _ in range(3):  # the batch depends on the run's length, and that on the batch
+        shaped = _with_batches(settings, corpus.train, symbols, vocabulary)
+        step_symbols = shaped.batch * _example_symbols(corpus.train, shaped)
+        if settings.steps is not None:
+            symbols = max(settings.steps, 1) * step_symbols
+        elif settings.epochs is not None:
+            symbols = settings.epochs * examples_per_epoch(corpus.train, shaped) * step_symbols / shaped.batch
+        elif resources.seconds is not None and speed is not None:
+            steps = max(resources.seconds / step_seconds(architecture, vocabulary, step_symbols, speed), 1)
+            symbols = min(steps * step_symbols, _MOST_EPOCHS * size)
+            affordable = steps * step_symbols / _SYMBOLS_PER_WEIGHT
+    if affordable is None:
+        affordable = float(np.clip(symbols / _UNTIMED_SYMBOLS_PER_WEIGHT, *_UNTIMED_WEIGHTS))
+    # Each row of an embedding learns from its own symbol alone, and costs little.
+    weights = sum(
+        math.prod(shape) for name, shape in architecture.shapes(vocabulary).items() if name != "embedding"
+    )
+    return _Plan(shaped, symbols, step_symbols, weights, affordable)
+
+
+def _example_symbols(train: Split, settings: Settings) -> float:
+    return (
+        settings.window
+        if train.starts is None
+        else min(len(train.ids) / (len(train.starts) - 1), settings.window)
+    )
+
+
+def _with_batches(settings: Settings, train: Split, symbols: float, vocabulary: int) -> Settings:
+    """Longer runs take larger steps. Both the window and the batch shrink to fit a small corpus."""
+    size = len(train.ids)
+    wanted = min(2048 * max(symbols / 2e6, 0.4) ** 0.33, size / 12) / (
+        2 if vocabulary >= _LARGE_VOCABULARY else 1
+    )
+    settings = with_defaults(
+        settings, window=16 if size < 2000 else 32 if symbols < 5e6 else 48 if symbols < 3e7 else 96
+    )
+    if not settings.lines:
+        settings = dataclasses.replace(settings, window=min(settings.window, size - 1))
+    rows = wanted / _example_symbols(train, settings)
+    # The kernels work on six rows at a time in each thread.
+    settings = with_defaults(settings, batch=12 * round(rows / 12) if rows >= 12 else max(round(rows), 1))
+    return dataclasses.replace(settings, batch=min(settings.batch, examples_per_epoch(train, settings)))
+
+
+def _with_the_rest(plan: _Plan, corpus: Corpus, resources: Resources) -> Settings:
+    settings, size = plan.settings, len(corpus.train.ids)
+    steps = plan.symbols / plan.step_symbols
+    # Doublings of the epochs past the first; a network too small to learn the text by heart needs less.
+    repetition = max(0.0, math.log2(min(plan.symbols, 60 * plan.weights) / size / 1.2))
+    settings = with_defaults(
+        settings,
+        optimizer="muon",
+        dropout=round(min(0.065 * repetition, 0.4), 2),
+        weight_dropout=round(min(max(0.1 * repetition - 0.15, 0.0), 0.5), 2),
+        reset=round(settings.window / 640, 3) if settings.window < 640 else 1.0,
+        valid_symbols=int(round(min(max(plan.symbols / 40, 2e4), 5e5), -3)),
+        step_limit=None if settings.time is None else math.ceil(_MOST_EPOCHS * size / plan.step_symbols),
+        accumulate=_parts(plan, resources),
+    )
+    if settings.optimizer == "muon" and not settings.rates:
+        rate = 0.04 * min((900 / steps) ** 0.33, 1) * min(math.sqrt(plan.step_symbols / 1024), 1)
+        # Fine-tuning at the full rate would wipe out what the model knows.
+        rate *= 0.3 if settings.from_ else 1
+        settings = with_defaults(settings, rate=float(f"{rate:.2g}"))
+        settings = with_defaults(settings, adam_rate=float(f"{settings.rate / 3:.2g}"))
+    if settings.optimizer in ("muon", "adamw"):
+        settings = with_defaults(settings, weight_decay=0.04 if steps > 700 else 0.0)
+
+    # Validating a symbol costs a third of training on it; this keeps it to a few percent of the run.
+    validated = min(settings.valid_symbols, len(corpus.valid.ids)) if corpus.valid else 0
+    between = max(min(plan.symbols / 16, 2e7), 12 * validated, 10 * plan.step_symbols)
+    return complete(settings, steps, between / plan.step_symbols)
+
+
+def _parts(plan: _Plan, resources: Resources) -> int:
+    """On a CPU a large batch runs faster, and in far less memory, a part at a time."""
+    if resources.device.type != "cpu":
+        return 1
+    settings = plan.settings
+    activations = plan.step_symbols / resources.processes * settings.hidden * settings.layers
+    # Fewer than a dozen rows a thread would leave it waiting for the weights.
+    most = settings.batch // resources.processes // (12 * torch.get_num_threads())
+    return max(1, min(round(activations / _CACHED_ACTIVATIONS), most))

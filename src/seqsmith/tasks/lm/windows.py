@@ -16,7 +16,7 @@ Longs = NDArray[np.int64]
 
 # Validation reads running text as `eval --context 1024` does.
 VALIDATION_CONTEXT = 1024
-_VALIDATION_BATCH_SYMBOLS = 1 << 15
+_VALIDATION_BATCH_SYMBOLS = 1 << 14
 # A larger corpus stays in the host's memory map, and only each batch is sent to the GPU.
 _MOST_SYMBOLS_ON_DEVICE = 1 << 28
 _SHUFFLED_AT_ONCE = 1 << 14

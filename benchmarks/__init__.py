@@ -1,0 +1,1 @@
+"""Seqsmith beside its baselines. Run `python -m benchmarks --help`."""

@@ -1,0 +1,40 @@
+"""Prints Seqsmith beside its baselines, as Markdown tables. Run it with nothing else on the machine."""
+
+import argparse
+from pathlib import Path
+
+from benchmarks import corpus, inference_speed, memory, quality, training_speed
+from benchmarks.harness import print_hardware, shakespeare
+
+_PARTS = {
+    "training": lambda given: training_speed.run(given.data, given.rounds),
+    "inference": lambda given: inference_speed.run(given.data, given.rounds),
+    "memory": lambda given: memory.run(given.data),
+    "shakespeare": lambda given: quality.loss_against_time(given.data, given.seconds, given.plot),
+    "names": lambda given: quality.names(given.data),
+    "untuned": lambda given: quality.untuned(given.data),
+    "corpus": lambda given: corpus.run(given.data),
+    "gotch": lambda given: quality.gotch(given.data, given.precision),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of data sets; see docs/performance.md")
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=["training", "inference", "memory"])
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
+    parser.add_argument(
+        "--seconds", type=float, nargs="+", default=[10, 20, 90, 180], help="shakespeare: budgets"
+    )
+    parser.add_argument("--plot", type=Path, help="shakespeare: draw loss against time into this file")
+    parser.add_argument("--precision", default="fp32", help="gotch: fp32 or bf16")
+    given = parser.parse_args()
+    if not shakespeare(given.data).exists():
+        parser.error(f"there is no {shakespeare(given.data)}")
+    print_hardware()
+    for part in given.parts:
+        _PARTS[part](given)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Speed on a GPU against a stock eager cuDNN loop: `python -m benchmarks.gpu DATA`."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from benchmarks import stock
+from benchmarks.harness import interleave, median, print_hardware, print_table, ratio, shakespeare
+from benchmarks.quality import train_for
+from benchmarks.training_speed import PUBLISHED_SHAPES, trainer_speed
+
+_STEPS = 300
+_TARGETS = ["1.3×", "3×", "-", "-"]
+
+
+def _rows(text: Path, device: str) -> Iterator[list[object]]:
+    ids = stock.encode(text.read_text())
+    for shape, target in zip(PUBLISHED_SHAPES, _TARGETS, strict=True):
+        ours = partial(trainer_speed, text, shape, _STEPS, device=device, deterministic=False)
+        contenders = {
+            "stock": partial(stock.AdamLoop(ids, shape, device).characters_per_second, _STEPS),
+            "graphs": ours,
+            "eager": partial(ours, graphs=False),
+        }
+        samples = interleave(contenders, 3)
+        ratios = [ratio(samples[name], samples["stock"]) for name in ("graphs", "eager")]
+        yield [shape, median(samples["stock"]), median(samples["graphs"]), ratios[0], target, ratios[1]]
+
+
+def main(data: Path, device: str = "cuda") -> None:
+    print_hardware()
+    header = ["Layers×units/window/batch", "Stock", "Seqsmith", "Ratio", "Target", "Ratio without graphs"]
+    print_table("Training step, characters a second", header, _rows(shakespeare(data), device))
+    with tempfile.TemporaryDirectory() as run:
+        wall, loss = train_for(shakespeare(data), Path(run), 20, "--device", device)
+    header = ["Start to exit, s", "Loss at context 256", "Target"]
+    print_table("Tiny Shakespeare, defaults, `--time 20s`", header, [[f"{wall:.1f}", f"{loss:.4f}", 1.4697]])
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or not torch.cuda.is_available():
+        sys.exit("usage, on a machine with a CUDA GPU: python -m benchmarks.gpu DATA")
+    main(Path(sys.argv[1]))

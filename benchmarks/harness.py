@@ -1,0 +1,85 @@
+"""What the benchmarks share: interleaved measuring, tables, and the description of the hardware."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+Samples = dict[str, list[float]]
+
+SEQSMITH = [sys.executable, "-m", "seqsmith"]
+
+
+def shakespeare(data: Path) -> Path:
+    return data / "tinyshakespeare" / "input.txt"
+
+
+def interleave(contenders: Mapping[str, Callable[[], float]], rounds: int) -> Samples:
+    """Each contender's result in each round. Taking turns spreads the machine's noise over all."""
+    samples: Samples = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, measure in contenders.items():
+            samples[name].append(measure())
+    return samples
+
+
+def per_second(amount: float, work: Callable[[], object]) -> Callable[[], float]:
+    def measure() -> float:
+        began = time.perf_counter()
+        work()
+        return amount / (time.perf_counter() - began)
+
+    return measure
+
+
+def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    """The median of the rounds' ratios, and their range."""
+    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+    return f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
+
+
+def median(values: Iterable[float]) -> str:
+    return f"{statistics.median(values):,.0f}"
+
+
+def fastest(samples: Samples, prefix: str) -> list[float]:
+    """Of the variants of a baseline, the one with the highest median."""
+    return max((values for name, values in samples.items() if name.startswith(prefix)), key=statistics.median)
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Markdown, a row at a time."""
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def print_hardware() -> None:
+    from seqsmith.tasks import describe_machine
+
+    machine = describe_machine()
+    print(f"{machine['processor']}, {machine['cores']} cores; {', '.join(machine['devices'])}; ", end="")
+    print(f"PyTorch {machine['torch']}, Python {sys.version.split()[0]}", flush=True)
+
+
+def records(run: Path, key: str) -> list[dict[str, Any]]:
+    """The lines of a run's metrics.jsonl that have `key`."""
+    lines = (run / "metrics.jsonl").read_text().splitlines()
+    return [record for record in map(json.loads, lines) if key in record]
+
+
+def run_command(*arguments: object) -> float:
+    """Runs the real command line, and returns its seconds from start to exit."""
+    began = time.perf_counter()
+    subprocess.run([*SEQSMITH, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+def status_megabytes(field: str, process: int | str = "self") -> float:
+    """A figure of Linux's /proc/PID/status, such as VmHWM (peak resident memory) or RssAnon."""
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
+    return next((int(line.split()[1]) / 1024 for line in lines if line.startswith(f"{field}:")), 0.0)

@@ -1,0 +1,158 @@
+"""The loss that the defaults reach in a given time, through the real command line."""
+
+import random
+import statistics
+import sysconfig
+import tempfile
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import seqsmith
+from benchmarks import stock
+from benchmarks.harness import print_table, records, run_command, shakespeare
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+# From nanoGPT's README.
+_NANOGPT = {"nanoGPT, 3 min on an A100 (published)": 1.4697}
+
+
+def last_tenth(text: str) -> str:
+    return text[int(0.9 * len(text)) :]
+
+
+def train_for(text: Path, run: Path, seconds: float, *flags: object) -> tuple[float, float]:
+    """The command's seconds from start to exit, and its loss on the last tenth at context 256."""
+    wall = run_command("train", "lm", text, "--out", run, "--time", f"{seconds}s", "--quiet", *flags)
+    return wall, seqsmith.load(run).evaluate([last_tenth(text.read_text())], context=256)["loss"]
+
+
+def _shape(run: Path) -> str:
+    config = tomllib.loads((run / "config.toml").read_text())
+    return "{layers}×{hidden}/{window}/{batch}, {precision}".format(**config)
+
+
+def loss_against_time(data: Path, budgets: Sequence[float], plot: Path | None) -> None:
+    curves = {}
+
+    def rows() -> Iterator[list[object]]:
+        for seconds in budgets:
+            with tempfile.TemporaryDirectory() as name:
+                run = Path(name)
+                wall, loss = train_for(shakespeare(data), run, seconds, "--device", "cpu")
+                curves[seconds] = wall, loss
+                steps = records(run, "loss")[-1]["step"]
+                yield [f"{seconds:g}s", f"{wall:.1f}", _shape(run), f"{steps:,}", f"{loss:.4f}"]
+
+    print_table(
+        "Tiny Shakespeare, defaults",
+        ["`--time`", "Start to exit, s", "Chosen", "Steps", "Loss at context 256"],
+        rows(),
+    )
+    if plot:
+        draw(list(curves.values()), plot)
+
+
+def draw(points: Sequence[tuple[float, float]], path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(figsize=(6.4, 3.6), layout="constrained")
+    axes.plot(*zip(*points, strict=True), "o-", label="Seqsmith, two CPU cores (measured, a run a point)")
+    for label, loss in _NANOGPT.items():
+        axes.axhline(loss, color="grey", linestyle="--", label=label)
+    axes.set(
+        xscale="log",
+        xlabel="seconds, from start to exit",
+        ylabel="held-out loss, nats a character",
+        title="Tiny Shakespeare, context 256",
+    )
+    axes.set_xticks([seconds for seconds, _ in points], [f"{seconds:.0f}" for seconds, _ in points])
+    axes.minorticks_off()
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def names(data: Path) -> None:
+    items = (data / "names" / "names.txt").read_text().split()
+    random.Random(2026).shuffle(items)
+    with tempfile.TemporaryDirectory() as name:
+        train, run = Path(name) / "train.txt", Path(name) / "run"
+        train.write_text("\n".join(items[1000:]))
+        # The 1,000 are never seen, not even to pick the best model: training holds out its own share.
+        wall = run_command("train", "lm", train, "--lines", "--out", run, "--time", "120s", "--quiet")
+        row = [f"{wall:.1f}", _shape(run), f"{seqsmith.load(run).evaluate(items[:1000])['loss']:.4f}"]
+    print_table(
+        "Names, `--lines --time 120s`", ["Start to exit, s", "Chosen", "Loss on 1,000 held-out names"], [row]
+    )
+
+
+def _untuned_texts(data: Path) -> dict[str, str]:
+    """None of these had a part in choosing the recipe."""
+    library = Path(sysconfig.get_path("stdlib"))
+    chinese = (data / "ud_zh_gsd" / "zh-ud-train.conllu").read_text().split("\n")
+    return {
+        "German captions (Multi30k)": (data / "multi30k" / "train.de").read_text(),
+        "Python source (`asyncio`)": "".join(
+            path.read_text() for path in sorted(library.glob("asyncio/*.py"))
+        ),
+        "Chinese prose (UD GSD)": "".join(
+            line.split("\t")[1] if line else "\n" for line in chinese if not line.startswith("#")
+        ),
+        "Voice commands (SNIPS, validation)": (data / "snips" / "valid" / "seq.in").read_text(),
+    }
+
+
+def untuned(data: Path) -> None:
+    def rows() -> Iterator[list[object]]:
+        for label, text in _untuned_texts(data).items():
+            with tempfile.TemporaryDirectory() as name:
+                path = Path(name) / "text.txt"
+                path.write_text(text)
+                _, ours = train_for(path, Path(name) / "run", 30, "--device", "cpu")
+                shape = _shape(Path(name) / "run")
+            ids, cut = stock.encode(text), int(0.9 * len(text))
+            dropout = (
+                0.0 if len(text) > 1e6 else 0.2 if len(text) > 3e5 else 0.4
+            )  # by the epochs that 60 s allow
+            theirs = stock.train_adamw(ids[:cut], ids[cut:], len(set(text)), 60, dropout)
+            yield [label, f"{len(text):,}", f"{len(set(text)):,}", shape, f"{ours:.4f}", f"{theirs:.4f}"]
+
+    header = ["Text", "Characters", "Symbols", "Chosen", "Seqsmith, 30 s", "Stock AdamW LSTM, 60 s"]
+    print_table("Texts that the recipe was not tuned on, loss at context 256", header, rows())
+
+
+def gotch(data: Path, precision: str) -> None:
+    """The first epoch of examples/gotch.toml, but with the last tenth held out."""
+    with tempfile.TemporaryDirectory() as name:
+        run = Path(name)
+        settings = [
+            "--config",
+            EXAMPLES / "gotch.toml",
+            "--epochs",
+            1,
+            "--holdout",
+            0.1,
+            "--precision",
+            precision,
+            "--quiet",
+        ]
+        run_command("train", "lm", shakespeare(data), "--out", run, *settings)
+        logged = records(run, "loss")
+        steps = [
+            now["step"] - before["step"] for before, now in zip([{"step": 0}, *logged], logged, strict=False)
+        ]
+        mean = statistics.fmean([record["loss"] for record in logged], steps)
+        held_out = [last_tenth(shakespeare(data).read_text())]
+        last = max((run / "checkpoints").glob("step-*"))
+        losses = [
+            f"{seqsmith.load(model).evaluate(held_out, context=256)['loss']:.4f}" for model in (last, run)
+        ]
+        row = [_shape(run), f"{sum(steps):,}", f"{mean:.4f}", *losses]
+    header = [
+        "Shape",
+        "Steps",
+        "Mean training loss",
+        "Held-out loss at the end",
+        "Held-out loss, best model",
+    ]
+    print_table("gotch's recipe, first epoch", header, [row])
