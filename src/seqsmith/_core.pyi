@@ -54,8 +54,17 @@ class Backend:
     def cross_entropy(self, logits: _Floats, targets: _Longs) -> float: ...
     def add_rows(self, values: _Floats, ids: _Longs | None, out: _Floats) -> None: ...
     def adam(
-        self, gradient: _Floats, mean: _Floats, square: _Floats, weight: _Floats, gradient_scale: float,
-        mean_weight: float, square_weight: float, epsilon: float, step: float, shrink: float,
+        self,
+        gradient: _Floats,
+        mean: _Floats,
+        square: _Floats,
+        weight: _Floats,
+        gradient_scale: float,
+        mean_weight: float,
+        square_weight: float,
+        epsilon: float,
+        step: float,
+        shrink: float,
     ) -> None: ...
     def dropout(self, values: _Floats, out: _Floats, rate: float, key: int) -> None: ...
 

@@ -8,8 +8,8 @@ from seqsmith.data import Data, Location, as_source
 from seqsmith.errors import ModelError, SettingError
 from seqsmith.files import writing
 from seqsmith.job import Job, Place, settings_type
-from seqsmith.modelfile import find_model
-from seqsmith.runtime import load_model
+from seqsmith.modelfile import ModelFile, find_model, read_file
+from seqsmith.runtime import MODEL_TYPES, load_model
 from seqsmith.runtime.lm import LanguageModel
 from seqsmith.settings.config import override, read_config
 from seqsmith.settings.schema import build, parse_values, whole_number
@@ -30,8 +30,8 @@ def train(
     `data` and `valid` are a path, several paths, or a list of strings. The other keywords mirror the flags
     of `seqsmith train TASK --help`; `--from` is `from_`. They override those in the TOML file `config`.
     """
-    run_training(task, data, out, valid, config, restart, settings, clock.monotonic())
-    return load(out)
+    best = run_training(task, data, out, valid, config, restart, settings, clock.monotonic())
+    return MODEL_TYPES[task](best)
 
 
 def run_training(
@@ -43,8 +43,8 @@ def run_training(
     restart: bool,
     settings: dict[str, Any],
     started: float,
-) -> None:
-    """`train` without the loading: under torchrun, only the leader's machine may hold the model."""
+) -> ModelFile:
+    """`started` is the `time.monotonic()` from which --time counts."""
     kind = settings_type(task)
     given = parse_values(kind, settings)
     if config is not None:
@@ -60,10 +60,10 @@ def run_training(
         from seqsmith.processes import run_in_processes
 
         run_in_processes(job, processes)
-    else:
-        from seqsmith.tasks import run
+        return read_file(find_model(out))
+    from seqsmith.tasks import run
 
-        run(job, place)
+    return run(job, place)
 
 
 def load(model: Location, *, device: str = "cpu", threads: int | None = None) -> LanguageModel:

@@ -133,7 +133,8 @@ def output_loss(features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor)
     """Cross-entropy of `targets` [positions] under a linear layer on `features`, summed."""
     if not is_native(features):
         logits = F.linear(features, weight, bias).to(weight.dtype)
-        return F.cross_entropy(logits, targets, ignore_index=IGNORE, reduction="sum")
+        # On a GPU, the built-in reduction runs in a single block.
+        return F.cross_entropy(logits, targets, ignore_index=IGNORE, reduction="none").sum()
     ids = np.ascontiguousarray(array(targets))
     if IGNORE in ids:
         features, ids = features[targets != IGNORE], ids[ids != IGNORE]

@@ -7,6 +7,7 @@ import torch
 from seqsmith import _core
 from seqsmith.job import Job, Place
 from seqsmith.machine import processor_name, usable_cores
+from seqsmith.modelfile import ModelFile
 from seqsmith.runtime.lm import LanguageModel
 from seqsmith.tasks.lm.dataset import LanguageDataset
 from seqsmith.tasks.lm.engine import TorchEngine
@@ -16,8 +17,8 @@ from seqsmith.training.session import Reader, run_job
 READERS: dict[str, Reader] = {"lm": LanguageDataset}
 
 
-def run(job: Job, place: Place) -> None:
-    run_job(job, READERS[job.task], place)
+def run(job: Job, place: Place) -> ModelFile:
+    return run_job(job, READERS[job.task], place)
 
 
 def move(model: LanguageModel, device: str) -> LanguageModel:

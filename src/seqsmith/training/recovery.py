@@ -1,7 +1,6 @@
 """Saves a run's state, and returns to it: after a stop, for a larger budget, or when training diverges."""
 
 import dataclasses
-from collections.abc import Callable
 
 from seqsmith.errors import RunError, TrainingError, warn
 from seqsmith.modelfile import ModelFile
@@ -37,7 +36,7 @@ class Recovery:
 
     def resume(self, budget: float | None) -> Progress | None:
         """Restores the state from which to head for `budget`. None if nothing has been saved yet."""
-        newest = self._fetch(self._folder.newest)
+        newest = self._world.model_from_leader(self._folder.newest)
         if newest is None:
             if self._world.ask_leader(self._folder.has_checkpoints):
                 raise RunError(
@@ -52,7 +51,9 @@ class Recovery:
 
         if latest.budget != budget:
             if latest.decaying:
-                checkpoint = self._fetch(lambda: self._folder.newest(undecayed=True)) or newest
+                checkpoint = (
+                    self._world.model_from_leader(lambda: self._folder.newest(undecayed=True)) or newest
+                )
             progress = _taken_up(checkpoint, latest)
             progress.budget, progress.stale_validations = budget, 0
             progress.decay_from = progress.last_step = None
@@ -66,7 +67,7 @@ class Recovery:
     def roll_back(self, failed: Progress, trouble: str) -> Progress:
         """Restores the last good state at a lower rate, or raises TrainingError."""
         rate = self._settings.rate * failed.rate_scale
-        checkpoint = self._fetch(lambda: self._folder.newest(failed.good_step))
+        checkpoint = self._world.model_from_leader(lambda: self._folder.newest(failed.good_step))
         if checkpoint is None or failed.rollbacks >= self._settings.rollbacks:
             raise TrainingError(
                 f"at step {failed.step:,} {trouble}, after {failed.rollbacks} return(s) to a checkpoint at a "
@@ -84,14 +85,6 @@ class Recovery:
             f"with the rate lowered to {rate * _ROLLBACK_RATE_FACTOR:.3g}"
         )
         return progress
-
-    def _fetch(self, find: Callable[[], ModelFile | None]) -> ModelFile | None:
-        """The leader's checkpoint, in every process: the others may have no sight of its disk."""
-        found = self._world.together(find if self._world.leads else lambda: None)
-        if self._world.size == 1:
-            return found
-        content = self._world.bytes_from(0, found.to_bytes() if found else b"")
-        return ModelFile.from_bytes(content) if content else None
 
     def _mend_model(self, checkpoint: ModelFile) -> None:
         progress = progress_of(checkpoint)

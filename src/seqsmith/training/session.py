@@ -12,6 +12,7 @@ import torch
 from seqsmith.errors import DataError, DeviceError, SeqsmithWarning, TrainingError
 from seqsmith.job import Job, Place
 from seqsmith.machine import usable_cores
+from seqsmith.modelfile import MODEL_NAME, ModelFile, find_model, read_file
 from seqsmith.settings.schema import build, flag
 from seqsmith.settings.training import Precision, TrainingSettings
 from seqsmith.training.devices import Device, choose_device, describe_device, precisions
@@ -50,7 +51,8 @@ Reader = Callable[[Job, Any, Callable[[int, int], None]], Dataset]
 _SHOWN_APART = (*TRANSIENT, "precision", "deterministic")
 
 
-def run_job(job: Job, read: Reader, place: Place) -> None:
+def run_job(job: Job, read: Reader, place: Place) -> ModelFile:
+    """Returns the best model, in every process: only the leader's machine holds the run folder."""
     given = build(job.settings_type, job.given)
     target = choose_device(given.device, place.local_rank, place.local_size)
     display = Display(quiet=given.quiet or place.rank > 0)
@@ -73,6 +75,12 @@ def run_job(job: Job, read: Reader, place: Place) -> None:
             raise TrainingError(
                 f"the model does not fit in the memory of {target}; make it smaller"
             ) from error
+        best = world.model_from_leader(lambda: read_file(find_model(job.out)))
+    assert best is not None
+    metrics = best.header["metrics"]
+    score = f"valid loss {metrics['loss']:.4f} at " if "loss" in metrics else ""
+    display.say(f"best model: {job.out / MODEL_NAME} ({score}step {metrics['step']:,})")
+    return best
 
 
 def _train(
@@ -133,9 +141,6 @@ def _train(
     display.say(f"device: {describe_device(target)}, {processes}{threads} thread(s), {precision}")
     display.say(f"recipe: {_as_flags(settings, job.settings_type())} ({parameters:,} parameters)")
     trainer.run()
-    if world.leads and (best := folder.best_metrics()):
-        score = f"valid loss {best['loss']:.4f} at " if "loss" in best else ""
-        display.say(f"best model: {folder.model} ({score}step {best['step']:,})")
 
 
 def _default_precision(settings: TrainingSettings, target: torch.device) -> Precision:
@@ -157,12 +162,11 @@ def _as_flags(settings: TrainingSettings, defaults: TrainingSettings) -> str:
     for name, value in dataclasses.asdict(settings).items():
         if value == getattr(defaults, name) or value is False or name in _SHOWN_APART or unused.get(name):
             continue
-        text = (
-            f"{value:.4g}"
-            if isinstance(value, float)
-            else ",".join(map(str, value))
-            if isinstance(value, tuple)
-            else value
-        )
-        words.append(flag(name) if value is True else f"{flag(name)} {text}")
+        words.append(flag(name) if value is True else f"{flag(name)} {_as_text(value)}")
     return " ".join(words)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(_as_text, value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -16,6 +16,7 @@ from torch import Tensor
 from seqsmith import errors
 from seqsmith.errors import SeqsmithError, TrainingError
 from seqsmith.job import Place
+from seqsmith.modelfile import ModelFile
 from seqsmith.terminal import tell
 from seqsmith.training.task import cut
 
@@ -100,6 +101,14 @@ class World:
         """Runs `action` in the leader alone; all get its result, as JSON, or its error."""
         result: Any = self.together(action if self.leads else lambda: None)
         return result if self.size == 1 else json.loads(self.bytes_from(0, json.dumps(result).encode()))  # type: ignore[no-any-return]
+
+    def model_from_leader(self, find: Callable[[], ModelFile | None]) -> ModelFile | None:
+        """The file that the leader finds, in every process: the others may have no sight of its disk."""
+        found = self.together(find if self.leads else lambda: None)
+        if self.size == 1:
+            return found
+        content = self.bytes_from(0, found.to_bytes() if found else b"")
+        return ModelFile.from_bytes(content) if content else None
 
 
 @contextmanager

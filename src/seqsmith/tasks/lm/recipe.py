@@ -15,7 +15,7 @@ from seqsmith.errors import warn
 from seqsmith.runtime.lm_spec import Architecture
 from seqsmith.settings.lm import LanguageModelSettings as Settings
 from seqsmith.tasks.lm.speed import measure_speed, step_seconds
-from seqsmith.tasks.lm.windows import Longs, examples_per_epoch
+from seqsmith.tasks.lm.windows import LONGEST_ITEM, Longs, examples_per_epoch
 from seqsmith.text.corpus import Corpus, Split
 from seqsmith.training.recipe import Resources, complete, with_defaults
 
@@ -32,7 +32,6 @@ _MOST_EPOCHS = 60
 _OPEN_EPOCHS, _OPEN_SYMBOLS = 16, 3e7
 # From this many symbols on, the output layer is a large share of the weights and of the work.
 _LARGE_VOCABULARY = 400
-_LONGEST_ITEM = 4096
 # The activations of this many units × symbols stay in a CPU's last cache.
 _CACHED_ACTIVATIONS = 1.2e6
 
@@ -61,7 +60,7 @@ def architecture_of(settings: Settings) -> Architecture:
 def choose_recipe(corpus: Corpus, given: Settings, resources: Resources) -> Settings:
     if given.lines:
         longest = max(int(lengths.max()) for lengths in item_lengths(corpus.train))
-        given = with_defaults(given, window=min(longest, _LONGEST_ITEM))
+        given = with_defaults(given, window=min(longest, LONGEST_ITEM))
     # Processes on a CPU were measured with their own share of the threads.
     speed = None if resources.seconds is None else measure_speed(resources.device) * resources.processes
     # A wide network overfits a small corpus faster than dropout can stop it.

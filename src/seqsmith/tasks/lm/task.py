@@ -14,7 +14,7 @@ from seqsmith.nn.ops import IGNORE
 from seqsmith.runtime.lm import LanguageModel
 from seqsmith.runtime.lm_spec import LanguageModelSpec
 from seqsmith.settings.lm import LanguageModelSettings
-from seqsmith.tasks.lm.windows import Text, Windows
+from seqsmith.tasks.lm.windows import LONGEST_ITEM, Text, Windows
 from seqsmith.text.corpus import Corpus
 from seqsmith.training.task import Batch, Loss
 
@@ -63,9 +63,8 @@ class LanguageTask:
 
     def validation_batches(self) -> Iterator[Batch]:
         if self._valid:
-            for symbols in self._valid.validation_batches(
-                self._settings.valid_symbols, self._settings.window
-            ):
+            longest = max(self._settings.window, LONGEST_ITEM)
+            for symbols in self._valid.validation_batches(self._settings.valid_symbols, longest):
                 yield {"symbols": symbols}
 
     def measure(self, batch: Batch) -> Mapping[str, Tensor]:

@@ -16,6 +16,8 @@ Longs = NDArray[np.int64]
 
 # Validation reads running text as `eval --context 1024` does.
 VALIDATION_CONTEXT = 1024
+# Unless --window says otherwise, a longer item is cut: all of an item's activations are held at once.
+LONGEST_ITEM = 4096
 _VALIDATION_BATCH_SYMBOLS = 1 << 14
 # A larger corpus stays in the host's memory map, and only each batch is sent to the GPU.
 _MOST_SYMBOLS_ON_DEVICE = 1 << 28
