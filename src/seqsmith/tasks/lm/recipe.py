@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from seqsmith.errors import warn
 from seqsmith.runtime.lm_spec import Architecture
 from seqsmith.settings.lm import LanguageModelSettings as Settings
-from seqsmith.tasks.lm.speed import measure_speed, step_seconds
+from seqsmith.tasks.lm.speed import measure_speed, rows_in_parallel, step_seconds
 from seqsmith.tasks.lm.windows import LONGEST_ITEM, Longs, examples_per_epoch
 from seqsmith.text.corpus import Corpus, Split
 from seqsmith.training.recipe import Resources, complete, with_defaults
@@ -28,6 +27,7 @@ _SYMBOLS_PER_WEIGHT = 11
 _UNTIMED_SYMBOLS_PER_WEIGHT, _UNTIMED_WEIGHTS = 3, (1e5, 5e5)
 # Past this, more passes only overfit, however strong the dropout.
 _MOST_EPOCHS = 60
+_FEWEST_STEPS_IN_AN_EPOCH = 12
 # With no budget, validation is expected to stall after this many epochs or, if sooner, symbols.
 _OPEN_EPOCHS, _OPEN_SYMBOLS = 16, 3e7
 # From this many symbols on, the output layer is a large share of the weights and of the work.
@@ -93,7 +93,7 @@ def _plan(corpus: Corpus, settings: Settings, resources: Resources, speed: float
     symbols = min(_OPEN_EPOCHS * size, max(_OPEN_SYMBOLS, size))
     affordable = None
     for _ in range(3):  # the batch depends on the run's length, and that on the batch
-        shaped = _with_batches(settings, corpus.train, symbols, vocabulary)
+        shaped = _with_batches(settings, corpus, symbols, _rows_to_stay_busy(resources))
         step_symbols = shaped.batch * _example_symbols(corpus.train, shaped)
         if settings.steps is not None:
             symbols = max(settings.steps, 1) * step_symbols
@@ -120,18 +120,26 @@ def _example_symbols(train: Split, settings: Settings) -> float:
     )
 
 
-def _with_batches(settings: Settings, train: Split, symbols: float, vocabulary: int) -> Settings:
+def _rows_to_stay_busy(resources: Resources) -> int:
+    """Time steps follow one another, so only rows can fill a GPU or many cores."""
+    if resources.seconds is None:  # then the hardware must not shape the result
+        return 1
+    return resources.processes * rows_in_parallel(resources.device)
+
+
+def _with_batches(settings: Settings, corpus: Corpus, symbols: float, least_rows: int) -> Settings:
     """Longer runs take larger steps. Both the window and the batch shrink to fit a small corpus."""
-    size = len(train.ids)
-    wanted = min(2048 * max(symbols / 2e6, 0.4) ** 0.33, size / 12) / (
-        2 if vocabulary >= _LARGE_VOCABULARY else 1
+    train, size = corpus.train, len(corpus.train.ids)
+    wanted = (
+        2048 * max(symbols / 2e6, 0.4) ** 0.33 / (2 if len(corpus.vocabulary) >= _LARGE_VOCABULARY else 1)
     )
     settings = with_defaults(
-        settings, window=16 if size < 2000 else 32 if symbols < 5e6 else 48 if symbols < 3e7 else 96
+        settings, window=16 if size < 2000 else 32 if symbols < 5e6 else 48 if symbols < 1e8 else 96
     )
     if not settings.lines:
         settings = dataclasses.replace(settings, window=min(settings.window, size - 1))
-    rows = wanted / _example_symbols(train, settings)
+    example = _example_symbols(train, settings)
+    rows = min(max(wanted / example, least_rows), size / _FEWEST_STEPS_IN_AN_EPOCH / example)
     # The kernels work on six rows at a time in each thread.
     settings = with_defaults(settings, batch=12 * round(rows / 12) if rows >= 12 else max(round(rows), 1))
     return dataclasses.replace(settings, batch=min(settings.batch, examples_per_epoch(train, settings)))
@@ -173,6 +181,5 @@ def _parts(plan: _Plan, resources: Resources) -> int:
         return 1
     settings = plan.settings
     activations = plan.step_symbols / resources.processes * settings.hidden * settings.layers
-    # Fewer than a dozen rows a thread would leave it waiting for the weights.
-    most = settings.batch // resources.processes // (12 * torch.get_num_threads())
+    most = settings.batch // resources.processes // rows_in_parallel(resources.device)
     return max(1, min(round(activations / _CACHED_ACTIVATIONS), most))

@@ -38,11 +38,14 @@ def step_seconds(architecture: Architecture, symbols: int, step_symbols: float, 
     return _OVERHEAD_SECONDS + (step_symbols * operations_per_symbol(architecture, symbols) + muon) / speed
 
 
+def rows_in_parallel(device: torch.device) -> int:
+    """With fewer rows in a batch, the device waits: a CPU thread for the weights, a GPU for launches."""
+    return 12 * torch.get_num_threads() if device.type == "cpu" else 256
+
+
 def measure_speed(device: torch.device) -> float:
     """Operations a second in the passes of a mid-sized LSTM, at the precision and threads in force."""
-    hidden, window, batch = (
-        (192, 32, 24 * torch.get_num_threads()) if device.type == "cpu" else (512, 64, 256)
-    )
+    hidden, window, batch = 192 if device.type == "cpu" else 512, 64, rows_in_parallel(device)
     architecture = Architecture("lstm", hidden, 1, 64, False)
     network = LanguageNetwork(architecture, _PROBE_SYMBOLS).to(device)
     symbols = torch.randint(_PROBE_SYMBOLS, (batch, window + 1), device=device)
