@@ -20,8 +20,10 @@ from seqsmith.settings.lm import GenerationSettings, LanguageModelSettings
 from seqsmith.settings.schema import flag
 from seqsmith.tasks.lm.recipe import architecture_of, choose_recipe, item_lengths
 from seqsmith.tasks.lm.task import LanguageTask
-from seqsmith.text.corpus import load_corpus
+from seqsmith.text.corpus import Split, load_corpus
 from seqsmith.training.recipe import Resources, with_defaults
+
+_COUNTED_SYMBOLS = 1 << 21
 
 
 class LanguageDataset:
@@ -77,6 +79,8 @@ class LanguageDataset:
         if self._base:
             _inherit(network, self._base)
             start = self._base.spec.start
+        elif settings.init == "standard":
+            _start_from_frequencies(network, corpus.train)
         if settings.lines:
             cut = sum(int((lengths > settings.window).sum()) for lengths in item_lengths(corpus.train))
             if cut:
@@ -109,6 +113,13 @@ def _open_base(settings: LanguageModelSettings, out: Path) -> LanguageModel:
         if getattr(settings, name) not in (None, value):
             raise SettingError(f"{flag(name)} is {value} in the model of --from, and cannot change; drop it")
     return base
+
+
+@torch.no_grad()
+def _start_from_frequencies(network: LanguageNetwork, train: Split) -> None:
+    """Otherwise the first steps bend the hidden layers into doing the output bias's job."""
+    counts = np.bincount(train.ids[:_COUNTED_SYMBOLS], minlength=len(network.output_bias)) + 0.5
+    network.output_bias.copy_(torch.from_numpy(np.log(counts / counts.sum())))
 
 
 @torch.no_grad()

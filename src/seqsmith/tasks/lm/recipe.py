@@ -1,6 +1,6 @@
 """The automatic recipe: every setting that was not given, from the corpus, the budget and the speed.
 
-All follows from one estimate: how many symbols the run will train on. docs/recipe.md gives the rules.
+All follows from one estimate: how many symbols the run will train on. docs/language-models.md gives the rules.
 """
 
 import dataclasses
@@ -13,7 +13,7 @@ import numpy as np
 from seqsmith.errors import warn
 from seqsmith.runtime.lm_spec import Architecture
 from seqsmith.settings.lm import LanguageModelSettings as Settings
-from seqsmith.tasks.lm.speed import measure_speed, rows_in_parallel, step_seconds
+from seqsmith.tasks.lm.speed import measure_speed, output_share, rows_in_parallel, step_seconds
 from seqsmith.tasks.lm.windows import LONGEST_ITEM, Longs, examples_per_epoch
 from seqsmith.text.corpus import Corpus, Split
 from seqsmith.training.recipe import Resources, complete, with_defaults
@@ -22,7 +22,7 @@ from seqsmith.training.recipe import Resources, complete, with_defaults
 _SIZES = [(1, units) for units in (32, 48, 64, 96, 128, 160, 192, 224, 256, 320, 384, 448, 512, 640)]
 _SIZES += [(2, 512), (2, 640), (2, 768), (2, 1024), (3, 1024), (3, 1536)]
 # Under --time, width is paid for in steps: the best network sees about this many symbols for each weight.
-_SYMBOLS_PER_WEIGHT = 11
+_SYMBOLS_PER_WEIGHT = 12
 # Without it, width costs only patience. These bounds keep an epoch of a megabyte within a minute on a CPU.
 _UNTIMED_SYMBOLS_PER_WEIGHT, _UNTIMED_WEIGHTS = 3, (1e5, 5e5)
 # Past this, more passes only overfit, however strong the dropout.
@@ -102,7 +102,9 @@ def _plan(corpus: Corpus, settings: Settings, resources: Resources, speed: float
         elif resources.seconds is not None and speed is not None:
             steps = max(resources.seconds / step_seconds(architecture, vocabulary, step_symbols, speed), 1)
             symbols = min(steps * step_symbols, _MOST_EPOCHS * size)
-            affordable = steps * step_symbols / _SYMBOLS_PER_WEIGHT
+            # Where the output layer takes most of the time, more units cost few steps.
+            recurrent_share = 1 - output_share(architecture, vocabulary)
+            affordable = steps * step_symbols / _SYMBOLS_PER_WEIGHT / recurrent_share
     if affordable is None:
         affordable = float(np.clip(symbols / _UNTIMED_SYMBOLS_PER_WEIGHT, *_UNTIMED_WEIGHTS))
     # Each row of an embedding learns from its own symbol alone, and costs little.
@@ -150,11 +152,16 @@ def _with_the_rest(plan: _Plan, corpus: Corpus, resources: Resources) -> Setting
     steps = plan.symbols / plan.step_symbols
     # Doublings of the epochs past the first; a network too small to learn the text by heart needs less.
     repetition = max(0.0, math.log2(min(plan.symbols, 60 * plan.weights) / size / 1.2))
+    # A network with more weights than the text has symbols needs more still.
+    repetition += min(repetition, max(0.0, math.log2(plan.weights / size)))
+    if settings.schedule is None and not settings.rates and repetition > 2:
+        # Averaging quiets the noise as a decay does, so the rate can stay high for longer.
+        settings = with_defaults(settings, average=0.06, decay=0.4)
     settings = with_defaults(
         settings,
         optimizer="muon",
-        dropout=round(min(0.065 * repetition, 0.4), 2),
-        weight_dropout=round(min(max(0.1 * repetition - 0.15, 0.0), 0.5), 2),
+        dropout=round(min(0.06 * repetition, 0.5), 2),
+        weight_dropout=round(min(max(0.09 * repetition - 0.16, 0.0), 0.7), 2),
         reset=round(settings.window / 640, 3) if settings.window < 640 else 1.0,
         valid_symbols=int(round(min(max(plan.symbols / 40, 2e4), 5e5), -3)),
         step_limit=None if settings.time is None else math.ceil(_MOST_EPOCHS * size / plan.step_symbols),
@@ -165,9 +172,14 @@ def _with_the_rest(plan: _Plan, corpus: Corpus, resources: Resources) -> Setting
         # Fine-tuning at the full rate would wipe out what the model knows.
         rate *= 0.3 if settings.from_ else 1
         settings = with_defaults(settings, rate=float(f"{rate:.2g}"))
-        settings = with_defaults(settings, adam_rate=float(f"{settings.rate / 3:.2g}"))
+        # A tied embedding starts small, and its many rare rows have far to go.
+        settings = with_defaults(
+            settings, adam_rate=float(f"{settings.rate * (1.3 if settings.tie else 1 / 3):.2g}")
+        )
     if settings.optimizer in ("muon", "adamw"):
-        settings = with_defaults(settings, weight_decay=0.04 if steps > 700 else 0.0)
+        settings = with_defaults(
+            settings, weight_decay=round(max(0.01 * repetition, 0.04 if steps > 700 else 0), 2)
+        )
 
     # Validating a symbol costs a third of training on it; this keeps it to a few percent of the run.
     validated = min(settings.valid_symbols, len(corpus.valid.ids)) if corpus.valid else 0

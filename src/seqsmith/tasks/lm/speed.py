@@ -27,6 +27,11 @@ def operations_per_symbol(architecture: Architecture, symbols: int) -> float:
     return 6 * weights + _ELEMENT_COST * (6 * architecture.layers * architecture.hidden + symbols)
 
 
+def output_share(architecture: Architecture, symbols: int) -> float:
+    """Of a symbol's operations, those that grow with the vocabulary."""
+    return 1 - operations_per_symbol(architecture, 0) / operations_per_symbol(architecture, symbols)
+
+
 def step_seconds(architecture: Architecture, symbols: int, step_symbols: float, speed: float) -> float:
     """With Muon, which is the dearest optimiser. `speed` is in operations a second."""
     matrices = [shape for name, shape in architecture.shapes(symbols).items() if name.startswith("layers")]
