@@ -3,6 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
 GPU_PACKAGES := $(CURDIR)/build/gpu-packages
+GPU_MODULES := charset_normalizer click filelock nanobind numpy pytest rich safetensors scikit_build_core \
+	sentencepiece tensorboard
 NEEDS_DATA = $(if $(DATA),,$(error name the folder of corpora: make $@ DATA=folder))
 
 .PHONY: install demo lint test test-all bench gpu-check
@@ -38,13 +40,16 @@ bench: install
 	$(NEEDS_DATA)
 	$(BIN)/python -m benchmarks '$(DATA)'
 
-# Uses the machine's own Python, PyTorch and build tools, so it needs no network.
+# Uses the machine's own Python, PyTorch and build tools, so it needs no network. The benchmarks run even if a
+# test fails.
 gpu-check:
 	$(NEEDS_DATA)
 	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit(\
 		f"gpu-check needs a CUDA device, and PyTorch {torch.__version__} in {sys.executable} finds none")'
+	@$(PYTHON) -c 'import sys, importlib.util as u; missing = [m for m in sys.argv[1:] if not u.find_spec(m)]; \
+		missing and sys.exit(f"gpu-check needs these modules in {sys.executable}: {missing}")' $(GPU_MODULES)
 	rm -rf '$(GPU_PACKAGES)'
 	$(PYTHON) -m pip install --no-index --no-build-isolation --no-deps --target '$(GPU_PACKAGES)' \
 		--config-settings build-dir=build/gpu-native .
-	PYTHONPATH='$(GPU_PACKAGES)' $(PYTHON) -m pytest -m gpu
-	PYTHONPATH='$(GPU_PACKAGES)' $(PYTHON) -m benchmarks.gpu '$(DATA)'
+	export PYTHONPATH='$(GPU_PACKAGES)'; $(PYTHON) -m pytest tests/gpu; tests=$$?; \
+		$(PYTHON) -m benchmarks.gpu '$(DATA)' && exit $$tests

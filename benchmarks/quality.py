@@ -79,7 +79,9 @@ def names(data: Path) -> None:
         train, run = Path(name) / "train.txt", Path(name) / "run"
         train.write_text("\n".join(items[1000:]))
         # The 1,000 are never seen, not even to pick the best model: training holds out its own share.
-        wall = run_command("train", "lm", train, "--lines", "--out", run, "--time", "120s", "--quiet")
+        wall = run_command(
+            "train", "lm", train, "--lines", "--out", run, "--time", "120s", "--device", "cpu", "--quiet"
+        )
         row = [f"{wall:.1f}", _shape(run), f"{seqsmith.load(run).evaluate(items[:1000])['loss']:.4f}"]
     print_table(
         "Names, `--lines --time 120s`", ["Start to exit, s", "Chosen", "Loss on 1,000 held-out names"], [row]
@@ -136,7 +138,7 @@ def gotch(data: Path, precision: str) -> None:
             precision,
             "--quiet",
         ]
-        run_command("train", "lm", shakespeare(data), "--out", run, *settings)
+        run_command("train", "lm", shakespeare(data), "--out", run, "--device", "cpu", *settings)
         logged = records(run, "loss")
         steps = [
             now["step"] - before["step"] for before, now in zip([{"step": 0}, *logged], logged, strict=False)

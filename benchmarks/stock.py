@@ -86,18 +86,18 @@ def train_adamw(train: Tensor, valid: Tensor, symbols: int, seconds: float, drop
     """A well-set LSTM for `seconds` of pure training. Returns its lowest loss on `valid` at context 256.
 
     256 units on a 64-wide embedding, batches of 32 × 64 with the state carried and now and then zeroed,
-    AdamW at 0.01 with a warm-up and a linear decay over the last 60%, the norm clipped at 1. Its ten
-    validations are not counted against its time.
+    AdamW at 0.01 with a warm-up and a linear decay over the last 60%, the norm clipped at 1. The schedule
+    ends after 30 epochs if that comes first. Its 20 validations are not counted against its time.
     """
     torch.manual_seed(0)
     batch, window = 32, 64
     network = Network(symbols, 256, embedding=64, dropout=dropout)
     optimizer = torch.optim.AdamW(network.parameters(), 0.01, betas=(0.9, 0.99), weight_decay=0.05)
     places = torch.arange(batch) * len(train) // batch + torch.arange(window + 1)[:, None]
-    state, step, spent, losses = None, 0, 0.0, []
-    while spent < seconds:
+    state, step, spent, done, losses = None, 0, 0.0, 0.0, []
+    while done < 1:
         began = time.perf_counter()
-        optimizer.param_groups[0]["lr"] = 0.01 * min((step + 1) / 20, 1, (1 - spent / seconds) / 0.6)
+        optimizer.param_groups[0]["lr"] = 0.01 * min((step + 1) / 20, 1, (1 - done) / 0.6)
         windows = train[(places + step * window) % len(train)]
         logits, state = network(windows[:-1], state)
         optimizer.zero_grad()
@@ -107,7 +107,8 @@ def train_adamw(train: Tensor, valid: Tensor, symbols: int, seconds: float, drop
         keep = (torch.rand(batch, 1) > 0.08).float()
         state = (state[0].detach() * keep, state[1].detach() * keep)
         step, spent = step + 1, spent + time.perf_counter() - began
-        if spent >= seconds * (len(losses) + 1) / 10:
+        done = max(spent / seconds, step * batch * window / (30 * len(train)))
+        if done >= min((len(losses) + 1) / 20, 1):
             losses.append(loss_at_context(network, valid, 256))
     return min(losses)
 

@@ -11,7 +11,16 @@ import torch
 
 import seqsmith
 from benchmarks import stock
-from benchmarks.harness import interleave, median, per_second, print_table, ratio, records, shakespeare
+from benchmarks.harness import (
+    fastest,
+    interleave,
+    median,
+    per_second,
+    print_table,
+    ratio,
+    records,
+    shakespeare,
+)
 from benchmarks.stock import Shape
 from seqsmith import _core
 from seqsmith.nn.backend import backend
@@ -46,13 +55,13 @@ def settings_for(shape: Shape) -> dict[str, Any]:
 
 
 def trainer_speed(text: Path, shape: Shape, steps: int, **settings: Any) -> float:
-    """Characters a second, by the run's own log, after its first `log_every` steps."""
-    every = max(1, min(10, steps // 3))
+    """Characters a second over `steps` steps, by the run's own log, after a few to warm up."""
+    every = 10 if steps >= 30 else 1
+    warm_up = max(every, 2)
     with tempfile.TemporaryDirectory() as run:
-        seqsmith.train(
-            "lm", text, out=run, steps=steps + 2 * every, log_every=every, **settings_for(shape) | settings
-        )
-        _, first, *_, last, _ = records(Path(run), "loss")
+        settings |= {"steps": warm_up + steps // every * every, "log_every": every}
+        seqsmith.train("lm", text, out=run, **settings_for(shape) | settings)
+        first, *_, last = (record for record in records(Path(run), "loss") if record["step"] >= warm_up)
     return (last["step"] - first["step"]) * shape.window * shape.batch / (last["elapsed"] - first["elapsed"])
 
 
@@ -75,19 +84,16 @@ def _rows(text: Path, shapes: list[Shape], rounds: int) -> Iterator[list[object]
     ids = stock.encode(text.read_text())
     for shape in shapes:
         loop = stock.AdamLoop(ids, shape)
-        steps = max(2, min(300, round(6e10 / (useful_operations(shape) * shape.window * shape.batch))))
-        # The slower of PyTorch's two back ends is found once, and then left out.
-        onednn = max(
-            (True, False),
-            key=lambda on, loop=loop, steps=steps: loop.characters_per_second(max(1, steps // 4), onednn=on),
-        )
-        contenders = {"stock": partial(loop.characters_per_second, steps, onednn=onednn)}
+        steps = max(4, min(200, round(6e10 / (useful_operations(shape) * shape.window * shape.batch))))
+        contenders = {
+            f"stock {on}": partial(loop.characters_per_second, steps, onednn=on) for on in (True, False)
+        }
         for precision in ("fp32", "bf16") if _core.has_bf16() else ("fp32",):
             contenders[precision] = partial(
                 trainer_speed, text, shape, steps, device="cpu", precision=precision
             )
         samples = interleave(contenders, rounds)
-        baseline = samples["stock"]
+        baseline = fastest(samples, "stock")
         gflops = statistics.median(samples["fp32"]) * useful_operations(shape) / 1e9
         bf16 = ratio(samples["bf16"], baseline) if "bf16" in samples else "-"
         yield [

@@ -56,7 +56,8 @@ void for_each_block(const Recurrence& layer, Threads threads, const std::functio
   const Index rows = Index(sequences.size()), weights = layer.weights.rows * layer.weights.columns;
   threads = threads.worth(double(positions) * double(weights));
   // A few rows of a wide layer wait on memory, so there the threads share the weights instead of the rows.
-  const bool share_weights = threads.openmp && rows < 6 * threads.count && weights >= 1 << 18;
+  const Index few_rows = weights >= 1 << 21 ? 6 * threads.count : weights >= 1 << 18 ? 12 : 0;
+  const bool share_weights = threads.openmp && rows < few_rows;
   const Threads block_threads = share_weights ? Threads{} : threads;
   const Index blocks = std::min(rows, round_up(divide_up(rows, most_block_rows), block_threads.count));
   parallel_for(block_threads, blocks, [&](Index first) {

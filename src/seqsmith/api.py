@@ -1,5 +1,6 @@
 """The Python API. PyTorch is imported only to train, or to run on a GPU."""
 
+import os
 import time as clock
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,12 @@ from seqsmith.data import Data, Location, as_source
 from seqsmith.errors import ModelError, SettingError
 from seqsmith.files import writing
 from seqsmith.job import Job, Place, settings_type
-from seqsmith.modelfile import ModelFile, find_model, read_file
+from seqsmith.modelfile import ModelFile, find_model, is_model_file, read_file
 from seqsmith.runtime import MODEL_TYPES, load_model
 from seqsmith.runtime.lm import LanguageModel
 from seqsmith.settings.config import override, read_config
 from seqsmith.settings.schema import build, parse_values, whole_number
+from seqsmith.text.sources import Texts
 
 
 def train(
@@ -53,6 +55,10 @@ def run_training(
     job = Job(
         task, as_source(data), None if valid is None else as_source(valid), Path(out), given, restart, started
     )
+    if not isinstance(job.data, Texts) and job.out.resolve() in (
+        path.resolve() for path in job.data if path.is_dir()
+    ):
+        raise SettingError(f"--out {job.out} is the data's own folder; name another, which may lie inside it")
     place = Place.from_environment()
     if place.size > 1 and processes not in (1, place.size, place.local_size):
         raise SettingError(f"torchrun has started {place.size} processes; drop --processes {processes}")
@@ -81,12 +87,16 @@ def load(model: Location, *, device: str = "cpu", threads: int | None = None) ->
 def export(model: Location, out: Location, *, int8: bool = False) -> None:
     """Write a model, or a checkpoint's weights, as one file; with `int8`, a quarter of the size."""
     file, target = load(model).file, Path(out)
-    if target.is_dir():
+    if target.is_dir() or os.fspath(out).endswith(("/", os.sep)):
         raise SettingError(
             f"--out {target} is a folder; name the file to write, such as model-int8.safetensors"
         )
     if target.exists() and target.samefile(find_model(model)):
         raise SettingError(f"--out {target} is the model itself, which would be lost; name another file")
+    if target.exists() and not is_model_file(target):
+        raise SettingError(f"--out {target} exists and is not a model; remove it, or name another file")
+    if target.suffix == ".onnx":
+        raise SettingError(f"--out {target} would not be ONNX; name a .safetensors file")
     if int8 and file.is_int8:
         raise ModelError(f"{model} is already in int8")
     with writing(target):

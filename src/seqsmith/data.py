@@ -1,10 +1,11 @@
 """The forms in which the Python API takes data."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from seqsmith.errors import DataError
+from seqsmith.errors import DataError, warn
 from seqsmith.text.sources import Source, Texts
 
 Location = str | os.PathLike[str]
@@ -23,6 +24,8 @@ def as_source(data: Data) -> Source:
     texts = [item for item in items if isinstance(item, str)]
     if len(texts) < len(items) or _are_paths(texts):
         return [Path(item) for item in items]
+    if 0 < len(texts) <= 20 and all(re.fullmatch(r"[\w./\\:~-]+\.[a-z]\w{1,4}", text) for text in texts):
+        warn(f"there is no file {texts[0]!r}, so the list is taken as the text itself")
     return Texts(texts)
 
 

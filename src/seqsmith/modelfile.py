@@ -4,6 +4,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -136,7 +137,16 @@ def find_model(location: str | os.PathLike[str]) -> Path:
 
 
 def unusable(path: Path, cause: object) -> ModelError:
-    return ModelError(f"cannot use {path} as a model: {cause}. Use another copy, or a checkpoint of its run")
+    return ModelError(
+        f"cannot use {path} as a model: {cause}. Check the order of the arguments, or try another copy"
+    )
+
+
+def is_model_file(path: Path) -> bool:
+    """By its first bytes alone, so a damaged model is one too."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(9)[8:] == b"{" and f'"{_METADATA_KEY}"'.encode() in file.read(64)
+    return False
 
 
 def read_file(path: Path) -> ModelFile:

@@ -53,3 +53,16 @@ def test_a_mistake_exits_with_2_and_leaves_the_old_run(command_line, tmp_path, a
     done = command_line("train", "lm", *arguments.split(), "--out", "run", "--restart", status=2)
     assert message in done.stderr
     assert (tmp_path / "run" / "model.safetensors").read_text() == "an earlier model"
+
+
+def test_a_run_inside_the_data_folder_is_not_read_as_data(command_line, tmp_path):
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / "text.txt").rename(tmp_path / "corpus" / "text.txt")
+    arguments = ["train", "lm", "corpus", "--config", "tiny.toml", "--steps", 2, "--out"]
+    command_line(*arguments, "corpus/run")
+    assert "already finished" in command_line(*arguments, "corpus/run").stderr
+    assert "the data's own folder" in command_line(*arguments, "corpus", status=2).stderr
+
+
+def test_a_forgotten_task_is_named(command_line):
+    assert "choose among lm" in command_line("train", "text.txt", "--out", "run", status=2).stderr

@@ -16,6 +16,7 @@ import seqsmith
 from seqsmith.settings.lm import LanguageModelSettings
 from seqsmith.settings.schema import build
 from seqsmith.tasks.lm import recipe
+from seqsmith.tasks.lm.task import LanguageTask
 from seqsmith.text.corpus import Corpus, Split
 from seqsmith.text.vocabulary import Vocabulary
 from seqsmith.training.recipe import Resources
@@ -126,3 +127,33 @@ def test_the_published_recipes_run(tmp_path, name, parameters, last_rate):
     assert model.info()["parameters"] == parameters(model.info()["symbols"])
     records = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     assert [record["rate"] for record in records if "rate" in record][-1] == pytest.approx(last_rate)
+
+
+def test_an_untimed_run_on_a_gigabyte_gets_a_larger_network(choose):
+    assert choose(10**9, epochs=1).hidden >= 2 * choose(10**6, epochs=1).hidden
+
+
+def test_a_long_line_is_counted_and_does_not_pad_the_validation_batches(tmp_path, monkeypatch):
+    sizes, measure = [], LanguageTask.measure
+    monkeypatch.setattr(
+        LanguageTask,
+        "measure",
+        lambda task, batch: sizes.append(batch["symbols"].numel()) or measure(task, batch),
+    )
+    valid = ["abc"] * 2000 + ["a" * 5000]
+    with pytest.warns(
+        seqsmith.SeqsmithWarning, match="validation reads only the first 4,096 symbols of 1 line"
+    ):
+        model = seqsmith.train(
+            "lm", ["abc", "cab"], valid=valid, out=tmp_path, lines=True, steps=1, hidden=4, quiet=True
+        )
+    assert model.info()["metrics"]["symbols"] == 2000 * 4 + 4096
+    assert sum(sizes) < 30_000
+
+
+def test_new_symbols_start_at_their_frequencies(tmp_path):
+    quiet = {"quiet": True, "threads": 1, "holdout": 0}
+    seqsmith.train("lm", ["abcd" * 500], out=tmp_path / "base", steps=60, hidden=16, **quiet)
+    text = "".join(random.Random(0).choices("αβγδεζηθ", k=4000))
+    model = seqsmith.train("lm", [text], out=tmp_path / "tuned", from_=tmp_path / "base", steps=0, **quiet)
+    assert model.evaluate([text])["loss"] == pytest.approx(math.log(8), abs=0.05)

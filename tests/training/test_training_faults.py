@@ -13,6 +13,7 @@ from training_kit import (
     crash_at,
     final_progress,
     outcome,
+    prose,
     records,
     train,
     train_in_ranks,
@@ -132,6 +133,15 @@ def test_a_run_that_rolls_back_still_resumes_exactly(data, out, twin):
     assert outcome(out) == outcome(twin)
 
 
+def test_a_hard_stretch_after_an_easy_one_is_not_divergence(tmp_path, out):
+    data = tmp_path / "uneven.txt"
+    data.write_text("0,0,0,0\n" * 400 + prose(30))
+    train(data, out, batch=1, steps=None, epochs=1, rate=0.03, schedule="constant", holdout=0, rollbacks=0)
+    losses = list(records(out, "loss").values())
+    assert sorted(losses)[-2] > min(losses) + max(losses[0], 1)  # which alone would count as an explosion
+    assert final_progress(out).finished
+
+
 def test_a_rate_that_is_far_too_high_is_brought_down(data, out):
     with pytest.warns(SeqsmithWarning, match="exploded"):
         model = train(data, out, optimizer="sgd", clip=0, rate=100, rollbacks=6, steps=100)
@@ -143,7 +153,7 @@ def test_noise_is_not_taken_for_divergence(losses):
     progress = Progress()
     for loss in losses:
         progress.step += 1
-        assert examine(progress, Interval(loss, 1, 1, 1, 1, 0)) is None
+        assert examine(progress, Interval(loss, 1, 1, 1, 1, 0), lambda: True) is None
 
 
 @pytest.mark.parametrize("method", ["loss", "measure"])

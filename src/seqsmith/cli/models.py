@@ -13,7 +13,7 @@ import seqsmith
 from seqsmith.cli.options import PATH, Command, settings_options
 from seqsmith.machine import select_kernels
 from seqsmith.settings.lm import GenerationSettings
-from seqsmith.terminal import printable
+from seqsmith.terminal import printable, tell
 from seqsmith.text.decoding import read_line_batches
 from seqsmith.text.units import utf8
 
@@ -161,9 +161,9 @@ def info(model: Path | None, as_json: bool) -> None:
 
 @click.command(cls=Command)
 @click.argument("model", type=PATH)
-@click.option("--out", required=True, type=PATH, metavar="FILE", help="The file to write.")
+@click.option("--out", required=True, metavar="FILE", help="The file to write.")
 @click.option("--int8", is_flag=True, help="Quantise the weights: a quarter of the size, and faster.")
-def export(model: Path, out: Path, int8: bool) -> None:
+def export(model: Path, out: str, int8: bool) -> None:
     """Write a model as one file, for use elsewhere.
 
     \b
@@ -171,3 +171,4 @@ def export(model: Path, out: Path, int8: bool) -> None:
       seqsmith export runs/play --out play-int8.safetensors --int8
     """
     seqsmith.export(model, out, int8=int8)
+    tell(f"wrote {out} ({Path(out).stat().st_size / 1000:,.0f} kB)")

@@ -8,10 +8,17 @@ import click
 import seqsmith
 from seqsmith.api import run_training
 from seqsmith.cli.options import PATH, Command, settings_options
+from seqsmith.job import settings_type
 from seqsmith.settings.lm import LanguageModelSettings
 
 
-@click.group()
+class _Tasks(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        settings_type(cmd_name)  # its error lists the tasks
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=_Tasks, subcommand_metavar="TASK DATA... --out RUN")
 def train() -> None:
     """Train a model, or resume the run in --out."""
 

@@ -43,6 +43,11 @@ class LanguageModel:
         self._engine = native_engine(self._spec.architecture, file)
         self._threads = threads or usable_cores()
 
+    def __repr__(self) -> str:
+        return "<LanguageModel: {layers}×{hidden} {arch}, {symbols} {unit} symbols, {weights}>".format(
+            **self.info()
+        )
+
     @property
     def file(self) -> ModelFile:
         return self._file

@@ -37,6 +37,8 @@ class LanguageModelSettings(TrainingSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.lines and self.windows != "carried":
+            raise SettingError(f"--windows {self.windows} is for running text; --lines trains on whole items")
         if self.tie and self.embedding == 0:
             raise SettingError("--tie needs an embedding; drop it, or give --embedding a width above 0")
 

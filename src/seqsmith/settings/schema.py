@@ -138,7 +138,8 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
     known = list(known)
     if _FOREIGN_NAMES.get(name) in known:
         return _FOREIGN_NAMES[name]
-    return next(iter(difflib.get_close_matches(name, known, n=1)), None)
+    completions = [other for other in known if other.startswith(name)]
+    return next(iter(difflib.get_close_matches(name, known, n=1) + completions), None)
 
 
 def parse_values(settings: type, values: Mapping[str, object]) -> dict[str, Any]:

@@ -23,7 +23,10 @@ class TrainingSettings:
         least=1,
     )
     step_limit: int | None = setting(
-        None, "Under --time, end at this step even if time is left: more would only overfit.", least=1
+        None,
+        "Under --time, end at this step even if time is left: more would only overfit.",
+        least=1,
+        free=True,
     )
     seed: int = setting(0, "Seed of the initial weights, the data order and dropout.", least=0, below=2**63)
     from_: str | None = setting(None, "Go on from this fp32 model, on new data.", free=True)

@@ -89,8 +89,15 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     for entry in entries:
         if not entry.is_dir():
             yield entry
-        elif entry.resolve() not in visited:
+        elif entry.resolve() not in visited and not _is_run_folder(entry):
             yield from _walk(entry, visited)
+
+
+def _is_run_folder(folder: Path) -> bool:
+    """A run kept among the data must not become part of it."""
+    return (folder / "run.json").exists() and any(
+        (folder / name).exists() for name in (".lock", "checkpoints")
+    )
 
 
 def _holds_text(path: Path) -> bool:

@@ -43,6 +43,8 @@ def reading(name: Path | str) -> Iterator[None]:
     """Turn a failure of the operating system into an error that names the file."""
     try:
         yield
+    except IsADirectoryError as error:
+        raise DataError(f"cannot read {name}: it is a folder. Name a file") from error
     except OSError as error:
         raise DataError(
             f"cannot read {name}: {error.strerror or error}. Check the path and its permissions"

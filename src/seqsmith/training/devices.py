@@ -3,11 +3,13 @@
 import gc
 import os
 import re
+import timeit
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import torch.utils.deterministic
 from torch import Tensor
@@ -76,11 +78,22 @@ def describe_device(device: torch.device) -> str:
 
 
 def precisions(device: torch.device, native: bool) -> list[Precision]:
-    """Those that the hardware computes at least as fast as fp32."""
+    """Those that the hardware has instructions for."""
     select_kernels()
     if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8:
         return ["fp32", "tf32", "bf16"]
     return ["fp32", "bf16"] if device.type == "cpu" and native and _core.has_bf16() else ["fp32"]
+
+
+def bf16_is_faster() -> bool:
+    """Some processors have the instructions, but run them no faster than fp32's."""
+    matrix, out = np.ones((2, 256, 256), np.float32)
+
+    def seconds(bf16: bool) -> float:
+        core = _core.Backend(1, bf16=bf16)
+        return min(timeit.repeat(lambda: core.matmul(matrix, matrix, out), number=1, repeat=10))
+
+    return 1.25 * seconds(True) < seconds(False)
 
 
 def record_cuda_graph(function: Callable[[], None]) -> Callable[[], None]:

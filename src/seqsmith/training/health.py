@@ -1,5 +1,6 @@
 """Tells a diverging run from a noisy one."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from seqsmith.training.progress import Progress
@@ -22,13 +23,13 @@ class Interval(NamedTuple):
 
 
 def has_exploded(progress: Progress, loss: float, slack: float = 1) -> bool:
-    """Above the lowest loss by all of the first: no hard stretch of data does that for long."""
+    """Above the lowest loss by all of the first. A hard stretch after an easy one can do that too."""
     if progress.first_loss is None or progress.lowest_loss is None:
         return False
     return loss > progress.lowest_loss + slack * max(abs(progress.first_loss), _LEAST_EXPLOSION)
 
 
-def examine(progress: Progress, interval: Interval) -> str | None:
+def examine(progress: Progress, interval: Interval, weights_are_to_blame: Callable[[], bool]) -> str | None:
     """Takes the interval into `progress`, and names the trouble if the run has to turn back."""
     progress.count += interval.count
     progress.skipped_steps += int(interval.steps - interval.updates)
@@ -41,7 +42,10 @@ def examine(progress: Progress, interval: Interval) -> str | None:
         if progress.first_loss is None or progress.lowest_loss is None or progress.smoothed_loss is None:
             progress.first_loss = progress.lowest_loss = progress.smoothed_loss = loss
         if has_exploded(progress, loss):
-            trouble = f"the loss has exploded to {loss:.4g}"
+            if weights_are_to_blame():
+                trouble = f"the loss has exploded to {loss:.4g}"
+            else:
+                progress.lowest_loss = loss
         progress.lowest_loss = min(progress.lowest_loss, loss)
         # A plain mean at first, so that the first loss does not linger.
         weight = max(1 - _SMOOTHING_PER_STEP**interval.steps, min(1.0, 2 * interval.steps / progress.step))

@@ -1,11 +1,13 @@
 """Saves a run's state, and returns to it: after a stop, for a larger budget, or when training diverges."""
 
 import dataclasses
+from collections.abc import Callable
 
 from seqsmith.errors import RunError, TrainingError, warn
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings.training import TrainingSettings
 from seqsmith.training.checkpoints import Checkpointer
+from seqsmith.training.display import Display
 from seqsmith.training.progress import Progress, progress_of
 from seqsmith.training.runfolder import RunFolder
 from seqsmith.training.world import World
@@ -21,8 +23,14 @@ class Recovery:
     """
 
     def __init__(
-        self, checkpointer: Checkpointer, settings: TrainingSettings, world: World, folder: RunFolder
+        self,
+        checkpointer: Checkpointer,
+        settings: TrainingSettings,
+        world: World,
+        folder: RunFolder,
+        display: Display,
     ) -> None:
+        self._display = display
         self._checkpointer, self._settings, self._world, self._folder = checkpointer, settings, world, folder
 
     def save(self, progress: Progress) -> None:
@@ -54,6 +62,7 @@ class Recovery:
                 checkpoint = (
                     self._world.model_from_leader(lambda: self._folder.newest(undecayed=True)) or newest
                 )
+                self._display.say("the budget has grown, so the run goes back to before its rate decayed")
             progress = _taken_up(checkpoint, latest)
             progress.budget, progress.stale_validations = budget, 0
             progress.decay_from = progress.last_step = None
@@ -63,6 +72,17 @@ class Recovery:
             self.save(progress)
         self._world.ask_leader(lambda: self._folder.forget_after(progress.step))
         return progress
+
+    def at_good_checkpoint(self, progress: Progress, measure: Callable[[], float | None]) -> float | None:
+        """Measures the weights that a rollback would return to, and leaves the run as it was."""
+        good = self._world.model_from_leader(lambda: self._folder.newest(progress.good_step))
+        if good is None:
+            return None
+        present = self._checkpointer.capture(progress)
+        self._checkpointer.restore(good)
+        measured = measure()
+        self._checkpointer.restore(present)
+        return measured
 
     def roll_back(self, failed: Progress, trouble: str) -> Progress:
         """Restores the last good state at a lower rate, or raises TrainingError."""

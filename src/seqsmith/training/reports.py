@@ -5,12 +5,14 @@ import time
 from seqsmith.errors import ModelError, warn
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings.training import TrainingSettings
+from seqsmith.text.sources import counted
 from seqsmith.training.display import Display, clock
 from seqsmith.training.health import Interval
 from seqsmith.training.logs import Logs
 from seqsmith.training.progress import Progress
 from seqsmith.training.runfolder import RunFolder
 from seqsmith.training.schedule import Schedule
+from seqsmith.training.summary import remark_on
 from seqsmith.training.task import Task
 
 _SECONDS_BETWEEN_SAMPLES = 15
@@ -77,7 +79,9 @@ class Reporter:
 
     def finish(self, progress: Progress) -> None:
         self._display.close()
-        self._display.say(f"finished after {progress.step:,} steps and {clock(progress.elapsed)}")
+        self._display.say(f"finished after {counted(progress.step, 'step')} and {clock(progress.elapsed)}")
+        if remark := remark_on(progress, self._settings):
+            self._display.say(f"note: {remark}")
         totals = {_SKIPPED_STEPS: progress.skipped_steps, _SKIPPED_EXAMPLES: progress.skipped_examples}
         if skips := [f"{total:,} {what}" for what, total in totals.items() if total]:
             warn(f"in all, training skipped {' and '.join(skips)}")

@@ -42,10 +42,7 @@ def settings_to_resume(
     ]
     if differences:
         raise _refusal(differences)
-    resumed = frozen | dict(given)
-    if "step_limit" in frozen and "step_limit" not in given and "time" in frozen:
-        resumed["step_limit"] = round(frozen["step_limit"] * resumed["time"] / frozen["time"])
-    return resumed
+    return frozen | dict(given)
 
 
 def _refusal(differences: list[str]) -> RunError:

@@ -13,14 +13,16 @@ from seqsmith.errors import DataError, DeviceError, SeqsmithWarning, TrainingErr
 from seqsmith.job import Job, Place
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import MODEL_NAME, ModelFile, find_model, read_file
-from seqsmith.settings.schema import build, flag
+from seqsmith.settings.schema import build
 from seqsmith.settings.training import Precision, TrainingSettings
-from seqsmith.training.devices import Device, choose_device, describe_device, precisions
+from seqsmith.text.sources import counted
+from seqsmith.training.devices import Device, bf16_is_faster, choose_device, describe_device, precisions
 from seqsmith.training.display import Display
 from seqsmith.training.memory import is_out_of_memory
 from seqsmith.training.recipe import Resources, with_defaults
 from seqsmith.training.resuming import TRANSIENT, settings_to_resume
 from seqsmith.training.runfolder import RunFolder
+from seqsmith.training.summary import describe_recipe
 from seqsmith.training.task import Task
 from seqsmith.training.trainer import Trainer
 from seqsmith.training.world import World, join_world
@@ -47,8 +49,6 @@ class Dataset(Protocol):
 
 # Takes the job, its settings, and a function to tell of progress in bytes done and bytes in all.
 Reader = Callable[[Job, Any, Callable[[int, int], None]], Dataset]
-
-_SHOWN_APART = (*TRANSIENT, "precision", "deterministic")
 
 
 def run_job(job: Job, read: Reader, place: Place) -> ModelFile:
@@ -104,7 +104,9 @@ def _train(
         given, precision=_default_precision(given, target), deterministic=given.time is None
     )
     if chosen.precision not in precisions(target, given.native):
-        raise DeviceError(f"{describe_device(target)} has no fast {chosen.precision}; use --precision fp32")
+        raise DeviceError(
+            f"{describe_device(target)} cannot compute in {chosen.precision}; use --precision fp32"
+        )
 
     def plan() -> tuple[dict[str, Any], bool]:
         """The run's record, and whether it is a new run."""
@@ -138,8 +140,8 @@ def _train(
 
     parameters = sum(parameter.numel() for parameter in task.network.parameters())
     processes = f"{world.size} processes of " if world.size > 1 else ""
-    display.say(f"device: {describe_device(target)}, {processes}{threads} thread(s), {precision}")
-    display.say(f"recipe: {_as_flags(settings, job.settings_type())} ({parameters:,} parameters)")
+    display.say(f"device: {describe_device(target)}, {processes}{counted(threads, 'thread')}, {precision}")
+    display.say(f"{describe_recipe(settings)}\nnetwork: {parameters:,} parameters")
     trainer.run()
 
 
@@ -148,25 +150,4 @@ def _default_precision(settings: TrainingSettings, target: torch.device) -> Prec
     if "tf32" in available:
         return "tf32"
     # Under --time the machine shapes the result anyway, and twice the steps outweigh the rounding.
-    return "bf16" if settings.time is not None and "bf16" in available else "fp32"
-
-
-def _as_flags(settings: TrainingSettings, defaults: TrainingSettings) -> str:
-    """What was given or chosen, in the words that would override it."""
-    unused = {
-        "adam_rate": settings.optimizer != "muon",
-        "decay": settings.schedule not in ("linear", "cosine"),
-    }
-    unused |= dict.fromkeys(("rate_factor", "rate_period"), settings.rate_factor == 1)
-    words = []
-    for name, value in dataclasses.asdict(settings).items():
-        if value == getattr(defaults, name) or value is False or name in _SHOWN_APART or unused.get(name):
-            continue
-        words.append(flag(name) if value is True else f"{flag(name)} {_as_text(value)}")
-    return " ".join(words)
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, tuple):
-        return ",".join(map(_as_text, value))
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    return "bf16" if settings.time is not None and "bf16" in available and bf16_is_faster() else "fp32"

@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import partial
 
 import numpy as np
 
@@ -28,6 +29,7 @@ _EXIT_SECONDS = 0.5  # PyTorch takes about this long to unload
 _MOST_UNSAVED_SECONDS = 300
 # One batch from a fresh state is a much noisier witness than an interval of training.
 _ONE_BATCH_SLACK = 3
+_HARMLESS_RISE = 1.0
 
 
 class _Diverged(Exception):
@@ -50,7 +52,7 @@ class Trainer:
         self._stepper = Stepper(task, settings, device, world)
         self._validator = Validator(task, device, world)
         self._checkpointer = Checkpointer(task, self._stepper, device, world, settings)
-        self._recovery = Recovery(self._checkpointer, settings, world, folder)
+        self._recovery = Recovery(self._checkpointer, settings, world, folder, display)
         self._reporter = Reporter(task, settings, folder if world.leads else None, display)
         self._schedule = Schedule(settings, task.steps_per_epoch)
         # A guess, until a validation has been timed.
@@ -148,11 +150,17 @@ class Trainer:
             raise TrainingError(
                 "not even one example fits in memory; lower --window or --hidden, or free some memory"
             )
-        trouble = examine(progress, interval)
+        trouble = examine(progress, interval, self._weights_are_to_blame)
         row_limit = min(filter(None, self._world.gather(self._stepper.row_limit)), default=None)
         self._world.together(lambda: self._reporter.training(progress, interval, self._schedule, row_limit))
         if trouble:
             raise _Diverged(trouble)
+
+    def _weights_are_to_blame(self) -> bool:
+        """For a high loss; the data is, if the last good weights do no better on the latest batch."""
+        measure = partial(self._validator.training_loss, max(self._progress.step - 1, 0))
+        now, then = measure(), self._recovery.at_good_checkpoint(self._progress, measure)
+        return now is None or then is None or not now <= then + _HARMLESS_RISE
 
     def _validate(self) -> None:
         progress, began = self._progress, time.monotonic()
@@ -163,7 +171,11 @@ class Trainer:
         model = self._checkpointer.model(metrics | {"step": progress.step})
         if not _is_finite(model) or not math.isfinite(metrics.get("loss", seen or 0)):
             raise _Diverged("the weights or the validation loss are not finite")
-        if seen is not None and has_exploded(progress, seen, _ONE_BATCH_SLACK):
+        if (
+            seen is not None
+            and has_exploded(progress, seen, _ONE_BATCH_SLACK)
+            and self._weights_are_to_blame()
+        ):
             raise _Diverged(f"the loss has exploded to {seen:.4g}")
         trusted = bool(metrics) or not progress.strikes
         best = self._world.ask_leader(lambda: trusted and self._folder.offer(model))

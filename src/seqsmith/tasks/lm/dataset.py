@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from seqsmith.errors import ModelError, SettingError, warn
@@ -19,11 +18,12 @@ from seqsmith.runtime.lm_spec import LanguageModelSpec
 from seqsmith.settings.lm import GenerationSettings, LanguageModelSettings
 from seqsmith.settings.schema import flag
 from seqsmith.tasks.lm.recipe import architecture_of, choose_recipe, item_lengths
+from seqsmith.tasks.lm.starting_weights import frequencies, inherit, start_from_frequencies
 from seqsmith.tasks.lm.task import LanguageTask
+from seqsmith.tasks.lm.windows import LONGEST_ITEM
 from seqsmith.text.corpus import Split, load_corpus
+from seqsmith.text.sources import counted
 from seqsmith.training.recipe import Resources, with_defaults
-
-_COUNTED_SYMBOLS = 1 << 21
 
 
 class LanguageDataset:
@@ -58,11 +58,12 @@ class LanguageDataset:
         lines = self._corpus.describe()
         if self._base:
             added = len(self._corpus.vocabulary) - len(self._base.spec.vocabulary)
-            lines.append(f"fine-tuning: {added:,} new symbol(s) get new rows")
+            lines.append(f"fine-tuning, with {counted(added, 'new symbol')}")
         return lines
 
     def recipe(self, settings: LanguageModelSettings, resources: Resources) -> LanguageModelSettings:
-        return choose_recipe(self._corpus, with_defaults(settings, **self._fixed), resources)
+        novelty = frequencies(self._corpus)[len(self._base.spec.vocabulary) :].sum() if self._base else 1
+        return choose_recipe(self._corpus, with_defaults(settings, **self._fixed), resources, float(novelty))
 
     def task(self, settings: LanguageModelSettings, device: torch.device) -> LanguageTask:
         corpus, vocabulary = self._corpus, self._corpus.vocabulary
@@ -77,20 +78,22 @@ class LanguageDataset:
         # A text begins as a line does.
         start = vocabulary.newline or corpus.most_frequent
         if self._base:
-            _inherit(network, self._base)
+            inherit(network, self._base, corpus)
             start = self._base.spec.start
         elif settings.init == "standard":
-            _start_from_frequencies(network, corpus.train)
+            start_from_frequencies(network, corpus)
         if settings.lines:
-            cut = sum(int((lengths > settings.window).sum()) for lengths in item_lengths(corpus.train))
-            if cut:
-                warn(
-                    f"{cut:,} line(s) are trained on their first {settings.window:,} symbols only; "
-                    "raise --window"
-                )
+            _warn_of_cuts("training", corpus.train, settings.window)
+            if corpus.valid:
+                _warn_of_cuts("validation", corpus.valid, max(settings.window, LONGEST_ITEM))
         decoding = GenerationSettings(length=max(500, 2 * settings.window) if settings.lines else 500)
         spec = LanguageModelSpec(architecture, vocabulary, settings.lines, start, decoding)
         return LanguageTask(corpus, spec, network, settings, device)
+
+
+def _warn_of_cuts(use: str, split: Split, limit: int) -> None:
+    if cut := sum(int((lengths > limit).sum()) for lengths in item_lengths(split)):
+        warn(f"{use} reads only the first {limit:,} symbols of {counted(cut, 'line')}; raise --window")
 
 
 def _fixed_by(base: LanguageModel) -> dict[str, Any]:
@@ -111,21 +114,6 @@ def _open_base(settings: LanguageModelSettings, out: Path) -> LanguageModel:
         )
     for name, value in _fixed_by(base).items():
         if getattr(settings, name) not in (None, value):
-            raise SettingError(f"{flag(name)} is {value} in the model of --from, and cannot change; drop it")
+            shown = {True: "on", False: "off"}[value] if isinstance(value, bool) else value
+            raise SettingError(f"{flag(name)} is {shown} in the model of --from, and cannot change; drop it")
     return base
-
-
-@torch.no_grad()
-def _start_from_frequencies(network: LanguageNetwork, train: Split) -> None:
-    """Otherwise the first steps bend the hidden layers into doing the output bias's job."""
-    counts = np.bincount(train.ids[:_COUNTED_SYMBOLS], minlength=len(network.output_bias)) + 0.5
-    network.output_bias.copy_(torch.from_numpy(np.log(counts / counts.sum())))
-
-
-@torch.no_grad()
-def _inherit(network: LanguageNetwork, base: LanguageModel) -> None:
-    """Old symbols keep their ids and weights. A new one starts as the average symbol, and a rare one."""
-    for name, parameter in network.named_parameters():
-        old = base.file.tensors[name]
-        growth = [(0, now - then) for now, then in zip(parameter.shape, old.shape, strict=True)]
-        parameter.copy_(torch.from_numpy(np.pad(old, growth, "minimum" if name == "output_bias" else "mean")))

@@ -1,6 +1,6 @@
 """The automatic recipe: every setting that was not given, from the corpus, the budget and the speed.
 
-All follows from one estimate: how many symbols the run will train on. docs/language-models.md gives the rules.
+All follows from how many symbols the run is expected to train on. See docs/language-models.md.
 """
 
 import dataclasses
@@ -23,8 +23,6 @@ _SIZES = [(1, units) for units in (32, 48, 64, 96, 128, 160, 192, 224, 256, 320,
 _SIZES += [(2, 512), (2, 640), (2, 768), (2, 1024), (3, 1024), (3, 1536)]
 # Under --time, width is paid for in steps: the best network sees about this many symbols for each weight.
 _SYMBOLS_PER_WEIGHT = 12
-# Without it, width costs only patience. These bounds keep an epoch of a megabyte within a minute on a CPU.
-_UNTIMED_SYMBOLS_PER_WEIGHT, _UNTIMED_WEIGHTS = 3, (1e5, 5e5)
 # Past this, more passes only overfit, however strong the dropout.
 _MOST_EPOCHS = 60
 _FEWEST_STEPS_IN_AN_EPOCH = 12
@@ -57,7 +55,8 @@ def architecture_of(settings: Settings) -> Architecture:
     )
 
 
-def choose_recipe(corpus: Corpus, given: Settings, resources: Resources) -> Settings:
+def choose_recipe(corpus: Corpus, given: Settings, resources: Resources, novelty: float = 1) -> Settings:
+    """`novelty` is the share of the text in symbols that the starting weights have never seen."""
     if given.lines:
         longest = max(int(lengths.max()) for lengths in item_lengths(corpus.train))
         given = with_defaults(given, window=min(longest, LONGEST_ITEM))
@@ -76,7 +75,7 @@ def choose_recipe(corpus: Corpus, given: Settings, resources: Resources) -> Sett
         asked, used = getattr(given, name), getattr(plan.settings, name)
         if asked not in (None, used):
             warn(f"the corpus is too small for --{name} {asked}; using {used}")
-    return _with_the_rest(plan, corpus, resources)
+    return _with_the_rest(plan, corpus, resources, novelty)
 
 
 def _with_architecture(settings: Settings, vocabulary: int, layers: int, units: int) -> Settings:
@@ -105,8 +104,8 @@ def _plan(corpus: Corpus, settings: Settings, resources: Resources, speed: float
             # Where the output layer takes most of the time, more units cost few steps.
             recurrent_share = 1 - output_share(architecture, vocabulary)
             affordable = steps * step_symbols / _SYMBOLS_PER_WEIGHT / recurrent_share
-    if affordable is None:
-        affordable = float(np.clip(symbols / _UNTIMED_SYMBOLS_PER_WEIGHT, *_UNTIMED_WEIGHTS))
+    if affordable is None:  # width costs only patience: an epoch of a megabyte takes a CPU under a minute
+        affordable = min(max(symbols / 3, 1e5), 5e5 * max(symbols / _OPEN_SYMBOLS, 1) ** 0.45)
     # Each row of an embedding learns from its own symbol alone, and costs little.
     weights = sum(
         math.prod(shape) for name, shape in architecture.shapes(vocabulary).items() if name != "embedding"
@@ -147,7 +146,7 @@ def _with_batches(settings: Settings, corpus: Corpus, symbols: float, least_rows
     return dataclasses.replace(settings, batch=min(settings.batch, examples_per_epoch(train, settings)))
 
 
-def _with_the_rest(plan: _Plan, corpus: Corpus, resources: Resources) -> Settings:
+def _with_the_rest(plan: _Plan, corpus: Corpus, resources: Resources, novelty: float) -> Settings:
     settings, size = plan.settings, len(corpus.train.ids)
     steps = plan.symbols / plan.step_symbols
     # Doublings of the epochs past the first; a network too small to learn the text by heart needs less.
@@ -170,7 +169,7 @@ def _with_the_rest(plan: _Plan, corpus: Corpus, resources: Resources) -> Setting
     if settings.optimizer == "muon" and not settings.rates:
         rate = 0.04 * min((900 / steps) ** 0.33, 1) * min(math.sqrt(plan.step_symbols / 1024), 1)
         # Fine-tuning at the full rate would wipe out what the model knows.
-        rate *= 0.3 if settings.from_ else 1
+        rate *= 0.3 + 0.7 * novelty
         settings = with_defaults(settings, rate=float(f"{rate:.2g}"))
         # A tied embedding starts small, and its many rare rows have far to go.
         settings = with_defaults(

@@ -62,13 +62,18 @@ class Text:
         units = math.ceil(targets / VALIDATION_CONTEXT) if self.starts is None else len(self.starts) - 1
         kept = min(units, math.ceil(units * most_symbols / targets))
         numbers = np.arange(kept) * units // kept
-        rows = max(1, _VALIDATION_BATCH_SYMBOLS * units // targets)
-        for part in np.array_split(numbers, math.ceil(kept / rows)):
-            if self.starts is None:
-                lengths = np.minimum(targets - part * VALIDATION_CONTEXT, VALIDATION_CONTEXT)
-                yield self.windows(part * VALIDATION_CONTEXT, int(lengths.max()), lengths)
-            else:
-                yield self.items(part, most_steps)
+        if self.starts is None:
+            firsts = numbers * VALIDATION_CONTEXT
+            lengths = np.minimum(targets - firsts, VALIDATION_CONTEXT)
+        else:
+            firsts = self.starts[numbers]
+            lengths = np.minimum(self.starts[numbers + 1] - firsts, most_steps)
+        # Longest first, so that a batch's first row bounds its padded size.
+        order = np.argsort(-lengths, kind="stable")
+        while len(order):
+            steps = int(lengths[order[0]])
+            part, order = np.split(order, [max(1, _VALIDATION_BATCH_SYMBOLS // steps)])
+            yield self.windows(firsts[part], steps, lengths[part])
 
 
 def examples_per_epoch(split: Split, settings: LanguageModelSettings) -> int:

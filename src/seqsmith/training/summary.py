@@ -1,0 +1,55 @@
+"""Puts a run's settings and its outcome into words."""
+
+import dataclasses
+
+from seqsmith.settings.schema import flag
+from seqsmith.settings.training import TrainingSettings
+from seqsmith.training.progress import Progress
+
+_WIDTH = 80
+# Shown elsewhere, or of no account for the model. config.toml has them all.
+_UNSHOWN = {"quiet", "device", "threads", "processes", "precision", "deterministic"}
+_UNSHOWN |= {"log_every", "checkpoint_every", "valid_every", "valid_symbols", "momentum", "beta2", "warmup"}
+_FEWEST_USEFUL_STEPS = 20
+
+
+def describe_recipe(settings: TrainingSettings) -> str:
+    """What was given or chosen, as the flags that would override it."""
+    unused = {
+        "adam_rate": settings.optimizer != "muon",
+        "decay": settings.schedule not in ("linear", "cosine"),
+        "step_limit": settings.time is None,
+        "accumulate": settings.accumulate == 1,
+    }
+    unused |= dict.fromkeys(("rate_factor", "rate_period"), settings.rate_factor == 1)
+    lines = ["recipe:"]
+    for field in dataclasses.fields(settings):
+        name, value = field.name, getattr(settings, field.name)
+        if value == field.default or value is False or name in _UNSHOWN or unused.get(name):
+            continue
+        words = flag(name) if value is True else f"{flag(name)} {_as_text(value)}"
+        if len(lines[-1]) + len(words) >= _WIDTH:
+            lines.append(" " * len("recipe:"))
+        lines[-1] += f" {words}"
+    return "\n".join(lines)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(_as_text, value))
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def remark_on(progress: Progress, settings: TrainingSettings) -> str | None:
+    """What the user should know of a finished run that fell short of, or outlasted, its use."""
+    scored = [entry for entry in progress.history if "loss" in entry]
+    best_step = min(scored, key=lambda entry: entry["loss"])["step"] if scored else progress.step
+    if settings.time is not None and progress.step == settings.step_limit:
+        return "the run ended early, at its --step-limit: more steps would only learn the data by heart"
+    if settings.time is not None and progress.step < _FEWEST_USEFUL_STEPS:
+        return "start-up left almost no time to train; give a larger --time"
+    if best_step == 0 < progress.step:
+        return "training never beat the model of --from, which stays the best; try a lower --rate"
+    if 2 * best_step < progress.step and progress.last_step is None:
+        return f"validation was best at step {best_step:,}: more data or --dropout would help, not more steps"
+    return None

@@ -1,0 +1,30 @@
+import pytest
+
+import seqsmith
+
+
+@pytest.fixture
+def model(random_model_file, tmp_path):
+    random_model_file().write(tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+def test_export_replaces_a_model_but_no_other_file(model, tmp_path):
+    seqsmith.export(model, tmp_path / "out")
+    seqsmith.export(model, tmp_path / "out", int8=True)
+    assert seqsmith.load(tmp_path / "out").info()["weights"] == "int8"
+    (tmp_path / "notes.txt").write_text("12345678{my notes}")
+    with pytest.raises(seqsmith.SettingError, match="not a model"):
+        seqsmith.export(model, tmp_path / "notes.txt")
+    assert (tmp_path / "notes.txt").read_text() == "12345678{my notes}"
+
+
+@pytest.mark.parametrize(("name", "cause"), [("new/", "is a folder"), ("model.onnx", "not be ONNX")])
+def test_export_refuses_a_misleading_name(model, tmp_path, name, cause):
+    with pytest.raises(seqsmith.SettingError, match=cause):
+        seqsmith.export(model, f"{tmp_path}/{name}")
+
+
+def test_a_list_of_mistyped_paths_is_not_silently_taken_for_text(model, recwarn):
+    seqsmith.load(model).evaluate(["absent.txt"])
+    assert "there is no file 'absent.txt'" in str(recwarn[0].message)

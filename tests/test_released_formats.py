@@ -1,0 +1,34 @@
+"""Files written by earlier releases still open, score the same and resume."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import seqsmith
+
+
+@pytest.fixture(
+    params=sorted((Path(__file__).parent / "fixtures").glob("format-*")), ids=lambda path: path.name
+)
+def release(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "copy")
+
+
+def expected(release):
+    return json.loads((release / "expected.json").read_bytes())
+
+
+@pytest.mark.parametrize(("model", "tolerance"), [("run", 1e-5), ("int8.safetensors", 1e-2)])
+def test_a_released_model_scores_as_it_did(release, model, tolerance):
+    score = seqsmith.load(release / model).score(expected(release)["text"])
+    assert score.per_symbol == pytest.approx(expected(release)["per_symbol"][model], abs=tolerance)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_released_run_goes_on_from_where_it_stopped(release):
+    before = (release / "run" / "metrics.jsonl").read_text()
+    model = seqsmith.train("lm", release / "text.txt", out=release / "run", config=release / "settings.toml")
+    assert (release / "run" / "metrics.jsonl").read_text().startswith(before)
+    assert model.info()["metrics"]["loss"] == pytest.approx(expected(release)["finished_loss"], abs=1e-3)
