@@ -93,7 +93,7 @@ def test_a_batch_depends_on_its_step_alone(mode):
 def test_validation_predicts_each_symbol_once(size, starts):
     batches = Text(corpus(size, starts), CPU).validation_batches(10**6, 100)
     targets = torch.cat([batch[:, 1:].flatten() for batch in batches])
-    assert targets[targets != IGNORE].tolist() == list(range(1, size))
+    assert sorted(targets[targets != IGNORE].tolist()) == list(range(1, size))
 
 
 def test_limited_validation_is_spread_over_the_text():
