@@ -17,8 +17,11 @@ target_include_directories(options INTERFACE native)
 target_compile_options(options INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow
                        $<$<BOOL:${SEQSMITH_WERROR}>:-Werror>)
 
-add_library(core STATIC native/buffer.cpp native/dispatch.cpp native/language_model.cpp
-            native/linear.cpp native/parallel.cpp native/recurrent.cpp native/rows.cpp native/sampling.cpp)
+add_library(core STATIC native/attention.cpp native/buffer.cpp native/dense.cpp native/dispatch.cpp
+            native/language_model.cpp native/linear.cpp native/parallel.cpp native/recurrent.cpp
+            native/rows.cpp native/sampling.cpp native/search.cpp native/seq2seq/body.cpp
+            native/seq2seq/images.cpp native/seq2seq/model.cpp native/seq2seq/recurrent_body.cpp
+            native/seq2seq/transformer_body.cpp)
 target_link_libraries(core PUBLIC options Threads::Threads)
 
 # The one kernel source, compiled with the flags of an instruction set.
@@ -49,7 +52,7 @@ else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
   nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS native/bindings/inference.cpp
-                      native/bindings/module.cpp native/bindings/training.cpp)
+                      native/bindings/module.cpp native/bindings/seq2seq.cpp native/bindings/training.cpp)
   target_link_libraries(_core PRIVATE core)
   install(TARGETS _core LIBRARY DESTINATION seqsmith)
 endif()

@@ -93,6 +93,12 @@ struct Exponentials {
   float largest, sum;
 };
 
+// Columns `offset` to `offset + size` of rows that may lie anywhere, as those of a beam's ancestors do.
+struct Scattered {
+  const float* const* rows;
+  Index count, offset, size;
+};
+
 struct Kernels {
   const char* name;
   int lanes;
@@ -102,7 +108,14 @@ struct Kernels {
   float (*quantise)(const float* row, Index size, Word* out);
   // out = exp((in - largest) · sharpness), with exactly 0 for -infinity.
   Exponentials (*exponentiate)(const float* in, float* out, Index size, float sharpness);
-  void (*scale)(float* values, Index size, float factor);
+  void (*scale)(float* values, Index size, float factor, float shift);
+  float (*sum)(const float* values, Index size);
+  void (*squash)(float* values, Index size);  // tanh
+  void (*normalise)(const float* in, float* out, Index size, const float* gain, const float* bias);
+  // out[row] = vector · row
+  void (*dots)(const float* vector, const Scattered&, float* out);
+  // out = the sum of weights[row · stride] × row
+  void (*blend)(const float* weights, Index stride, const Scattered&, float* out);
   void (*add)(const float* in, float* out, Index size);
   void (*adam)(const AdamStep&, const float* gradient, float* mean, float* square, float* weight, Index size);
   // Element i is dropped or kept by a hash of (key, first + i), so no mask has to be stored.

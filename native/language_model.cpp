@@ -13,13 +13,6 @@ constexpr Index most_slots = 48;
 // The first layer's input terms are worked out at load time if they take no more floats than this.
 constexpr Index largest_term_table = 1 << 21;
 
-void require_shape(const Weights& weights, Index rows, Index columns) {
-  const bool fits = rows > 0 && columns > 0 && weights.rows() == rows && weights.columns() == columns &&
-                    (weights.bias.empty() || Index(weights.bias.size()) == rows) &&
-                    (weights.values.data || Index(weights.scales.size()) == rows);
-  if (!fits) throw std::invalid_argument("the shapes of the weights do not fit together");
-}
-
 void check_shapes(Cell cell, std::optional<Matrix<const float>> embedding,
                   const std::vector<LayerWeights>& layers, const std::vector<Weights>& head) {
   if (layers.empty() || head.empty()) throw std::invalid_argument("a model needs a layer and a head");
@@ -38,34 +31,9 @@ void check_shapes(Cell cell, std::optional<Matrix<const float>> embedding,
   }
 }
 
-Matrix<const float> in_fp32(const Weights& weights, Buffer& buffer) {
-  if (weights.values.data) return weights.values;
-  const Matrix<float> values = scratch_matrix(buffer, weights.rows(), weights.columns());
-  for (Index row = 0; row < values.rows; ++row) {
-    for (Index column = 0; column < values.columns; ++column)
-      values[row][column] = float(weights.quantised[row][column]) * weights.scales[std::size_t(row)];
-  }
-  return values;
-}
-
 thread_local Buffer state_buffer, embedded_buffer, input_buffer, recurrent_buffer, head_buffers[2];
 
 }  // namespace
-
-LanguageModel::Dense::Dense(const Kernels& kernels, const Weights& source)
-    : bias(source.bias.begin(), source.bias.end()) {
-  if (source.values.data) {
-    weights.pack(kernels, Format::fp32, rows_of(source.values));
-  } else {
-    weights.pack(kernels, source.quantised, source.scales.data());
-  }
-}
-
-Matrix<float> LanguageModel::Dense::apply(Matrix<const float> in, Buffer& out, bool backwards) const {
-  const Matrix<float> result = scratch_matrix(out, in.rows, weights.outputs());
-  weights.apply(in, result, {.bias = bias.empty() ? nullptr : bias.data(), .backwards = backwards});
-  return result;
-}
 
 LanguageModel::LanguageModel(const Kernels& kernels, Cell cell, std::optional<Matrix<const float>> embedding,
                              const std::vector<LayerWeights>& layers, const std::vector<Weights>& head)

@@ -3,20 +3,11 @@
 
 #include <optional>
 
+#include "dense.h"
 #include "recurrent.h"
 #include "sampling.h"
 
 namespace seqsmith {
-
-// A linear layer as a model file holds it: fp32, or int8 with a scale for each row.
-struct Weights {
-  Matrix<const float> values;
-  Matrix<const std::int8_t> quantised;
-  std::span<const float> scales, bias;
-
-  Index rows() const { return values.data ? values.rows : quantised.rows; }
-  Index columns() const { return values.data ? values.columns : quantised.columns; }
-};
 
 struct LayerWeights {
   Weights input, recurrent;
@@ -35,7 +26,7 @@ class LanguageModel {
   LanguageModel(const Kernels& kernels, Cell cell, std::optional<Matrix<const float>> embedding,
                 const std::vector<LayerWeights>& layers, const std::vector<Weights>& head);
 
-  Index symbols() const { return head_.back().weights.outputs(); }
+  Index symbols() const { return head_.back().outputs(); }
   Index state_size() const { return Index(layers_.size()) * 2 * hidden_; }
 
   // Reads lengths[s] symbols of `ids` into each stream s, and writes their log-probabilities unless null.
@@ -48,13 +39,6 @@ class LanguageModel {
              std::int32_t stop, Matrix<std::int32_t> out, std::int64_t* lengths, int threads) const;
 
  private:
-  struct Dense {
-    PackedWeights weights;
-    std::vector<float> bias;
-
-    Dense(const Kernels& kernels, const Weights& source);
-    Matrix<float> apply(Matrix<const float> in, Buffer& out, bool backwards) const;
-  };
   struct Layer {
     std::optional<Dense> input;  // none where `table_` already holds the input terms
     Dense recurrent;

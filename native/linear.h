@@ -16,6 +16,8 @@ struct Matrix {
   T* operator[](Index row) const { return data + row * stride; }
   operator Matrix<const T>() const { return {data, rows, columns, stride}; }
   Matrix top(Index count) const { return {data, count, columns, stride}; }
+  Matrix row_range(Index first, Index count) const { return {data + first * stride, count, columns, stride}; }
+  Matrix column_range(Index first, Index count) const { return {data + first, rows, count, stride}; }
 };
 
 inline Operand rows_of(Matrix<const float> m) { return {m.data, m.rows, m.columns, m.stride, 1}; }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <span>
 
 namespace seqsmith {
 namespace {
@@ -9,23 +10,39 @@ namespace {
 // These loops wait on memory: an element takes as long as this many multiply-adds of a product.
 constexpr double element_cost = 12;
 
+Losses row_losses(const Kernels& kernels, float* values, Index symbols, Index target,
+                  std::span<const std::int64_t> ids, const float* weights, float uniform) {
+  const float target_logit = values[target], each = uniform / float(symbols);
+  double mass = uniform, expected_logit = uniform != 0 ? each * kernels.sum(values, symbols) : 0;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    mass += weights[i];
+    expected_logit += double(weights[i]) * values[ids[i]];
+  }
+  const auto [largest, sum] = kernels.exponentiate(values, values, symbols, 1);
+  kernels.scale(values, symbols, float(mass) / sum, -each);
+  for (std::size_t i = 0; i < ids.size(); ++i) values[ids[i]] -= weights[i];
+  const double log_total = double(std::log(sum)) + largest;
+  return {mass * log_total - expected_logit, log_total - target_logit};
+}
+
 }  // namespace
 
-double cross_entropy(const Kernels& kernels, Threads threads, Matrix<float> logits,
-                     const std::int64_t* targets) {
-  std::vector<double> losses(std::size_t(logits.rows));
+Losses cross_entropy(const Kernels& kernels, Threads threads, Matrix<float> logits,
+                     const std::int64_t* targets, const SoftTargets* soft) {
+  std::vector<Losses> losses(std::size_t(logits.rows));
   threads = threads.worth(2 * element_cost * double(logits.rows * logits.columns));
   parallel_ranges(threads, logits.rows, 8, [&](Index begin, Index end) {
+    const float certain = 1;
     for (Index row = begin; row < end; ++row) {
-      float* values = logits[row];
-      const float target_logit = values[targets[row]];
-      const auto [largest, sum] = kernels.exponentiate(values, values, logits.columns, 1);
-      losses[std::size_t(row)] = std::log(sum) + (largest - target_logit);
-      kernels.scale(values, logits.columns, 1 / sum);
-      values[targets[row]] -= 1;
+      const auto ids =
+          soft ? std::span(soft->ids[row], std::size_t(soft->ids.columns)) : std::span(targets + row, 1);
+      losses[std::size_t(row)] =
+          row_losses(kernels, logits[row], logits.columns, targets[row], ids,
+                     soft ? soft->weights[row] : &certain, soft ? soft->uniform[row] : 0);
     }
   });
-  return std::accumulate(losses.begin(), losses.end(), 0.0);
+  return std::accumulate(losses.begin(), losses.end(), Losses{0, 0},
+                         [](Losses a, Losses b) { return Losses{a.trained + b.trained, a.plain + b.plain}; });
 }
 
 void add_rows(const Kernels& kernels, Threads threads, Matrix<const float> in, const std::int64_t* ids,

@@ -5,9 +5,21 @@
 
 namespace seqsmith {
 
-// Returns the summed cross-entropy, and turns `logits` into its gradient.
-double cross_entropy(const Kernels& kernels, Threads threads, Matrix<float> logits,
-                     const std::int64_t* targets);
+// What each row should predict: `weights` on the symbols `ids`, and `uniform` shared among all symbols.
+struct SoftTargets {
+  Matrix<const std::int64_t> ids;
+  Matrix<const float> weights;
+  const float* uniform;
+};
+
+struct Losses {
+  double trained, plain;  // against the soft targets, and against `targets`
+};
+
+// Returns the summed cross-entropies, and turns `logits` into the gradient of the first.
+// With no soft targets the two are the same.
+Losses cross_entropy(const Kernels& kernels, Threads threads, Matrix<float> logits,
+                     const std::int64_t* targets, const SoftTargets* soft = nullptr);
 
 // out[ids[row]] += in[row], in the order of the rows. With no ids, all go to row 0.
 void add_rows(const Kernels& kernels, Threads threads, Matrix<const float> in, const std::int64_t* ids,

@@ -90,5 +90,6 @@ inline int thread_count(int count) {
 
 void bind_training(nb::module_& module);
 void bind_inference(nb::module_& module);
+void bind_seq2seq(nb::module_& module);
 
 }  // namespace seqsmith::bindings

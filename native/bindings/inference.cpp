@@ -2,7 +2,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/arrays.h"
+#include "bindings/weights.h"
 #include "dispatch.h"
 #include "language_model.h"
 
@@ -10,19 +10,6 @@ namespace seqsmith::bindings {
 namespace {
 
 using std::optional;
-
-// Keeps the arrays of one linear layer alive until a model has packed them.
-struct Linear {
-  optional<Grid<const float>> values;
-  optional<Grid<const std::int8_t>> quantised;
-  optional<Vector<const float>> scales, bias;
-
-  Weights view() const {
-    require(!bias || bias->size() > 0, "bias", "has the wrong length");
-    return {matrix(values, "weight"), matrix(quantised, "weight"), vector(scales, "scales"),
-            vector(bias, "bias")};
-  }
-};
 
 void create_model(LanguageModel* place, Cell cell, const optional<Grid<const float>>& embedding,
                   const std::vector<std::pair<Linear, Linear>>& layers, const std::vector<Linear>& head) {

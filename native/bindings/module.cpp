@@ -23,4 +23,5 @@ NB_MODULE(_core, module) {
 
   bindings::bind_training(module);
   bindings::bind_inference(module);
+  bindings::bind_seq2seq(module);
 }

@@ -1,4 +1,7 @@
 // The kernels behind the autograd functions, as methods of a Backend that fixes threads and precision.
+#include <nanobind/stl/pair.h>
+
+#include "attention.h"
 #include "bindings/arrays.h"
 #include "dispatch.h"
 #include "recurrent.h"
@@ -44,6 +47,29 @@ Recurrence recurrence(Cell cell, const Grid<const float>& weights, const Ids& le
   return layer;
 }
 
+// Keeps the arrays that it views alive, from the forward pass to the backward.
+struct HeldAttention : Attention {
+  Grid<const float> held[3];
+
+  HeldAttention(const Grid<const float>& q, const Grid<const float>& k, const Grid<const float>& v,
+                const Ids& query_lengths, const Ids& key_lengths, Index head_count, bool is_causal)
+      : held{q, k, v} {
+    queries = matrix(q, "queries");
+    keys = matrix(k, "keys", any, queries.columns);
+    values = matrix(v, "values", keys.rows, queries.columns);
+    heads = head_count;
+    causal = is_causal;
+    require(heads > 0 && queries.columns > 0 && queries.columns % heads == 0, "heads",
+            "must divide the width");
+    const auto asking = lengths_of(query_lengths, queries.rows), asked = lengths_of(key_lengths, keys.rows);
+    require(asking.size() == asked.size(), "key_lengths", "has the wrong length");
+    for (std::size_t i = 0; i < asking.size(); ++i) {
+      require(asked[i] >= (causal ? asking[i] : asking[i] > 0), "key_lengths", "leave a query with no key");
+      add_sequence(asking[i], asked[i]);
+    }
+  }
+};
+
 struct Backend {
   Threads threads;
   Format format;
@@ -85,7 +111,40 @@ struct Backend {
   double loss(const Grid<float>& logits, const Ids& targets) const {
     const Matrix<float> scores = matrix(logits, "logits");
     return cross_entropy(active_kernels(), threads, scores,
-                         indexes(vector(targets, "targets", scores.rows), "targets", scores.columns).data());
+                         indexes(vector(targets, "targets", scores.rows), "targets", scores.columns).data())
+        .plain;
+  }
+
+  std::pair<double, double> soft_loss(const Grid<float>& logits, const Ids& targets,
+                                      const Grid<const std::int64_t>& ids, const Grid<const float>& weights,
+                                      const Vector<const float>& uniform) const {
+    const Matrix<float> scores = matrix(logits, "logits");
+    const SoftTargets soft{matrix(ids, "ids", scores.rows),
+                           matrix(weights, "weights", scores.rows, Index(ids.shape(1))),
+                           vector(uniform, "uniform", scores.rows).data()};
+    for (Index row = 0; row < scores.rows; ++row)
+      indexes(std::span(soft.ids[row], std::size_t(soft.ids.columns)), "ids", scores.columns);
+    const auto [trained, plain] = cross_entropy(
+        active_kernels(), threads, scores,
+        indexes(vector(targets, "targets", scores.rows), "targets", scores.columns).data(), &soft);
+    return {trained, plain};
+  }
+
+  void attend(const HeldAttention& attention, const Vector<float>& weights, const Grid<float>& output) const {
+    attention_forward(active_kernels(), threads, attention,
+                      vector(weights, "weights", attention.weight_count()).data(),
+                      matrix(output, "output", attention.queries.rows, attention.queries.columns));
+  }
+
+  void attend_backward(const HeldAttention& attention, const Vector<const float>& weights,
+                       const Grid<const float>& d_output, const Grid<float>& d_queries,
+                       const Grid<float>& d_keys, const Grid<float>& d_values) const {
+    const Index queries = attention.queries.rows, keys = attention.keys.rows,
+                width = attention.queries.columns;
+    attention_backward(
+        active_kernels(), threads, attention, vector(weights, "weights", attention.weight_count()).data(),
+        matrix(d_output, "d_output", queries, width), matrix(d_queries, "d_queries", queries, width),
+        matrix(d_keys, "d_keys", keys, width), matrix(d_values, "d_values", keys, width));
   }
 
   void scatter(const Grid<const float>& values, const optional<Ids>& ids, const Grid<float>& out) const {
@@ -128,6 +187,11 @@ void bind_training(nb::module_& module) {
   using namespace nb::literals;
   module.def("pooled_matrix", pooled_matrix, "rows"_a, "columns"_a);
   module.def("empty_pool", empty_pool);
+  using Values = const Grid<const float>&;
+  nb::class_<HeldAttention>(module, "Attention")
+      .def(nb::init<Values, Values, Values, const Ids&, const Ids&, Index, bool>(), "queries"_array,
+           "keys"_array, "values"_array, "query_lengths"_array, "key_lengths"_array, "heads"_a, "causal"_a)
+      .def_prop_ro("weight_count", [](const HeldAttention& attention) { return attention.weight_count(); });
   nb::class_<Backend>(module, "Backend")
       .def(nb::init<int, std::uintptr_t, bool>(), "threads"_a, "openmp"_a = 0, "bf16"_a = false)
       .def("matmul", &Backend::product, "a"_array, "b"_array, "out"_array, "bias"_array.none() = nb::none(),
@@ -138,6 +202,12 @@ void bind_training(nb::module_& module) {
       .def("recurrent_backward", &Backend::backward, "cell"_a, "d_output"_array, "weights"_array,
            "lengths"_array, "reverse"_a, "d_h"_array, "d_c"_array, "saved"_array, WithoutGil())
       .def("cross_entropy", &Backend::loss, "logits"_array, "targets"_array, WithoutGil())
+      .def("soft_cross_entropy", &Backend::soft_loss, "logits"_array, "targets"_array, "ids"_array,
+           "weights"_array, "uniform"_array, WithoutGil())
+      .def("attention_forward", &Backend::attend, "attention"_a, "weights"_array, "output"_array,
+           WithoutGil())
+      .def("attention_backward", &Backend::attend_backward, "attention"_a, "weights"_array, "d_output"_array,
+           "d_queries"_array, "d_keys"_array, "d_values"_array, WithoutGil())
       .def("add_rows", &Backend::scatter, "values"_array, "ids"_array.none(), "out"_array, WithoutGil())
       .def("adam", &Backend::update, "gradient"_array, "mean"_array, "square"_array, "weight"_array,
            "gradient_scale"_a, "mean_weight"_a, "square_weight"_a, "epsilon"_a, "step"_a, "shrink"_a,

@@ -6,6 +6,10 @@
 namespace seqsmith {
 namespace {
 
+SEQSMITH_INLINE float total(Floats values) {
+  return fold(values, [](Floats a, Floats b) { return a + b; });
+}
+
 Exponentials exponentiate(const float* in, float* out, Index size, float sharpness) {
   constexpr float lowest = -__builtin_inff();
   Floats peaks = splat(lowest);
@@ -18,11 +22,36 @@ Exponentials exponentiate(const float* in, float* out, Index size, float sharpne
     at.store(out + i, values);
     sums += values;
   });
-  return {largest, fold(sums, [](Floats a, Floats b) { return a + b; })};
+  return {largest, total(sums)};
 }
 
-void scale(float* values, Index size, float factor) {
-  for_each_vector(size, [&](Index i, auto at) { at.store(values + i, at.load(values + i) * factor); });
+void scale(float* values, Index size, float factor, float shift) {
+  for_each_vector(size,
+                  [&](Index i, auto at) { at.store(values + i, at.load(values + i) * factor + shift); });
+}
+
+float sum(const float* values, Index size) {
+  Floats sums{};
+  for_each_vector(size, [&](Index i, auto at) { sums += at.load(values + i); });
+  return total(sums);
+}
+
+void squash(float* values, Index size) {
+  for_each_vector(size, [&](Index i, auto at) { at.store(values + i, tanh(at.load(values + i))); });
+}
+
+// Layer normalisation, with PyTorch's epsilon.
+void normalise(const float* in, float* out, Index size, const float* gain, const float* bias) {
+  const float mean = sum(in, size) / float(size);
+  Floats squares{};
+  for_each_vector(size, [&](Index i, auto at) {
+    const Floats centred = at.pad(at.load(in + i) - mean, 0);
+    squares = multiply_add(centred, centred, squares);
+  });
+  const float factor = 1 / __builtin_sqrtf(total(squares) / float(size) + 1e-5f);
+  for_each_vector(size, [&](Index i, auto at) {
+    at.store(out + i, multiply_add((at.load(in + i) - mean) * factor, at.load(gain + i), at.load(bias + i)));
+  });
 }
 
 void add(const float* in, float* out, Index size) {

@@ -3,6 +3,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/packing.h"
 #include "kernels/product.h"
+#include "kernels/scattered.h"
 
 #define SEQSMITH_QUOTE(name) #name
 #define SEQSMITH_NAME(name) SEQSMITH_QUOTE(name)
@@ -27,6 +28,11 @@ const Kernels SEQSMITH_ISA = {
     .quantise = quantise,
     .exponentiate = exponentiate,
     .scale = scale,
+    .sum = sum,
+    .squash = squash,
+    .normalise = normalise,
+    .dots = dots,
+    .blend = blend,
     .add = add,
     .adam = adam,
     .dropout = dropout,

@@ -16,17 +16,24 @@ from seqsmith.errors import (  # noqa: E402
     StorageError,
     TrainingError,
 )
-from seqsmith.runtime.lm import LanguageModel, Score  # noqa: E402
+from seqsmith.runtime.common import Score  # noqa: E402
+from seqsmith.runtime.lm import LanguageModel  # noqa: E402
+from seqsmith.runtime.predictions import Alignment, Candidate, Prediction  # noqa: E402
+from seqsmith.runtime.seq2seq import Seq2SeqModel  # noqa: E402
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Alignment",
+    "Candidate",
     "DataError",
     "DeviceError",
     "LanguageModel",
     "ModelError",
+    "Prediction",
     "RunError",
     "Score",
+    "Seq2SeqModel",
     "SeqsmithError",
     "SeqsmithWarning",
     "SettingError",

@@ -1,6 +1,6 @@
 # Types of the native core; the functions are defined in native/bindings/.
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,20 @@ def activate_kernels(name: str) -> None: ...
 def has_bf16() -> bool: ...
 def pooled_matrix(rows: int, columns: int) -> _Floats: ...
 def empty_pool() -> None: ...
+
+class Attention:
+    def __init__(
+        self,
+        queries: _Floats,
+        keys: _Floats,
+        values: _Floats,
+        query_lengths: _Longs,
+        key_lengths: _Longs,
+        heads: int,
+        causal: bool,
+    ) -> None: ...
+    @property
+    def weight_count(self) -> int: ...
 
 class Backend:
     def __init__(self, threads: int, openmp: int = 0, bf16: bool = False) -> None: ...
@@ -52,6 +66,19 @@ class Backend:
         saved: _Floats,
     ) -> None: ...
     def cross_entropy(self, logits: _Floats, targets: _Longs) -> float: ...
+    def soft_cross_entropy(
+        self, logits: _Floats, targets: _Longs, ids: _Longs, weights: _Floats, uniform: _Floats
+    ) -> tuple[float, float]: ...
+    def attention_forward(self, attention: Attention, weights: _Floats, output: _Floats) -> None: ...
+    def attention_backward(
+        self,
+        attention: Attention,
+        weights: _Floats,
+        d_output: _Floats,
+        d_queries: _Floats,
+        d_keys: _Floats,
+        d_values: _Floats,
+    ) -> None: ...
     def add_rows(self, values: _Floats, ids: _Longs | None, out: _Floats) -> None: ...
     def adam(
         self,
@@ -111,3 +138,59 @@ class LanguageModel:
         lengths: _Longs,
         threads: int,
     ) -> None: ...
+
+# (step, parents, symbols) -> logits; see Scorer in native/search.h.
+_Scorer = Callable[[int, list[int], list[int]], _Floats]
+
+class Reading:
+    @staticmethod
+    def from_function(open: Callable[[list[int]], _Scorer], sources: int, symbols: int) -> Reading: ...
+
+class Seq2Seq:
+    def __init__(
+        self,
+        matrices: Mapping[str, Linear],
+        vectors: Mapping[str, _Floats],
+        source_symbols: int,
+        target_symbols: int,
+        cell: Cell | None,
+        hidden: int,
+        embedding: int,
+        encoder_layers: int,
+        layers: int,
+        heads: int,
+        feed_forward: int,
+        input_feeding: bool,
+        image_height: int,
+        channels: int,
+    ) -> None: ...
+    def read(self, sources: _Ids | NDArray[np.uint8], lengths: _Longs) -> Reading: ...
+
+class Search:
+    def __init__(
+        self,
+        beam: int,
+        n_best: int,
+        length_penalty: float,
+        no_repeat: int,
+        banned: Sequence[int],
+        sampling: Sampling | None,
+    ) -> None: ...
+
+# A request is (limit, prefix, stream), and a result (symbols, logprob, score, cut).
+def search(
+    readings: Sequence[Reading],
+    settings: Search,
+    requests: Sequence[tuple[int, Sequence[int], int]],
+    end: int,
+    group_size: int,
+    threads: int,
+) -> list[list[tuple[list[int], float, float, bool]]]: ...
+def follow(
+    readings: Sequence[Reading],
+    outputs: Sequence[Sequence[int]],
+    attention: bool,
+    end: int,
+    group_size: int,
+    threads: int,
+) -> list[tuple[list[float], list[list[float]]]]: ...

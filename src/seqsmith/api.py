@@ -5,13 +5,14 @@ import time as clock
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from seqsmith.data import Data, Location, as_source
 from seqsmith.errors import ModelError, SettingError
 from seqsmith.files import writing
 from seqsmith.job import Job, Place, settings_type
 from seqsmith.modelfile import ModelFile, find_model, is_model_file, read_file
-from seqsmith.runtime import MODEL_TYPES, load_model
-from seqsmith.runtime.lm import LanguageModel
+from seqsmith.runtime import MODEL_TYPES, Model, load_model
 from seqsmith.settings.config import override, read_config
 from seqsmith.settings.schema import build, parse_values, whole_number
 from seqsmith.text.sources import Texts
@@ -26,11 +27,12 @@ def train(
     config: Location | None = None,
     restart: bool = False,
     **settings: Any,
-) -> LanguageModel:
+) -> Model:
     """Train a model in the folder `out`, or resume the run that is there, and return its best model.
 
-    `data` and `valid` are a path, several paths, or a list of strings. The other keywords mirror the flags
-    of `seqsmith train TASK --help`; `--from` is `from_`. They override those in the TOML file `config`.
+    `data` and `valid` are a path, several paths, or a list of strings or of pairs. The other keywords mirror
+    the flags of `seqsmith train TASK --help`; `--from` is `from_`. They override those in the TOML
+    file `config`.
     """
     best = run_training(task, data, out, valid, config, restart, settings, clock.monotonic())
     return MODEL_TYPES[task](best)
@@ -72,7 +74,7 @@ def run_training(
     return run(job, place)
 
 
-def load(model: Location, *, device: str = "cpu", threads: int | None = None) -> LanguageModel:
+def load(model: Location, *, device: str = "cpu", threads: int | None = None) -> Model:
     """Open a model file, a checkpoint or a run folder. On the CPU this imports no PyTorch."""
     if threads is not None:
         threads = whole_number("threads", threads, least=1, most=1024)
@@ -84,9 +86,14 @@ def load(model: Location, *, device: str = "cpu", threads: int | None = None) ->
     return move(loaded, device)
 
 
-def export(model: Location, out: Location, *, int8: bool = False) -> None:
-    """Write a model, or a checkpoint's weights, as one file; with `int8`, a quarter of the size."""
+def export(model: Location, out: Location, *, int8: bool = False, average: int | None = None) -> None:
+    """Write a model, or a checkpoint's weights, as one file; with `int8`, a quarter of the size.
+
+    With `average`, `model` is a run folder, and the weights are the mean of that many newest checkpoints.
+    """
     file, target = load(model).file, Path(out)
+    if average is not None:
+        file = _average_checkpoints(Path(model), whole_number("average", average, least=1))
     if target.is_dir() or os.fspath(out).endswith(("/", os.sep)):
         raise SettingError(
             f"--out {target} is a folder; name the file to write, such as model-int8.safetensors"
@@ -102,3 +109,15 @@ def export(model: Location, out: Location, *, int8: bool = False) -> None:
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
     (file.to_int8() if int8 else file).write(target)
+
+
+def _average_checkpoints(run: Path, count: int) -> ModelFile:
+    paths = sorted((run / "checkpoints").glob("step-*.safetensors"))[-count:]
+    if len(paths) < count:
+        raise SettingError(
+            f"--average {count} needs a run folder with that many checkpoints, and {run} holds {len(paths)}; "
+            "ask for fewer, or train with a larger --keep"
+        )
+    files = [load(path).file for path in paths]
+    tensors = {name: np.mean([file.tensors[name] for file in files], axis=0) for name in files[-1].tensors}
+    return ModelFile(files[-1].header, tensors)

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from seqsmith.errors import DataError, warn
 from seqsmith.text.sources import Source, Texts
 
 Location = str | os.PathLike[str]
-Data = Location | Iterable[Location]
+Data = Location | Iterable[Location] | Iterable[Sequence[Location]]
 
 
 def as_source(data: Data) -> Source:
@@ -18,15 +19,25 @@ def as_source(data: Data) -> Source:
         return [Path(data)]
     if not isinstance(data, Iterable) or isinstance(data, bytes):
         raise DataError(f"data must be a path, or a list of paths or of strings, not {type(data).__name__}")
-    items = list(data)
+    items: list[Any] = list(data)
+    if items and all(isinstance(item, tuple | list) for item in items):
+        return Texts([_as_record(number, item) for number, item in enumerate(items, start=1)])
     if not all(isinstance(item, str | os.PathLike) for item in items):
-        raise DataError("a list of data must hold only paths, or only strings")
+        raise DataError("a list of data must hold only paths, or only strings, or only pairs")
     texts = [item for item in items if isinstance(item, str)]
     if len(texts) < len(items) or _are_paths(texts):
         return [Path(item) for item in items]
     if 0 < len(texts) <= 20 and all(re.fullmatch(r"[\w./\\:~-]+\.[a-z]\w{1,4}", text) for text in texts):
         warn(f"there is no file {texts[0]!r}, so the list is taken as the text itself")
     return Texts(texts)
+
+
+def _as_record(number: int, item: Sequence[object]) -> list[str]:
+    fields = [os.fspath(field) if isinstance(field, os.PathLike) else field for field in item]
+    texts = [field for field in fields if isinstance(field, str)]
+    if len(texts) < len(fields):
+        raise DataError(f"example {number:,} is {item!r:.80}; give strings")
+    return texts
 
 
 def _are_paths(texts: list[str]) -> bool:

@@ -154,7 +154,7 @@ void check_recurrence(const Kernels& kernels, Cell cell, Index n, bool reverse) 
 void check_cross_entropy(const Kernels& kernels, Index symbols) {
   Array logits(1, symbols, 60), gradient = logits;
   const std::int64_t target = symbols / 2;
-  const double loss = cross_entropy(kernels, {}, gradient.view(), &target);
+  const double loss = cross_entropy(kernels, {}, gradient.view(), &target).plain;
   double sum = 0;
   for (const float logit : logits.values) sum += std::exp(double(logit));
   expect_near(loss, std::log(sum) - logits[0][target], 1e-6, "cross-entropy");

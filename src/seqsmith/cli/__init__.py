@@ -7,7 +7,7 @@ import sys
 import click
 
 import seqsmith
-from seqsmith.cli import models, training
+from seqsmith.cli import models, predictions, training
 from seqsmith.errors import SeqsmithError, StorageError, TrainingError
 from seqsmith.terminal import show_warnings_plainly, tell
 
@@ -18,7 +18,15 @@ def cli() -> None:
     """Train small neural sequence models from plain files, and run them without PyTorch."""
 
 
-for command in (training.train, models.generate, models.score, models.evaluate, models.info, models.export):
+for command in (
+    training.train,
+    models.generate,
+    predictions.predict,
+    models.score,
+    models.evaluate,
+    models.info,
+    models.export,
+):
     cli.add_command(command)
 
 

@@ -2,37 +2,36 @@
 
 import itertools
 import json
-import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
 import seqsmith
+from seqsmith.cli.common import (
+    device_option,
+    encoding_option,
+    input_lines,
+    json_option,
+    load_as,
+    threads_option,
+    write,
+)
 from seqsmith.cli.options import PATH, Command, settings_options
+from seqsmith.cli.predictions import ensemble_option, score_as_json, score_pairs, with_ensemble
+from seqsmith.errors import SettingError
 from seqsmith.machine import select_kernels
 from seqsmith.settings.lm import GenerationSettings
-from seqsmith.terminal import printable, tell
-from seqsmith.text.decoding import read_line_batches
+from seqsmith.settings.schema import flag
+from seqsmith.settings.seq2seq import SearchSettings
+from seqsmith.terminal import tell
 from seqsmith.text.units import utf8
-
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_encoding_option = click.option("--encoding", help="Encoding of the input, if it is not detected.")
-_device_option = click.option(
-    "--device", default="cpu", help="cpu, auto, cuda, cuda:N or mps. All but cpu need PyTorch."
-)
-_threads_option = click.option("--threads", type=int, metavar="N", help="CPU threads; they change no result.")
-
-
-def _write(text: str) -> None:
-    sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
-    sys.stdout.flush()
 
 
 def _print_table(values: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
-        _write(json.dumps(values) + "\n")
+        write(json.dumps(values) + "\n")
         return
     rows: dict[str, object] = {}
     for name, value in values.items():
@@ -41,7 +40,13 @@ def _print_table(values: Mapping[str, Any], as_json: bool) -> None:
         else:
             rows[name] = value
     width = max(map(len, rows))
-    _write("".join(f"{name:<{width}}  {_format(value)}\n" for name, value in rows.items()))
+    write("".join(f"{name:<{width}}  {_format(value)}\n" for name, value in rows.items()))
+
+
+def _refuse(needed: str, **given: object) -> None:
+    for name, value in given.items():
+        if value is not None:
+            raise SettingError(f"{flag(name)} needs {needed}; drop it")
 
 
 def _format(value: object) -> str:
@@ -58,8 +63,8 @@ def _format(value: object) -> str:
 )
 @settings_options(GenerationSettings)
 @click.option("--json", "as_json", is_flag=True, help='Print a JSON line for each: "prompt" and "output".')
-@_device_option
-@_threads_option
+@device_option
+@threads_option
 def generate(
     model: Path, prompt: str, count: int, as_json: bool, device: str, threads: int | None, **settings: Any
 ) -> None:
@@ -69,18 +74,18 @@ def generate(
     Example:
       seqsmith generate runs/play --prompt "ROMEO:" --temperature 0.8
     """
-    loaded = seqsmith.load(model, device=device, threads=threads)
+    loaded = load_as(seqsmith.LanguageModel, "generate", model, device, threads)
     # In an ASCII locale, Python leaves the bytes of an argument undecoded.
     prompt = utf8(prompt).decode("utf-8", "surrogateescape")
     if count == 1 and not as_json:
         for piece in itertools.chain([prompt], loaded.stream(prompt, **settings), ["\n"]):
-            _write(piece)
+            write(piece)
         return
     for number, text in enumerate(loaded.samples(prompt, count=count, **settings)):
         if as_json:
-            _write(json.dumps({"prompt": prompt, "output": text}, ensure_ascii=False) + "\n")
+            write(json.dumps({"prompt": prompt, "output": text}, ensure_ascii=False) + "\n")
         else:
-            _write(("---\n" if number and not loaded.spec.lines else "") + prompt + text + "\n")
+            write(("---\n" if number and not loaded.spec.lines else "") + prompt + text + "\n")
 
 
 @click.command(cls=Command)
@@ -89,60 +94,83 @@ def generate(
 @click.option(
     "--json", "as_json", is_flag=True, help='Print a JSON line for each: "logprob" and "per_symbol".'
 )
-@_encoding_option
-@_device_option
-@_threads_option
+@ensemble_option
+@encoding_option
+@device_option
+@threads_option
 def score(
-    model: Path, file: Path | None, as_json: bool, encoding: str | None, device: str, threads: int | None
+    model: Path,
+    file: Path | None,
+    as_json: bool,
+    ensemble: tuple[Path, ...],
+    encoding: str | None,
+    device: str,
+    threads: int | None,
 ) -> None:
     """Print each line's log-probability, in nats. FILE defaults to standard input.
+
+    For a seq2seq model, a line is a source, a tab and a target.
 
     \b
     Example:
       echo "To be, or not to be" | seqsmith score runs/play
     """
     loaded = seqsmith.load(model, device=device, threads=threads)
-    source = sys.stdin.buffer if file is None or str(file) == "-" else file
-    for lines in read_line_batches(source, encoding):
-        results = (
-            json.dumps(result._asdict()) if as_json else f"{result.logprob:.4f}"
-            for result in loaded.score(lines)
+    if isinstance(loaded, seqsmith.LanguageModel):
+        _refuse("a seq2seq model", ensemble=ensemble or None)
+        batches: Iterable[list[seqsmith.Score]] = (
+            loaded.score(lines) for lines in input_lines(file, encoding)
         )
-        _write("\n".join(results) + "\n")
+    else:
+        batches = score_pairs(with_ensemble(loaded, ensemble, device, threads), file, encoding)
+    for scores in batches:
+        write("".join(f"{score_as_json(each)}\n" if as_json else f"{each.logprob:.4f}\n" for each in scores))
 
 
 @click.command("eval", cls=Command)
 @click.argument("model", type=PATH)
 @click.argument("data", nargs=-1, required=True, type=PATH)
 @click.option(
-    "--context", type=int, metavar="N", help="Start afresh every N symbols, as nanoGPT's evaluation does."
+    "--context", type=int, metavar="N", help="lm: start afresh every N symbols, as nanoGPT's evaluation does."
 )
-@_json_option
-@_encoding_option
-@_device_option
-@_threads_option
+@click.option("--source-column", help="seq2seq: the source's column, by name or number.")
+@click.option("--target-column", help="seq2seq: the target's column. The search settings below are its too.")
+@settings_options(SearchSettings)
+@ensemble_option
+@json_option
+@encoding_option
+@device_option
+@threads_option
 def evaluate(
     model: Path,
     data: tuple[Path, ...],
     context: int | None,
+    ensemble: tuple[Path, ...],
     as_json: bool,
     encoding: str | None,
     device: str,
     threads: int | None,
+    **settings: Any,
 ) -> None:
-    """Measure a model on files or folders.
+    """Measure a model on data, in any form that training takes.
 
     \b
     Example:
       seqsmith eval runs/play held-out.txt --context 256
     """
     loaded = seqsmith.load(model, device=device, threads=threads)
-    _print_table(loaded.evaluate(data, context=context, encoding=encoding), as_json)
+    if isinstance(loaded, seqsmith.LanguageModel):
+        _refuse("a seq2seq model", ensemble=ensemble or None, **settings)
+        _print_table(loaded.evaluate(data, context=context, encoding=encoding), as_json)
+    else:
+        _refuse("a language model", context=context)
+        together = with_ensemble(loaded, ensemble, device, threads)
+        _print_table(together.evaluate(data, encoding=encoding, **settings), as_json)
 
 
 @click.command(cls=Command)
 @click.argument("model", type=PATH, required=False)
-@_json_option
+@json_option
 def info(model: Path | None, as_json: bool) -> None:
     """Describe a model or, with none, this machine's devices and kernels.
 
@@ -163,12 +191,13 @@ def info(model: Path | None, as_json: bool) -> None:
 @click.argument("model", type=PATH)
 @click.option("--out", required=True, metavar="FILE", help="The file to write.")
 @click.option("--int8", is_flag=True, help="Quantise the weights: a quarter of the size, and faster.")
-def export(model: Path, out: str, int8: bool) -> None:
+@click.option("--average", type=int, metavar="N", help="Take the mean of a run's N newest checkpoints.")
+def export(model: Path, out: str, int8: bool, average: int | None) -> None:
     """Write a model as one file, for use elsewhere.
 
     \b
     Example:
       seqsmith export runs/play --out play-int8.safetensors --int8
     """
-    seqsmith.export(model, out, int8=int8)
+    seqsmith.export(model, out, int8=int8, average=average)
     tell(f"wrote {out} ({Path(out).stat().st_size / 1000:,.0f} kB)")

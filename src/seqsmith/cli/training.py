@@ -9,7 +9,6 @@ import seqsmith
 from seqsmith.api import run_training
 from seqsmith.cli.options import PATH, Command, settings_options
 from seqsmith.job import settings_type
-from seqsmith.settings.lm import LanguageModelSettings
 
 
 class _Tasks(click.Group):
@@ -23,28 +22,34 @@ def train() -> None:
     """Train a model, or resume the run in --out."""
 
 
-@train.command(cls=Command)
-@click.argument("data", nargs=-1, required=True, type=PATH)
-@click.option("--out", required=True, type=PATH, metavar="RUN", help="The run folder.")
-@click.option("--valid", multiple=True, type=PATH, help="Validation data; may be repeated.")
-@click.option("--config", type=PATH, help="A TOML file of settings. Flags override it.")
-@click.option("--restart", is_flag=True, help="Discard the run in --out and start over.")
-@settings_options(LanguageModelSettings)
-def lm(
-    data: tuple[Path, ...],
-    out: Path,
-    valid: tuple[Path, ...],
-    config: Path | None,
-    restart: bool,
-    **settings: Any,
-) -> None:
-    """Train a language model on text files or folders.
+def _add_task(task: str, summary: str, example: str) -> None:
+    text = (
+        f"{summary}\n\nSettings with no default are chosen from the data and the budget, and printed. "
+        f"The same command again resumes.\n\n\b\nExample:\n  seqsmith train {task} {example}"
+    )
 
-    Settings with no default are chosen from the data and the budget, and printed. The same command again
-    resumes.
+    @train.command(task, cls=Command, help=text)
+    @click.argument("data", nargs=-1, required=True, type=PATH)
+    @click.option("--out", required=True, type=PATH, metavar="RUN", help="The run folder.")
+    @click.option("--valid", multiple=True, type=PATH, help="Validation data; may be repeated.")
+    @click.option("--config", type=PATH, help="A TOML file of settings. Flags override it.")
+    @click.option("--restart", is_flag=True, help="Discard the run in --out and start over.")
+    @settings_options(settings_type(task))
+    def run(
+        data: tuple[Path, ...],
+        out: Path,
+        valid: tuple[Path, ...],
+        config: Path | None,
+        restart: bool,
+        **settings: Any,
+    ) -> None:
+        run_training(task, data, out, valid or None, config, restart, settings, seqsmith._IMPORTED_AT)
 
-    \b
-    Example:
-      seqsmith train lm input.txt --out runs/play --time 60s
-    """
-    run_training("lm", data, out, valid or None, config, restart, settings, seqsmith._IMPORTED_AT)
+
+_add_task("lm", "Train a language model on text files or folders.", "input.txt --out runs/play --time 60s")
+_add_task(
+    "seq2seq",
+    "Train a model from source to target. DATA is two aligned files, or TSV, CSV or JSONL pairs. "
+    "A source may be the path of an image.",
+    "lexicon.tsv --out runs/g2p --time 3m",
+)

@@ -4,7 +4,7 @@ Inside the autograd functions all is NumPy: its views and calls cost a fraction 
 training step is mostly such overhead.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -98,32 +98,46 @@ def dropout(values: Tensor, rate: float, training: bool) -> Tensor:
     return output
 
 
+class Soft(NamedTuple):
+    """What each position should predict. Its weights need not add up to 1."""
+
+    ids: Tensor  # [positions, entries]
+    weights: Tensor  # [positions, entries]
+    uniform: Tensor  # [positions], shared among all symbols
+
+
 class _OutputLoss(torch.autograd.Function):
     """Works out the gradients in the forward pass, while each block of logits is still in cache."""
 
     @staticmethod
     def forward(
-        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: NDArray[np.int64], train: bool
-    ) -> Tensor:
+        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: list[NDArray[Any]], train: bool
+    ) -> tuple[Tensor, Tensor]:
+        """`targets` is the ids, and then the fields of a `Soft` if there is one."""
         core = backend()
         inputs, weights, biases = rows_of(features), array(weight), array(bias)
         if train:
             ctx.gradients = pooled_matrix(*inputs.shape), pooled_matrix(*weights.shape), np.zeros_like(biases)
             d_inputs, d_weights, d_biases = ctx.gradients
         rows = max(256, _LOGITS_AT_ONCE // len(weights))
-        total = 0.0
+        totals = np.zeros(2)
         for start in range(0, max(len(inputs), 1), rows):
             part = slice(start, start + rows)
             logits = product(core, inputs[part], weights.T, biases)
-            total += core.cross_entropy(logits, targets[part])  # `logits` now holds their gradient
+            measure: Any = core.soft_cross_entropy if len(targets) > 1 else core.cross_entropy
+            totals += measure(
+                logits, *(values[part] for values in targets)
+            )  # `logits` now holds their gradient
             if train:
                 core.matmul(logits, weights, d_inputs[part])
                 core.matmul(logits.T, inputs[part], d_weights, None, start > 0)
                 core.add_rows(logits, None, d_biases[None])
-        return torch.scalar_tensor(total, dtype=torch.float64).float()
+        total, plain = (torch.from_numpy(np.array(value, np.float32)) for value in totals)
+        ctx.mark_non_differentiable(plain)
+        return total, plain
 
     @staticmethod
-    def backward(ctx: Any, d_total: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, d_total: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         scale = d_total.item()
         scaled = (gradient if scale == 1 else gradient * scale for gradient in ctx.gradients)
         return as_gradients(*scaled, None, None)
@@ -138,5 +152,23 @@ def output_loss(features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor)
     ids = np.ascontiguousarray(array(targets))
     if IGNORE in ids:
         features, ids = features[targets != IGNORE], ids[ids != IGNORE]
-    total: Tensor = _OutputLoss.apply(features, weight, bias, ids, torch.is_grad_enabled())
+    total: Tensor = _OutputLoss.apply(features, weight, bias, [ids], torch.is_grad_enabled())[0]
     return total
+
+
+def soft_output_loss(
+    features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, soft: Soft
+) -> tuple[Tensor, Tensor]:
+    """The summed cross-entropy against `soft`, and against `targets` with no gradient.
+
+    Padding, which only PyTorch's path has, is IGNORE in `targets` and has no weight in `soft`.
+    """
+    if is_native(features):
+        arrays = [np.ascontiguousarray(array(tensor)) for tensor in (targets, *soft)]
+        totals: tuple[Tensor, Tensor] = _OutputLoss.apply(
+            features, weight, bias, arrays, torch.is_grad_enabled()
+        )
+        return totals
+    logprobs = F.linear(features, weight, bias).to(weight.dtype).log_softmax(dim=1)
+    total = -(logprobs.gather(1, soft.ids) * soft.weights).sum() - (logprobs.mean(dim=1) * soft.uniform).sum()
+    return total, F.nll_loss(logprobs.detach(), targets, ignore_index=IGNORE, reduction="none").sum()

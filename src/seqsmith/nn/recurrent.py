@@ -199,7 +199,7 @@ class RecurrentLayer(nn.Module):
 
         padded = layout.pad(inputs)
         if reverse:
-            padded = _reversed(padded, layout.lengths)
+            padded = back_to_front(padded, layout.lengths)
         if layout.lengths is None:
             output, *last = run(padded, hidden(state), *options, True)
         else:
@@ -212,14 +212,14 @@ class RecurrentLayer(nn.Module):
             ran = (layout.lengths > 0).to(state.device)[:, None, None]
             output, final = output * ran, torch.where(ran, final, state)
         if reverse:
-            output = _reversed(output, layout.lengths)
+            output = back_to_front(output, layout.lengths)
         return layout.flatten(output), final
 
 
-def _reversed(padded: Tensor, lengths: Tensor | None) -> Tensor:
+def back_to_front(padded: Tensor, lengths: Tensor | None) -> Tensor:
     """Each sequence back to front, with its padding still at the end."""
     if lengths is None:
         return padded.flip(1)
-    steps = torch.arange(padded.shape[1])
+    steps = torch.arange(padded.shape[1], device=lengths.device)
     order = torch.where(steps < lengths[:, None], lengths[:, None] - 1 - steps, steps).to(padded.device)
     return padded.gather(1, order[..., None].expand_as(padded))

@@ -5,11 +5,13 @@ import os
 from seqsmith.errors import ModelError
 from seqsmith.modelfile import find_model, read_file, unusable
 from seqsmith.runtime.lm import LanguageModel
+from seqsmith.runtime.seq2seq import Seq2SeqModel
 
-MODEL_TYPES = {"lm": LanguageModel}
+Model = LanguageModel | Seq2SeqModel
+MODEL_TYPES: dict[str, type[Model]] = {"lm": LanguageModel, "seq2seq": Seq2SeqModel}
 
 
-def load_model(location: str | os.PathLike[str], threads: int | None = None) -> LanguageModel:
+def load_model(location: str | os.PathLike[str], threads: int | None = None) -> Model:
     path = find_model(location)
     file = read_file(path).model_only()
     task = file.header.get("task")

@@ -3,10 +3,8 @@
 import copy
 import dataclasses
 import itertools
-import math
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from seqsmith.data import Data, as_source
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import ModelFile
+from seqsmith.runtime.common import Score, describe, name_unseen, sampling_seed
 from seqsmith.runtime.lm_engine import Engine, Floats, Ids, Longs, native_engine
 from seqsmith.runtime.lm_spec import LanguageModelSpec
 from seqsmith.settings.lm import GenerationSettings
@@ -26,11 +25,6 @@ from seqsmith.text.vocabulary import UNKNOWN
 _STREAMS_AT_ONCE = 1024
 _SYMBOLS_AT_ONCE = 1 << 16
 _FIRST_PIECE = 32
-
-
-class Score(NamedTuple):
-    logprob: float  # nats
-    per_symbol: list[float]
 
 
 class LanguageModel:
@@ -64,18 +58,8 @@ class LanguageModel:
 
     def info(self) -> dict[str, Any]:
         spec = self._spec
-        shapes = spec.architecture.shapes(len(spec.vocabulary))
-        return {
-            "task": "lm",
-            "format_version": self._file.header.get("format_version"),
-            **dataclasses.asdict(spec.architecture),
-            "parameters": sum(math.prod(shape) for shape in shapes.values()),
-            "weights": "int8" if self._file.is_int8 else "fp32",
-            "unit": spec.vocabulary.unit,
-            "symbols": len(spec.vocabulary),
-            "lines": spec.lines,
-            "metrics": dict(self._file.header.get("metrics", {})),
-        }
+        details = {"unit": spec.vocabulary.unit, "symbols": len(spec.vocabulary), "lines": spec.lines}
+        return describe(self._file, dataclasses.asdict(spec.architecture), details)
 
     @overload
     def generate(self, prompt: str = "", *, count: None = None, **settings: Any) -> str: ...
@@ -160,8 +144,7 @@ class LanguageModel:
         unseen = self._spec.vocabulary.unseen("\n".join(texts))
         if not any("\n" in text for text in texts):
             unseen = [symbol for symbol in unseen if symbol != "\n"]
-        more = f" and {len(unseen) - 20} more" if len(unseen) > 20 else ""
-        return f"the model has never seen {', '.join(map(repr, unseen[:20]))}{more}"
+        return name_unseen(unseen)
 
 
 class _Writer:
@@ -171,7 +154,7 @@ class _Writer:
         self.engine, self.threads, self.spec = model._engine, model._threads, model.spec
         settings = dataclasses.replace(self.spec.decoding, **parse_values(GenerationSettings, given))
         self.length = 500 if settings.length is None else settings.length
-        seed = int.from_bytes(os.urandom(8)) if settings.seed is None else settings.seed
+        seed = sampling_seed(settings.seed)
         temperature = 0.0 if settings.greedy else settings.temperature
         self.sampling = _core.Sampling(temperature, settings.top_k, settings.top_p, seed, [UNKNOWN])
         self.stop = self.spec.start if self.spec.lines else -1

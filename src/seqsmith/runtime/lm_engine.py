@@ -1,5 +1,6 @@
 """The arithmetic behind a language model: the interface, and the native core's engine."""
 
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -7,7 +8,8 @@ from numpy.typing import NDArray
 
 from seqsmith import _core
 from seqsmith.machine import select_kernels
-from seqsmith.modelfile import SCALE_SUFFIX, ModelFile
+from seqsmith.modelfile import ModelFile
+from seqsmith.runtime.common import native_linear
 from seqsmith.runtime.lm_spec import Architecture
 
 Ids = NDArray[np.int32]
@@ -44,12 +46,7 @@ class Engine(Protocol):
 
 
 def native_engine(architecture: Architecture, file: ModelFile) -> Engine:
-    def linear(weight: str, bias: str = "") -> _core.Linear:
-        tensors = file.tensors
-        if tensors[weight].dtype == np.int8:
-            return _core.Linear.int8(tensors[weight], tensors[weight + SCALE_SUFFIX], tensors.get(bias))
-        return _core.Linear.fp32(tensors[weight], tensors.get(bias))
-
+    linear = partial(native_linear, file)
     select_kernels()
     layers = [
         (

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqsmith.errors import ModelError, SettingError
+from seqsmith.runtime.common import NORMALISATION, check_header
 from seqsmith.settings.lm import GATES, CellName, GenerationSettings, LanguageModelSettings
 from seqsmith.settings.schema import build, parse_values
 from seqsmith.text.vocabulary import Vocabulary
-
-NORMALISATION = "NFC"
 
 
 @dataclass(frozen=True)
@@ -84,10 +83,5 @@ class LanguageModelSpec:
             raise ModelError("its header does not say rightly whether it models lines")
         if spec.architecture.tie and not spec.architecture.embedding:
             raise ModelError("it ties its output to an embedding that it lacks")
-        if header.get("normalisation") != NORMALISATION:
-            raise ModelError(
-                f"this Seqsmith does not know its normalisation, {header.get('normalisation')!r}"
-            )
-        if not isinstance(header.get("metrics", {}), dict):
-            raise ModelError("its metrics are malformed")
+        check_header(header)
         return spec

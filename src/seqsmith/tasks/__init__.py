@@ -8,22 +8,29 @@ from seqsmith import _core
 from seqsmith.job import Job, Place
 from seqsmith.machine import processor_name, usable_cores
 from seqsmith.modelfile import ModelFile
+from seqsmith.runtime import Model
 from seqsmith.runtime.lm import LanguageModel
 from seqsmith.tasks.lm.dataset import LanguageDataset
 from seqsmith.tasks.lm.engine import TorchEngine
+from seqsmith.tasks.seq2seq.dataset import Seq2SeqDataset
+from seqsmith.tasks.seq2seq.engine import Seq2SeqEngine
 from seqsmith.training.devices import choose_device, describe_device
 from seqsmith.training.session import Reader, run_job
 
-READERS: dict[str, Reader] = {"lm": LanguageDataset}
+READERS: dict[str, Reader] = {"lm": LanguageDataset, "seq2seq": Seq2SeqDataset}
 
 
 def run(job: Job, place: Place) -> ModelFile:
     return run_job(job, READERS[job.task], place)
 
 
-def move(model: LanguageModel, device: str) -> LanguageModel:
+def move(model: Model, device: str) -> Model:
     target = choose_device(device)
-    return model if target.type == "cpu" else model.with_engine(TorchEngine(model, target))
+    if target.type == "cpu":
+        return model
+    if isinstance(model, LanguageModel):
+        return model.with_engine(TorchEngine(model, target))
+    return model.with_engine(Seq2SeqEngine(model, target))
 
 
 def describe_machine() -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +15,13 @@ from seqsmith.text.preparation import Preparation, Prepared, Settings, id_type
 from seqsmith.text.sources import Source, Texts, counted, name_of
 from seqsmith.text.store import MemoryStore, Store
 from seqsmith.text.streams import content_size
+from seqsmith.text.units import UNIT_NOUNS
 from seqsmith.text.vocabulary import Unit, Vocabulary
 
 __all__ = ["Corpus", "Split", "Texts", "load_corpus"]
 
 LARGE_CORPUS_BYTES = 16 << 20
 
-_UNIT_NOUNS = {"char": "character", "byte": "byte", "word": "word", "subword": "subword"}
 _EXAMPLE_SYMBOLS = {"char": 60, "byte": 60, "word": 12, "subword": 12}
 
 
@@ -57,7 +56,7 @@ class Corpus:
 
     @property
     def _noun(self) -> str:
-        return _UNIT_NOUNS[self.vocabulary.unit]
+        return UNIT_NOUNS[self.vocabulary.unit]
 
     def _size(self, split: Split) -> str:
         if split.starts is None:
@@ -125,8 +124,8 @@ def load_corpus(
 
 
 def _check(settings: Settings) -> None:
-    if settings.unit not in get_args(Unit):
-        raise SettingError(f"--unit {settings.unit!r} is unknown. Choose from {', '.join(get_args(Unit))}")
+    if settings.unit not in _EXAMPLE_SYMBOLS:
+        raise SettingError(f"--unit {settings.unit!r} is unknown. Choose from {', '.join(_EXAMPLE_SYMBOLS)}")
     if not 0 <= settings.holdout < 1:
         raise SettingError(f"--holdout {settings.holdout} is out of range. Give a share from 0 to under 1")
     if settings.vocabulary_size is not None and settings.vocabulary_size < 2:

@@ -15,13 +15,13 @@ def split_items(items: Spool, count: int, share: float, train: Spool, valid: Spo
         ends = np.flatnonzero(data == ord("\n")) + 1
         # The last length is that of a line which goes on in the next block. It is usually 0.
         lengths = np.diff(ends, prepend=0, append=len(data))
-        held = np.repeat(_is_held(first + np.arange(len(lengths)), count, held_count), lengths)
+        held = np.repeat(is_held(first + np.arange(len(lengths)), count, held_count), lengths)
         train.write(data[~held].tobytes())
         valid.write(data[held].tobytes())
         first += len(ends)
 
 
-def _is_held(index: NDArray[np.int64], count: int, held_count: int) -> NDArray[np.bool_]:
+def is_held(index: NDArray[np.int64], count: int, held_count: int) -> NDArray[np.bool_]:
     """One item at random from each of `held_count` equal stretches: an exact share, in level memory."""
     stretch = index * held_count // count
     start = -(-stretch * count // held_count)

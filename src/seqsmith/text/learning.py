@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from seqsmith.text.units import BYTE_SYMBOLS, Unit, code_points, split_words, utf8
+from seqsmith.text.units import BYTE_SYMBOLS, SPLITTERS, Unit, code_points, utf8
 from seqsmith.text.vocabulary import Vocabulary
 
 _DEFAULT_WORDS = 20_000
@@ -21,8 +21,8 @@ def learn_vocabulary(
 ) -> Vocabulary:
     """The `size` most frequent characters, bytes or words, after those of `base`, which keep their ids."""
     known = base.symbols[1:] if base else ()
-    if unit == "word":
-        counts = _count_words(texts, max(_WORDS_COUNTED, 4 * (size or 0)))
+    if unit in SPLITTERS:
+        counts = _count_words(unit, texts, max(_WORDS_COUNTED, 4 * (size or 0)))
     else:
         counts = _count_codes(unit, texts)
     required = ["\n"] if newline and "\n" not in known else []
@@ -51,10 +51,10 @@ def _count_codes(unit: Unit, texts: Iterable[str]) -> dict[str, int]:
     }
 
 
-def _count_words(texts: Iterable[str], most: int) -> dict[str, int]:
+def _count_words(unit: Unit, texts: Iterable[str], most: int) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for text in texts:
-        counts.update([word for word in split_words(text) if len(word) <= _LONGEST_WORD])
+        counts.update([word for word in SPLITTERS[unit](text) if len(word) <= _LONGEST_WORD])
         if len(counts) > most:
             counts = Counter(dict(counts.most_common(most // 2)))
     return counts

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from seqsmith.errors import DataError
 from seqsmith.text.charsets import UndecodableError
@@ -16,9 +16,9 @@ _GUESSES_SHOWN = 3
 
 @dataclass(frozen=True)
 class Texts:
-    """Data in memory: documents, or items in lines mode."""
+    """Data in memory: documents, items in lines mode, or pairs as lists of strings."""
 
-    items: Sequence[str]
+    items: Sequence[Any]
 
 
 Source = Sequence[Path] | Texts

@@ -1,9 +1,9 @@
-"""How text is cut into characters, bytes or words, and how those are numbered."""
+"""How text is cut into characters, bytes, words or spaced symbols, and how those are numbered."""
 
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import chain, groupby, repeat
 from typing import ClassVar, Literal
@@ -11,9 +11,10 @@ from typing import ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Unit = Literal["char", "byte", "word", "subword"]
+Unit = Literal["char", "byte", "word", "subword", "symbols"]
 Ids = NDArray[np.int32]
 
+UNIT_NOUNS = {"char": "character", "byte": "byte", "word": "word", "subword": "subword", "symbols": "symbol"}
 UNKNOWN = 0
 UNKNOWN_SYMBOL = "<unk>"
 UNKNOWN_SPELLING = "\ufffd".encode()
@@ -89,26 +90,33 @@ class Bytes(Tokeniser):
 
 
 class Words(Tokeniser):
-    unit = "word"
+    unit: ClassVar[Unit] = "word"
 
     def __init__(self, symbols: Sequence[str]) -> None:
         if any(not symbol or ("\n" in symbol and symbol != "\n") for symbol in symbols):
             raise ValueError("a symbol is empty or spans lines")
         super().__init__(symbols, map(str.encode, symbols))
         self._ids = {symbol: index for index, symbol in enumerate(symbols, start=1)}
+        self._split = SPLITTERS[self.unit]
 
     def encode(self, text: str) -> Ids:
-        return self._look_up(split_words(text))
+        return self._look_up(self._split(text))
 
     def encode_many(self, texts: Sequence[str]) -> tuple[Ids, NDArray[np.int64]]:
-        pieces = [split_words(text) for text in texts]
+        pieces = [self._split(text) for text in texts]
         return self._look_up(chain.from_iterable(pieces)), lengths(pieces)
 
     def unseen(self, text: str) -> list[str]:
-        return [piece for piece in dict.fromkeys(split_words(text)) if piece not in self._ids]
+        return [piece for piece in dict.fromkeys(self._split(text)) if piece not in self._ids]
 
     def _look_up(self, pieces: Iterable[str]) -> Ids:
         return np.fromiter(map(self._ids.get, pieces, repeat(UNKNOWN)), np.int32)
+
+
+class SpacedSymbols(Words):
+    """Whatever stands between spaces, such as phones. Each carries its leading space, as a word does."""
+
+    unit = "symbols"
 
 
 def code_points(text: str) -> NDArray[np.uint8] | NDArray[np.uint32]:
@@ -132,6 +140,12 @@ def lengths(sequences: Sequence[Sequence[object]]) -> NDArray[np.int64]:
 def split_words(text: str) -> list[str]:
     """Pieces that add up to `text`: a word or a mark, each with its leading space, or white space."""
     return _word_pattern().findall(text)
+
+
+SPLITTERS: dict[Unit, Callable[[str], list[str]]] = {
+    "word": split_words,
+    "symbols": re.compile(r" ?\S+|\s").findall,
+}
 
 
 @cache

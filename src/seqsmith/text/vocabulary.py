@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from seqsmith.errors import ModelError
 from seqsmith.text.subwords import Subwords
-from seqsmith.text.units import UNKNOWN, Bytes, Characters, Tokeniser, Unit, Words
+from seqsmith.text.units import UNKNOWN, Bytes, Characters, SpacedSymbols, Tokeniser, Unit, Words
 
 __all__ = ["UNKNOWN", "Unit", "Vocabulary"]
 
@@ -18,6 +18,7 @@ _LISTED_UNITS: dict[str, Callable[[Sequence[str]], Tokeniser]] = {
     "char": Characters,
     "byte": Bytes,
     "word": Words,
+    "symbols": SpacedSymbols,
 }
 
 
@@ -94,7 +95,7 @@ class Vocabulary:
             match obj:
                 case {"unit": "subword", "model": str(model)}:
                     return cls(Subwords(base64.b64decode(model, validate=True)))
-                case {"unit": "char" | "byte" | "word" as unit, "symbols": list(symbols)}:
+                case {"unit": "char" | "byte" | "word" | "symbols" as unit, "symbols": list(symbols)}:
                     if not symbols or not all(isinstance(symbol, str) for symbol in symbols):
                         raise ValueError("its symbols are not a list of strings")
                     return cls.from_symbols(unit, symbols)

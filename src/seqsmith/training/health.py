@@ -20,6 +20,7 @@ class Interval(NamedTuple):
     updates: float
     steps: float
     skipped_examples: float
+    extras: tuple[float, ...] = ()
 
 
 def has_exploded(progress: Progress, loss: float, slack: float = 1) -> bool:

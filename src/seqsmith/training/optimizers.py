@@ -20,7 +20,7 @@ from seqsmith.training.muon import orthogonalise
 Scalar = float | Tensor
 Number = TypeVar("Number", float, Tensor)
 
-# The gradient's buffer ends in this many slots that the trainer sums over processes along with it.
+# The gradient's buffer ends in this many slots, and a task's extras, that are summed over processes with it.
 TALLIES = 3
 
 
@@ -125,7 +125,11 @@ def _bias_corrections(settings: TrainingSettings, steps: Number) -> tuple[Number
 
 class Optimizer:
     def __init__(
-        self, parameters: Iterable[Tensor], hidden_matrices: Iterable[Tensor], settings: TrainingSettings
+        self,
+        parameters: Iterable[Tensor],
+        hidden_matrices: Iterable[Tensor],
+        settings: TrainingSettings,
+        extras: int = 0,
     ) -> None:
         self._settings = settings
         parameters = [parameter for parameter in parameters if parameter.requires_grad]
@@ -141,8 +145,8 @@ class Optimizer:
                 ),
             ]
         sizes = [sum(parameter.numel() for parameter in members) for _, _, members in plan]
-        self.buffer = parameters[0].new_zeros(sum(sizes) + TALLIES)
-        self.gradient, self.tallies = self.buffer.split([sum(sizes), TALLIES])
+        self.buffer = parameters[0].new_zeros(sum(sizes) + TALLIES + extras)
+        self.gradient, self.tallies = self.buffer.split([sum(sizes), TALLIES + extras])
         self._groups = [
             _Group(rule, rate, members, gradient)
             for (rule, rate, members), gradient in zip(plan, self.gradient.split(sizes), strict=True)

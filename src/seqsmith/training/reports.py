@@ -12,7 +12,7 @@ from seqsmith.training.logs import Logs
 from seqsmith.training.progress import Progress
 from seqsmith.training.runfolder import RunFolder
 from seqsmith.training.schedule import Schedule
-from seqsmith.training.summary import remark_on
+from seqsmith.training.summary import describe_validation, remark_on
 from seqsmith.training.task import Task
 
 _SECONDS_BETWEEN_SAMPLES = 15
@@ -62,6 +62,8 @@ class Reporter:
             record["loss"] = interval.loss / interval.count
             record["smoothed_loss"] = progress.smoothed_loss
             record["gradient_norm"] = interval.gradient_norm / interval.updates
+            for name, total in zip(self._task.extras, interval.extras, strict=True):
+                record[name] = float(f"{total / interval.count:.5g}")  # the sums are fp32
         self._logs.add(record)
 
         self._latest |= record
@@ -75,7 +77,7 @@ class Reporter:
             record = {f"valid_{name}": value for name, value in metrics.items()}
             self._logs.add(self._position(progress) | record)
             self._latest |= record
-            self._display.say(f"step {progress.step:,}  valid loss {metrics['loss']:.4f}{'  (best)' * best}")
+            self._display.say(f"step {progress.step:,}  {describe_validation(metrics)}{'  (best)' * best}")
 
     def finish(self, progress: Progress) -> None:
         self._display.close()

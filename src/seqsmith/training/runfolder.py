@@ -16,6 +16,7 @@ from seqsmith.files import PARTIAL_SUFFIX, write_atomically, writing
 from seqsmith.modelfile import MODEL_NAME, TRAINING, ModelFile, read_file
 from seqsmith.settings.config import format_config
 from seqsmith.training.progress import progress_of
+from seqsmith.training.task import criterion
 
 FORMAT_VERSION = 1
 _RECORD, _CONFIG, _BEFORE_DECAY = "run.json", "config.toml", "before-decay.safetensors"
@@ -30,7 +31,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.events = path / "tensorboard"
         self._checkpoints = path / "checkpoints"
-        self._best_loss: float | None = None
+        self._best: float | None = None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -107,14 +108,14 @@ class RunFolder:
 
     def offer(self, model: ModelFile) -> bool:
         """Writes the model unless the one on disk is better: after a kill, that may be a later one."""
-        if self._best_loss is None:
-            self._best_loss = (self.best_metrics() or {}).get("loss", math.inf)
+        if self._best is None:
+            self._best = criterion(self.best_metrics() or {})
         # Of models that have no loss the latest is the best, but none of them beats one that has.
-        loss = model.header["metrics"].get("loss", math.inf)
-        if not (loss < self._best_loss or loss == self._best_loss == math.inf):
+        own = criterion(model.header["metrics"])
+        if not (own < self._best or own == self._best == math.inf):
             return False
         model.write(self.model)
-        self._best_loss = loss
+        self._best = own
         return True
 
     def save(self, checkpoint: ModelFile, keep: int) -> None:

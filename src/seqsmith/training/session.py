@@ -22,7 +22,7 @@ from seqsmith.training.memory import is_out_of_memory
 from seqsmith.training.recipe import Resources, with_defaults
 from seqsmith.training.resuming import TRANSIENT, settings_to_resume
 from seqsmith.training.runfolder import RunFolder
-from seqsmith.training.summary import describe_recipe
+from seqsmith.training.summary import describe_recipe, describe_validation
 from seqsmith.training.task import Task
 from seqsmith.training.trainer import Trainer
 from seqsmith.training.world import World, join_world
@@ -78,7 +78,7 @@ def run_job(job: Job, read: Reader, place: Place) -> ModelFile:
         best = world.model_from_leader(lambda: read_file(find_model(job.out)))
     assert best is not None
     metrics = best.header["metrics"]
-    score = f"valid loss {metrics['loss']:.4f} at " if "loss" in metrics else ""
+    score = f"{describe_validation(metrics)} at " if "loss" in metrics else ""
     display.say(f"best model: {job.out / MODEL_NAME} ({score}step {metrics['step']:,})")
     return best
 

@@ -15,20 +15,24 @@ from seqsmith.training.optimizers import Optimizer, Scalar
 from seqsmith.training.task import Batch, Task, row_count, take_rows
 from seqsmith.training.world import World
 
+_SUMS = Interval._fields.index("extras")
+
 
 class Stepper:
     """Owns every tensor that lasts from step to step. They change in place, as CUDA graphs require."""
 
     def __init__(self, task: Task, settings: TrainingSettings, device: Device, world: World) -> None:
         self._task, self._device, self._world = task, device, world
-        self._optimizer = Optimizer(task.network.parameters(), task.hidden_matrices(), settings)
+        self._optimizer = Optimizer(
+            task.network.parameters(), task.hidden_matrices(), settings, len(task.extras)
+        )
         self._splitter = Splitter(settings.accumulate)
         self._carry = dict(task.initial_carry())
         self._average_share = settings.average
         self._averages = (
             [weight.detach().clone() for weight in self._optimizer.parameters] if settings.average else []
         )
-        self._interval = self._optimizer.buffer.new_zeros(len(Interval._fields))
+        self._interval = self._optimizer.buffer.new_zeros(_SUMS + len(task.extras))
         self._controls = self._optimizer.buffer.new_zeros(2)  # the rate's factor and the average's weight
         self._replayers: list[Replayer] = []
         if settings.graphs and device.recorder:
@@ -64,7 +68,8 @@ class Stepper:
 
     def read_interval(self) -> Interval:
         """The only place where training waits for the device."""
-        interval = Interval(*self._interval.tolist())
+        sums = self._interval.tolist()
+        interval = Interval._make([*sums[:_SUMS], tuple(sums[_SUMS:])])
         self._interval.zero_()
         return interval
 
@@ -125,7 +130,7 @@ class Stepper:
         """Leaves this process's summed gradient, loss, count and skipped examples in the buffer."""
         optimizer = self._optimizer
         optimizer.buffer.zero_()
-        total, count, skipped = optimizer.tallies
+        total, count, skipped, *extras = optimizer.tallies
 
         def add_part(rows: range) -> None:
             carry = take_rows(self._carry, rows)
@@ -138,6 +143,8 @@ class Stepper:
                     summed.add_(gradient)
             total.add_(loss.total.detach())
             count.add_(loss.count)
+            for summed, extra in zip(extras, loss.extras, strict=True):
+                summed.add_(extra.detach())
             for name, tensor in loss.carry.items():
                 # A state that is not finite would spoil every later step of its stream.
                 torch.nan_to_num(tensor.detach(), 0.0, 0.0, 0.0, out=carry[name])
@@ -150,15 +157,25 @@ class Stepper:
 
     @torch.no_grad()
     def _update(
-        self, factor: Scalar, average_weight: Scalar, total: Scalar, count: Scalar, skipped: Scalar
+        self,
+        factor: Scalar,
+        average_weight: Scalar,
+        total: Scalar,
+        count: Scalar,
+        skipped: Scalar,
+        *extras: Scalar,
     ) -> None:
         live, norm = self._optimizer.step(factor, total, count)
         for average, weight in zip(self._averages, self._optimizer.parameters, strict=False):
             average.lerp_(weight, average_weight * live)
         if isinstance(live, Tensor):
-            sums = (torch.where(live > 0, total, 0), count * live, norm, live, torch.ones_like(live), skipped)
+            loss, *more = (torch.where(live > 0, value, 0) for value in (total, *extras))
+            sums = (loss, count * live, norm, live, torch.ones_like(live), skipped, *more)
             self._interval += torch.stack([torch.as_tensor(value) for value in sums])
         else:
-            self._interval += self._interval.new_tensor(
-                [total if live else 0, count * live, norm, live, 1, skipped]
+            values = (
+                [total, count, norm, 1, 1, skipped, *extras]
+                if live
+                else [0, 0, 0, 0, 1, skipped, *(0 for _ in extras)]
             )
+            self._interval += self._interval.new_tensor(values)

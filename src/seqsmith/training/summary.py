@@ -1,15 +1,18 @@
 """Puts a run's settings and its outcome into words."""
 
 import dataclasses
+from collections.abc import Mapping
 
 from seqsmith.settings.schema import flag
 from seqsmith.settings.training import TrainingSettings
 from seqsmith.training.progress import Progress
+from seqsmith.training.task import criterion
 
 _WIDTH = 80
 # Shown elsewhere, or of no account for the model. config.toml has them all.
 _UNSHOWN = {"quiet", "device", "threads", "processes", "precision", "deterministic"}
 _UNSHOWN |= {"log_every", "checkpoint_every", "valid_every", "valid_symbols", "momentum", "beta2", "warmup"}
+_UNSHOWN_METRICS = ("loss", "symbols", "step", "criterion")
 _FEWEST_USEFUL_STEPS = 20
 
 
@@ -40,10 +43,15 @@ def _as_text(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
+def describe_validation(metrics: Mapping[str, float]) -> str:
+    rates = (f", {name} {value:.2f}" for name, value in metrics.items() if name not in _UNSHOWN_METRICS)
+    return f"valid loss {metrics['loss']:.4f}{''.join(rates)}"
+
+
 def remark_on(progress: Progress, settings: TrainingSettings) -> str | None:
     """What the user should know of a finished run that fell short of, or outlasted, its use."""
     scored = [entry for entry in progress.history if "loss" in entry]
-    best_step = min(scored, key=lambda entry: entry["loss"])["step"] if scored else progress.step
+    best_step = min(scored, key=criterion)["step"] if scored else progress.step
     if settings.time is not None and progress.step == settings.step_limit:
         return "the run ended early, at its --step-limit: more steps would only learn the data by heart"
     if settings.time is not None and progress.step < _FEWEST_USEFUL_STEPS:

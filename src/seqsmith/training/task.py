@@ -1,6 +1,7 @@
 """What the trainer needs from a task."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ class Loss(NamedTuple):
     total: Tensor  # summed, not averaged, so that parts add up
     count: Tensor | int  # type: ignore[assignment]  # what it was summed over: symbols, for one
     carry: Batch  # for the same rows of the next batch; often empty
+    extras: Sequence[Tensor] = ()  # further sums to log, one for each of `Task.extras`
 
 
 class Task(Protocol):
@@ -29,6 +31,10 @@ class Task(Protocol):
     @property
     def counted(self) -> str:
         """What `Loss.count` counts, in the plural."""
+
+    @property
+    def extras(self) -> Sequence[str]:
+        """The names under which `Loss.extras` are logged, each divided by the count."""
 
     def batch(self, step: int) -> Batch:
         """The whole batch, on the device. It depends on `step` alone, which is what makes resuming exact."""
@@ -44,11 +50,11 @@ class Task(Protocol):
     def validation_batches(self) -> Iterable[Batch]:
         """Every held-out example once; none if nothing is held out."""
 
-    def measure(self, batch: Batch) -> Mapping[str, Tensor]:
+    def measure(self, batch: Batch) -> Mapping[str, Tensor | int]:
         """Sums over a validation batch. The trainer adds them up over batches and processes."""
 
     def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
-        """From those sums. The lowest "loss" makes the best model."""
+        """From those sums, with a "loss". The lowest "criterion", or else loss, makes the best model."""
 
     def header(self) -> dict[str, Any]:
         """The model file's header. Its tensors are the network's `state_dict`."""
@@ -68,3 +74,8 @@ def take_rows(batch: Batch, rows: range) -> Batch:
 def cut(rows: range, parts: int) -> list[range]:
     """Into `parts` ranges as even as can be; some are empty if there are fewer rows."""
     return [rows[len(rows) * part // parts : len(rows) * (part + 1) // parts] for part in range(parts)]
+
+
+def criterion(metrics: Mapping[str, float]) -> float:
+    """Lower is better. A model that was not validated beats none."""
+    return metrics.get("criterion", metrics.get("loss", math.inf))

@@ -145,10 +145,10 @@ class Trainer:
         interval, progress = self._stepper.read_interval(), self._progress
         if not interval.steps:
             return
-        nothing_fits = interval.skipped_examples >= interval.steps * self._settings.batch
+        nothing_fits = interval.skipped_examples >= interval.steps and not interval.count
         if nothing_fits and (interval.steps > 1 or progress.strikes):
             raise TrainingError(
-                "not even one example fits in memory; lower --window or --hidden, or free some memory"
+                "not even one example fits in memory; use shorter ones or a lower --hidden, or free memory"
             )
         trouble = examine(progress, interval, self._weights_are_to_blame)
         row_limit = min(filter(None, self._world.gather(self._stepper.row_limit)), default=None)

@@ -1,22 +1,18 @@
 """Reads a language model's data, and builds its task: afresh, or from a model to fine-tune."""
 
 import dataclasses
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from seqsmith.errors import ModelError, SettingError, warn
+from seqsmith.errors import warn
 from seqsmith.job import Job
-from seqsmith.modelfile import find_model
 from seqsmith.nn.lm import LanguageNetwork
-from seqsmith.runtime import load_model
 from seqsmith.runtime.lm import LanguageModel
 from seqsmith.runtime.lm_spec import LanguageModelSpec
 from seqsmith.settings.lm import GenerationSettings, LanguageModelSettings
-from seqsmith.settings.schema import flag
+from seqsmith.tasks.fine_tuning import fingerprint, open_base
 from seqsmith.tasks.lm.recipe import architecture_of, choose_recipe, item_lengths
 from seqsmith.tasks.lm.starting_weights import frequencies, inherit, start_from_frequencies
 from seqsmith.tasks.lm.task import LanguageTask
@@ -30,7 +26,7 @@ class LanguageDataset:
     def __init__(
         self, job: Job, settings: LanguageModelSettings, progress: Callable[[int, int], None]
     ) -> None:
-        self._base = _open_base(settings, job.out) if settings.from_ else None
+        self._base = open_base(LanguageModel, settings, job.out, _fixed_by)
         self._fixed = _fixed_by(self._base) if self._base else {"unit": "char", "lines": False}
         settings = with_defaults(settings, **self._fixed)
         self._corpus = corpus = load_corpus(
@@ -49,9 +45,7 @@ class LanguageDataset:
             "data": corpus.fingerprint,
             "number of training symbols": len(corpus.train.ids),
             "number of validation symbols": len(corpus.valid.ids) if corpus.valid else 0,
-            "--from model": hashlib.sha256(self._base.file.to_bytes()).hexdigest()[:12]
-            if self._base
-            else "none",
+            "--from model": fingerprint(self._base),
         }
 
     def describe(self) -> list[str]:
@@ -99,21 +93,3 @@ def _warn_of_cuts(use: str, split: Split, limit: int) -> None:
 def _fixed_by(base: LanguageModel) -> dict[str, Any]:
     spec = base.spec
     return dataclasses.asdict(spec.architecture) | {"unit": spec.vocabulary.unit, "lines": spec.lines}
-
-
-def _open_base(settings: LanguageModelSettings, out: Path) -> LanguageModel:
-    assert settings.from_
-    if find_model(settings.from_).resolve().parent in (out.resolve(), out.resolve() / "checkpoints"):
-        raise SettingError(
-            f"--from {settings.from_} lies in the run folder and could be lost; use another --out"
-        )
-    base = load_model(settings.from_)
-    if base.file.is_int8:
-        raise ModelError(
-            f"{settings.from_} is in int8, which cannot be trained; give the fp32 model it came from"
-        )
-    for name, value in _fixed_by(base).items():
-        if getattr(settings, name) not in (None, value):
-            shown = {True: "on", False: "off"}[value] if isinstance(value, bool) else value
-            raise SettingError(f"{flag(name)} is {shown} in the model of --from, and cannot change; drop it")
-    return base

@@ -1,7 +1,5 @@
 """Runs a language model on a PyTorch device, with the native core's sampler."""
 
-import threading
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,15 +10,12 @@ from seqsmith.nn.lm import LanguageNetwork
 from seqsmith.nn.recurrent import Layout
 from seqsmith.runtime.lm import LanguageModel
 from seqsmith.runtime.lm_engine import Floats, Ids, Longs
-from seqsmith.training.devices import cuda_arithmetic
+from seqsmith.tasks.inference import full_precision, loaded_network
 
 # Bounds on one pass, whatever the text: positions, and positions times symbols.
 _POSITIONS_AT_ONCE = 1 << 16
 _LOGITS_AT_ONCE = 1 << 26
 _STEPS_AT_ONCE = 1024
-
-# PyTorch's TF32 switches belong to the whole process, so threads take turns to set and restore them.
-_arithmetic_lock = threading.Lock()
 
 
 class TorchEngine:
@@ -28,12 +23,10 @@ class TorchEngine:
 
     def __init__(self, model: LanguageModel, device: torch.device) -> None:
         architecture, symbols = model.spec.architecture, len(model.spec.vocabulary)
-        with torch.random.fork_rng(devices=[]):  # initial weights must not use up the caller's numbers
-            network = LanguageNetwork(architecture, symbols)
-        network.load_state_dict(
-            {name: torch.tensor(model.file.in_fp32(name)) for name in architecture.shapes(symbols)}
+        self._network = network = loaded_network(
+            lambda: LanguageNetwork(architecture, symbols), model.file, device
         )
-        self._network, self._device = network.to(device, torch.float32).eval().requires_grad_(False), device
+        self._device = device
         self._state_shape = network.zero_state(1).shape[1:]
         self._positions = max(1, min(_POSITIONS_AT_ONCE, _LOGITS_AT_ONCE // symbols))
         self.state_size = self._state_shape.numel()
@@ -105,6 +98,6 @@ class TorchEngine:
         layout = Layout(
             rows, steps, None if lengths is None else torch.from_numpy(lengths), native=is_native(state)
         )
-        with _arithmetic_lock, cuda_arithmetic(tf32=False):
+        with full_precision():
             features, state = self._network(layout.flatten(self._send(inputs)), layout, state)
             return layout.pad(self._network.logits(features)), state

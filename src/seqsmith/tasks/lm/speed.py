@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterable
 
 import torch
 
@@ -32,14 +33,16 @@ def output_share(architecture: Architecture, symbols: int) -> float:
     return 1 - operations_per_symbol(architecture, 0) / operations_per_symbol(architecture, symbols)
 
 
+def muon_operations(matrices: Iterable[tuple[int, ...]]) -> float:
+    return sum(
+        4 * max(shape) * min(shape) ** 2 + 2 * (4 * ITERATIONS - 3) * min(shape) ** 3 for shape in matrices
+    )
+
+
 def step_seconds(architecture: Architecture, symbols: int, step_symbols: float, speed: float) -> float:
     """With Muon, which is the dearest optimiser. `speed` is in operations a second."""
-    matrices = [shape for name, shape in architecture.shapes(symbols).items() if name.startswith("layers")]
-    muon = sum(
-        4 * max(shape) * min(shape) ** 2 + 2 * (4 * ITERATIONS - 3) * min(shape) ** 3
-        for shape in matrices
-        if len(shape) == 2
-    )
+    shapes = architecture.shapes(symbols).items()
+    muon = muon_operations(shape for name, shape in shapes if name.startswith("layers") and len(shape) == 2)
     return _OVERHEAD_SECONDS + (step_symbols * operations_per_symbol(architecture, symbols) + muon) / speed
 
 

@@ -8,6 +8,7 @@ from seqsmith.nn.backend import is_native
 from seqsmith.nn.lm import LanguageNetwork
 from seqsmith.nn.recurrent import Layout
 from seqsmith.runtime.lm import LanguageModel
+from seqsmith.tasks.fine_tuning import copy_weights
 from seqsmith.text.corpus import Corpus
 
 _COUNTED_SYMBOLS = 1 << 21
@@ -30,10 +31,7 @@ def start_from_frequencies(network: LanguageNetwork, corpus: Corpus) -> None:
 @torch.no_grad()
 def inherit(network: LanguageNetwork, base: LanguageModel, corpus: Corpus) -> None:
     """Old symbols keep their ids and weights. A new one starts as the average symbol, at its frequency."""
-    for name, parameter in network.named_parameters():
-        old = base.file.tensors[name]
-        growth = [(0, now - then) for now, then in zip(parameter.shape, old.shape, strict=True)]
-        parameter.copy_(torch.from_numpy(np.pad(old, growth, "mean")))
+    copy_weights(network, base.file)
     known = len(base.spec.vocabulary)
     if known == len(corpus.vocabulary):
         return

@@ -16,13 +16,15 @@ from seqsmith.runtime.lm_spec import LanguageModelSpec
 from seqsmith.settings.lm import LanguageModelSettings
 from seqsmith.tasks.lm.windows import LONGEST_ITEM, Text, Windows
 from seqsmith.text.corpus import Corpus
+from seqsmith.text.units import UNIT_NOUNS
 from seqsmith.training.task import Batch, Loss
 
-_PLURALS = {"char": "characters", "byte": "bytes", "word": "words", "subword": "subwords"}
 _SAMPLED_ITEMS = 5
 
 
 class LanguageTask:
+    extras = ()
+
     def __init__(
         self,
         corpus: Corpus,
@@ -36,7 +38,7 @@ class LanguageTask:
         self._valid = Text(corpus.valid, device) if corpus.valid else None
         self.network = network.to(device)
         self.steps_per_epoch = self._windows.steps_per_epoch
-        self.counted = _PLURALS[spec.vocabulary.unit]
+        self.counted = UNIT_NOUNS[spec.vocabulary.unit] + "s"
 
     def batch(self, step: int) -> Batch:
         return self._windows.batch(step)

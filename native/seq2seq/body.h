@@ -1,0 +1,79 @@
+// What lies between a sequence-to-sequence model's embeddings and its logits.
+#pragma once
+
+#include "attention.h"
+#include "dense.h"
+#include "search.h"
+
+namespace seqsmith {
+
+// Each field is the setting of the same name.
+struct Architecture {
+  std::optional<Cell> cell;  // none for a Transformer
+  Index hidden, embedding, encoder_layers, layers, heads, feed_forward;
+  bool input_feeding;
+  Index image_height, channels;  // 0 for text
+};
+
+// Sequences end to end. `starts` has one more entry than there are sequences.
+struct Sequences {
+  Buffer memory;
+  Matrix<float> rows;
+  std::vector<Index> starts{0};
+
+  Index count() const { return Index(starts.size()) - 1; }
+  Index start(Index sequence) const { return starts[std::size_t(sequence)]; }
+  Index length(Index sequence) const { return start(sequence + 1) - start(sequence); }
+  Index longest() const;
+  // Room for `columns` values at each position. What the rows held is lost.
+  void allocate(Index columns) { rows = scratch_matrix(memory, starts.back(), columns); }
+};
+
+// The encoded sources of a group, as each row of a search attends to them.
+class Memory {
+ public:
+  explicit Memory(Sequences sequences);
+
+  const Sequences& sequences() const { return sequences_; }
+  // Starts a step: see Scorer::advance.
+  void assign_rows(Index step, const Symbols& parents);
+  // The keys and values are `size` columns of the sequences, from these offsets.
+  void attend(const Kernels& kernels, Index row, const float* query, Index keys, Index values, Index size,
+              float* out);
+  // The mean over all of this step's heads and layers.
+  std::span<const float> attention(Index row) const;
+
+ private:
+  Sequences sequences_;
+  std::vector<const float*> pointers_;
+  Index longest_;
+  Symbols sources_;  // of each row
+  std::vector<float> weights_, sums_;
+  mutable std::vector<float> mean_;
+};
+
+class Decoder {
+ public:
+  explicit Decoder(Sequences encoded) : memory_(std::move(encoded)) {}
+  virtual ~Decoder() = default;
+
+  // embedded [rows, embedding], which may be overwritten -> features [rows, embedding]
+  virtual Matrix<float> advance(Index step, const Symbols& parents, Matrix<float> embedded) = 0;
+  std::span<const float> attention(Index row) const { return memory_.attention(row); }
+
+ protected:
+  Memory memory_;
+};
+
+class Body {
+ public:
+  virtual ~Body() = default;
+  // [positions, embedding] -> [positions, hidden]
+  virtual Sequences encode(Sequences embedded) const = 0;
+  virtual std::unique_ptr<Decoder> start(const Sequences& encoded) const = 0;
+};
+
+std::unique_ptr<Body> recurrent_body(const Architecture& architecture, const Tensors& tensors);
+std::unique_ptr<Body> transformer_body(const Architecture& architecture, const Tensors& tensors);
+
+}  // namespace seqsmith

@@ -1,0 +1,203 @@
+// A Transformer that normalises before each block. The decoder keeps its keys and values.
+#include <cmath>
+
+#include "seq2seq/body.h"
+
+namespace seqsmith {
+namespace {
+
+thread_local Buffer normal_buffer, projected_buffer, attended_buffer, expanded_buffer, weight_buffer;
+
+// Sines, then cosines, of wavelengths up to 10,000 · 2π.
+std::vector<float> position_code(Index position, Index width) {
+  std::vector<float> code(std::size_t(width), 0.0f);
+  const Index half = width / 2;
+  const double ratio = std::pow(1e-4, 1 / double(half));
+  double angle = double(position);
+  for (Index i = 0; i < half; ++i, angle *= ratio) {
+    code[std::size_t(i)] = float(std::sin(angle));
+    code[std::size_t(half + i)] = float(std::cos(angle));
+  }
+  return code;
+}
+
+struct Norm {
+  const Kernels& kernels;
+  std::vector<float> gain, bias;
+
+  Norm(const Tensors& tensors, const std::string& prefix, Index width)
+      : kernels(tensors.kernels),
+        gain(tensors.vector(prefix + "weight", width)),
+        bias(tensors.vector(prefix + "bias", width)) {}
+
+  Matrix<float> write(Matrix<float> in, Matrix<float> out) const {
+    for (Index row = 0; row < in.rows; ++row)
+      kernels.normalise(in[row], out[row], in.columns, gain.data(), bias.data());
+    return out;
+  }
+  Matrix<float> apply(Matrix<float> in) const {
+    return write(in, scratch_matrix(normal_buffer, in.rows, in.columns));
+  }
+};
+
+// The stream gains outward(something of inward(norm(stream))).
+struct Block {
+  Norm norm;
+  Dense inward, outward;
+
+  Block(const Tensors& tensors, const std::string& prefix, Index width, Index projected, Index inner)
+      : norm(tensors, prefix + "norm.", width),
+        inward(tensors.dense(prefix + "inward.", projected, width)),
+        outward(tensors.dense(prefix + "outward.", width, inner)) {}
+};
+
+struct Layer {
+  Block attention, feed;
+  std::optional<Block> source;
+
+  Layer(const Tensors& tensors, const std::string& prefix, const Architecture& a, bool reads_source)
+      : attention(tensors, prefix + "attention.", a.hidden, 3 * a.hidden, a.hidden),
+        feed(tensors, prefix + "feed.", a.hidden, a.feed_forward, a.feed_forward) {
+    if (reads_source) source.emplace(tensors, prefix + "source.", a.hidden, a.hidden, a.hidden);
+  }
+
+  void feed_forward(Matrix<float> stream) const {
+    const Matrix<float> expanded = feed.inward.apply(feed.norm.apply(stream), expanded_buffer);
+    rectify(expanded);
+    feed.outward.add(expanded, stream);
+  }
+};
+
+struct TransformerBody : Body {
+  const Kernels& kernels;
+  Architecture shape;
+  std::vector<Layer> encoder, decoder;
+  Norm encoder_norm, decoder_norm;
+  Dense keys;  // a key and a value for each layer of the decoder
+
+  TransformerBody(const Architecture& a, const Tensors& tensors)
+      : kernels(tensors.kernels),
+        shape(a),
+        encoder_norm(tensors, "encoder.norm.", a.hidden),
+        decoder_norm(tensors, "decoder.norm.", a.hidden),
+        keys(tensors.dense("decoder.keys.", 2 * a.layers * a.hidden, a.hidden)) {
+    for (Index depth = 0; depth < a.encoder_layers; ++depth)
+      encoder.emplace_back(tensors, "encoder.layers." + std::to_string(depth) + ".", a, false);
+    for (Index depth = 0; depth < a.layers; ++depth)
+      decoder.emplace_back(tensors, "decoder.layers." + std::to_string(depth) + ".", a, true);
+  }
+
+  // `own` and each of `rows` hold a query, a key and a value, from column `first` on.
+  void attend_to_self(const float* own, const float* const* rows, Index count, Index first,
+                      float* out) const {
+    const Index width = shape.hidden, size = width / shape.heads;
+    float* weights = weight_buffer.reserve<float>(count);
+    for (Index head = 0; head < width; head += size) {
+      const Index at = first + head;
+      attend(kernels, own + at, {rows, count, at + width, size}, {rows, count, at + 2 * width, size}, weights,
+             out + head);
+    }
+  }
+
+  Sequences encode(Sequences in) const override {
+    const Matrix<float> stream = in.rows;
+    for (Index position = 0, longest = in.longest(); position < longest; ++position) {
+      const std::vector<float> code = position_code(position, shape.hidden);
+      for (Index sequence = 0; sequence < in.count(); ++sequence) {
+        if (position < in.length(sequence))
+          kernels.add(code.data(), stream[in.start(sequence) + position], shape.hidden);
+      }
+    }
+    const Matrix<float> attended = scratch_matrix(attended_buffer, stream.rows, shape.hidden);
+    for (const Layer& layer : encoder) {
+      const Block& block = layer.attention;
+      const auto rows = row_pointers(block.inward.apply(block.norm.apply(stream), projected_buffer));
+      for (Index sequence = 0; sequence < in.count(); ++sequence) {
+        for (Index row = in.start(sequence); row < in.start(sequence + 1); ++row)
+          attend_to_self(rows[std::size_t(row)], rows.data() + in.start(sequence), in.length(sequence), 0,
+                         attended[row]);
+      }
+      block.outward.add(attended, stream);
+      layer.feed_forward(stream);
+    }
+    encoder_norm.write(stream, stream);
+    return in;
+  }
+
+  std::unique_ptr<Decoder> start(const Sequences& encoded) const override;
+};
+
+class TransformerDecoder : public Decoder {
+ public:
+  TransformerDecoder(const TransformerBody& body, Sequences encoded)
+      : Decoder(std::move(encoded)), body_(body) {}
+
+  Matrix<float> advance(Index step, const Symbols& parents, Matrix<float> stream) override {
+    const Index width = body_.shape.hidden, size = width / body_.shape.heads;
+    memory_.assign_rows(step, parents);
+    const Matrix<float> kept = extend_ancestries(step, parents);
+    const std::vector<float> code = position_code(step, width);
+    for (Index row = 0; row < stream.rows; ++row) body_.kernels.add(code.data(), stream[row], width);
+
+    const Matrix<float> attended = scratch_matrix(attended_buffer, stream.rows, width);
+    for (Index depth = 0; depth < body_.shape.layers; ++depth) {
+      const Layer& layer = body_.decoder[std::size_t(depth)];
+      layer.attention.inward.write(layer.attention.norm.apply(stream),
+                                   kept.column_range(3 * depth * width, 3 * width));
+      for (Index row = 0; row < stream.rows; ++row)
+        body_.attend_to_self(kept[row], ancestries_.data() + row * (step + 1), step + 1, 3 * depth * width,
+                             attended[row]);
+      layer.attention.outward.add(attended, stream);
+
+      const Matrix<float> queries =
+          layer.source->inward.apply(layer.source->norm.apply(stream), projected_buffer);
+      for (Index row = 0; row < stream.rows; ++row) {
+        for (Index head = 0; head < width; head += size) {
+          const Index key = 2 * depth * width + head;
+          memory_.attend(body_.kernels, row, queries[row] + head, key, key + width, size,
+                         attended[row] + head);
+        }
+      }
+      layer.source->outward.add(attended, stream);
+      layer.feed_forward(stream);
+    }
+    return body_.decoder_norm.write(stream, stream);
+  }
+
+ private:
+  // Keys and values stay where they were written, and a row inherits only pointers to them.
+  // Returns the room for this step's: [rows, layers · (query, key, value)].
+  Matrix<float> extend_ancestries(Index step, const Symbols& parents) {
+    const Index rows = Index(parents.size()), columns = 3 * body_.shape.layers * body_.shape.hidden;
+    steps_.resize(std::size_t(step));
+    steps_.emplace_back(new float[std::size_t(rows * columns)]);
+    const Matrix<float> kept{steps_.back().get(), rows, columns, columns};
+    std::vector<const float*> next;
+    next.reserve(std::size_t(rows * (step + 1)));
+    for (Index row = 0; row < rows; ++row) {
+      const auto inherited = ancestries_.begin() + parents[std::size_t(row)] * step;
+      next.insert(next.end(), inherited, inherited + step);
+      next.push_back(kept[row]);
+    }
+    ancestries_ = std::move(next);
+    return kept;
+  }
+
+  const TransformerBody& body_;
+  std::vector<std::unique_ptr<float[]>> steps_;
+  std::vector<const float*> ancestries_;  // [rows, steps]
+};
+
+std::unique_ptr<Decoder> TransformerBody::start(const Sequences& encoded) const {
+  Sequences memory{{}, {}, encoded.starts};
+  memory.rows = keys.apply(encoded.rows, memory.memory);
+  return std::make_unique<TransformerDecoder>(*this, std::move(memory));
+}
+
+}  // namespace
+
+std::unique_ptr<Body> transformer_body(const Architecture& architecture, const Tensors& tensors) {
+  return std::make_unique<TransformerBody>(architecture, tensors);
+}
+
+}  // namespace seqsmith

@@ -1,0 +1,120 @@
+"""Sequences of unequal length, and attention between them."""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from seqsmith import _core
+from seqsmith._core import pooled_matrix
+from seqsmith.nn.backend import array, backend
+from seqsmith.nn.ops import as_gradients, linear, rows_of
+from seqsmith.nn.recurrent import Layout
+
+
+class Ragged:
+    """Which places of a padded batch are real. Unlike a `Layout`, it never needs the host on a GPU.
+
+    Layers work on [positions, ...]: the real places for the native kernels, all places for PyTorch's.
+    """
+
+    def __init__(self, mask: Tensor, *, native: bool) -> None:
+        self.mask, self.native = mask, native  # [sequences, steps]
+        self.sequences, self.steps = mask.shape
+        self.lengths = mask.sum(dim=1)
+        # A recurrent layer may run on into the padding: its outputs there are never used.
+        self.layout = Layout(self.sequences, self.steps, self.lengths if native else None, native=native)
+
+    def flatten(self, padded: Tensor) -> Tensor:
+        return self.layout.flatten(padded)
+
+    def pad(self, flat: Tensor) -> Tensor:
+        return self.layout.pad(flat)
+
+    @classmethod
+    def of_lengths(cls, lengths: Tensor, steps: int, *, native: bool) -> "Ragged":
+        return cls(torch.arange(steps, device=lengths.device) < lengths[:, None], native=native)
+
+    def full(self, steps: int) -> "Ragged":
+        """As many sequences, all of this length."""
+        return Ragged(self.mask.new_ones(self.sequences, steps), native=self.native)
+
+    def each_position(self, values: Tensor) -> Tensor:
+        """[sequences] -> [positions]"""
+        return self.flatten(values[:, None].expand_as(self.mask))
+
+    def step_numbers(self) -> Tensor:
+        return self.flatten(torch.arange(self.steps, device=self.mask.device).expand_as(self.mask))
+
+
+class Memory(NamedTuple):
+    """Encoded sources."""
+
+    ragged: Ragged
+    values: Tensor  # [positions, hidden]
+    keys: tuple[Tensor, ...]  # what the decoder's layers have made of the values, each [positions, hidden]
+
+    def select(self, rows: Tensor) -> "Memory":
+        ragged = Ragged(self.ragged.mask[rows], native=self.ragged.native)
+        values, *keys = (ragged.flatten(self.ragged.pad(flat)[rows]) for flat in (self.values, *self.keys))
+        return Memory(ragged, values, tuple(keys))
+
+
+class Linear(nn.Module):
+    def __init__(self, inputs: int, outputs: int, *, bias: bool = True, gain: float = 1.0) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(outputs, inputs) * gain * inputs**-0.5)
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.weight, self.bias)
+
+
+class _Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, values: Tensor, plan: tuple[Any, ...]) -> Tensor:
+        ctx.save_for_backward(queries, keys, values)
+        ctx.attention = _core.Attention(rows_of(queries), rows_of(keys), rows_of(values), *plan)
+        ctx.weights = pooled_matrix(1, ctx.attention.weight_count)[0]
+        output = pooled_matrix(*queries.shape)
+        backend().attention_forward(ctx.attention, ctx.weights, output)
+        return torch.from_numpy(output)
+
+    @staticmethod
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = [pooled_matrix(*tensor.shape) for tensor in ctx.saved_tensors]
+        backend().attention_backward(ctx.attention, ctx.weights, rows_of(d_output), *gradients)
+        return as_gradients(*gradients, None)
+
+
+def attend(
+    queries: Tensor,
+    asking: Ragged,
+    keys: Tensor,
+    values: Tensor,
+    asked: Ragged,
+    heads: int = 1,
+    *,
+    causal: bool = False,
+) -> Tensor:
+    """Scaled dot-product attention within each sequence; all three are [positions, width].
+
+    If `causal`, a query sees no later key. Its keys are then its own sequence's, or all before a single step.
+    """
+    if asking.native:
+        plan = (array(asking.lengths), array(asked.lengths), heads, causal)
+        output: Tensor = _Attend.apply(queries, keys, values, plan)
+        return output
+
+    def by_head(flat: Tensor, ragged: Ragged) -> Tensor:
+        return ragged.pad(flat).unflatten(2, (heads, -1)).transpose(1, 2)  # [sequences, heads, steps, size]
+
+    mixed = F.scaled_dot_product_attention(
+        by_head(queries, asking),
+        by_head(keys, asked),
+        by_head(values, asked),
+        None if causal else asked.mask[:, None, None, :],
+        is_causal=causal and asking.steps > 1,
+    )
+    return asking.flatten(mixed.transpose(1, 2).flatten(2))

@@ -1,0 +1,56 @@
+"""What the models of all tasks share."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqsmith import _core
+from seqsmith.errors import ModelError
+from seqsmith.modelfile import SCALE_SUFFIX, ModelFile
+
+NORMALISATION = "NFC"
+_UNSEEN_NAMED = 20
+
+
+class Score(NamedTuple):
+    logprob: float  # nats
+    per_symbol: list[float]
+
+
+def native_linear(file: ModelFile, weight: str, bias: str = "") -> _core.Linear:
+    tensors = file.tensors
+    if tensors[weight].dtype == np.int8:
+        return _core.Linear.int8(tensors[weight], tensors[weight + SCALE_SUFFIX], tensors.get(bias))
+    return _core.Linear.fp32(tensors[weight], tensors.get(bias))
+
+
+def check_header(header: Mapping[str, Any]) -> None:
+    if header.get("normalisation") != NORMALISATION:
+        raise ModelError(f"this Seqsmith does not know its normalisation, {header.get('normalisation')!r}")
+    if not isinstance(header.get("metrics", {}), dict):
+        raise ModelError("its metrics are malformed")
+
+
+def describe(file: ModelFile, architecture: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "task": file.header["task"],
+        "format_version": file.header.get("format_version"),
+        **architecture,
+        "parameters": sum(
+            array.size for name, array in file.tensors.items() if not name.endswith(SCALE_SUFFIX)
+        ),
+        "weights": "int8" if file.is_int8 else "fp32",
+        **details,
+        "metrics": dict(file.header.get("metrics", {})),
+    }
+
+
+def name_unseen(unseen: Sequence[str]) -> str:
+    more = f" and {len(unseen) - _UNSEEN_NAMED} more" if len(unseen) > _UNSEEN_NAMED else ""
+    return f"the model has never seen {', '.join(map(repr, unseen[:_UNSEEN_NAMED]))}{more}"
+
+
+def sampling_seed(given: int | None) -> int:
+    return int.from_bytes(os.urandom(8)) if given is None else given

@@ -1,0 +1,66 @@
+"""What `predict` returns for a sequence-to-sequence model, and how attention mends unknown words."""
+
+import bisect
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from seqsmith.text.units import UNKNOWN, split_words
+
+
+class Alignment(NamedTuple):
+    source: list[str]  # the text of each symbol; empty for an image
+    target: list[str]
+    # [target symbols, source positions]. In text, the last position is the source's end.
+    attention: list[list[float]]
+    links: list[int]  # for each target symbol, the source symbol that it attends to most
+
+
+class Candidate(NamedTuple):
+    output: str
+    logprob: float  # nats
+    score: float  # what candidates are ranked by: `logprob` under the length penalty
+    truncated: bool  # the output met the length limit, or the input was too long to read whole
+    alignment: Alignment | None = None
+
+
+class Prediction(NamedTuple):
+    """The best candidate's fields, and all the candidates."""
+
+    output: str
+    logprob: float
+    score: float
+    truncated: bool
+    alignment: Alignment | None
+    n_best: list[Candidate]
+
+    @classmethod
+    def of(cls, candidates: list[Candidate]) -> "Prediction":
+        return cls(*candidates[0], candidates)
+
+    def to_json(self) -> dict[str, Any]:
+        return _to_json(self.n_best[0]) | {"n_best": list(map(_to_json, self.n_best))}
+
+
+def _to_json(candidate: Candidate) -> dict[str, Any]:
+    fields = candidate._asdict()
+    del fields["alignment"]
+    return fields | ({"alignment": candidate.alignment._asdict()} if candidate.alignment else {})
+
+
+def align(source: list[str], target: list[str], attention: list[list[float]]) -> Alignment:
+    # The source's end draws much attention, and stands for no symbol.
+    links = [max(range(min(len(source) or len(row), len(row))), key=row.__getitem__) for row in attention]
+    return Alignment(source, target, attention, links)
+
+
+def copy_unknown(ids: Sequence[int], alignment: Alignment) -> Alignment:
+    """Each unknown word becomes the whole source word in which its link lies."""
+    words = split_words("".join(alignment.source))
+    word_ends, symbol_ends = (list(accumulate(map(len, pieces))) for pieces in (words, alignment.source))
+    target = list(alignment.target)
+    for place, (symbol, link) in enumerate(zip(ids, alignment.links, strict=True)):
+        if symbol == UNKNOWN:
+            # A space belongs to the word that follows it.
+            target[place] = " " + words[bisect.bisect_left(word_ends, symbol_ends[link])].strip()
+    return alignment._replace(target=target)

@@ -1,0 +1,330 @@
+"""A trained sequence-to-sequence model: predict, score and evaluate."""
+
+import copy
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple, Self, overload
+
+import numpy as np
+
+from seqsmith import _core
+from seqsmith.data import Data, as_source
+from seqsmith.errors import DataError, ModelError, SettingError, warn
+from seqsmith.machine import usable_cores
+from seqsmith.modelfile import ModelFile
+from seqsmith.runtime.common import Score, describe, name_unseen, sampling_seed
+from seqsmith.runtime.predictions import Candidate, Prediction, align, copy_unknown
+from seqsmith.runtime.seq2seq_engine import Engine, Sequences, as_input, encode_inputs, native_engine
+from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
+from seqsmith.settings.schema import parse_values
+from seqsmith.settings.seq2seq import MOST_SYMBOLS, SearchSettings
+from seqsmith.text import metrics
+from seqsmith.text.images import locate
+from seqsmith.text.pairs import one_line, read_pairs
+from seqsmith.text.sides import joined
+from seqsmith.text.sources import counted
+from seqsmith.text.units import UNKNOWN, utf8
+
+# Inputs in one call to the core. This keeps memory level and Ctrl-C prompt, and changes no result.
+_INPUTS_AT_ONCE = 1024
+# Hypotheses that one thread advances together: what stays in a CPU's cache, and what keeps a GPU busy.
+_NATIVE_ROWS, _DEVICE_ROWS = 72, 1024
+_MOST_ROWS = 8192
+
+_Found = tuple[list[int], float, float, bool]  # symbols, log-probability, score, whether it was cut
+
+
+class _Member(NamedTuple):
+    spec: Seq2SeqSpec
+    native: Engine  # which alone knows its attention
+    engine: Engine
+
+
+class Seq2SeqModel:
+    """Immutable, so threads may share it. It releases the GIL while it computes."""
+
+    def __init__(self, file: ModelFile, *, threads: int | None = None) -> None:
+        self._file, self._spec = file, Seq2SeqSpec.from_header(file.header)
+        engine = native_engine(self._spec, file)
+        self._members: tuple[_Member, ...] = (_Member(self._spec, engine, engine),)
+        self._threads = threads or usable_cores()
+
+    def __repr__(self) -> str:
+        form = "{encoder_layers}+{layers}×{hidden} {arch}, {source_unit} to {target_unit}, {weights}"
+        return f"<Seq2SeqModel: {form.format(**self.info())}>"
+
+    @property
+    def file(self) -> ModelFile:
+        return self._file
+
+    @property
+    def spec(self) -> Seq2SeqSpec:
+        return self._spec
+
+    def with_engine(self, engine: Engine) -> Self:
+        """The same model, computed elsewhere: on a GPU, for one."""
+        twin = copy.copy(self)
+        twin._members = (self._members[0]._replace(engine=engine), *self._members[1:])
+        return twin
+
+    def ensemble(self, *others: "Seq2SeqModel") -> Self:
+        """A model that averages the probabilities of this one and the others, with this one's defaults."""
+        twin = copy.copy(self)
+        for other in others:
+            if not isinstance(other, Seq2SeqModel) or other.spec.target != self._spec.target:
+                raise ModelError(
+                    "the models of an ensemble need the same target symbols; train them on the same data"
+                )
+            if other.spec.architecture.image_height != self._spec.architecture.image_height:
+                raise ModelError("the models of an ensemble must all read text, or images of one height")
+            twin._members += other._members
+        return twin
+
+    def info(self) -> dict[str, Any]:
+        spec = self._spec
+        details = {
+            "source_unit": spec.source.unit if spec.source else "image",
+            **(
+                {"source_symbols": len(spec.source), "decompose": spec.source.decompose}
+                if spec.source
+                else {}
+            ),
+            "target_unit": spec.target.unit,
+            "target_symbols": len(spec.target),
+            "decoding": dict(self._file.header["decoding"]),
+        }
+        return describe(self._file, spec.architecture.as_settings(), details)
+
+    @overload
+    def predict(self, inputs: str | os.PathLike[str], **settings: Any) -> Prediction: ...
+    @overload
+    def predict(self, inputs: Iterable[Any], **settings: Any) -> list[Prediction]: ...
+    def predict(
+        self, inputs: Any, *, prefix: str | Sequence[str] = "", alignments: bool = False, **settings: Any
+    ) -> Prediction | list[Prediction]:
+        """One prediction for each input: a text or, for a model of images, a path or a Pillow image.
+
+        Outputs begin with `prefix`, which may be a list with one for each input. The other settings are those
+        of `seqsmith predict --help`.
+        """
+        single = isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
+        items = [inputs] if single else list(inputs)
+        prefixes = [prefix] * len(items) if isinstance(prefix, str) else prefix
+        if (
+            not isinstance(prefixes, Sequence)
+            or len(prefixes) != len(items)
+            or not all(isinstance(text, str) for text in prefixes)
+        ):
+            raise SettingError("the prefix must be a string, or a list with a string for each input")
+        search = self._settings(settings)
+        predictions = []
+        for first in range(0, len(items), size := max(_INPUTS_AT_ONCE // search.n_best, 1)):
+            part = self._as_inputs(items[first : first + size], first)
+            predictions += self._predict(part, prefixes[first : first + size], search, alignments)
+        if cut := sum(prediction.truncated for prediction in predictions):
+            warn(f"cut {counted(cut, 'result')} at --max-length, or after {MOST_SYMBOLS:,} input symbols")
+        return predictions[0] if single else predictions
+
+    @overload
+    def score(self, source: Any, target: str) -> Score: ...
+    @overload
+    def score(self, source: Iterable[tuple[Any, str]]) -> list[Score]: ...
+    def score(self, source: Any, target: str | None = None) -> Score | list[Score]:
+        """The log-probability of a target given its source, or that of each (source, target) in a list.
+
+        The end symbol counts. An empty source has one possible target, the empty one.
+        """
+        if target is not None:
+            return self.score([(source, target)])[0]
+        pairs = iter(source if isinstance(source, Iterable) else [source])
+        scores: list[Score] = []
+        while part := list(islice(pairs, _INPUTS_AT_ONCE)):
+            if not all(
+                isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], str)
+                for pair in part
+            ):
+                raise DataError("give a source and a target, or a list of (source, target) pairs")
+            sources = self._as_inputs([pair[0] for pair in part], len(scores))
+            scores += self._score(sources, [one_line(pair[1]) for pair in part], len(scores))
+        return scores
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        encoding: str | None = None,
+        source_column: str | None = None,
+        target_column: str | None = None,
+        **settings: Any,
+    ) -> dict[str, float]:
+        """Metrics on pairs, in any form that training takes. Any target of a source counts as right."""
+        references: dict[Any, list[str]] = {}
+        for pair in read_pairs(as_source(data), encoding, source_column, target_column).items:
+            source = pair.source if self._spec.source else locate(pair.source, pair.file)
+            references.setdefault(source, []).append(pair.target)
+        outputs = [prediction.output for prediction in self.predict(references, **settings)]
+        right = list(references.values())
+        rates = metrics.rates(metrics.tallies(outputs, right, self._spec.target.tokens))
+        return {"bleu": rates["bleu"], "chrf": metrics.chrf(outputs, right), **rates, "sources": len(outputs)}
+
+    def _settings(self, given: dict[str, Any]) -> SearchSettings:
+        values = parse_values(SearchSettings, given)
+        values.setdefault("n_best", 1)
+        settings = dataclasses.replace(self._spec.decoding, **values)
+        if settings.samples:
+            if values.get("beam", 1) > 1:
+                raise SettingError("sampling has no beam; drop --beam, or the settings that draw at random")
+            return dataclasses.replace(settings, beam=1, seed=sampling_seed(settings.seed))
+        if settings.n_best <= settings.beam:
+            return settings
+        if "beam" in values:
+            raise SettingError(
+                f"--n-best {settings.n_best} needs a --beam at least as wide, not {settings.beam}"
+            )
+        return dataclasses.replace(settings, beam=settings.n_best)
+
+    def _as_inputs(self, items: Sequence[Any], first: int) -> list[Any]:
+        return [
+            as_input(self._spec, item, f"input {number:,}") for number, item in enumerate(items, first + 1)
+        ]
+
+    def _read(self, inputs: Sequence[Any]) -> tuple[list[_core.Reading], Sequences, list[bool]]:
+        """Each member's reading; the first member's sources, and which of them were cut."""
+        encoded = [encode_inputs(member.spec, inputs) for member in self._members]
+        sources, cut = encoded[0]
+        side = self._spec.source
+        if side and side.unit != "word" and UNKNOWN in sources.values:  # unknown words are an everyday matter
+            warn(f"{name_unseen(side.unseen(inputs))}; each is read as the unknown symbol")
+        readings = [member.engine.read(*own) for member, (own, _) in zip(self._members, encoded, strict=True)]
+        return readings, sources, cut
+
+    def _arrangement(self, beam: int, batch: int | None = None) -> tuple[int, int, int]:
+        """The end symbol, the sources in a group, and the threads."""
+        native = all(member.engine is member.native for member in self._members)
+        group = min(batch or (_NATIVE_ROWS if native else _DEVICE_ROWS) // beam, _MOST_ROWS // beam)
+        return self._spec.target.end, max(group, 1), self._threads if native else 1
+
+    def _predict(
+        self, inputs: Sequence[Any], prefixes: Sequence[str], settings: SearchSettings, alignments: bool
+    ) -> list[Prediction]:
+        draws = settings.n_best if settings.samples else 1
+        asked = [(place, draw) for place, source in enumerate(inputs) if len(source) for draw in range(draws)]
+        candidates: list[list[Candidate]] = [[] for _ in inputs]
+        if asked:
+            sources = [inputs[place] for place, _ in asked]
+            results = self._search(sources, [(prefixes[place], draw) for place, draw in asked], settings)
+            for (place, _), own in zip(
+                asked, self._spell(sources, results, settings, alignments), strict=True
+            ):
+                candidates[place] += own
+        return [Prediction.of(own or [Candidate("", 0.0, 0.0, False)]) for own in candidates]
+
+    def _search(
+        self, inputs: Sequence[Any], wishes: Sequence[tuple[str, int]], settings: SearchSettings
+    ) -> list[list[_Found]]:
+        """Each input's wish is its prefix, and which of its draws this is."""
+        spec = self._spec
+        readings, sources, cut = self._read(inputs)
+        sampling, wanted = None, settings.n_best
+        if settings.samples:
+            temperature = 1.0 if settings.temperature is None else settings.temperature
+            sampling = _core.Sampling(
+                temperature, settings.top_k or 0, settings.top_p or 1.0, settings.seed or 0, []
+            )
+        elif wanted > 1:  # other symbols may spell the same text
+            wanted = min(2 * wanted, settings.beam)
+        banned = [] if spec.target.unit == "word" else [UNKNOWN]
+        search = _core.Search(
+            settings.beam, wanted, settings.length_penalty, settings.no_repeat_ngram, banned, sampling
+        )
+        requests = []
+        for source, positions, (prefix, draw) in zip(inputs, sources.positions.tolist(), wishes, strict=True):
+            forced = self._encode_prefix(prefix) if prefix else []
+            usual = spec.longest_output(positions) + len(forced)
+            limit = usual if settings.max_length is None else settings.max_length
+            requests.append((limit, forced, _stream(source, draw) if sampling else 0))
+        results = _core.search(readings, search, requests, *self._arrangement(settings.beam, settings.batch))
+        if not all(results):
+            raise ModelError("the model's scores are not finite; train it again, at a lower --rate")
+        return [
+            [(*found[:3], True) for found in own] if was_cut else own
+            for own, was_cut in zip(results, cut, strict=True)
+        ]
+
+    def _encode_prefix(self, prefix: str) -> list[int]:
+        target, text = self._spec.target, one_line(prefix)
+        if unseen := target.unseen([text]):
+            raise DataError(f"{name_unseen(unseen)} in a target, so no output can begin with {prefix!r:.80}")
+        ids: list[int] = target.encode([text])[0].tolist()
+        if len(ids) > MOST_SYMBOLS:
+            raise DataError(f"the prefix has {len(ids) - 1:,} symbols; give fewer than {MOST_SYMBOLS:,}")
+        return ids[:-1]
+
+    def _spell(
+        self, inputs: Sequence[Any], results: list[list[_Found]], settings: SearchSettings, alignments: bool
+    ) -> Iterator[list[Candidate]]:
+        source, target = self._spec.source, self._spec.target
+        copying = settings.copy_unknown and source is not None
+
+        def needs_attention(ids: list[int]) -> bool:
+            return alignments or (copying and UNKNOWN in ids)
+
+        attended = [
+            (own, ids)
+            for own, found in zip(inputs, results, strict=True)
+            for ids, *_ in found
+            if needs_attention(ids)
+        ]
+        attentions = iter(self._attention(attended) if attended else [])
+        for own, found in zip(inputs, results, strict=True):
+            distinct: dict[str, Candidate] = {}
+            for ids, logprob, score, cut in found:
+                output, alignment = target.decode(ids), None
+                if needs_attention(ids):
+                    alignment = align(
+                        source.pieces(own) if source else [], target.spell(ids), next(attentions)
+                    )
+                    if copying and UNKNOWN in ids:
+                        alignment = copy_unknown(ids, alignment)
+                        output = joined(alignment.target)
+                distinct.setdefault(
+                    output, Candidate(output, logprob, score, cut, alignment if alignments else None)
+                )
+            yield list(distinct.values())[: settings.n_best]
+
+    def _attention(self, pairs: Sequence[tuple[Any, list[int]]]) -> list[list[list[float]]]:
+        sources, _ = encode_inputs(self._spec, [source for source, _ in pairs])
+        reading, outputs = self._members[0].native.read(*sources), [ids for _, ids in pairs]
+        followed = _core.follow([reading], outputs, True, self._spec.target.end, _NATIVE_ROWS, self._threads)
+        return [attention for _, attention in followed]
+
+    def _score(self, inputs: Sequence[Any], targets: Sequence[str], first: int) -> list[Score]:
+        scores = [Score(-np.inf if target else 0.0, []) for target in targets]
+        places = [place for place, source in enumerate(inputs) if len(source)]
+        if not places:
+            return scores
+        side, texts = self._spec.target, [targets[place] for place in places]
+        encoded = Sequences(*side.encode(texts))
+        readings, _, cut = self._read([inputs[place] for place in places])
+        for place, was_cut, length in zip(places, cut, encoded.lengths.tolist(), strict=True):
+            if was_cut or length > MOST_SYMBOLS + 1:
+                raise DataError(
+                    f"pair {first + place + 1:,} has over {MOST_SYMBOLS:,} symbols on one side; split it"
+                )
+        if UNKNOWN in encoded.values:
+            warn(f"{name_unseen(side.unseen(texts))} in a target; each is scored as the unknown symbol")
+        followed = _core.follow(
+            readings, [ids.tolist() for ids in encoded.parts()], False, *self._arrangement(1)
+        )
+        for place, (logprobs, _) in zip(places, followed, strict=True):
+            scores[place] = Score(sum(logprobs), logprobs)
+        return scores
+
+
+def _stream(source: Any, draw: int) -> int:
+    """By the input itself, so that its samples do not depend on its place among others."""
+    content = utf8(source) if isinstance(source, str) else source.tobytes()
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8, salt=draw.to_bytes(8)).digest())

@@ -1,0 +1,1 @@
+"""Sequence-to-sequence: translation, pronunciation, transliteration and image-to-text."""

@@ -1,0 +1,168 @@
+"""A sequence-to-sequence task's data as arrays, split into a training and a validation part."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqsmith.errors import warn
+from seqsmith.runtime.seq2seq_engine import Longs, Sequences
+from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
+from seqsmith.settings.seq2seq import BAND_HEIGHT, Seq2SeqSettings
+from seqsmith.text.holdout import is_held
+from seqsmith.text.images import are_images, locate, read_image
+from seqsmith.text.pairs import Pair, keep, read_pairs, warn_of_misalignment
+from seqsmith.text.sides import Side, decomposing_helps, detect_unit, learn_side
+from seqsmith.text.sources import Source, counted
+from seqsmith.text.units import UNIT_NOUNS, UNKNOWN
+from seqsmith.training.recipe import with_defaults
+
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000
+_SYMBOLS_SHOWN = 16
+
+
+class Padder:
+    """Cuts padded batches from sequences that lie end to end."""
+
+    def __init__(self, sequences: Sequences, filler: int) -> None:
+        self._sequences, self._filler = sequences, filler
+        self._starts = np.cumsum(sequences.lengths) - sequences.lengths
+
+    def take(self, rows: Longs, steps: int | None = None) -> NDArray[Any]:
+        values, lengths = self._sequences.values, self._sequences.lengths[rows]
+        offsets = np.arange(steps or lengths.max())
+        padded: NDArray[Any] = values.take(self._starts[rows, None] + offsets, axis=0, mode="clip")
+        padded[offsets >= lengths[:, None]] = self._filler
+        return padded if values.ndim > 1 else padded.astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Examples:
+    pairs: list[Pair]
+    sources: Sequences
+    targets: Sequences
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    @property
+    def sizes(self) -> NDArray[np.float64]:
+        """What each pair counts for in --batch-tokens."""
+        return (self.sources.positions + self.targets.lengths) / 2
+
+
+class PairCorpus:
+    def __init__(
+        self, data: Source, valid: Source | None, settings: Seq2SeqSettings, base: Seq2SeqSpec | None
+    ) -> None:
+        how = (settings.encoding, settings.source_column, settings.target_column)
+        pairs, self._form = read_pairs(data, *how)
+        self.settings = settings = _with_units(settings, pairs)
+        if settings.source_unit != "image":
+            warn_of_misalignment(pairs)
+        pairs, held_out = (
+            (pairs, read_pairs(valid, *how).items) if valid else _hold_out(pairs, settings.holdout)
+        )
+
+        size = settings.vocabulary_size
+        self.target = learn_side(
+            [pair.target for pair in pairs], settings.target_unit, False, size, base.target if base else None
+        )
+        self.source: Side | None = None
+        if settings.source_unit != "image":
+            texts = [pair.source for pair in pairs]
+            self.source = learn_side(
+                texts, settings.source_unit, settings.decompose, size, base.source if base else None
+            )
+        self.train = self._encode(pairs)
+        self.valid = self._encode(held_out) if held_out else None
+
+    def fingerprint(self) -> str:
+        """Of the parsed data, however and wherever it was stored."""
+        digest = hashlib.sha256(
+            json.dumps([side.to_json() for side in (self.source, self.target) if side]).encode()
+        )
+        for examples in filter(None, (self.train, self.valid)):
+            for array in (*examples.sources, *examples.targets):
+                digest.update(array.data)
+        return digest.hexdigest()[:32]
+
+    def describe(self) -> list[str]:
+        first = self.train.pairs[0]
+        held_out = counted(len(self.valid), "pair") if self.valid else "nothing"
+        images = f"images, {self.settings.image_height} pixels high"
+        return [
+            self._form,
+            f"training on {counted(len(self.train), 'pair')}; validating on {held_out}",
+            f"source: {_describe(self.source) if self.source else images}; target: {_describe(self.target)}",
+            f"example: {_shown(self.source, first.source)} -> {_shown(self.target, first.target)}",
+        ]
+
+    def _encode(self, pairs: list[Pair]) -> Examples:
+        if self.source:
+            sources = Sequences(*self.source.encode([pair.source for pair in pairs]))
+        else:
+            height = self.settings.image_height
+            sources = Sequences.of(
+                [read_image(locate(pair.source, pair.file), height, pair.place) for pair in pairs]
+            )
+        targets = Sequences(*self.target.encode([pair.target for pair in pairs]))
+        longest = self.settings.longest
+        fits = (
+            np.maximum(sources.positions, targets.lengths) <= longest + 1
+        ).tolist()  # the end is not counted
+        if not all(fits):
+            pairs = keep(pairs, fits, f"longer than --longest {longest}")
+            sources, targets = (
+                Sequences(side.values[np.repeat(fits, side.lengths)], side.lengths[fits])
+                for side in (sources, targets)
+            )
+        unknown = np.mean(targets.values == UNKNOWN)
+        if unknown > 0.1:
+            warn(f"{unknown:.0%} of the targets' symbols are unknown; try --target-unit subword")
+        return Examples(pairs, sources, targets)
+
+
+def _with_units(settings: Seq2SeqSettings, pairs: Sequence[Pair]) -> Seq2SeqSettings:
+    sources, targets = [pair.source for pair in pairs], [pair.target for pair in pairs]
+    settings = with_defaults(settings, source_unit="image" if are_images(sources) else detect_unit(sources))
+    unit = detect_unit(targets)
+    if settings.source_unit == "image":  # what is read off an image is spelt, however long the lines
+        return with_defaults(
+            settings, target_unit="char" if unit == "subword" else unit, image_height=BAND_HEIGHT
+        )
+    return with_defaults(
+        settings, target_unit=unit, decompose=settings.source_unit == "char" and decomposing_helps(sources)
+    )
+
+
+def _hold_out(pairs: list[Pair], share: float | None) -> tuple[list[Pair], list[Pair]]:
+    """By source, so that the variants of a word stay together."""
+    sources = list(dict.fromkeys(pair.source for pair in pairs))
+    if share == 0 or len(sources) < 2:
+        return pairs, []
+    count = min(_HELD_OUT_SHARE * len(sources), _MOST_HELD_OUT) if share is None else share * len(sources)
+    flags = is_held(np.arange(len(sources)), len(sources), min(max(round(count), 1), len(sources) - 1))
+    held = dict(zip(sources, flags.tolist(), strict=True))
+    return [pair for pair in pairs if not held[pair.source]], [pair for pair in pairs if held[pair.source]]
+
+
+def _describe(side: Side) -> str:
+    spaced, decomposed = " between spaces" * (side.unit == "symbols"), ", decomposed" * side.decompose
+    return (
+        counted(len(side) - 2, UNIT_NOUNS[side.unit]) + spaced + decomposed
+    )  # without the unknown and the end
+
+
+def _shown(side: Side | None, text: str) -> str:
+    if side is None:
+        return repr(text)
+    pieces = side.pieces(text)
+    shown = " ".join(
+        repr(piece.strip() if side.unit == "symbols" else piece) for piece in pieces[:_SYMBOLS_SHOWN]
+    )
+    return shown + " ..." * (len(pieces) > _SYMBOLS_SHOWN)

@@ -1,0 +1,166 @@
+"""A sequence-to-sequence model as the trainer sees it."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqsmith.errors import ModelError, SeqsmithWarning
+from seqsmith.modelfile import ModelFile
+from seqsmith.nn.ops import output_loss
+from seqsmith.nn.seq2seq import Seq2SeqNetwork
+from seqsmith.runtime.seq2seq import Seq2SeqModel
+from seqsmith.runtime.seq2seq_engine import Ink
+from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
+from seqsmith.settings.seq2seq import Seq2SeqSettings
+from seqsmith.tasks.seq2seq.augmentation import distort
+from seqsmith.tasks.seq2seq.batches import Arrays, Batches, Cutter
+from seqsmith.tasks.seq2seq.corpus import Examples, PairCorpus
+from seqsmith.tasks.seq2seq.objective import SCHEDULED, Objective
+from seqsmith.text import metrics
+from seqsmith.text.units import UNIT_NOUNS
+from seqsmith.training.task import Batch, Loss
+
+_VALIDATION_BATCH_SYMBOLS = 4096
+_SAMPLES = 3
+# Among models with the same error, the loss decides.
+_TIE_BREAK = 1e-4
+
+
+class Seq2SeqTask:
+    extras = ("cross_entropy", *SCHEDULED)
+
+    def __init__(
+        self,
+        corpus: PairCorpus,
+        spec: Seq2SeqSpec,
+        network: Seq2SeqNetwork,
+        objective: Objective,
+        settings: Seq2SeqSettings,
+    ) -> None:
+        self._corpus, self._spec, self._objective, self._settings = corpus, spec, objective, settings
+        self._device = network.target.weight.device
+        self._batches = Batches(corpus.train, settings, fixed_shapes=self._device.type != "cpu")
+        self._references = _references(corpus.valid) if corpus.valid else {}
+        self._model: Seq2SeqModel | None = None
+        self.network = network
+        self.steps_per_epoch = self._batches.steps_per_epoch
+        self.counted = UNIT_NOUNS[spec.target.unit] + "s"
+
+    def batch(self, step: int) -> Batch:
+        arrays, settings = self._batches.batch(step), self._settings
+        generator = np.random.default_rng([settings.seed, step, 1])
+        if settings.augment:
+            arrays["source"] = distort(arrays["source"], arrays["lengths"], settings.augment, generator)
+        return self._send(
+            arrays | self._objective.additions(arrays, step, step / self.steps_per_epoch, generator)
+        )
+
+    def initial_carry(self) -> Batch:
+        return {}
+
+    def loss(self, batch: Batch, carry: Batch) -> Loss:
+        return self._objective.loss(batch)
+
+    def hidden_matrices(self) -> Iterable[Tensor]:
+        outer = ("source.weight", "source.bands", "source.convolutions.0.weight", "target.weight")
+        return [
+            weight
+            for name, weight in self.network.named_parameters()
+            if weight.dim() == 2 and name not in outer
+        ]
+
+    def validation_batches(self) -> Iterator[Batch]:
+        valid = self._corpus.valid
+        if not valid:
+            return
+        # The runtime decodes, so the metrics are those of the model as it ships.
+        weights = {name: tensor.numpy(force=True) for name, tensor in self.network.state_dict().items()}
+        self._model = None
+        with suppress(ModelError):  # weights that are not finite; the loss tells the trainer
+            self._model = Seq2SeqModel(ModelFile(self.header(), weights), threads=torch.get_num_threads())
+        cutter, sizes = Cutter(valid), valid.sizes
+        order = np.argsort(
+            -sizes, kind="stable"
+        )  # longest first, so that a batch's first row bounds its size
+        while len(order):
+            rows, order = np.split(order, [max(1, int(_VALIDATION_BATCH_SYMBOLS / sizes[order[0]]))])
+            yield self._send(cutter.take(rows, rows)) | {"row": torch.from_numpy(rows)}
+
+    def measure(self, batch: Batch) -> Mapping[str, Tensor | int]:
+        network, targets = self.network, batch["target"]
+        ragged = network.ragged(targets)
+        features = network.decode(
+            network.shifted(targets), ragged, network.encode(batch["source"], batch["lengths"])
+        )
+        sums = {
+            "nats": output_loss(features, *network.output_weights, ragged.flatten(targets)),
+            "symbols": ragged.lengths.sum(),
+        }
+        firsts = [self._references[row] for row in batch["row"].tolist() if row in self._references]
+        if not firsts or not self._model:
+            return sums
+        sources, references = zip(*firsts, strict=True)
+        try:
+            outputs = _greedy(self._model, sources)
+        except ModelError:  # scores that overflow
+            outputs = [""] * len(sources)
+        return {**sums, **metrics.tallies(outputs, references, self._spec.target.tokens)}
+
+    def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
+        found = {"loss": sums["nats"] / sums["symbols"], "symbols": int(sums["symbols"])}
+        if "outputs" not in sums:
+            return found
+        found |= metrics.rates(sums)
+        name = self._settings.best_by.replace("-", "_")
+        if name != "loss":
+            found["criterion"] = (100 - found[name] if name == "bleu" else found[name]) + _TIE_BREAK * found[
+                "loss"
+            ]
+        return found
+
+    def header(self) -> dict[str, Any]:
+        return self._spec.to_header()
+
+    def sample(self, model: ModelFile, step: int) -> str:
+        examples = self._corpus.valid or self._corpus.train
+        rows = np.random.default_rng(step).choice(len(examples), min(_SAMPLES, len(examples)), replace=False)
+        outputs = _greedy(Seq2SeqModel(model, threads=1), [_input(examples, row) for row in rows])
+        pairs = (examples.pairs[row] for row in rows)
+        return "\n".join(f"{pair.source}  ->  {output}" for pair, output in zip(pairs, outputs, strict=True))
+
+    def _send(self, arrays: Arrays) -> dict[str, Tensor]:
+        eager = self._device.type == "cuda"
+        return {
+            name: torch.from_numpy(values).to(self._device, non_blocking=eager)
+            for name, values in arrays.items()
+        }
+
+
+def _input(examples: Examples, row: int) -> Any:
+    """As `predict` takes it."""
+    values, lengths = examples.sources
+    if values.ndim == 1:
+        return examples.pairs[row].source
+    start = lengths[:row].sum()
+    return Ink(values[start : start + lengths[row]])
+
+
+def _references(examples: Examples) -> dict[int, tuple[Any, list[str]]]:
+    """By the row at which each source first comes: its input, and all of its targets."""
+    first_rows: dict[object, int] = {}
+    references: dict[int, tuple[Any, list[str]]] = {}
+    for row, pair in enumerate(examples.pairs):
+        if (first := first_rows.setdefault(pair.source, row)) == row:
+            references[row] = (_input(examples, row), [])
+        references[first][1].append(pair.target)
+    return references
+
+
+def _greedy(model: Seq2SeqModel, inputs: Iterable[Any]) -> list[str]:
+    with warnings.catch_warnings(action="ignore", category=SeqsmithWarning):  # of unseen symbols and cuts
+        return [prediction.output for prediction in model.predict(inputs, beam=1)]
