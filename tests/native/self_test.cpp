@@ -7,6 +7,7 @@
 #include <random>
 #include <vector>
 
+#include "attention.h"
 #include "dispatch.h"
 #include "language_model.h"
 #include "recurrent.h"
@@ -204,6 +205,70 @@ void check_language_model(const Kernels& kernels, Cell cell) {
   }
 }
 
+// Two sequences of two heads. The gradient is checked as in check_recurrence.
+void check_attention(const Kernels& kernels, Index size, bool causal) {
+  const Index heads = 2, width = heads * size, counts[][2] = {{3, 19}, {1, 1}};
+  Array queries(4, width), keys(20, width), values(20, width), output(4, width), d_output(4, width);
+  Array d_queries = queries, d_keys = keys, d_values = values;
+  Attention attention{queries.view(), keys.view(), values.view(), heads, causal};
+  for (const auto& [query_count, key_count] : counts) attention.add_sequence(query_count, key_count);
+  std::vector<float> weights(attention.weight_count());
+  attention_forward(kernels, {}, attention, weights.data(), output.view());
+  attention_backward(kernels, {}, attention, weights.data(), d_output.view(), d_queries.view(), d_keys.view(),
+                     d_values.view());
+
+  const Array query_direction(4, width), key_direction(20, width), value_direction(20, width);
+  auto loss = [&](double distance) {
+    auto moved = [&](const Array& start, const Array& direction) {
+      Doubles result(start.values.begin(), start.values.end());
+      for (std::size_t i = 0; i < result.size(); ++i) result[i] += distance * direction.values[i];
+      return result;
+    };
+    const Doubles q = moved(queries, query_direction), k = moved(keys, key_direction),
+                  v = moved(values, value_direction);
+    double total = 0;
+    for (Index row = 0; row < 4; ++row) {
+      const Index first = row < 3 ? 0 : 19, last = row == 3 ? 20 : causal ? 17 + row : 19;
+      for (Index head = 0; head < width; head += size) {
+        const double* query = &q[row * width + head];
+        Doubles blended(size);
+        double sum = 0;
+        for (Index key = first; key < last; ++key) {
+          const double dot = std::inner_product(query, query + size, &k[key * width + head], 0.0);
+          const double weight = std::exp(dot / std::sqrt(double(size)));
+          sum += weight;
+          for (Index i = 0; i < size; ++i) blended[i] += weight * v[key * width + head + i];
+        }
+        for (Index i = 0; i < size; ++i) {
+          expect_near(output[row][head + i], blended[i] / sum, 1e-5, "attention");
+          total += blended[i] / sum * d_output[row][head + i];
+        }
+      }
+    }
+    return total;
+  };
+  auto along = [](const Array& gradient, const Array& direction) {
+    return std::inner_product(gradient.values.begin(), gradient.values.end(), direction.values.begin(), 0.0);
+  };
+  const double slope =
+      along(d_queries, query_direction) + along(d_keys, key_direction) + along(d_values, value_direction);
+  expect_near(slope, (loss(1e-7) - loss(-1e-7)) / 2e-7, 2e-5, "attention's gradient");
+}
+
+void check_norm_and_tanh(const Kernels& kernels, Index size) {
+  Array in(1, size, 4), gain(1, size), bias(1, size), out(1, size), squashed = in;
+  kernels.normalise(in[0], out[0], size, gain[0], bias[0]);
+  kernels.squash(squashed[0], size);
+  const double mean = std::accumulate(in[0], in[0] + size, 0.0) / double(size);
+  double variance = 0;
+  for (const float value : in.values) variance += (value - mean) * (value - mean) / double(size);
+  for (Index i = 0; i < size; ++i) {
+    const double normal = (in[0][i] - mean) / std::sqrt(variance + 1e-5);
+    expect_near(out[0][i], normal * gain[0][i] + bias[0][i], 1e-5, "layer norm");
+    expect_near(squashed[0][i], std::tanh(double(in[0][i])), 1e-6, "tanh");
+  }
+}
+
 void check(const Kernels& kernels) {
   const Index shapes[][3] = {{1, 1, 1}, {1, 131, 67}, {7, 17, 3}, {13, 65, 33}, {2, 515, 5}, {99, 3, 259}};
   for (const auto& [rows, columns, depth] : shapes) {
@@ -220,6 +285,10 @@ void check(const Kernels& kernels) {
   }
   for (const Index symbols : {1, 5, 64, 131}) check_cross_entropy(kernels, symbols);
   check_dropout(kernels);
+  for (const Index size : {1, 7, 16, 83}) {
+    for (const bool causal : {false, true}) check_attention(kernels, size, causal);
+    check_norm_and_tanh(kernels, size);
+  }
 }
 
 }  // namespace

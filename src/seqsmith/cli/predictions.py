@@ -57,6 +57,7 @@ def _as_input(model: seqsmith.Seq2SeqModel, text: str, place: str, file: Path | 
 def score_pairs(
     model: seqsmith.Seq2SeqModel, file: Path | None, encoding: str | None
 ) -> Iterator[list[seqsmith.Score]]:
+    start = 1
     for lines in _numbered_lines(model, file, encoding):
         pairs = []
         for line, place in lines:
@@ -64,7 +65,8 @@ def score_pairs(
                 raise DataError(f"{place}: give a source, one tab and a target")
             source, _, target = line.partition("\t")
             pairs.append((_as_input(model, source, place, file), target))
-        yield model.score(pairs)
+        yield model.score(pairs, start=start)
+        start += len(pairs)
 
 
 def score_as_json(score: seqsmith.Score) -> str:

@@ -56,11 +56,13 @@ def align(source: list[str], target: list[str], attention: list[list[float]]) ->
 
 def copy_unknown(ids: Sequence[int], alignment: Alignment) -> Alignment:
     """Each unknown word becomes the whole source word in which its link lies."""
-    words = split_words("".join(alignment.source))
-    word_ends, symbol_ends = (list(accumulate(map(len, pieces))) for pieces in (words, alignment.source))
+    text = "".join(alignment.source)
+    words = split_words(text)
+    word_starts, starts = ([0, *accumulate(map(len, pieces[:-1]))] for pieces in (words, alignment.source))
     target = list(alignment.target)
     for place, (symbol, link) in enumerate(zip(ids, alignment.links, strict=True)):
         if symbol == UNKNOWN:
-            # A space belongs to the word that follows it.
-            target[place] = " " + words[bisect.bisect_left(word_ends, symbol_ends[link])].strip()
+            # Spaces, and the first bytes of a character, belong to the word that follows.
+            letter = len(text) - len(text[starts[link] :].lstrip())
+            target[place] = " " + words[bisect.bisect_right(word_starts, letter) - 1].strip()
     return alignment._replace(target=target)

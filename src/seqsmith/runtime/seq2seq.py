@@ -2,13 +2,13 @@
 
 import copy
 import dataclasses
+import functools
 import hashlib
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, Self, overload
-
-import numpy as np
 
 from seqsmith import _core
 from seqsmith.data import Data, as_source
@@ -33,6 +33,7 @@ _INPUTS_AT_ONCE = 1024
 # Hypotheses that one thread advances together: what stays in a CPU's cache, and what keeps a GPU busy.
 _NATIVE_ROWS, _DEVICE_ROWS = 72, 1024
 _MOST_ROWS = 8192
+_NOT_FINITE = "the model's scores are not finite; train it again, at a lower --rate"
 
 _Found = tuple[list[int], float, float, bool]  # symbols, log-probability, score, whether it was cut
 
@@ -110,7 +111,7 @@ class Seq2SeqModel:
         Outputs begin with `prefix`, which may be a list with one for each input. The other settings are those
         of `seqsmith predict --help`.
         """
-        single = isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
+        single = _is_single(inputs)
         items = [inputs] if single else list(inputs)
         prefixes = [prefix] * len(items) if isinstance(prefix, str) else prefix
         if (
@@ -131,15 +132,16 @@ class Seq2SeqModel:
     @overload
     def score(self, source: Any, target: str) -> Score: ...
     @overload
-    def score(self, source: Iterable[tuple[Any, str]]) -> list[Score]: ...
-    def score(self, source: Any, target: str | None = None) -> Score | list[Score]:
+    def score(self, source: Iterable[tuple[Any, str]], *, start: int = 1) -> list[Score]: ...
+    def score(self, source: Any, target: str | None = None, *, start: int = 1) -> Score | list[Score]:
         """The log-probability of a target given its source, or that of each (source, target) in a list.
 
-        The end symbol counts. An empty source has one possible target, the empty one.
+        The end symbol counts. An empty source has one possible target, the empty one. Messages number the
+        pairs from `start`.
         """
         if target is not None:
             return self.score([(source, target)])[0]
-        pairs = iter(source if isinstance(source, Iterable) else [source])
+        pairs = iter([source] if _is_single(source) else source)
         scores: list[Score] = []
         while part := list(islice(pairs, _INPUTS_AT_ONCE)):
             if not all(
@@ -147,8 +149,9 @@ class Seq2SeqModel:
                 for pair in part
             ):
                 raise DataError("give a source and a target, or a list of (source, target) pairs")
-            sources = self._as_inputs([pair[0] for pair in part], len(scores))
-            scores += self._score(sources, [one_line(pair[1]) for pair in part], len(scores))
+            first = start - 1 + len(scores)
+            sources = self._as_inputs([pair[0] for pair in part], first)
+            scores += self._score(sources, [one_line(pair[1]) for pair in part], first)
         return scores
 
     def evaluate(
@@ -171,20 +174,11 @@ class Seq2SeqModel:
         return {"bleu": rates["bleu"], "chrf": metrics.chrf(outputs, right), **rates, "sources": len(outputs)}
 
     def _settings(self, given: dict[str, Any]) -> SearchSettings:
-        values = parse_values(SearchSettings, given)
-        values.setdefault("n_best", 1)
-        settings = dataclasses.replace(self._spec.decoding, **values)
-        if settings.samples:
-            if values.get("beam", 1) > 1:
-                raise SettingError("sampling has no beam; drop --beam, or the settings that draw at random")
-            return dataclasses.replace(settings, beam=1, seed=sampling_seed(settings.seed))
-        if settings.n_best <= settings.beam:
-            return settings
-        if "beam" in values:
-            raise SettingError(
-                f"--n-best {settings.n_best} needs a --beam at least as wide, not {settings.beam}"
-            )
-        return dataclasses.replace(settings, beam=settings.n_best)
+        hashable = all(isinstance(value, int | float | str | None) for value in given.values())
+        settings = (_resolved if hashable else _resolved.__wrapped__)(self._spec.decoding, **given)
+        return (
+            dataclasses.replace(settings, seed=sampling_seed(settings.seed)) if settings.samples else settings
+        )
 
     def _as_inputs(self, items: Sequence[Any], first: int) -> list[Any]:
         return [
@@ -192,9 +186,10 @@ class Seq2SeqModel:
         ]
 
     def _read(self, inputs: Sequence[Any]) -> tuple[list[_core.Reading], Sequences, list[bool]]:
-        """Each member's reading; the first member's sources, and which of them were cut."""
+        """Each member's reading; the first member's sources, and which of them any member cut."""
         encoded = [encode_inputs(member.spec, inputs) for member in self._members]
-        sources, cut = encoded[0]
+        sources = encoded[0][0]
+        cut = list(map(any, zip(*(own for _, own in encoded), strict=True)))
         side = self._spec.source
         if side and side.unit != "word" and UNKNOWN in sources.values:  # unknown words are an everyday matter
             warn(f"{name_unseen(side.unseen(inputs))}; each is read as the unknown symbol")
@@ -248,7 +243,7 @@ class Seq2SeqModel:
             requests.append((limit, forced, _stream(source, draw) if sampling else 0))
         results = _core.search(readings, search, requests, *self._arrangement(settings.beam, settings.batch))
         if not all(results):
-            raise ModelError("the model's scores are not finite; train it again, at a lower --rate")
+            raise ModelError(_NOT_FINITE)
         return [
             [(*found[:3], True) for found in own] if was_cut else own
             for own, was_cut in zip(results, cut, strict=True)
@@ -256,6 +251,8 @@ class Seq2SeqModel:
 
     def _encode_prefix(self, prefix: str) -> list[int]:
         target, text = self._spec.target, one_line(prefix)
+        if text and target.unit == "char" and prefix.endswith(" "):  # other units begin with their space
+            text += " "
         if unseen := target.unseen([text]):
             raise DataError(f"{name_unseen(unseen)} in a target, so no output can begin with {prefix!r:.80}")
         ids: list[int] = target.encode([text])[0].tolist()
@@ -284,9 +281,8 @@ class Seq2SeqModel:
             for ids, logprob, score, cut in found:
                 output, alignment = target.decode(ids), None
                 if needs_attention(ids):
-                    alignment = align(
-                        source.pieces(own) if source else [], target.spell(ids), next(attentions)
-                    )
+                    read = source.pieces(own)[:MOST_SYMBOLS] if source else []
+                    alignment = align(read, target.spell(ids), next(attentions))
                     if copying and UNKNOWN in ids:
                         alignment = copy_unknown(ids, alignment)
                         output = joined(alignment.target)
@@ -302,7 +298,7 @@ class Seq2SeqModel:
         return [attention for _, attention in followed]
 
     def _score(self, inputs: Sequence[Any], targets: Sequence[str], first: int) -> list[Score]:
-        scores = [Score(-np.inf if target else 0.0, []) for target in targets]
+        scores = [Score(-math.inf if target else 0.0, []) for target in targets]
         places = [place for place, source in enumerate(inputs) if len(source)]
         if not places:
             return scores
@@ -321,7 +317,29 @@ class Seq2SeqModel:
         )
         for place, (logprobs, _) in zip(places, followed, strict=True):
             scores[place] = Score(sum(logprobs), logprobs)
+            if not math.isfinite(scores[place].logprob):
+                raise ModelError(_NOT_FINITE)
         return scores
+
+
+@functools.lru_cache(typed=True)  # parsing would be much of the time that one word takes
+def _resolved(defaults: SearchSettings, /, **given: Any) -> SearchSettings:
+    values = parse_values(SearchSettings, given)
+    values.setdefault("n_best", 1)
+    settings = dataclasses.replace(defaults, **values)
+    if settings.samples:
+        if values.get("beam", 1) > 1:
+            raise SettingError("sampling has no beam; drop --beam, or the settings that draw at random")
+        return dataclasses.replace(settings, beam=1)
+    if settings.n_best <= settings.beam:
+        return settings
+    if "beam" in values:
+        raise SettingError(f"--n-best {settings.n_best} needs a --beam at least as wide, not {settings.beam}")
+    return dataclasses.replace(settings, beam=settings.n_best)
+
+
+def _is_single(given: object) -> bool:
+    return isinstance(given, str | bytes) or not isinstance(given, Iterable)
 
 
 def _stream(source: Any, draw: int) -> int:

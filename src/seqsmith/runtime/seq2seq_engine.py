@@ -89,6 +89,9 @@ def encode_inputs(spec: Seq2SeqSpec, inputs: Sequence[Any]) -> tuple[Sequences, 
     sources = Sequences(*spec.source.encode(inputs)) if spec.source else Sequences.of(inputs)
     cut = [positions > MOST_SYMBOLS + 1 for positions in sources.positions.tolist()]
     if any(cut):
-        most = (MOST_SYMBOLS + 1) * (1 if spec.source else POSITION_WIDTH)
-        sources = Sequences.of([part[:most] for part in sources.parts()])
+        # The last position stays: a model has never read a text that lacks its end symbol.
+        unit = 1 if spec.source else POSITION_WIDTH
+        sources = Sequences.of(
+            [np.delete(part, np.s_[MOST_SYMBOLS * unit : -unit], 0) for part in sources.parts()]
+        )
     return sources, cut
