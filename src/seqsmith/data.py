@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,14 @@ def as_source(data: Data) -> Source:
         return [Path(data)]
     if not isinstance(data, Iterable) or isinstance(data, bytes):
         raise DataError(f"data must be a path, or a list of paths or of strings, not {type(data).__name__}")
-    items: list[Any] = list(data)
+    if isinstance(data, Mapping) or hasattr(data, "columns"):  # iterating gives only the keys
+        raise DataError(
+            f"data cannot be a {type(data).__name__}; give a list of its texts or pairs, "
+            "such as list(words.items()) or list(zip(table['source'], table['target']))"
+        )
+    items: list[Any] = list(data.tolist() if hasattr(data, "tolist") else data)
+    if isinstance(data, set | frozenset):  # its order differs from run to run
+        items.sort(key=repr)
     if items and all(isinstance(item, tuple | list) for item in items):
         return Texts([_as_record(number, item) for number, item in enumerate(items, start=1)])
     if not all(isinstance(item, str | os.PathLike) for item in items):

@@ -1,6 +1,7 @@
 """Reads images as models see them: ink on a blank ground, at one height."""
 
 import os
+import struct
 import unicodedata
 import warnings
 from collections.abc import Sequence
@@ -18,7 +19,20 @@ if TYPE_CHECKING:
 Pixels = NDArray[np.uint8]  # [width, height]: 0 is the ground, 255 the strongest ink
 
 POSITION_WIDTH = 4  # columns of pixels that become one position of a source
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm")
+_SUFFIXES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".pgm",
+    ".ppm",
+    ".pbm",
+)
 # Not all that Pillow knows: some of its readers start other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _WIDEST = 1 << 16
@@ -50,6 +64,9 @@ def read_image(path: Path, height: int, place: str) -> Pixels:
         OSError,
         ValueError,
         SyntaxError,
+        TypeError,  # this and the next two come from damaged EXIF and TIFF tags
+        AttributeError,
+        struct.error,
         Image.DecompressionBombError,
         Image.DecompressionBombWarning,
     ) as error:
@@ -63,15 +80,30 @@ def as_ink(image: "Image", height: int) -> Pixels:
     """Dark on light and light on dark give the same, as do faint and strong print."""
     from PIL import Image
 
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     positions = min(
         max(round(image.width * height / image.height / POSITION_WIDTH), 1), _WIDEST // POSITION_WIDTH
     )
-    grey = (image if image.mode.startswith(("I", "F")) else image.convert("L")).convert("F")
-    values = np.asarray(grey.resize((positions * POSITION_WIDTH, height), Image.Resampling.BILINEAR)).T
-    values = np.nan_to_num(values - np.median(values))  # most of an image is ground
+    grey = _grey(image).resize((positions * POSITION_WIDTH, height), Image.Resampling.BILINEAR)
+    values = np.asarray(grey).T
+    values = values - np.median(values)  # most of an image is ground
     if values.mean() < 0:
         values = -values
     strongest = max(float(np.quantile(values, 0.995)), float(values.max()) / 2, 1e-3)
     return np.ascontiguousarray(np.rint(np.clip(values / strongest, 0, 1) * 255), np.uint8)
+
+
+def _grey(image: "Image") -> "Image":
+    from PIL import Image
+
+    if image.mode.startswith(("I", "F")):  # more than 8 bits, which other modes would clip
+        return Image.fromarray(np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0))
+    if not image.has_transparency_data:
+        return image.convert("L").convert("F")
+    grey, alpha = image.convert("RGBA").convert("LA").split()
+    values, opacity = np.asarray(grey), np.asarray(alpha)
+    if not opacity.any():  # some programs leave the channel unused
+        return grey.convert("F")
+    ground = int(np.median(values[opacity > opacity.max() // 2]))
+    if np.median(opacity) <= opacity.max() // 2:  # then what shows is the ink, and it may be white
+        ground = 255 if ground < 128 else 0
+    return Image.composite(grey, Image.new("L", image.size, ground), alpha).convert("F")

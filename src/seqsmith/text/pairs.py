@@ -6,57 +6,30 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqsmith.errors import DataError, warn
 from seqsmith.text.decoding import find_files, normalise
 from seqsmith.text.sources import Source, Texts, counted
 from seqsmith.text.tables import Column, is_table, parse_table, read_text
 
-_SOURCE_NAMES = (
-    *(
-        "source",
-        "src",
-        "source_text",
-        "input",
-        "input_text",
-        "image",
-        "image_path",
-        "path",
-        "file",
-        "filename",
-    ),
-    *(
-        "file_name",
-        "word",
-        "grapheme",
-        "graphemes",
-        "spelling",
-        "original",
-        "question",
-        "query",
-        "prompt",
-        "text",
-    ),
+Floats = NDArray[np.float64]
+
+# From the plainest to the vaguest.
+_SOURCE_NAMES = re.findall(
+    r"\w+",
+    """source src source_text src_text source_sentence input inputs input_text image img image_path img_path
+    path file filename file_name word words grapheme graphemes spelling orthography original question query
+    prompt text""",
 )
-_TARGET_NAMES = (
-    *(
-        "target",
-        "tgt",
-        "trg",
-        "target_text",
-        "output",
-        "output_text",
-        "translation",
-        "reference",
-        "pronunciation",
-    ),
-    *("phonemes", "phones", "phoneme", "ipa", "transcription", "transliteration", "answer", "response"),
-    *("completion", "caption", "label", "text"),
+_TARGET_NAMES = re.findall(
+    r"\w+",
+    """target tgt trg targets target_text tgt_text target_sentence output outputs output_text translation
+    reference pronunciation pron phonemes phones phoneme ipa arpabet transcription transcript transliteration
+    answer response completion summary caption ground_truth label text""",
 )
-# Misalignment is looked for in stretches of this many pairs.
-_STRETCH = 24
-# The median size of a stretch's standardised log length ratios. Aligned pairs have 0.7, and rarely 1.3.
-_ODD = 1.75
+_SHIFTS = (1, -1, 2, -2, 3, -3)  # lines by which one side may have slipped
+_FEWEST_TO_JUDGE = 20  # pairs
 
 
 class Pair(NamedTuple):
@@ -76,8 +49,8 @@ class Pairs(NamedTuple):
 
 
 def one_line(text: str) -> str:
-    """Normalised, with no white space at its ends and no line break inside."""
-    return re.sub("[\r\n]+", " ", normalise(text).strip())
+    """Normalised, with no white space or padding at its ends and no line break inside."""
+    return re.sub("[\r\n]+", " ", normalise(text).rstrip("\0").strip())
 
 
 def read_pairs(
@@ -142,9 +115,8 @@ def _from_memory(items: Sequence[object]) -> list[Pair]:
 def _from_aligned(source_file: Path, source_text: str, target_file: Path, target_text: str) -> list[Pair]:
     sources, targets = (text.removesuffix("\n").split("\n") for text in (source_text, target_text))
     shorter = min(len(sources), len(targets))
-    if any(
-        line.strip() for line in sources[shorter:] + targets[shorter:]
-    ):  # blank lines at the end shift nothing
+    # Blank lines at the end shift nothing.
+    if any(line.strip() for line in sources[shorter:] + targets[shorter:]):
         raise DataError(
             f"{source_file} has {counted(len(sources), 'line')} and {target_file} has {len(targets):,}. "
             "Aligned files need a target for each source; look for a line that was lost or split"
@@ -156,24 +128,43 @@ def _from_aligned(source_file: Path, source_text: str, target_file: Path, target
 
 
 def warn_of_misalignment(items: Sequence[Pair]) -> None:
-    """Where one side has slipped by a line, the lengths of the two sides stop agreeing for a while."""
-    if len(items) < 4 * _STRETCH:
+    """Where one side has slipped, the targets' lengths follow those of other lines' sources for a while."""
+    if len(items) < _FEWEST_TO_JUDGE:
         return
-    ratios = np.log([len(pair.target) / len(pair.source) for pair in items])
-    distances = np.abs(ratios - np.median(ratios))
-    # The floor keeps small differences from looking odd where most pairs have the very same ratio.
-    odd = distances > _ODD * max(1.4826 * float(np.median(distances)), 0.08)
-    counts = np.convolve(odd, np.ones(_STRETCH, np.int64), "valid")
-    # Past what chance gives anywhere in the data, at the share of odd pairs that it has.
-    chance = _STRETCH * float(odd.mean())
-    least = max(_STRETCH / 2, chance + (2.5 + 0.7 * np.log10(len(items))) * np.sqrt(chance))
-    starts = np.flatnonzero(counts > least)
-    if len(starts):
-        runs = np.split(starts, np.flatnonzero(np.diff(starts) > _STRETCH) + 1)
-        longest = max(runs, key=len)
-        first, last = items[longest[0]], items[longest[-1] + _STRETCH - 1]
-        more = f", and in {counted(len(runs) - 1, 'other place')}" * (len(runs) > 1)
+    evidence, shift, first, last = _likeliest_slip(
+        np.log([len(pair.source) for pair in items]), np.log([len(pair.target) for pair in items])
+    )
+    if evidence > np.log(len(items)) + 8:  # more data gives chance more places to try
         warn(
-            f"the two sides have odd length ratios from about {first.place} to {last.line:,}{more}. "
-            "They may be misaligned there"
+            f"the two sides may be misaligned from about {items[first].place} to {items[last].line:,}: by "
+            f"their lengths, the targets there belong to the sources {counted(abs(shift), 'line')} "
+            f"{'above' if shift > 0 else 'below'}"
         )
+
+
+def _likeliest_slip(sources: Floats, targets: Floats) -> tuple[float, int, int, int]:
+    """From log lengths: the log-likelihood ratio of the best run, its shift, and its first and last pair."""
+    sources, targets = sources - sources.mean(), targets - targets.mean()
+    # Fitted at the shift that suits most pairs, for it may be that all of them have slipped.
+    usual = max((np.roll(sources, shift) for shift in (0, *_SHIFTS)), key=lambda moved: moved @ targets)
+    expected = sources * (slope := usual @ targets / max(usual @ usual, 1e-9))
+    spread = _spread(targets - slope * usual)
+    # A shift must also beat no relation at all, or any stretch of unusual pairs could favour it by chance.
+    otherwise = np.maximum(_fit(targets - expected, spread), _fit(targets, _spread(targets)) - 0.5)
+    runs = []
+    for shift in _SHIFTS:
+        totals = np.cumsum(np.append(0, _fit(targets - np.roll(expected, shift), spread) - otherwise - 0.1))
+        stop = int(np.argmax(totals - np.minimum.accumulate(totals)))
+        start = int(np.argmin(totals[: stop + 1]))
+        runs.append((float(totals[stop] - totals[start]), shift, start, stop - 1))
+    return max(runs)
+
+
+def _spread(errors: Floats) -> float:
+    return max(float(np.abs(errors).mean()), 0.03)
+
+
+def _fit(errors: Floats, spread: float) -> Floats:
+    """Log density of Student's t with 5 degrees of freedom, whose tails forgive a few odd pairs."""
+    density: Floats = -3 * np.log1p((errors / spread) ** 2 / 5) - np.log(spread)
+    return density

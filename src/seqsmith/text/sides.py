@@ -1,8 +1,9 @@
 """One side of a sequence-to-sequence model: how its text becomes symbols, and symbols text."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,8 +18,8 @@ from seqsmith.text.vocabulary import Vocabulary
 
 _LINES_SAMPLED = 20_000
 _SUBWORD_SAMPLE_CHARACTERS = 8_000_000
-# Phones, pinyin and morphological tags are shorter than this on average; the words of a language are longer.
-_LONGEST_MEAN_SYMBOL = 3.3
+_LARGEST_INVENTORY = 300  # of phones, tags or commands
+_MOST_SYLLABLES = 2000
 # With less text, subwords would be too rare to learn.
 _FEWEST_CHARACTERS_FOR_SUBWORDS = 150_000
 
@@ -100,24 +101,38 @@ def _spread(texts: Sequence[str], most: int) -> Sequence[str]:
     return texts[:: -(-len(texts) // max(most, 1))]
 
 
-def detect_unit(texts: Sequence[str]) -> Unit:
+def detect_unit(texts: Sequence[str], spelt: bool = False) -> Unit:
+    """`spelt` keeps words in letters however often they recur, as those read off an image must be."""
+    texts = list(dict.fromkeys(texts))  # repeats would make any vocabulary look closed
     lines = [text.split() for text in _spread(texts, _LINES_SAMPLED)]
     counts = Counter(token for tokens in lines for token in tokens)
     total = counts.total()
     if total < 1.5 * len(lines):
         return "char"
-    mean_size = sum(_letters(token) * count for token, count in counts.items()) / total
-    # Good and Turing's estimate of how often a new text would bring a new token.
-    novelty = sum(count == 1 for count in counts.values()) / total
-    if (mean_size <= 1.5 and len(counts) < 1000) or (mean_size <= _LONGEST_MEAN_SYMBOL and novelty < 0.01):
+
+    def mean(measure: Callable[[str], float]) -> float:
+        return sum(measure(token) * count for token, count in counts.items()) / total
+
+    size = mean(_letters)
+    if size <= 1.2:
         return "symbols"
+    # Names have few parts, and years and amounts never all turn up in training.
+    if total >= 2.5 * len(lines) and mean(lambda token: bool(re.search(r"\d{3}", token))) < 0.05:
+        # Good and Turing's estimate of how often a new text would bring a new token.
+        novelty = mean(lambda token: counts[token] == 1)
+        few = len(counts) < _LARGEST_INVENTORY
+        phones = few and size <= 2 and novelty < 0.25
+        closed = novelty < 0.01 and (len(counts) < _MOST_SYLLABLES if size <= 3.3 else few)
+        if phones or (closed and (size <= 2 or not spelt)):
+            return "symbols"
     sentences = total >= 5 * len(lines) and sum(map(len, texts)) >= _FEWEST_CHARACTERS_FOR_SUBWORDS
-    return "subword" if sentences else "char"
+    return "subword" if sentences and not spelt else "char"
 
 
 def _letters(token: str) -> int:
-    """Not counting accents, length marks and the like."""
-    return sum(unicodedata.category(character) not in ("Mn", "Mc", "Lm", "Sk") for character in token) or 1
+    """Not counting accents, length marks, or the digits that mark stress and tone."""
+    kinds = map(unicodedata.category, re.sub(r"(?<=[^\W\d])\d\d?$", "", token))
+    return sum(kind not in ("Mn", "Mc", "Lm", "Sk", "No") for kind in kinds) or 1
 
 
 def decomposing_helps(texts: Sequence[str]) -> bool:

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,15 +15,18 @@ from seqsmith.errors import DataError, warn
 from seqsmith.text.decoding import read_chunks
 from seqsmith.text.sources import counted
 
-_SUFFIXES = {".tsv", ".csv", ".jsonl", ".ndjson", ".json"}
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _SEPARATORS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _LINES_SAMPLED = 1000
 _LONGEST_TITLE = 5  # rows
+_NAMES_SHOWN = 12
 _QUOTED_CELL = r'"(?:[^"\t]|"")*+"'
 _LANGUAGES = re.compile(
-    "ar|cs|da|de|el|en|es|fi|fr|hi|hu|it|ja|ko|nl|pl|pt|ro|ru|sv|tr|uk|vi|zh|arabic|chinese|czech|dutch|english|"
-    "french|german|hindi|italian|japanese|korean|polish|portuguese|russian|spanish|swedish|turkish"
+    "(?:ar|cs|da|de|el|en|es|fi|fr|hi|hu|it|ja|ko|nl|pl|pt|ro|ru|sv|tr|uk|vi|zh)(?:_[a-z]{2})?|"
+    "ara|deu|eng|fra|hin|ita|jpn|kor|por|rus|spa|zho|arabic|chinese|czech|dutch|english|french|german|hindi|"
+    "italian|japanese|korean|polish|portuguese|russian|spanish|swedish|turkish"
 )
+_ROW_NUMBERS = ("", "id", "idx", "index", "#", "unnamed:_0")  # names of columns that hold no data
 
 
 class Column(NamedTuple):
@@ -41,6 +45,10 @@ class Table(NamedTuple):
     form: str
 
 
+class _Nested(str):
+    """A JSON value that is neither one text nor the tokens of one."""
+
+
 def read_text(path: Path, encoding: str | None) -> str:
     text = "".join(read_chunks(path, encoding))
     if not text.strip():
@@ -50,49 +58,45 @@ def read_text(path: Path, encoding: str | None) -> str:
 
 def is_table(path: Path, text: str) -> bool:
     """Rather than one of several aligned files, whose lines may hold commas too."""
-    return bool(_SUFFIXES.intersection(_suffixes(path))) or _is_json(text) or _share_with(text, "\t") > 0.9
+    return _suffix(path) in (".tsv", ".csv") or _is_json(path, text) or _share_with(text, "\t") > 0.9
 
 
 def parse_table(path: Path, text: str, columns: Sequence[Column]) -> Table:
-    if _is_json(text):
-        rows, form = _json_rows(path, text), "JSONL"
-    else:
-        rows, form = _separated_rows(path, text)
-    rows = [row for row in rows if any(cell.strip() for cell in row.cells)]
-    keyed = bool(rows) and rows[0].line == 0
-    start = 0 if keyed else _find_header(rows, columns)
-    header = None if start is None else [_as_name(cell) for cell in rows[start].cells]
-    if start is None:
-        start = next((index for index, row in enumerate(rows[: _LONGEST_TITLE + 1]) if _width(row) > 1), 0)
-    if start:
-        warn(f"{path}: skipped {counted(start, 'row')} above the table")
-    rows = rows[start + (header is not None) :]
+    rows, form = (_json_rows(path, text), "JSONL") if _is_json(path, text) else _separated_rows(path, text)
+    header, rows = _split_header(path, [row for row in rows if _width(row.cells)], columns)
     if not rows:
         raise DataError(f"{path} has no rows of data. Give a file with examples in it")
 
-    width = (
-        _width(Row(0, header))
-        if header
-        else max(Counter(map(_width, rows)).most_common(1)[0][0], len(columns))
-    )
-    places = _places(path, columns, header, width)
+    widths = Counter(_width(row.cells) for row in rows)
+    if header:
+        width = _width(header)
+    elif len({len(row.cells) for row in rows}) == 1:  # the last column may be empty in most rows
+        width = max(*widths, len(columns))
+    else:
+        width = max(widths.most_common(1)[0][0], len(columns))
+    if wide := next((row for row in rows if _width(row.cells) > width), None):
+        raise DataError(
+            f"{path}, line {wide.line:,}: {_width(wide.cells)} cells where the other rows have {width}. "
+            "Take the separator out of the text, or put that cell in double quotes"
+        )
     for row in rows:
-        if _width(row) > width:
-            raise DataError(
-                f"{path}, line {row.line:,}: {_width(row)} cells where the other rows have {width}. "
-                "Take the separator out of the text, or put that cell in double quotes"
-            )
+        row.cells.extend([""] * (width - len(row.cells)))
+
+    places = _places(path, columns, header, rows, width)
     if header:
         form += f", columns {' and '.join(repr(header[place]) for place in places)}"
-    picked = [
-        Row(row.line, [row.cells[place] if place < len(row.cells) else "" for place in places])
-        for row in rows
-    ]
+    picked = [Row(row.line, [row.cells[place] for place in places]) for row in rows]
+    for line, cells in picked:
+        if nested := next((cell for cell in cells if isinstance(cell, _Nested)), None):
+            raise DataError(
+                f"{path}, line {line:,}: {nested:.80} is neither a text nor a list of tokens. "
+                "Give each alternative a record of its own"
+            )
     return Table(picked, form)
 
 
-def _suffixes(path: Path) -> list[str]:
-    return [suffix.lower() for suffix in path.suffixes if suffix.lower() != ".gz"][-1:]
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _sample(text: str) -> list[str]:
@@ -104,10 +108,10 @@ def _share_with(text: str, separator: str) -> float:
     return sum(separator in line.strip(separator) for line in lines) / max(len(lines), 1)
 
 
-def _width(row: Row) -> int:
+def _width(cells: Sequence[str]) -> int:
     """Without the empty cells that trailing separators leave."""
-    width = len(row.cells)
-    while width and not row.cells[width - 1].strip():
+    width = len(cells)
+    while width and not cells[width - 1].strip():
         width -= 1
     return width
 
@@ -116,8 +120,10 @@ def _as_name(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", cell.strip().casefold())
 
 
-def _is_json(text: str) -> bool:
-    return bool(re.match(r'\s*(?:\[\s*)?(?:\{\s*"[^"\n]*"\s*:|\[\s*"[^\t\n]*"\s*\],?[ \t]*(?:\n|$))', text))
+def _is_json(path: Path, text: str) -> bool:
+    opening = r'\s*(?:\[\s*)?(?:\{\s*"[^"\n]*"\s*:|\[\s*"[^\t\n]*"\s*\],?[ \t]*(?:\n|$))'
+    # The first column of a TSV file may hold JSON.
+    return _suffix(path) in _JSON_SUFFIXES or bool(re.match(opening, text) and _share_with(text, "\t") <= 0.9)
 
 
 def _json_rows(path: Path, text: str) -> list[Row]:
@@ -136,36 +142,55 @@ def _json_rows(path: Path, text: str) -> list[Row]:
 
 
 def _json_records(path: Path, text: str) -> Iterator[tuple[int, object]]:
-    with suppress(ValueError, RecursionError):  # one list of all the records
-        whole = json.loads(text)
-        if isinstance(whole, list) and all(isinstance(record, dict | list) for record in whole):
-            yield from enumerate(map(_flattened, whole), start=1)
-            return
-    for number, line in enumerate(text.split("\n"), start=1):
+    # Numbers keep their spelling: 1.50 is not 1.5 to a model that reads it.
+    decode = json.JSONDecoder(parse_float=str, parse_int=str, strict=False).decode
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
+    if re.fullmatch(r"\s*(?:\{|.*[\[,]|\[\s*\{.*)\s*", lines[0][1]):  # one document, not one a line
+        lines = [(1, text)]
+    for number, line in lines:
         try:
-            if line.strip():
-                yield number, _flattened(json.loads(line))
+            value = decode(line)
         except (ValueError, RecursionError) as error:
             raise DataError(
-                f"{path}, line {number:,}: not valid JSON ({error}). Mend or remove the line"
+                f"{path}, line {number + getattr(error, 'lineno', 1) - 1:,}: "
+                f"not valid JSON ({getattr(error, 'msg', error)}). Mend or remove the line"
             ) from None
+        members = [value, *value.values()] if isinstance(value, dict) else [value]
+        lists = list(filter(_is_list_of_records, members)) if len(lines) == 1 else []
+        if len(lists) == 1:  # [...] or {"data": [...]}
+            yield from enumerate(map(_flattened, lists[0]), start=1)
+        else:
+            yield number, _flattened(value)
+
+
+def _is_list_of_records(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict | list) for item in value)
 
 
 def _flattened(record: object) -> object:
-    """As in {"translation": {"de": ..., "en": ...}}."""
+    """As in {"translation": {"de": ..., "en": ...}}. An inner key that is not unique becomes outer.inner."""
     if not isinstance(record, dict):
         return record
-    return {
-        inner: value
-        for key, outer in record.items()
-        for inner, value in (outer if isinstance(outer, dict) else {key: outer}).items()
-    }
+    keys = Counter(chain(record, *(outer for outer in record.values() if isinstance(outer, dict))))
+    flat: dict[str, object] = {}
+    for key, outer in record.items():
+        if isinstance(outer, dict):
+            flat |= {f"{key}.{inner}" if keys[inner] > 1 else inner: outer[inner] for inner in outer}
+        else:
+            flat[key] = outer
+    return flat
 
 
 def _json_cell(value: object) -> str:
-    if isinstance(value, list):
-        return " ".join(map(_json_cell, value))
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, list) and all(
+        isinstance(item, str) and (len(value) == 1 or " " not in item.strip()) for item in value
+    ):
+        return " ".join(value)
+    if isinstance(value, list | dict):
+        return _Nested(json.dumps(value, ensure_ascii=False))
+    if value is None or value != value:  # pandas writes a missing text as NaN
+        return ""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _separated_rows(path: Path, text: str) -> tuple[list[Row], str]:
@@ -189,11 +214,17 @@ def _separated_rows(path: Path, text: str) -> tuple[list[Row], str]:
             f"{path}, line {line:,}: a quoted cell does not end well ({error}). "
             "Close its quote, and write a quote inside it twice"
         ) from None
+    # Two stray quotes swallow the rows between them, and that is still valid CSV.
+    if broken := [row.line for row in rows if any("\n" in cell for cell in row.cells)]:
+        warn(
+            f"{path}: {counted(len(broken), 'row')} with a line break inside quotes, which is read as a "
+            f"space; the first is at line {broken[0]:,}"
+        )
     return rows, form
 
 
 def _find_separator(path: Path, text: str) -> str:
-    if _share_with(text, "\t") > 0.5 or (_suffixes(path) == [".tsv"] and "\t" in text):
+    if _share_with(text, "\t") > 0.5 or (_suffix(path) == ".tsv" and "\t" in text):
         return "\t"
     lines = [line.replace("\r", " ") for line in _sample(text)]
 
@@ -208,11 +239,17 @@ def _find_separator(path: Path, text: str) -> str:
         return 0
 
     # On a tie the rarer character wins: a table with semicolons may have a comma in every row.
-    separator = max("\t|;,", key=regularity)
-    if regularity(separator) < 0.5:
+    shares = {separator: regularity(separator) for separator in "\t|;,"}
+    separator, rival, *_ = sorted(shares, key=lambda separator: -shares[separator])
+    if shares[separator] < 0.5:
         raise DataError(
             f"{path} has no columns: most of its lines hold no tab, comma or semicolon. "
-            "Put a tab between the columns, or give aligned files"
+            "Put a tab between the columns, or give two aligned files that are not named .tsv or .csv"
+        )
+    if shares[rival] == shares[separator]:
+        warn(
+            f"{path}: took {separator!r} as the separator, but {rival!r} fits as well. "
+            f"If that is the one, add a header, or the first line sep={rival}"
         )
     return separator
 
@@ -225,29 +262,57 @@ def _quotes_are_syntax(text: str) -> bool:
     rest = quoted.sub("", text)
     if '"' in rest:
         return False
-    return not rest.strip() or all(re.search('[",\n]', cell[1:-1]) for cell in quoted.findall(text))
+    all_but_numbers = re.fullmatch(r"[\s\d.-]*", rest)
+    return bool(all_but_numbers) or all(re.search('[",\n]', cell[1:-1]) for cell in quoted.findall(text))
 
 
-def _find_header(rows: Sequence[Row], columns: Sequence[Column]) -> int | None:
-    for index, row in enumerate(rows[: _LONGEST_TITLE + 1]):
-        names = [_as_name(cell) for cell in row.cells if cell.strip()]
-        named = sum(any(name in column.usual_names for name in names) for column in columns)
-        chosen = any(
-            column.chosen and not column.chosen.isdecimal() and _as_name(column.chosen) in names
-            for column in columns
-        )
-        languages = index == 0 and len(set(filter(_LANGUAGES.fullmatch, names))) == len(names)
-        if len(set(names)) > 1 and (chosen or named == len(columns) or languages):
-            return index
-    return None
-
-
-def _places(path: Path, columns: Sequence[Column], header: Sequence[str] | None, width: int) -> list[int]:
-    known = (
-        f"its columns are {', '.join(map(repr, header[:width]))}"
-        if header
-        else f"it has {width} columns and no header"
+def _split_header(
+    path: Path, rows: list[Row], columns: Sequence[Column]
+) -> tuple[list[str] | None, list[Row]]:
+    """The names of the columns, if there are any, and the rows of data."""
+    top = [[_as_name(cell) for cell in row.cells] for row in rows[: _LONGEST_TITLE + 1]]
+    if rows and rows[0].line == 0:
+        return top[0], rows[1:]
+    first = next((index for index, names in enumerate(top) if sum(map(bool, names)) > 1), 0)
+    found = next(
+        (index for index, names in enumerate(top) if _is_header(names, columns, index == first)), None
     )
+    if start := first if found is None else found:
+        warn(f"{path}: skipped {counted(start, 'row')} above the table")
+    if found is None:
+        if top and any(name in column.usual_names for name in top[start] for column in columns):
+            warn(
+                f"{path}, line {rows[start].line:,} is read as data. If it is a header, name its columns "
+                f"with {' and '.join(f'--{column.role}-column' for column in columns)}"
+            )
+        return None, rows[start:]
+    data = [row for row in rows[start + 1 :] if row.cells != rows[start].cells]
+    if repeats := len(rows) - start - 1 - len(data):  # files get concatenated
+        warn(f"{path}: skipped {counted(repeats, 'repeat')} of the header")
+    return top[start], data
+
+
+def _is_header(cells: Sequence[str], columns: Sequence[Column], is_first: bool) -> bool:
+    names = set(cells) - {""}
+    chosen = {
+        _as_name(column.chosen) for column in columns if column.chosen and not column.chosen.isdecimal()
+    }
+    usual = [names.intersection(column.usual_names) for column in columns]
+    known = set(filter(_LANGUAGES.fullmatch, names)).union(*usual)
+    return len(names) > 1 and (
+        bool(names & chosen)
+        or (all(usual) and len(known) >= len(columns))
+        or (is_first and len(known) > 1 and (names == known or len(names) > len(columns)))
+    )
+
+
+def _places(
+    path: Path, columns: Sequence[Column], header: Sequence[str] | None, rows: Sequence[Row], width: int
+) -> list[int]:
+    known = f"it has {width} columns and no header"
+    if header:
+        shown = ", ".join(map(repr, header[:width][:_NAMES_SHOWN]))
+        known = f"its columns are {shown}" + ", ..." * (width > _NAMES_SHOWN)
     places: dict[str, int] = {}
     for role, _, chosen in columns:
         if chosen and chosen.isdecimal() and 1 <= int(chosen) <= width:
@@ -265,6 +330,10 @@ def _places(path: Path, columns: Sequence[Column], header: Sequence[str] | None,
             places[role] = free[0]
     missing = [column.role for column in columns if column.role not in places]
     unused = [place for place in range(width) if place not in places.values()]
+    if header and len(unused) > len(missing):
+        unused = [place for place in unused if header[place] not in _ROW_NUMBERS]
+    if missing and len(unused) > len(missing):
+        unused = [place for place in unused if any(row.cells[place].strip() for row in rows)]
     if missing and len(missing) != len(unused):
         flags = " and ".join(f"--{role}-column" for role in missing)
         raise DataError(f"{path}: {known}. Say which to use, by name or number, with {flags}")

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,14 @@ class Examples:
         """What each pair counts for in --batch-tokens."""
         return (self.sources.positions + self.targets.lengths) / 2
 
+    def select(self, wanted: Sequence[bool]) -> "Examples":
+        flags = np.asarray(wanted)
+        sources, targets = (
+            Sequences(side.values[np.repeat(flags, side.lengths)], side.lengths[flags])
+            for side in (self.sources, self.targets)
+        )
+        return Examples(list(compress(self.pairs, wanted)), sources, targets)
+
 
 class PairCorpus:
     def __init__(
@@ -64,22 +73,25 @@ class PairCorpus:
         self.settings = settings = _with_units(settings, pairs)
         if settings.source_unit != "image":
             warn_of_misalignment(pairs)
-        pairs, held_out = (
-            (pairs, read_pairs(valid, *how).items) if valid else _hold_out(pairs, settings.holdout)
-        )
+        valid_pairs = read_pairs(valid, *how).items if valid else None
+        held = _held_sources(pairs, 0 if valid else settings.holdout)
+        seen = [pair for pair in pairs if pair.source not in held]
 
         size = settings.vocabulary_size
         self.target = learn_side(
-            [pair.target for pair in pairs], settings.target_unit, False, size, base.target if base else None
+            [pair.target for pair in seen], settings.target_unit, False, size, base.target if base else None
         )
         self.source: Side | None = None
         if settings.source_unit != "image":
-            texts = [pair.source for pair in pairs]
+            texts = [pair.source for pair in seen]
             self.source = learn_side(
                 texts, settings.source_unit, settings.decompose, size, base.source if base else None
             )
         self.train = self._encode(pairs)
-        self.valid = self._encode(held_out) if held_out else None
+        self.valid = self._encode(valid_pairs) if valid_pairs else None
+        flags = [pair.source in held for pair in self.train.pairs]
+        if any(flags) and not all(flags):  # either part may have been too long
+            self.train, self.valid = self.train.select([not flag for flag in flags]), self.train.select(flags)
 
     def fingerprint(self) -> str:
         """Of the parsed data, however and wherever it was stored."""
@@ -111,51 +123,41 @@ class PairCorpus:
                 [read_image(locate(pair.source, pair.file), height, pair.place) for pair in pairs]
             )
         targets = Sequences(*self.target.encode([pair.target for pair in pairs]))
-        longest = self.settings.longest
-        fits = (
-            np.maximum(sources.positions, targets.lengths) <= longest + 1
-        ).tolist()  # the end is not counted
+        longest = self.settings.longest  # which does not count the end symbol
+        examples = Examples(pairs, sources, targets)
+        fits = (np.maximum(sources.positions - bool(self.source), targets.lengths - 1) <= longest).tolist()
         if not all(fits):
-            pairs = keep(pairs, fits, f"longer than --longest {longest}")
-            sources, targets = (
-                Sequences(side.values[np.repeat(fits, side.lengths)], side.lengths[fits])
-                for side in (sources, targets)
-            )
-        unknown = np.mean(targets.values == UNKNOWN)
+            keep(pairs, fits, f"longer than --longest {longest}")
+            examples = examples.select(fits)
+        unknown = np.mean(examples.targets.values == UNKNOWN)
         if unknown > 0.1:
             warn(f"{unknown:.0%} of the targets' symbols are unknown; try --target-unit subword")
-        return Examples(pairs, sources, targets)
+        return examples
 
 
 def _with_units(settings: Seq2SeqSettings, pairs: Sequence[Pair]) -> Seq2SeqSettings:
     sources, targets = [pair.source for pair in pairs], [pair.target for pair in pairs]
     settings = with_defaults(settings, source_unit="image" if are_images(sources) else detect_unit(sources))
-    unit = detect_unit(targets)
-    if settings.source_unit == "image":  # what is read off an image is spelt, however long the lines
-        return with_defaults(
-            settings, target_unit="char" if unit == "subword" else unit, image_height=BAND_HEIGHT
-        )
-    return with_defaults(
-        settings, target_unit=unit, decompose=settings.source_unit == "char" and decomposing_helps(sources)
-    )
+    if settings.source_unit == "image":
+        return with_defaults(settings, target_unit=detect_unit(targets, spelt=True), image_height=BAND_HEIGHT)
+    decompose = settings.source_unit == "char" and decomposing_helps(sources)
+    return with_defaults(settings, target_unit=detect_unit(targets), decompose=decompose)
 
 
-def _hold_out(pairs: list[Pair], share: float | None) -> tuple[list[Pair], list[Pair]]:
-    """By source, so that the variants of a word stay together."""
+def _held_sources(pairs: Sequence[Pair], share: float | None) -> set[str]:
+    """Sources rather than pairs, so that the variants of a word stay together."""
     sources = list(dict.fromkeys(pair.source for pair in pairs))
     if share == 0 or len(sources) < 2:
-        return pairs, []
+        return set()
     count = min(_HELD_OUT_SHARE * len(sources), _MOST_HELD_OUT) if share is None else share * len(sources)
     flags = is_held(np.arange(len(sources)), len(sources), min(max(round(count), 1), len(sources) - 1))
-    held = dict(zip(sources, flags.tolist(), strict=True))
-    return [pair for pair in pairs if not held[pair.source]], [pair for pair in pairs if held[pair.source]]
+    return set(compress(sources, flags))
 
 
 def _describe(side: Side) -> str:
     spaced, decomposed = " between spaces" * (side.unit == "symbols"), ", decomposed" * side.decompose
-    return (
-        counted(len(side) - 2, UNIT_NOUNS[side.unit]) + spaced + decomposed
-    )  # without the unknown and the end
+    size = len(side) - 2  # without the unknown and the end
+    return counted(size, UNIT_NOUNS[side.unit]) + spaced + decomposed
 
 
 def _shown(side: Side | None, text: str) -> str:
