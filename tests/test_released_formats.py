@@ -32,3 +32,14 @@ def test_a_released_run_goes_on_from_where_it_stopped(release):
     model = seqsmith.train("lm", release / "text.txt", out=release / "run", config=release / "settings.toml")
     assert (release / "run" / "metrics.jsonl").read_text().startswith(before)
     assert model.info()["metrics"]["loss"] == pytest.approx(expected(release)["finished_loss"], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["recurrent", "transformer", "image"])
+def test_a_released_seq2seq_model_predicts_and_scores_as_it_did(release, monkeypatch, name):
+    monkeypatch.chdir(release / "seq2seq")  # the image's path is relative
+    model, then = seqsmith.load(f"{name}.safetensors"), expected(Path())[name]
+    found = model.predict(then["source"], n_best=3).n_best
+    assert [candidate.output for candidate in found] == then["outputs"]
+    assert [candidate.logprob for candidate in found] == pytest.approx(then["logprobs"], abs=1e-4)
+    per_symbol = model.score(then["source"], then["target"]).per_symbol
+    assert per_symbol == pytest.approx(then["per_symbol"], abs=1e-4)

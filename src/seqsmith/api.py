@@ -112,11 +112,12 @@ def export(model: Location, out: Location, *, int8: bool = False, average: int |
 
 
 def _average_checkpoints(run: Path, count: int) -> ModelFile:
-    paths = sorted((run / "checkpoints").glob("step-*.safetensors"))[-count:]
+    # That of step 0 holds the weights from before training.
+    paths = sorted((run / "checkpoints").glob("step-*[1-9]*.safetensors"))[-count:]
     if len(paths) < count:
         raise SettingError(
-            f"--average {count} needs a run folder with that many checkpoints, and {run} holds {len(paths)}; "
-            "ask for fewer, or train with a larger --keep"
+            f"--average {count} needs a run folder with that many trained checkpoints, and {run} holds "
+            f"{len(paths)}; ask for fewer, or train with a larger --keep or a smaller --checkpoint-every"
         )
     files = [load(path).file for path in paths]
     tensors = {name: np.mean([file.tensors[name] for file in files], axis=0) for name in files[-1].tensors}

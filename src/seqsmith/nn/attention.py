@@ -108,7 +108,8 @@ def attend(
         return output
 
     def by_head(flat: Tensor, ragged: Ragged) -> Tensor:
-        return ragged.pad(flat).unflatten(2, (heads, -1)).transpose(1, 2)  # [sequences, heads, steps, size]
+        """[sequences, heads, steps, size]"""
+        return torch.unflatten(ragged.pad(flat), 2, (heads, -1)).transpose(1, 2)
 
     mixed = F.scaled_dot_product_attention(
         by_head(queries, asking),

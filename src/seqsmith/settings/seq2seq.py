@@ -79,7 +79,7 @@ class Seq2SeqSettings(TrainingSettings):
     token_temperature: float = setting(0.05, "Token smoothing: higher spreads the targets further.", above=0)
     rare_promotion: float = setting(0.0, "Token smoothing: 1 favours symbols of another frequency.", least=0)
     vectors: str | None = setting(
-        None, "Token smoothing: a text file of word vectors. By default they are learnt."
+        None, "Token smoothing: a text file of word vectors. By default they are learnt.", free=True
     )
     neighbours: int = setting(801, "Token smoothing: symbols that each target is spread over.", least=1)
     sequence_smoothing: float = setting(0.0, "Weight of targets with some symbols replaced.", least=0, most=1)
@@ -126,14 +126,33 @@ class Seq2SeqSettings(TrainingSettings):
             self._refuse("sources that are text", "decompose")
         elif self.source_unit:
             self._refuse("sources that are images", "image_height", "channels", "augment", "ctc")
+        if self.image_height and self.image_height > BAND_HEIGHT:  # CTC reads a single line
+            self._refuse(f"--image-height {BAND_HEIGHT}", "ctc")
+        self._refuse_idle_smoothing()
+
+    def _refuse_idle_smoothing(self) -> None:
         if not self.token_smoothing:
-            self._refuse("--token-smoothing, such as 0.4", "vectors", "rare_promotion")
+            details = ["token_temperature", "rare_promotion", "vectors", "neighbours"]
+            self._refuse("--token-smoothing, such as 0.4", *details)
         if not self.sequence_smoothing:
-            self._refuse("--sequence-smoothing, such as 0.4", "lazy", "sequence_temperature")
+            details = ["reward", "sequence_temperature", "pool", "sequence_samples", "lazy"]
+            self._refuse("--sequence-smoothing, such as 0.4", *details)
+        if self.reward != "bleu":
+            self._refuse("--reward bleu", "bleu_temperature")
+        if not self.token_smoothing and not self.sequence_smoothing:
+            self._refuse("--token-smoothing or --sequence-smoothing", "smoothing_schedule")
+        if self.smoothing_schedule != "sigmoid":
+            self._refuse("--smoothing-schedule sigmoid", "smoothing_ramp")
+        if not self.scheduled_sampling:
+            details = ["sampling_schedule", "sampling_ramp", "sampling_from"]
+            self._refuse("--scheduled-sampling, such as 0.25", *details)
+        if self.sampling_schedule != "sigmoid":
+            self._refuse("--sampling-schedule sigmoid", "sampling_ramp")
 
     def _refuse(self, needed: str, *names: str) -> None:
+        """Those that are neither off nor at their default, and would silently do nothing."""
         for name in names:
-            if getattr(self, name):
+            if (value := getattr(self, name)) and value != getattr(type(self), name):
                 raise SettingError(f"{flag(name)} needs {needed}")
 
 

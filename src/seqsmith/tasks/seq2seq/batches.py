@@ -17,6 +17,8 @@ Arrays = dict[str, NDArray[Any]]
 _BUCKET_GROWTH = 1.5
 # A smaller bucket joins its neighbour: its pairs would always meet the same company.
 _FEWEST_BATCHES = 3
+# A few pairs that are far longer than the rest stay apart: a GPU pads a whole bucket to its longest.
+_MOST_STRETCH = 2
 # Widths of images are rounded up to this: PyTorch prepares its convolutions anew for each shape.
 _WIDTH_STEP = 16
 
@@ -74,9 +76,8 @@ class Batches:
 
 def _buckets(examples: Examples, settings: Seq2SeqSettings) -> list[_Bucket]:
     sizes = examples.sizes
-    shares = (
-        np.full(len(sizes), 1 / settings.batch) if settings.batch else sizes / settings.batch_tokens
-    )  # of a batch
+    # Each pair's share of a batch.
+    shares = np.full(len(sizes), 1 / settings.batch) if settings.batch else sizes / settings.batch_tokens
     # Convolutions cost as much on padding as on ink, so images are sorted more finely.
     growth = _BUCKET_GROWTH if examples.sources.values.ndim == 1 else math.sqrt(_BUCKET_GROWTH)
     levels = np.floor(np.log(sizes) / math.log(growth))
@@ -87,7 +88,13 @@ def _buckets(examples: Examples, settings: Seq2SeqSettings) -> list[_Bucket]:
             members = np.concatenate([groups.pop(), members])
         groups.append(members)
     if len(groups) > 1 and shares[groups[-1]].sum() < 0.5:
-        groups[-2:] = [np.concatenate(groups[-2:])]
+        before, last = (sizes[members].max() for members in groups[-2:])
+        if last <= _MOST_STRETCH * before:
+            groups[-2:] = [np.concatenate(groups[-2:])]
+    most_rows = (
+        settings.batch or max(int(settings.batch_tokens / sizes[members].mean()), 1) for members in groups
+    )
     return [
-        _Bucket(members, min(math.ceil(shares[members].sum() - 1e-6), len(members))) for members in groups
+        _Bucket(members, math.ceil(len(members) / rows))
+        for members, rows in zip(groups, most_rows, strict=True)
     ]

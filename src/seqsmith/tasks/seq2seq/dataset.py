@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from seqsmith.errors import DataError
 from seqsmith.job import Job
 from seqsmith.nn.seq2seq import Seq2SeqNetwork
 from seqsmith.runtime.seq2seq import Seq2SeqModel
@@ -20,6 +21,7 @@ from seqsmith.tasks.seq2seq.objective import Objective
 from seqsmith.tasks.seq2seq.recipe import choose_recipe, reads_sentences
 from seqsmith.tasks.seq2seq.similarity import learn_vectors, neighbour_table, read_vectors
 from seqsmith.tasks.seq2seq.task import Seq2SeqTask
+from seqsmith.text.images import are_images
 from seqsmith.text.units import UNKNOWN
 from seqsmith.training.recipe import Resources, with_defaults
 
@@ -33,8 +35,15 @@ class Seq2SeqDataset:
     def __init__(self, job: Job, settings: Seq2SeqSettings, progress: Callable[[int, int], None]) -> None:
         self._base = base = open_base(Seq2SeqModel, settings, job.out, _fixed_by)
         self._fixed = _fixed_by(base) if base else {}
-        settings = with_defaults(settings, **self._fixed)
-        self._corpus = corpus = PairCorpus(job.data, job.valid, settings, base.spec if base else None)
+        self._corpus = corpus = PairCorpus(
+            job.data, job.valid, with_defaults(settings, **self._fixed), base.spec if base else None
+        )
+        names = [pair.source for pair in corpus.train.pairs]
+        if base and corpus.source and not settings.source_unit and are_images(names):
+            raise DataError(
+                f"the sources are images, but the model of --from reads text. Give a model of images or, "
+                f"to learn from the names of the files, add --source-unit {corpus.source.unit}"
+            )
         self._fixed |= {name: getattr(corpus.settings, name) for name in _DECIDED_BY_THE_DATA}
         self._vectors = (
             read_vectors(Path(settings.vectors), corpus.target, settings.encoding)

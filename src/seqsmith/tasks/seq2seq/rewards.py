@@ -47,9 +47,8 @@ def draw_samples(
         [sentence_bleu(sample[:length], target[:length]) for sample in own]
         for own, target, length in zip(samples.tolist(), targets.tolist(), lengths, strict=True)
     ]
-    logits = (np.array(bleu) - 1) / settings.bleu_temperature + replaced.sum(
-        axis=2
-    ) / settings.sequence_temperature
+    distances = replaced.sum(axis=2)
+    logits = (np.array(bleu) - 1) / settings.bleu_temperature + distances / settings.sequence_temperature
     axis = 1 if settings.sequence_samples > 1 else 0  # a lone sample has only the batch to be compared with
     weights = np.exp(logits - logits.max(axis=axis, keepdims=True))
     return samples, weights / weights.mean(axis=axis, keepdims=True) / settings.sequence_samples

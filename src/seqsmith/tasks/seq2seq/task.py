@@ -84,9 +84,8 @@ class Seq2SeqTask:
         with suppress(ModelError):  # weights that are not finite; the loss tells the trainer
             self._model = Seq2SeqModel(ModelFile(self.header(), weights), threads=torch.get_num_threads())
         cutter, sizes = Cutter(valid), valid.sizes
-        order = np.argsort(
-            -sizes, kind="stable"
-        )  # longest first, so that a batch's first row bounds its size
+        # Longest first, so that a batch's first row bounds its size.
+        order = np.argsort(-sizes, kind="stable")
         while len(order):
             rows, order = np.split(order, [max(1, int(_VALIDATION_BATCH_SYMBOLS / sizes[order[0]]))])
             yield self._send(cutter.take(rows, rows)) | {"row": torch.from_numpy(rows)}
@@ -118,9 +117,8 @@ class Seq2SeqTask:
         found |= metrics.rates(sums)
         name = self._settings.best_by.replace("-", "_")
         if name != "loss":
-            found["criterion"] = (100 - found[name] if name == "bleu" else found[name]) + _TIE_BREAK * found[
-                "loss"
-            ]
+            error = 100 - found[name] if name == "bleu" else found[name]
+            found["criterion"] = error + _TIE_BREAK * found["loss"]
         return found
 
     def header(self) -> dict[str, Any]:
@@ -155,8 +153,11 @@ def _references(examples: Examples) -> dict[int, tuple[Any, list[str]]]:
     first_rows: dict[object, int] = {}
     references: dict[int, tuple[Any, list[str]]] = {}
     for row, pair in enumerate(examples.pairs):
-        if (first := first_rows.setdefault(pair.source, row)) == row:
-            references[row] = (_input(examples, row), [])
+        source = _input(examples, row)
+        # Lists in different folders may give different images the same name.
+        key = source if isinstance(source, str) else source.pixels.tobytes()
+        if (first := first_rows.setdefault(key, row)) == row:
+            references[row] = (source, [])
         references[first][1].append(pair.target)
     return references
 
