@@ -1,9 +1,10 @@
 """Prints Seqsmith beside its baselines, as Markdown tables. Run it with nothing else on the machine."""
 
 import argparse
+import tempfile
 from pathlib import Path
 
-from benchmarks import corpus, inference_speed, memory, quality, training_speed
+from benchmarks import corpus, inference_speed, memory, quality, seq2seq_quality, training_speed
 from benchmarks.harness import print_hardware, shakespeare
 
 _PARTS = {
@@ -15,6 +16,10 @@ _PARTS = {
     "untuned": lambda given: quality.untuned(given.data),
     "corpus": lambda given: corpus.run(given.data),
     "gotch": lambda given: quality.gotch(given.data, given.precision),
+    "g2p": lambda given: seq2seq_quality.g2p(given.data, given.runs, given.rounds),
+    "multi30k": lambda given: seq2seq_quality.multi30k(given.data, given.runs, given.rounds),
+    "images": lambda given: seq2seq_quality.images(given.data, given.runs),
+    "smoothing": lambda given: seq2seq_quality.smoothing(given.data),
 }
 
 
@@ -28,12 +33,15 @@ def main() -> None:
     )
     parser.add_argument("--plot", type=Path, help="shakespeare: draw loss against time into this file")
     parser.add_argument("--precision", default="fp32", help="gotch: fp32 or bf16")
+    parser.add_argument("--runs", type=Path, help="g2p, multi30k and images: keep the run folders here")
     given = parser.parse_args()
     if not shakespeare(given.data).exists():
         parser.error(f"there is no {shakespeare(given.data)}")
     print_hardware()
-    for part in given.parts:
-        _PARTS[part](given)
+    with tempfile.TemporaryDirectory() as scratch:
+        given.runs = given.runs or Path(scratch)
+        for part in given.parts:
+            _PARTS[part](given)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,8 @@ def distort(
     across = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
     blurred = (across[:, :, :-2] + across[:, :, 1:-1] + across[:, :, 2:]) / 9
     soft = torch.lerp(ink[:, 0], blurred, uniform(1.0).abs().clamp(max=1))
-    floor = uniform(0.4).clamp(min=0)
+    soft /= soft.amax(dim=(1, 2), keepdim=True).clamp(min=0.5)
+    floor = uniform(0.35).clamp(min=0)
     curved = ((soft - floor) / (1 - floor) * (uniform(0.5) + 0.25 * strength).exp()).clamp(0, 1)
     noisy = curved + uniform(0.2).abs() * uniform(1.0, width, height)
     return (noisy.clamp(0, 1) * 255).numpy()
