@@ -11,7 +11,14 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
-TRAINING_FONTS = ["DejaVuSans", "DejaVuSans-Bold", "DejaVuSansMono", "DejaVuSerif", "DejaVuSerif-Italic", "STIXGeneral"]
+TRAINING_FONTS = [
+    "DejaVuSans",
+    "DejaVuSans-Bold",
+    "DejaVuSansMono",
+    "DejaVuSerif",
+    "DejaVuSerif-Italic",
+    "STIXGeneral",
+]
 DEVELOPMENT_FONTS = ["cmr10", "cmss10"]  # the recipe was tuned on these
 TEST_FONT = "Aileron"  # Pillow's own
 
@@ -57,7 +64,11 @@ def write_lines(listing: Path, words: Sequence[str], fonts: Sequence[str], count
     folder.mkdir(parents=True)
     with listing.open("w") as file:
         for number in range(count):
-            text = " ".join(words[place] for place in generator.integers(len(words), size=generator.integers(1, 5)))
-            render(text, fonts[number % len(fonts)], generator).save(folder / f"{number}.png", compress_level=1)
+            text = " ".join(
+                words[place] for place in generator.integers(len(words), size=generator.integers(1, 5))
+            )
+            render(text, fonts[number % len(fonts)], generator).save(
+                folder / f"{number}.png", compress_level=1
+            )
             file.write(f"{folder.name}/{number}.png\t{text}\n")
     return listing

@@ -30,7 +30,9 @@ _LOSSES = {
 def _train(run: Path, budget: str, data: list[Path], valid: list[Path]) -> list[str]:
     """The command's seconds from start to exit, its network and its steps."""
     flags = [word for path in valid for word in ("--valid", path)]
-    wall = run_command("train", "seq2seq", *data, *flags, "--out", run, "--time", budget, "--device", "cpu", "--quiet")
+    wall = run_command(
+        "train", "seq2seq", *data, *flags, "--out", run, "--time", budget, "--device", "cpu", "--quiet"
+    )
     config = tomllib.loads((run / "config.toml").read_text())
     network = "{arch} {encoder_layers}+{layers}×{hidden}, {precision}".format(**config)
     return [f"{wall:.0f}", network, f"{records(run, 'loss')[-1]['step']:,}"]
@@ -50,10 +52,14 @@ def g2p(data: Path, runs: Path, rounds: int) -> None:
             run, small = runs / language, runs / f"{language}-int8.safetensors"
             trained = _train(run, "180s", [train], [dev])
             seqsmith.export(run, small, int8=True)
-            errors = [f"{seqsmith.load(model).evaluate(test)['sequence_error']:.2f}" for model in (run, small)]
+            errors = [
+                f"{seqsmith.load(model).evaluate(test)['sequence_error']:.2f}" for model in (run, small)
+            ]
             yield [language, *trained, *errors, f"{small.stat().st_size / 1e6:.2f}"]
 
-    print_table("G2P, `--time 180s`", ["Language", *_TRAINED, "Wrong words, %", "In int8", "Int8 file, MB"], rows())
+    print_table(
+        "G2P, `--time 180s`", ["Language", *_TRAINED, "Wrong words, %", "In int8", "Int8 file, MB"], rows()
+    )
     lines = _g2p_files(data, _LANGUAGES[0])[2].read_text().splitlines()
     seq2seq_speed.one_word(runs / _LANGUAGES[0], [line.split("\t")[0] for line in lines], rounds)
 
@@ -73,7 +79,9 @@ def multi30k(data: Path, runs: Path, rounds: int) -> None:
 def images(data: Path, runs: Path) -> None:
     words = rendering.split_words((data / "multi30k" / "train.en").read_text())
     with tempfile.TemporaryDirectory() as name:
-        train = rendering.write_lines(Path(name, "train.tsv"), words.training, rendering.TRAINING_FONTS, 12_000, 0)
+        train = rendering.write_lines(
+            Path(name, "train.tsv"), words.training, rendering.TRAINING_FONTS, 12_000, 0
+        )
         tests = [
             rendering.write_lines(Path(name, f"test-{number}.tsv"), words.test, fonts, 1000, 2)
             for number, fonts in enumerate((rendering.TRAINING_FONTS, [rendering.TEST_FONT]))
@@ -98,5 +106,5 @@ def smoothing(data: Path) -> None:
             errors = ([run[key] for run in runs] for key in ("sequence_error", "token_error"))
             yield [label, *(f"{statistics.mean(each):.2f} ± {statistics.stdev(each):.2f}" for each in errors)]
 
-    title = f"Losses on G2P {_SMOOTHING_LANGUAGE}, {_SMOOTHING_STEPS:,} steps: mean and deviation over {_SEEDS} seeds"
+    title = f"Losses on G2P {_SMOOTHING_LANGUAGE}, {_SMOOTHING_STEPS:,} steps, over {_SEEDS} seeds"
     print_table(title, ["Loss", "Wrong words, %", "Wrong phones, %"], rows())

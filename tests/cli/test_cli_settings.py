@@ -84,6 +84,10 @@ def test_a_flag_replaces_what_it_contradicts_in_a_config(given, wanted):
     assert override({"hidden": 8, "epochs": 2, "schedule": "list", "rates": [1]}, given) == wanted
 
 
+def test_a_batch_size_replaces_the_other_kind_in_a_config():
+    assert override({"batch_tokens": 500, "hidden": 8}, {"batch": 4}) == {"batch": 4, "hidden": 8}
+
+
 def test_rates_replace_the_schedule_of_a_config():
     assert build(LanguageModelSettings, override({"schedule": "cosine"}, {"rates": [1]})).rates == (1,)
 

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from seqsmith.errors import SeqsmithWarning
-from seqsmith.text.pairs import Pair, warn_of_misalignment
+from seqsmith.text.misalignment import warn_of_misalignment
+from seqsmith.text.pairs import Pair
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -150,3 +150,12 @@ def test_averaging_ships_the_running_average_and_leaves_training_alone(data, out
     np.testing.assert_allclose(weights(checkpoints(out)[-1]), average, atol=1e-6)
     assert records(out, "loss") == records(twin, "loss")
     assert records(out, "valid_loss") != records(twin, "valid_loss")
+
+
+def test_a_falling_criterion_keeps_a_run_going_after_its_loss_has_turned(data):
+    schedule, progress, stale = Schedule(make_task(data, steps=None)[1], 10), Progress(), []
+    for loss, criterion in [(1.0, 50), (1.1, 40), (1.2, 45), (1.3, 40), (1.4, 30), (0.9, 60)]:
+        progress.history.append({"loss": loss, "criterion": criterion})
+        schedule.note_validation(progress, loss)
+        stale.append(progress.stale_validations)
+    assert stale == [0, 0, 1, 2, 0, 0]

@@ -43,7 +43,8 @@ class RecurrentEncoder(nn.Module):
 
     def forward(self, values: Tensor, ragged: Ragged) -> Tensor:
         for layer in self.layers:
-            values = layer(dropout(values, self.rate, self.training), ragged)
+            # At the full rate, the encoder loses count of the symbols, and the decoder skips some.
+            values = layer(dropout(values, self.rate / 3, self.training), ragged)
         return dropout(values, self.rate, self.training)
 
 

@@ -11,6 +11,7 @@ from seqsmith.settings.schema import parse_values
 from seqsmith.text.decoding import read_chunks
 
 BUDGETS = ("time", "steps", "epochs")
+_BATCH_SIZES = ("batch", "batch_tokens")
 
 
 def read_config(settings: type, path: Path) -> dict[str, Any]:
@@ -23,10 +24,12 @@ def read_config(settings: type, path: Path) -> dict[str, Any]:
 
 
 def override(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given` wins, also over what it contradicts: a budget or a schedule of another kind."""
+    """`given` wins, also over what it contradicts: a budget, batch size or schedule of another kind."""
     replaced = set(BUDGETS) if given.keys() & BUDGETS else set()
     if given.get("schedule", "list") != "list":
         replaced.add("rates")
+    if given.keys() & _BATCH_SIZES:
+        replaced.update(_BATCH_SIZES)
     if "rates" in given:
         replaced.add("schedule")
     return {name: value for name, value in config.items() if name not in replaced} | dict(given)

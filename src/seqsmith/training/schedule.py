@@ -7,8 +7,12 @@ from seqsmith.training.progress import Progress
 
 # Once validation stops improving, the rate decays over this share of the steps taken so far.
 _CLOSING_SHARE = 0.3
-# A validation counts as a gain only if it lowers the loss by this share.
+# A validation counts as a gain only if it lowers the loss, or the task's criterion, by this share.
 _LEAST_GAIN = 0.002
+
+
+def _is_gain(value: float, lowest: float) -> bool:
+    return value < lowest - _LEAST_GAIN * abs(lowest)
 
 
 class Schedule:
@@ -51,8 +55,13 @@ class Schedule:
     def note_validation(self, progress: Progress, loss: float) -> None:
         """Counts the validations with no gain, and cuts the rate on a plateau."""
         settings, lowest = self._settings, progress.lowest_valid
-        if lowest is None or loss < lowest - _LEAST_GAIN * abs(lowest):
+        if lowest is None or _is_gain(loss, lowest):
             progress.lowest_valid, progress.stale_validations = loss, 0
+            return
+        # An error rate often goes on falling after the loss has turned.
+        criteria = [entry["criterion"] for entry in progress.history if "criterion" in entry]
+        if len(criteria) > 1 and _is_gain(criteria[-1], min(criteria[:-1])):
+            progress.stale_validations = 0
             return
         progress.stale_validations += 1
         if (

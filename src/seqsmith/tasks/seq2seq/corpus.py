@@ -16,7 +16,8 @@ from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.seq2seq import BAND_HEIGHT, Seq2SeqSettings
 from seqsmith.text.holdout import is_held
 from seqsmith.text.images import are_images, locate, read_image
-from seqsmith.text.pairs import Pair, keep, read_pairs, warn_of_misalignment
+from seqsmith.text.misalignment import warn_of_misalignment
+from seqsmith.text.pairs import Pair, keep, read_pairs
 from seqsmith.text.sides import Side, decomposing_helps, detect_unit, learn_side
 from seqsmith.text.sources import Source, counted
 from seqsmith.text.units import UNIT_NOUNS, UNKNOWN

@@ -20,20 +20,11 @@ from seqsmith.text.images import POSITION_WIDTH
 from seqsmith.training.recipe import Resources, complete, with_defaults
 
 # Candidates, smallest first, as (units, encoder layers, decoder layers).
-_RECURRENT_SIZES = [(64, 1, 1), (96, 1, 1), (128, 1, 1), (128, 1, 2), (160, 1, 2), (192, 1, 2), (256, 1, 2)]
-_RECURRENT_SIZES += [(256, 2, 2), (384, 2, 2), (512, 2, 2), (768, 3, 2)]
-_TRANSFORMER_SIZES = [
-    (64, 2, 1),
-    (96, 2, 2),
-    (128, 2, 2),
-    (128, 3, 3),
-    (192, 3, 3),
-    (256, 4, 3),
-    (384, 6, 3),
-    (512, 6, 6),
-]
+_RECURRENT_SIZES = [(64, 1, 1), (96, 1, 1), *((units, 2, 2) for units in (96, 128, 160, 192, 256, 384, 512))]
+_TRANSFORMER_SIZES = [(64, 2, 1), (96, 2, 2), (128, 2, 2), (128, 3, 3), (192, 3, 3), (256, 4, 3)]
+_TRANSFORMER_SIZES += [(384, 6, 3), (512, 6, 6)]
 # Width is paid for in steps: the best network sees about this many symbols for each weight.
-_SYMBOLS_PER_WEIGHT = {"transformer": 4.0, "lstm": 2.5, "gru": 2.5}
+_SYMBOLS_PER_WEIGHT = 3
 # With fewer symbols than this in the data, a Transformer loses to a recurrent network.
 _TRANSFORMER_SYMBOLS = 1e5
 # Of the measured speed, what the many small operations of these networks leave.
@@ -75,7 +66,7 @@ def choose_recipe(corpus: PairCorpus, given: Settings, resources: Resources) -> 
         for candidate in sizes
         if candidate[0] <= max(widest, sizes[0][0])
     ]
-    affordable = [plan for plan in plans if plan.symbols >= _SYMBOLS_PER_WEIGHT[given.arch] * plan.weights]
+    affordable = [plan for plan in plans if plan.symbols >= _SYMBOLS_PER_WEIGHT * plan.weights]
     return _with_the_rest(affordable[-1] if affordable else plans[0], corpus)
 
 
@@ -173,7 +164,7 @@ def _with_the_rest(plan: _Plan, corpus: PairCorpus) -> Settings:
         )
         if settings.ctc:  # it runs on the host
             settings = dataclasses.replace(settings, graphs=False)
-    dropout = min(0.04 * repetition, 0.3) if transformer or settings.augment else min(0.06 * repetition, 0.4)
+    dropout = min(0.04 * repetition, 0.3) if transformer or settings.augment else min(0.06 * repetition, 0.33)
     if settings.schedule is None and not settings.rates and repetition > 2:
         settings = with_defaults(settings, average=0.08)
     settings = with_defaults(
@@ -198,9 +189,9 @@ def _with_the_rest(plan: _Plan, corpus: PairCorpus) -> Settings:
         )
         # Fine-tuning at the full rate would wipe out what the model knows.
         settings = with_defaults(settings, rate=float(f"{rate * (0.3 if settings.from_ else 1):.2g}"))
-        settings = with_defaults(settings, adam_rate=float(f"{settings.rate / 3:.2g}"))
+        settings = with_defaults(settings, adam_rate=float(f"{settings.rate / 2:.2g}"))
     if settings.optimizer in ("muon", "adamw"):
-        settings = with_defaults(settings, weight_decay=round(0.015 * repetition, 2))
+        settings = with_defaults(settings, weight_decay=round(0.025 * repetition, 2))
     if settings.schedule in (None, "linear", "cosine", "inverse-sqrt") and not settings.rates:
         settings = with_defaults(settings, warmup=int(min(100, steps // 10)))
     settings = _with_smoothing(settings, corpus, plan)
