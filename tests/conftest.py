@@ -90,3 +90,14 @@ def command_line(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def twin(tmp_path):
+    """A second run folder, for the run to compare with."""
+    return tmp_path / "twin"

@@ -42,6 +42,19 @@ def test_the_share_that_is_held_out_leaves_something_to_train_on(count, share, h
     assert (len(corpus.train), len(corpus.valid or ())) == (count - held, held)
 
 
+def test_by_default_little_data_is_all_trained_on():
+    assert load(LEXICON[:99]).valid is None
+    assert len(load(LEXICON[:100]).valid) == 5
+
+
+def test_one_validation_file_for_two_aligned_ones_names_the_remedy(tmp_path):
+    files = [tmp_path / "words.txt", tmp_path / "phones.txt"]
+    for path, side in zip(files, zip(*LEXICON, strict=True), strict=True):
+        path.write_text("\n".join(side))
+    with pytest.raises(DataError, match="give --valid twice"):
+        load(files, files[0])
+
+
 def test_given_validation_data_replaces_the_hold_out_and_adds_no_symbols():
     corpus = load(LEXICON, [("w1é", "7")])
     assert (len(corpus.train), len(corpus.valid)) == (200, 1)

@@ -15,17 +15,6 @@ def images(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return write_images(tmp_path_factory.mktemp("images"), 40)
 
 
-@pytest.fixture
-def out(tmp_path: Path) -> Path:
-    return tmp_path / "run"
-
-
-@pytest.fixture
-def twin(tmp_path: Path) -> Path:
-    """A second run folder, for the run to compare with."""
-    return tmp_path / "twin"
-
-
 @pytest.fixture(autouse=True)
 def _one_thread(torch_threads):
     pass

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ import seqsmith
 from seqsmith.cli.common import device_option, encoding_option, input_lines, load_as, threads_option, write
 from seqsmith.cli.options import PATH, Command, settings_options
 from seqsmith.errors import DataError
+from seqsmith.runtime.predictions import NOTHING
 from seqsmith.runtime.seq2seq_engine import Ink
 from seqsmith.settings.seq2seq import SearchSettings
-from seqsmith.text.images import locate, read_image
+from seqsmith.text.images import are_images, locate, read_image
 from seqsmith.text.units import utf8
 
 ensemble_option = click.option(
@@ -119,10 +121,13 @@ def predict(
     def shown(prediction: seqsmith.Prediction) -> str:
         if as_json or alignments:
             return json.dumps(prediction.to_json(), ensure_ascii=False)
-        if int(settings["n_best"] or 1) == 1:
+        if int(settings["n_best"] or 1) == 1 or prediction.n_best == [NOTHING]:
             return prediction.output
         return "\t".join(f"{each.output}\t{each.score:.4f}" for each in prediction.n_best)
 
+    if file and str(file) != "-" and (not os.path.lexists(file) or are_images([str(file)])):
+        what = "is an image" if os.path.lexists(file) else "does not exist"
+        raise DataError(f"{file} {what}. FILE holds the inputs, one a line; to give one input, pipe it in")
     for lines in _numbered_lines(loaded, file, encoding):
         inputs = [_as_input(loaded, line, place, file) for line, place in lines]
         write("".join(f"{shown(prediction)}\n" for prediction in loaded.predict(inputs, **settings)))

@@ -24,6 +24,9 @@ class Candidate(NamedTuple):
     alignment: Alignment | None = None
 
 
+NOTHING = Candidate("", 0.0, 0.0, False)  # the result for an empty input
+
+
 class Prediction(NamedTuple):
     """The best candidate's fields, and all the candidates."""
 

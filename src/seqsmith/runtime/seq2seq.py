@@ -16,7 +16,7 @@ from seqsmith.errors import DataError, ModelError, SettingError, warn
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import ModelFile
 from seqsmith.runtime.common import Score, describe, name_unseen, sampling_seed
-from seqsmith.runtime.predictions import Candidate, Prediction, align, copy_unknown
+from seqsmith.runtime.predictions import NOTHING, Candidate, Prediction, align, copy_unknown
 from seqsmith.runtime.seq2seq_engine import Engine, Sequences, as_input, encode_inputs, native_engine
 from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.schema import parse_values
@@ -75,7 +75,9 @@ class Seq2SeqModel:
         """A model that averages the probabilities of this one and the others, with this one's defaults."""
         twin = copy.copy(self)
         for other in others:
-            if not isinstance(other, Seq2SeqModel) or other.spec.target != self._spec.target:
+            if not isinstance(other, Seq2SeqModel):
+                raise ModelError(f"an ensemble takes seq2seq models from seqsmith.load, not {other!r:.80}")
+            if other.spec.target != self._spec.target:
                 raise ModelError(
                     "the models of an ensemble need the same target symbols; train them on the same data"
                 )
@@ -126,7 +128,10 @@ class Seq2SeqModel:
             part = self._as_inputs(items[first : first + size], first)
             predictions += self._predict(part, prefixes[first : first + size], search, alignments)
         if cut := sum(prediction.truncated for prediction in predictions):
-            warn(f"cut {counted(cut, 'result')} at --max-length, or after {MOST_SYMBOLS:,} input symbols")
+            warn(
+                f"cut {counted(cut, 'result')}: the output met its limit (--max-length), "
+                f"or the input had over {MOST_SYMBOLS:,} symbols"
+            )
         return predictions[0] if single else predictions
 
     @overload
@@ -215,7 +220,7 @@ class Seq2SeqModel:
                 asked, self._spell(sources, results, settings, alignments), strict=True
             ):
                 candidates[place] += own
-        return [Prediction.of(own or [Candidate("", 0.0, 0.0, False)]) for own in candidates]
+        return [Prediction.of(own or [NOTHING]) for own in candidates]
 
     def _search(
         self, inputs: Sequence[Any], wishes: Sequence[tuple[str, int]], settings: SearchSettings
@@ -328,6 +333,10 @@ def _resolved(defaults: SearchSettings, /, **given: Any) -> SearchSettings:
     values.setdefault("n_best", 1)
     settings = dataclasses.replace(defaults, **values)
     if settings.samples:
+        if values.get("sample") is False:
+            raise SettingError(
+                "--temperature, --top-k and --top-p are for sampling; drop them, or --no-sample"
+            )
         if values.get("beam", 1) > 1:
             raise SettingError("sampling has no beam; drop --beam, or the settings that draw at random")
         return dataclasses.replace(settings, beam=1)

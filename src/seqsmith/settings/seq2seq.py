@@ -21,7 +21,7 @@ MOST_SYMBOLS = 4096  # in a source or an output
 class Seq2SeqSettings(TrainingSettings):
     holdout: float = setting(
         AUTO,
-        "Share of the sources held out when there is no --valid: 5%, and 1,000 at most.",
+        "Share of the sources held out when there is no --valid: 5% of 100 or more, up to 1,000.",
         least=0,
         below=1,
     )

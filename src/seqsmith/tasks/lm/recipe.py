@@ -159,8 +159,8 @@ def _with_the_rest(plan: _Plan, corpus: Corpus, resources: Resources, novelty: f
     settings = with_defaults(
         settings,
         optimizer="muon",
-        dropout=round(min(0.06 * repetition, 0.5), 2),
-        weight_dropout=round(min(max(0.09 * repetition - 0.16, 0.0), 0.7), 2),
+        dropout=round(min(0.06 * repetition, 0.4), 2),
+        weight_dropout=round(min(max(0.09 * repetition - 0.16, 0.0), 0.06 * repetition, 0.7), 2),
         reset=round(settings.window / 640, 3) if settings.window < 640 else 1.0,
         valid_symbols=int(round(min(max(plan.symbols / 40, 2e4), 5e5), -3)),
         step_limit=None if settings.time is None else math.ceil(_MOST_EPOCHS * size / plan.step_symbols),
@@ -177,7 +177,10 @@ def _with_the_rest(plan: _Plan, corpus: Corpus, resources: Resources, novelty: f
         )
     if settings.optimizer in ("muon", "adamw"):
         settings = with_defaults(
-            settings, weight_decay=round(max(0.01 * repetition, 0.04 if steps > 700 else 0), 2)
+            settings,
+            weight_decay=round(
+                max(0.01 * repetition, 0.03 * repetition - 0.12, 0.04 if steps > 700 else 0), 2
+            ),
         )
 
     # Validating a symbol costs a third of training on it; this keeps it to a few percent of the run.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsmith.errors import warn
+from seqsmith.errors import DataError, warn
 from seqsmith.runtime.seq2seq_engine import Longs, Sequences
 from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.seq2seq import BAND_HEIGHT, Seq2SeqSettings
@@ -19,11 +19,13 @@ from seqsmith.text.images import are_images, locate, read_image
 from seqsmith.text.misalignment import warn_of_misalignment
 from seqsmith.text.pairs import Pair, keep, read_pairs
 from seqsmith.text.sides import Side, decomposing_helps, detect_unit, learn_side
-from seqsmith.text.sources import Source, counted
+from seqsmith.text.sources import Source, Texts, counted
 from seqsmith.text.units import UNIT_NOUNS, UNKNOWN
 from seqsmith.training.recipe import with_defaults
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000
+# Fewer sources cannot spare enough to tell a good model from a bad one.
+_FEWEST_TO_HOLD_OUT_FROM = 100
 _SYMBOLS_SHOWN = 16
 
 
@@ -74,7 +76,7 @@ class PairCorpus:
         self.settings = settings = _with_units(settings, pairs)
         if settings.source_unit != "image":
             warn_of_misalignment(pairs)
-        valid_pairs = read_pairs(valid, *how).items if valid else None
+        valid_pairs = _read_valid(valid, data, *how) if valid else None
         held = _held_sources(pairs, 0 if valid else settings.holdout)
         seen = [pair for pair in pairs if pair.source not in held]
 
@@ -131,9 +133,20 @@ class PairCorpus:
             keep(pairs, fits, f"longer than --longest {longest}")
             examples = examples.select(fits)
         unknown = np.mean(examples.targets.values == UNKNOWN)
-        if unknown > 0.1:
+        if unknown > 0.1 and self.target.unit == "word":
             warn(f"{unknown:.0%} of the targets' symbols are unknown; try --target-unit subword")
         return examples
+
+
+def _read_valid(valid: Source, data: Source, *how: str | None) -> list[Pair]:
+    try:
+        return read_pairs(valid, *how).items
+    except DataError as error:
+        if isinstance(valid, Texts) or isinstance(data, Texts) or (len(valid), len(data)) != (1, 2):
+            raise
+        raise DataError(
+            f"{error}. For aligned files, give --valid twice: the sources, then the targets"
+        ) from error
 
 
 def _with_units(settings: Seq2SeqSettings, pairs: Sequence[Pair]) -> Seq2SeqSettings:
@@ -148,7 +161,7 @@ def _with_units(settings: Seq2SeqSettings, pairs: Sequence[Pair]) -> Seq2SeqSett
 def _held_sources(pairs: Sequence[Pair], share: float | None) -> set[str]:
     """Sources rather than pairs, so that the variants of a word stay together."""
     sources = list(dict.fromkeys(pair.source for pair in pairs))
-    if share == 0 or len(sources) < 2:
+    if share == 0 or len(sources) < (_FEWEST_TO_HOLD_OUT_FROM if share is None else 2):
         return set()
     count = min(_HELD_OUT_SHARE * len(sources), _MOST_HELD_OUT) if share is None else share * len(sources)
     flags = is_held(np.arange(len(sources)), len(sources), min(max(round(count), 1), len(sources) - 1))
