@@ -8,9 +8,11 @@ from pathlib import Path
 
 import torch
 
+import seqsmith
 from benchmarks import stock
 from benchmarks.harness import interleave, median, print_hardware, print_table, ratio, shakespeare
 from benchmarks.quality import train_for
+from benchmarks.seq2seq_quality import TRAINED, g2p_files, train_pairs
 from benchmarks.training_speed import PUBLISHED_SHAPES, trainer_speed
 
 _STEPS = 300
@@ -39,6 +41,11 @@ def main(data: Path, device: str = "cuda") -> None:
         wall, loss = train_for(shakespeare(data), Path(run), 20, "--device", device)
     header = ["Start to exit, s", "Loss at context 256", "Target"]
     print_table("Tiny Shakespeare, defaults, `--time 20s`", header, [[f"{wall:.1f}", f"{loss:.4f}", 1.4697]])
+    with tempfile.TemporaryDirectory() as run:
+        train, dev, test = g2p_files(data, "fre")
+        row = train_pairs(Path(run), "30s", [train], [dev], device)
+        row += [f"{seqsmith.load(run, device=device).evaluate(test)['sequence_error']:.2f}"]
+    print_table("G2P fre, defaults, `--time 30s`", [*TRAINED, "Wrong words, %"], [row])
 
 
 if __name__ == "__main__":

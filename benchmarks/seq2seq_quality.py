@@ -27,30 +27,32 @@ _LOSSES = {
 }
 
 
-def _train(run: Path, budget: str, data: list[Path], valid: list[Path]) -> list[str]:
+def train_pairs(
+    run: Path, budget: str, data: list[Path], valid: list[Path], device: str = "cpu"
+) -> list[str]:
     """The command's seconds from start to exit, its network and its steps."""
     flags = [word for path in valid for word in ("--valid", path)]
     wall = run_command(
-        "train", "seq2seq", *data, *flags, "--out", run, "--time", budget, "--device", "cpu", "--quiet"
+        "train", "seq2seq", *data, *flags, "--out", run, "--time", budget, "--device", device, "--quiet"
     )
     config = tomllib.loads((run / "config.toml").read_text())
     network = "{arch} {encoder_layers}+{layers}×{hidden}, {precision}".format(**config)
     return [f"{wall:.0f}", network, f"{records(run, 'loss')[-1]['step']:,}"]
 
 
-_TRAINED = ["Start to exit, s", "Chosen", "Steps"]
+TRAINED = ["Start to exit, s", "Chosen", "Steps"]
 
 
-def _g2p_files(data: Path, language: str) -> list[Path]:
+def g2p_files(data: Path, language: str) -> list[Path]:
     return [data / "g2p" / f"{language}_{split}.tsv" for split in ("train", "dev", "test")]
 
 
 def g2p(data: Path, runs: Path, rounds: int) -> None:
     def rows() -> Iterator[list[object]]:
         for language in _LANGUAGES:
-            train, dev, test = _g2p_files(data, language)
+            train, dev, test = g2p_files(data, language)
             run, small = runs / language, runs / f"{language}-int8.safetensors"
-            trained = _train(run, "180s", [train], [dev])
+            trained = train_pairs(run, "180s", [train], [dev])
             seqsmith.export(run, small, int8=True)
             errors = [
                 f"{seqsmith.load(model).evaluate(test)['sequence_error']:.2f}" for model in (run, small)
@@ -58,9 +60,9 @@ def g2p(data: Path, runs: Path, rounds: int) -> None:
             yield [language, *trained, *errors, f"{small.stat().st_size / 1e6:.2f}"]
 
     print_table(
-        "G2P, `--time 180s`", ["Language", *_TRAINED, "Wrong words, %", "In int8", "Int8 file, MB"], rows()
+        "G2P, `--time 180s`", ["Language", *TRAINED, "Wrong words, %", "In int8", "Int8 file, MB"], rows()
     )
-    lines = _g2p_files(data, _LANGUAGES[0])[2].read_text().splitlines()
+    lines = g2p_files(data, _LANGUAGES[0])[2].read_text().splitlines()
     seq2seq_speed.one_word(runs / _LANGUAGES[0], [line.split("\t")[0] for line in lines], rounds)
 
 
@@ -69,10 +71,10 @@ def multi30k(data: Path, runs: Path, rounds: int) -> None:
         [data / "multi30k" / f"{split}.{language}" for language in ("de", "en")]
         for split in ("train", "val", "test_2016_flickr")
     )
-    trained = _train(runs / "multi30k", "15m", train, valid)
+    trained = train_pairs(runs / "multi30k", "15m", train, valid)
     scores = seqsmith.load(runs / "multi30k").evaluate(test)
     row = [*trained, f"{scores['bleu']:.2f}", f"{scores['chrf']:.2f}"]
-    print_table("Multi30k de-en, `--time 15m`", [*_TRAINED, "BLEU", "chrF"], [row])
+    print_table("Multi30k de-en, `--time 15m`", [*TRAINED, "BLEU", "chrF"], [row])
     seq2seq_speed.test_set(runs / "multi30k", *(path.read_text().splitlines() for path in test), rounds)
 
 
@@ -86,18 +88,22 @@ def images(data: Path, runs: Path) -> None:
             rendering.write_lines(Path(name, f"test-{number}.tsv"), words.test, fonts, 1000, 2)
             for number, fonts in enumerate((rendering.TRAINING_FONTS, [rendering.TEST_FONT]))
         ]
-        trained = _train(runs / "images", "10m", [train], [])
+        trained = train_pairs(runs / "images", "10m", [train], [])
         errors = [f"{seqsmith.load(runs / 'images').evaluate(test)['token_error']:.2f}" for test in tests]
-    header = [*_TRAINED, "Character error, %: unseen words", "Unseen words in an unseen font"]
+    header = [*TRAINED, "Character error, %: unseen words", "Unseen words in an unseen font"]
     print_table("Rendered lines, `--time 10m`", header, [[*trained, *errors]])
 
 
 def smoothing(data: Path) -> None:
-    train, dev, test = _g2p_files(data, _SMOOTHING_LANGUAGE)
+    train, dev, test = g2p_files(data, _SMOOTHING_LANGUAGE)
 
     def scores(seed: int, loss: dict[str, object]) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as run:
-            settings = _SMOOTHING_NETWORK | loss | {"steps": _SMOOTHING_STEPS, "seed": seed, "device": "cpu"}
+            settings = (
+                _SMOOTHING_NETWORK
+                | loss
+                | {"steps": _SMOOTHING_STEPS, "seed": seed, "device": "cpu", "threads": 1}
+            )
             return seqsmith.train("seq2seq", train, valid=dev, out=run, quiet=True, **settings).evaluate(test)
 
     def rows() -> Iterator[list[object]]:

@@ -142,11 +142,16 @@ def without_torch(command_line):
     return run
 
 
+def test_an_input_in_the_place_of_the_file_names_the_remedy(saved, command_line):
+    assert "pipe it in" in command_line("predict", "model", "bonjour", status=2).stderr
+
+
 def test_the_predict_command(saved, without_torch, tmp_path):
     lines, stdin = ["café", "", "bee"], "\ufeffcafé\r\n\r\nbee".encode()
     assert without_torch("predict", "model", stdin=stdin) == [each.output for each in saved.predict(lines)]
     rows = [row.split("\t") for row in without_torch("predict", "model", "--n-best", 2, stdin=stdin)]
-    for row, wanted in zip(rows, saved.predict(lines, n_best=2), strict=True):
+    assert rows.pop(1) == [""]
+    for row, wanted in zip(rows, saved.predict(lines[::2], n_best=2), strict=True):
         assert row[::2] == [each.output for each in wanted.n_best]
         assert list(map(float, row[1::2])) == pytest.approx([each.score for each in wanted.n_best], abs=1e-4)
     other = random_file(target=saved.spec.target, seed=1)

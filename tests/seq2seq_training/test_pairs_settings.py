@@ -62,7 +62,9 @@ def test_the_recipe_serves_one_or_two_pairs(out, pairs, arch):
 
 @pytest.mark.parametrize("budget", [{"steps": 0}, {"epochs": 1.5}, {"time": 1}, {}], ids=str)
 def test_the_recipe_serves_each_kind_of_budget(out, budget):
-    assert "sequence_error" in automatic(reversals(30), out, hidden=8, holdout=0.1, **budget).info()["metrics"]
+    assert (
+        "sequence_error" in automatic(reversals(30), out, hidden=8, holdout=0.1, **budget).info()["metrics"]
+    )
 
 
 @pytest.mark.parametrize("given", [{}, {"image_height": 64}, {"arch": "transformer"}], ids=str)

@@ -71,7 +71,7 @@ class Seq2SeqSettings(TrainingSettings):
     )
 
     label_smoothing: float = setting(
-        0.1, "Share of each target that is spread over all symbols.", least=0, below=1
+        AUTO, "Share of each target that is spread over all symbols.", least=0, below=1
     )
     token_smoothing: float = setting(
         0.0, "Weight of targets that are spread over similar symbols.", least=0, most=1

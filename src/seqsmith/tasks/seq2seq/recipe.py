@@ -137,9 +137,8 @@ def _epoch_operations(
         float(corpus.train.targets.lengths.sum()),
     )
     targets *= 1 + settings.sequence_samples * (bool(settings.sequence_smoothing) and not settings.lazy)
-    targets *= (1 + bool(settings.scheduled_sampling)) * (
-        3 if settings.input_feeding else 1
-    )  # a step at a time
+    # These two work a step at a time.
+    targets *= (1 + bool(settings.scheduled_sampling)) * (2 if settings.input_feeding else 1)
     uses = {
         name: sources if name.startswith(("source", "encoder", "decoder.keys")) else targets
         for name in matrices
@@ -147,9 +146,8 @@ def _epoch_operations(
     uses["decoder.bridge.weight"] = len(corpus.train)
     pixels = float(BAND_HEIGHT * POSITION_WIDTH)
     for depth, stage in enumerate(STAGES):
-        uses[f"source.convolutions.{depth}.weight"] = (
-            2 * sources * pixels
-        )  # with their pools, at half the speed
+        # With their pools, convolutions run at half the speed.
+        uses[f"source.convolutions.{depth}.weight"] = 2 * sources * pixels
         pixels /= math.prod(stage.pool)
     return 6 * sum(uses[name] * math.prod(dims) for name, dims in matrices.items())
 
@@ -164,34 +162,28 @@ def _with_the_rest(plan: _Plan, corpus: PairCorpus) -> Settings:
         )
         if settings.ctc:  # it runs on the host
             settings = dataclasses.replace(settings, graphs=False)
-    dropout = min(0.04 * repetition, 0.3) if transformer or settings.augment else min(0.06 * repetition, 0.33)
+    dropout = min(0.04 * repetition, 0.3)
     if settings.schedule is None and not settings.rates and repetition > 2:
         settings = with_defaults(settings, average=0.08)
     settings = with_defaults(
         settings,
         optimizer="muon",
         dropout=round(dropout, 2),
-        weight_dropout=None if transformer else round(max(dropout - 0.15, 0.0), 2),
-        best_by="bleu"
-        if reads_sentences(corpus)
-        else "token-error"
-        if _has_long_targets(corpus)
-        else "sequence-error",
+        weight_dropout=None if transformer else round(max(dropout - 0.12, 0.0), 2),
+        label_smoothing=0.2 if repetition > 5 else 0.1,
+        # On a small validation set, whole sequences are too coarse a count to pick by.
+        best_by="bleu" if reads_sentences(corpus) else "token-error",
         step_limit=None if settings.time is None else math.ceil(_MOST_EPOCHS * size / plan.step_symbols),
     )
     if not settings.rates and settings.optimizer in ("muon", "adam", "adamw"):
-        rate = (
-            0.015 * min((3000 / steps) ** 0.25, 1.5)
-            if settings.optimizer == "muon"
-            else 0.002
-            if transformer
-            else 0.004
-        )
+        adam = 0.002 if transformer else 0.004
+        rate = 0.015 * min((3000 / steps) ** 0.25, 1.5) if settings.optimizer == "muon" else adam
         # Fine-tuning at the full rate would wipe out what the model knows.
         settings = with_defaults(settings, rate=float(f"{rate * (0.3 if settings.from_ else 1):.2g}"))
         settings = with_defaults(settings, adam_rate=float(f"{settings.rate / 2:.2g}"))
     if settings.optimizer in ("muon", "adamw"):
-        settings = with_defaults(settings, weight_decay=round(0.025 * repetition, 2))
+        decay = 0.025 * repetition + 0.08 * min(max(repetition - 4.2, 0), 1.5)
+        settings = with_defaults(settings, weight_decay=round(decay, 2))
     if settings.schedule in (None, "linear", "cosine", "inverse-sqrt") and not settings.rates:
         settings = with_defaults(settings, warmup=int(min(100, steps // 10)))
     settings = _with_smoothing(settings, corpus, plan)
@@ -200,11 +192,6 @@ def _with_the_rest(plan: _Plan, corpus: PairCorpus) -> Settings:
     validated = float(corpus.valid.sizes.sum()) if corpus.valid else 0
     between = max(min(plan.symbols / 16, 1e7), 20 * validated, 10 * plan.step_symbols)
     return complete(settings, steps, between / plan.step_symbols)
-
-
-def _has_long_targets(corpus: PairCorpus) -> bool:
-    """So long that few would be wholly right."""
-    return corpus.source is None or float(corpus.train.targets.lengths.mean()) > 30
 
 
 def _with_smoothing(settings: Settings, corpus: PairCorpus, plan: _Plan) -> Settings:
