@@ -18,10 +18,11 @@ target_compile_options(options INTERFACE -ffp-contract=off -fno-math-errno -Wall
                        $<$<BOOL:${SEQSMITH_WERROR}>:-Werror>)
 
 add_library(core STATIC native/attention.cpp native/buffer.cpp native/dense.cpp native/dispatch.cpp
+            native/labelling/crf.cpp native/labelling/encoder.cpp native/labelling/matching.cpp
             native/language_model.cpp native/linear.cpp native/parallel.cpp native/recurrent.cpp
-            native/rows.cpp native/sampling.cpp native/search.cpp native/seq2seq/body.cpp
-            native/seq2seq/images.cpp native/seq2seq/model.cpp native/seq2seq/recurrent_body.cpp
-            native/seq2seq/transformer_body.cpp)
+            native/recurrent_layers.cpp native/rows.cpp native/sampling.cpp native/search.cpp
+            native/seq2seq/body.cpp native/seq2seq/images.cpp native/seq2seq/model.cpp
+            native/seq2seq/recurrent_body.cpp native/seq2seq/transformer_body.cpp)
 target_link_libraries(core PUBLIC options Threads::Threads)
 
 # The one kernel source, compiled with the flags of an instruction set.
@@ -52,7 +53,8 @@ else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
   nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS native/bindings/inference.cpp
-                      native/bindings/module.cpp native/bindings/seq2seq.cpp native/bindings/training.cpp)
+                      native/bindings/labelling.cpp native/bindings/module.cpp native/bindings/seq2seq.cpp
+                      native/bindings/training.cpp)
   target_link_libraries(_core PRIVATE core)
   install(TARGETS _core LIBRARY DESTINATION seqsmith)
 endif()

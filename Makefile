@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
 GPU_PACKAGES := $(CURDIR)/build/gpu-packages
-GPU_MODULES := charset_normalizer click filelock matplotlib nanobind numpy PIL pytest rapidfuzz rich \
+GPU_MODULES := charset_normalizer click filelock matplotlib nanobind numpy PIL pytest rapidfuzz regex rich \
 	sacrebleu safetensors scikit_build_core sentencepiece tensorboard
 NEEDS_DATA = $(if $(DATA),,$(error name the folder of corpora: make $@ DATA=folder))
 

@@ -46,6 +46,7 @@ class Table {
   Table(const Weights& source, float factor);
 
   Index rows() const { return Index(values_.size()) / columns_; }
+  Index columns() const { return columns_; }
   const float* operator[](Index row) const { return values_.data() + row * columns_; }
 
  private:

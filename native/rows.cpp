@@ -1,5 +1,6 @@
 #include "rows.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <span>
@@ -52,6 +53,25 @@ void add_rows(const Kernels& kernels, Threads threads, Matrix<const float> in, c
     for (Index row = 0; row < in.rows; ++row)
       kernels.add(in[row] + begin, out[ids ? ids[row] : 0] + begin, end - begin);
   });
+}
+
+void gather_sums(const Kernels& kernels, Threads threads, Matrix<const float> table,
+                 Matrix<const std::int64_t> ids, Matrix<float> out) {
+  threads = threads.worth(element_cost * double(ids.rows * ids.columns * out.columns));
+  parallel_ranges(threads, ids.rows, 8, [&](Index begin, Index end) {
+    for (Index row = begin; row < end; ++row) {
+      std::fill_n(out[row], out.columns, 0.0f);
+      for (Index slot = 0; slot < ids.columns; ++slot)
+        kernels.add(table[ids[row][slot]], out[row], out.columns);
+    }
+  });
+}
+
+void scatter_sums(const Kernels& kernels, Matrix<const float> in, Matrix<const std::int64_t> ids,
+                  Matrix<float> table) {
+  for (Index row = 0; row < ids.rows; ++row) {
+    for (Index slot = 0; slot < ids.columns; ++slot) kernels.add(in[row], table[ids[row][slot]], in.columns);
+  }
 }
 
 void adam(const Kernels& kernels, Threads threads, const AdamStep& step, const float* gradient, float* mean,

@@ -25,6 +25,14 @@ Losses cross_entropy(const Kernels& kernels, Threads threads, Matrix<float> logi
 void add_rows(const Kernels& kernels, Threads threads, Matrix<const float> in, const std::int64_t* ids,
               Matrix<float> out);
 
+// out[row] = the sum of the rows of `table` that ids[row] names.
+void gather_sums(const Kernels& kernels, Threads threads, Matrix<const float> table,
+                 Matrix<const std::int64_t> ids, Matrix<float> out);
+
+// Its gradient: adds in[row] to each row of `table` that ids[row] names.
+void scatter_sums(const Kernels& kernels, Matrix<const float> in, Matrix<const std::int64_t> ids,
+                  Matrix<float> table);
+
 void adam(const Kernels& kernels, Threads threads, const AdamStep& step, const float* gradient, float* mean,
           float* square, float* weight, Index size);
 

@@ -73,6 +73,13 @@ std::span<T> indexes(std::span<T> values, const char* name, Index limit) {
   return values;
 }
 
+template <class T>
+Matrix<T> indexes(Matrix<T> values, const char* name, Index limit) {
+  for (Index row = 0; row < values.rows; ++row)
+    indexes(std::span(values[row], std::size_t(values.columns)), name, limit);
+  return values;
+}
+
 inline std::span<const std::int64_t> lengths_of(const Vector<const std::int64_t>& array, Index total) {
   const auto lengths = vector(array, "lengths");
   for (const Index length : lengths) {
@@ -91,5 +98,6 @@ inline int thread_count(int count) {
 void bind_training(nb::module_& module);
 void bind_inference(nb::module_& module);
 void bind_seq2seq(nb::module_& module);
+void bind_labelling(nb::module_& module);
 
 }  // namespace seqsmith::bindings

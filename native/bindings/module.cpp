@@ -24,4 +24,5 @@ NB_MODULE(_core, module) {
   bindings::bind_training(module);
   bindings::bind_inference(module);
   bindings::bind_seq2seq(module);
+  bindings::bind_labelling(module);
 }

@@ -1,7 +1,5 @@
 // Sequence-to-sequence models, and the searches over their scores or over a Python function's.
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -16,20 +14,16 @@ using std::optional;
 using Lengths = Vector<const std::int64_t>;
 using Readings = std::vector<const Reading*>;
 
-void create_model(Seq2Seq* place, const std::map<std::string, Linear>& matrices,
-                  const std::map<std::string, Vector<const float>>& vectors, Index source_symbols,
+void create_model(Seq2Seq* place, const Matrices& matrices, const Vectors& vectors, Index source_symbols,
                   Index target_symbols, optional<Cell> cell, Index hidden, Index embedding,
                   Index encoder_layers, Index layers, Index heads, Index feed_forward, bool input_feeding,
                   Index image_height, Index channels) {
-  Tensors tensors{active_kernels(), {}, {}};
-  for (const auto& [name, linear] : matrices) tensors.matrices[name] = linear.view();
-  for (const auto& [name, values] : vectors) tensors.vectors[name] = vector(values, "vector");
   for (const Index size :
        {hidden, embedding, encoder_layers, layers, heads, feed_forward, image_height, channels})
     require(0 <= size && size <= 1 << 20, "a size", "is out of range");
   new (place) Seq2Seq({cell, hidden, embedding, encoder_layers, layers, heads, feed_forward, input_feeding,
                        image_height, channels},
-                      tensors, source_symbols, target_symbols);
+                      tensors_of(matrices, vectors), source_symbols, target_symbols);
 }
 
 // Python keeps the model and the array alive.

@@ -4,6 +4,7 @@
 #include "attention.h"
 #include "bindings/arrays.h"
 #include "dispatch.h"
+#include "labelling/crf.h"
 #include "recurrent.h"
 #include "rows.h"
 
@@ -122,8 +123,7 @@ struct Backend {
     const SoftTargets soft{matrix(ids, "ids", scores.rows),
                            matrix(weights, "weights", scores.rows, Index(ids.shape(1))),
                            vector(uniform, "uniform", scores.rows).data()};
-    for (Index row = 0; row < scores.rows; ++row)
-      indexes(std::span(soft.ids[row], std::size_t(soft.ids.columns)), "ids", scores.columns);
+    indexes(soft.ids, "ids", scores.columns);
     const auto [trained, plain] = cross_entropy(
         active_kernels(), threads, scores,
         indexes(vector(targets, "targets", scores.rows), "targets", scores.columns).data(), &soft);
@@ -152,6 +152,30 @@ struct Backend {
     const auto sums = matrix(out, "out", ids ? any : 1, in.columns);
     add_rows(active_kernels(), threads, in, indexes(vector(ids, "ids", in.rows), "ids", sums.rows).data(),
              sums);
+  }
+
+  void gather(const Grid<const float>& table, const Grid<const std::int64_t>& ids,
+              const Grid<float>& out) const {
+    const auto rows = matrix(table, "table");
+    const auto bags = indexes(matrix(ids, "ids"), "ids", rows.rows);
+    gather_sums(active_kernels(), threads, rows, bags, matrix(out, "out", bags.rows, rows.columns));
+  }
+
+  void spread(const Grid<const float>& values, const Grid<const std::int64_t>& ids,
+              const Grid<float>& table) const {
+    const auto rows = matrix(table, "table");
+    const auto bags = indexes(matrix(ids, "ids"), "ids", rows.rows);
+    scatter_sums(active_kernels(), matrix(values, "values", bags.rows, rows.columns), bags, rows);
+  }
+
+  void crf_loss(const Crf& crf, const Grid<const float>& scores, const Ids& tags, const Ids& lengths,
+                const Vector<float>& losses, const Grid<float>& d_scores,
+                const Grid<float>& d_transitions) const {
+    const auto in = matrix(scores, "scores", any, crf.tags());
+    crf.losses(threads, in, indexes(vector(tags, "tags", in.rows), "tags", crf.tags()).data(),
+               lengths_of(lengths, in.rows), vector(losses, "losses", Index(lengths.size())).data(),
+               matrix(d_scores, "d_scores", in.rows, crf.tags()),
+               matrix(d_transitions, "d_transitions", crf.tags() + 1, crf.tags() + 1));
   }
 
   void update(const Vector<const float>& gradient, const Vector<float>& mean, const Vector<float>& square,
@@ -209,6 +233,10 @@ void bind_training(nb::module_& module) {
       .def("attention_backward", &Backend::attend_backward, "attention"_a, "weights"_array, "d_output"_array,
            "d_queries"_array, "d_keys"_array, "d_values"_array, WithoutGil())
       .def("add_rows", &Backend::scatter, "values"_array, "ids"_array.none(), "out"_array, WithoutGil())
+      .def("gather_sums", &Backend::gather, "table"_array, "ids"_array, "out"_array, WithoutGil())
+      .def("scatter_sums", &Backend::spread, "values"_array, "ids"_array, "table"_array, WithoutGil())
+      .def("crf_loss", &Backend::crf_loss, "crf"_a, "scores"_array, "tags"_array, "lengths"_array,
+           "losses"_array, "d_scores"_array, "d_transitions"_array, WithoutGil())
       .def("adam", &Backend::update, "gradient"_array, "mean"_array, "square"_array, "weight"_array,
            "gradient_scale"_a, "mean_weight"_a, "square_weight"_a, "epsilon"_a, "step"_a, "shrink"_a,
            WithoutGil())

@@ -1,8 +1,12 @@
 // Weights on their way from a model file to a model.
 #pragma once
 
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+
 #include "bindings/arrays.h"
 #include "dense.h"
+#include "dispatch.h"
 
 namespace seqsmith::bindings {
 
@@ -18,5 +22,15 @@ struct Linear {
             vector(bias, "bias")};
   }
 };
+
+using Matrices = std::map<std::string, Linear>;
+using Vectors = std::map<std::string, Vector<const float>>;
+
+inline Tensors tensors_of(const Matrices& matrices, const Vectors& vectors) {
+  Tensors tensors{active_kernels(), {}, {}};
+  for (const auto& [name, linear] : matrices) tensors.matrices[name] = linear.view();
+  for (const auto& [name, values] : vectors) tensors.vectors[name] = vector(values, "vector");
+  return tensors;
+}
 
 }  // namespace seqsmith::bindings

@@ -4,12 +4,6 @@
 
 namespace seqsmith {
 
-Index Sequences::longest() const {
-  Index most = 0;
-  for (Index sequence = 0; sequence < count(); ++sequence) most = std::max(most, length(sequence));
-  return most;
-}
-
 Memory::Memory(Sequences sequences)
     : sequences_(std::move(sequences)),
       pointers_(row_pointers(sequences_.rows)),

@@ -4,6 +4,7 @@
 #include "attention.h"
 #include "dense.h"
 #include "search.h"
+#include "sequences.h"
 
 namespace seqsmith {
 
@@ -13,20 +14,6 @@ struct Architecture {
   Index hidden, embedding, encoder_layers, layers, heads, feed_forward;
   bool input_feeding;
   Index image_height, channels;  // 0 for text
-};
-
-// Sequences end to end. `starts` has one more entry than there are sequences.
-struct Sequences {
-  Buffer memory;
-  Matrix<float> rows;
-  std::vector<Index> starts{0};
-
-  Index count() const { return Index(starts.size()) - 1; }
-  Index start(Index sequence) const { return starts[std::size_t(sequence)]; }
-  Index length(Index sequence) const { return start(sequence + 1) - start(sequence); }
-  Index longest() const;
-  // Room for `columns` values at each position. What the rows held is lost.
-  void allocate(Index columns) { rows = scratch_matrix(memory, starts.back(), columns); }
 };
 
 // The encoded sources of a group, as each row of a search attends to them.

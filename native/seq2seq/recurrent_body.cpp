@@ -1,75 +1,28 @@
 // A bidirectional recurrent encoder, and a decoder in which attention follows each recurrent layer.
 #include <algorithm>
-#include <numeric>
 
-#include "recurrent.h"
+#include "recurrent_layers.h"
 #include "seq2seq/body.h"
 
 namespace seqsmith {
 namespace {
 
-thread_local Buffer input_buffer, recurrent_buffer;
-
-struct Layer {
-  const Kernels& kernels;
-  Cell cell;
-  Index hidden;
-  Dense input, recurrent;
-
-  Layer(const Tensors& tensors, const std::string& prefix, Cell kind, Index inputs, Index units)
-      : kernels(tensors.kernels),
-        cell(kind),
-        hidden(units),
-        input(tensors.dense(prefix + "input_", gate_count(cell) * hidden, inputs)),
-        recurrent(tensors.dense(prefix + "recurrent_", gate_count(cell) * hidden, hidden)) {}
-
-  // Updates each row of `h` and `c` by the input term that term(row) gives.
-  template <class Term>
-  void step(Matrix<float> h, Matrix<float> c, bool backwards, Term term) const {
-    const Matrix<float> terms = recurrent.apply(h, recurrent_buffer, backwards);
-    for (Index row = 0; row < h.rows; ++row)
-      kernels.cells[int(cell)].forward({hidden, term(row), terms[row], h[row], c[row]});
-  }
-
-  void run(const Sequences& in, bool reverse, Matrix<float> out) const {
-    std::vector<Index> order(
-        std::size_t(in.count()));  // longest first: those still running are the first few
-    std::iota(order.begin(), order.end(), 0);
-    std::sort(order.begin(), order.end(), [&](Index a, Index b) { return in.length(a) > in.length(b); });
-    const Matrix<float> terms = input.apply(in.rows, input_buffer);
-    std::vector<float> states(std::size_t(2 * hidden * in.count()));
-    for (Index time = 0, steps = in.length(order.front()); time < steps; ++time) {
-      while (in.length(order.back()) <= time) order.pop_back();
-      auto position = [&](Index row) {
-        const Index sequence = order[std::size_t(row)];
-        return reverse ? in.start(sequence + 1) - 1 - time : in.start(sequence) + time;
-      };
-      const Matrix<float> state{states.data(), Index(order.size()), 2 * hidden, 2 * hidden};
-      step(state.column_range(0, hidden), state.column_range(hidden, hidden), time % 2,
-           [&](Index row) { return terms[position(row)]; });
-      for (Index row = 0; row < state.rows; ++row) std::copy_n(state[row], hidden, out[position(row)]);
-    }
-  }
-};
+thread_local Buffer input_buffer;
 
 struct RecurrentBody : Body {
   const Kernels& kernels;
   Architecture shape;
-  std::vector<Layer> encoder, decoder;  // the encoder's in pairs: forward, then backward
+  BidirectionalStack encoder;
+  std::vector<RecurrentLayer> decoder;
   Dense bridge, keys, readout;
 
   RecurrentBody(const Architecture& a, const Tensors& tensors)
       : kernels(tensors.kernels),
         shape(a),
+        encoder(tensors, "encoder.layers.", *a.cell, a.embedding, a.hidden, a.encoder_layers),
         bridge(tensors.dense("decoder.bridge.", a.layers * a.hidden, a.hidden)),
         keys(tensors.dense("decoder.keys.", a.layers * a.hidden, a.hidden)),
         readout(tensors.dense("decoder.readout.", a.embedding, 2 * a.hidden)) {
-    for (Index depth = 0; depth < a.encoder_layers; ++depth) {
-      for (const char* direction : {".ahead.", ".back."}) {
-        encoder.emplace_back(tensors, "encoder.layers." + std::to_string(depth) + direction, *a.cell,
-                             depth ? a.hidden : a.embedding, a.hidden / 2);
-      }
-    }
     for (Index depth = 0; depth < a.layers; ++depth) {
       decoder.emplace_back(tensors, "decoder.layers." + std::to_string(depth) + ".", *a.cell,
                            depth ? 2 * a.hidden : first_inputs(), a.hidden);
@@ -78,17 +31,7 @@ struct RecurrentBody : Body {
 
   Index first_inputs() const { return shape.embedding * (shape.input_feeding ? 2 : 1); }
 
-  Sequences encode(Sequences below) const override {
-    const Index half = shape.hidden / 2;
-    for (std::size_t depth = 0; depth < encoder.size(); depth += 2) {
-      Sequences above{{}, {}, below.starts};
-      above.allocate(shape.hidden);
-      encoder[depth].run(below, false, above.rows.column_range(0, half));
-      encoder[depth + 1].run(below, true, above.rows.column_range(half, half));
-      below = std::move(above);
-    }
-    return below;
-  }
+  Sequences encode(Sequences embedded) const override { return encoder.run(std::move(embedded)); }
 
   std::unique_ptr<Decoder> start(const Sequences& encoded) const override;
 };
@@ -132,7 +75,7 @@ class RecurrentDecoder : public Decoder {
     }
     Matrix<float> below = states_.column_range(0, body_.first_inputs());
     for (Index depth = 0; depth < body_.shape.layers; ++depth) {
-      const Layer& layer = body_.decoder[std::size_t(depth)];
+      const RecurrentLayer& layer = body_.decoder[std::size_t(depth)];
       const Matrix<float> terms = layer.input.apply(below, input_buffer, backwards);
       const Matrix<float> h = states_.column_range(layer_start(depth), hidden);
       layer.step(h, h.column_range(2 * hidden, hidden), backwards, [&](Index row) { return terms[row]; });

@@ -17,6 +17,10 @@ from seqsmith.errors import (  # noqa: E402
     TrainingError,
 )
 from seqsmith.runtime.common import Score  # noqa: E402
+from seqsmith.runtime.labelling.classifier import Choice, Classification, Classifier  # noqa: E402
+from seqsmith.runtime.labelling.ranker import Candidates, Hit, Match, Ranker  # noqa: E402
+from seqsmith.runtime.labelling.segmenter import Segmentation, Segmenter  # noqa: E402
+from seqsmith.runtime.labelling.tagger import Entity, Tagger, Tagging  # noqa: E402
 from seqsmith.runtime.lm import LanguageModel  # noqa: E402
 from seqsmith.runtime.predictions import Alignment, Candidate, Prediction  # noqa: E402
 from seqsmith.runtime.seq2seq import Seq2SeqModel  # noqa: E402
@@ -26,18 +30,30 @@ __version__ = "0.1.0"
 __all__ = [
     "Alignment",
     "Candidate",
+    "Candidates",
+    "Choice",
+    "Classification",
+    "Classifier",
     "DataError",
     "DeviceError",
+    "Entity",
+    "Hit",
     "LanguageModel",
+    "Match",
     "ModelError",
     "Prediction",
+    "Ranker",
     "RunError",
     "Score",
+    "Segmentation",
+    "Segmenter",
     "Seq2SeqModel",
     "SeqsmithError",
     "SeqsmithWarning",
     "SettingError",
     "StorageError",
+    "Tagger",
+    "Tagging",
     "TrainingError",
     "export",
     "load",

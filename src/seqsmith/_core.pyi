@@ -80,6 +80,18 @@ class Backend:
         d_values: _Floats,
     ) -> None: ...
     def add_rows(self, values: _Floats, ids: _Longs | None, out: _Floats) -> None: ...
+    def gather_sums(self, table: _Floats, ids: _Longs, out: _Floats) -> None: ...
+    def scatter_sums(self, values: _Floats, ids: _Longs, table: _Floats) -> None: ...
+    def crf_loss(
+        self,
+        crf: Crf,
+        scores: _Floats,
+        tags: _Longs,
+        lengths: _Longs,
+        losses: _Floats,
+        d_scores: _Floats,
+        d_transitions: _Floats,
+    ) -> None: ...
     def adam(
         self,
         gradient: _Floats,
@@ -194,3 +206,50 @@ def follow(
     group_size: int,
     threads: int,
 ) -> list[tuple[list[float], list[list[float]]]]: ...
+
+class Pooling(enum.Enum):
+    none = 0
+    max = 1
+    average = 2
+
+class Encoder:
+    def __init__(
+        self,
+        matrices: Mapping[str, Linear],
+        vectors: Mapping[str, _Floats],
+        cell: Cell | None,
+        embedding: int,
+        hidden: int,
+        layers: int,
+        widths: Sequence[int],
+        pool: Pooling,
+        heads: Sequence[str],
+    ) -> None: ...
+    def encode(self, ids: _Ids, lengths: _Longs, head: int, out: _Floats, threads: int) -> None: ...
+
+# These two return None for scores that are not finite.
+class Crf:
+    def __init__(self, transitions: _Floats) -> None: ...
+    def decode(
+        self, scores: _Floats, lengths: _Longs, threads: int
+    ) -> tuple[list[int], list[float]] | None: ...
+
+def likeliest(logits: _Floats, count: int) -> list[list[tuple[int, float]]] | None: ...
+
+OVERLAPS: int
+
+class Terms:
+    def __init__(self, keys: _Longs, weights: _Floats, lengths: _Longs) -> None: ...
+    def overlaps(self, candidates: Terms, pairs: _Longs, usual_length: float, out: _Floats) -> None: ...
+
+class Matcher:
+    def __init__(self, joint: _Floats, verdict: _Floats) -> None: ...
+    def logits(
+        self,
+        queries: _Floats,
+        candidates: _Floats,
+        pairs: _Longs,
+        overlaps: _Floats,
+        out: _Floats,
+        threads: int,
+    ) -> bool: ...  # whether all are finite

@@ -30,7 +30,7 @@ def train(
 ) -> Model:
     """Train a model in the folder `out`, or resume the run that is there, and return its best model.
 
-    `data` and `valid` are a path, several paths, or a list of strings or of pairs. The other keywords mirror
+    `data` and `valid` are a path, several paths, or a list of examples. The other keywords mirror
     the flags of `seqsmith train TASK --help`; `--from` is `from_`. They override those in the TOML
     file `config`.
     """

@@ -10,7 +10,7 @@ from seqsmith.errors import DataError, warn
 from seqsmith.text.sources import Source, Texts
 
 Location = str | os.PathLike[str]
-Data = Location | Iterable[Location] | Iterable[Sequence[Location]]
+Data = Location | Iterable[Location] | Iterable[Sequence[Any]]
 
 
 def as_source(data: Data) -> Source:
@@ -39,12 +39,18 @@ def as_source(data: Data) -> Source:
     return Texts(texts)
 
 
-def _as_record(number: int, item: Sequence[object]) -> list[str]:
-    fields = [os.fspath(field) if isinstance(field, os.PathLike) else field for field in item]
-    texts = [field for field in fields if isinstance(field, str)]
-    if len(texts) < len(fields):
-        raise DataError(f"example {number:,} is {item!r:.80}; give strings")
-    return texts
+def _as_record(number: int, item: Sequence[object]) -> list[Any]:
+    """In JSON's types, which can be handed to other processes. Each task's reader checks the rest."""
+
+    def plain(value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, tuple | list):
+            return list(map(plain, value))
+        if not isinstance(value, str | int | float | os.PathLike):
+            raise DataError(f"example {number:,} is {item!r:.80}; give strings")
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    return list(map(plain, item))
 
 
 def _are_paths(texts: list[str]) -> bool:

@@ -7,13 +7,21 @@ from pathlib import Path
 from typing import Any, Self
 
 from seqsmith.errors import SettingError
+from seqsmith.settings.labelling import ClassifierSettings, RankerSettings, SegmenterSettings, TaggerSettings
 from seqsmith.settings.lm import LanguageModelSettings
 from seqsmith.settings.schema import nearest, parse_values
 from seqsmith.settings.seq2seq import Seq2SeqSettings
 from seqsmith.settings.training import TrainingSettings
 from seqsmith.text.sources import Source, Texts
 
-TASK_SETTINGS: dict[str, type[TrainingSettings]] = {"lm": LanguageModelSettings, "seq2seq": Seq2SeqSettings}
+TASK_SETTINGS: dict[str, type[TrainingSettings]] = {
+    "lm": LanguageModelSettings,
+    "seq2seq": Seq2SeqSettings,
+    "tagger": TaggerSettings,
+    "segmenter": SegmenterSettings,
+    "classifier": ClassifierSettings,
+    "ranker": RankerSettings,
+}
 
 
 def settings_type(task: str) -> type[TrainingSettings]:

@@ -5,7 +5,8 @@ from PIL import Image
 from seqsmith.data import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
 from seqsmith.settings.seq2seq import Seq2SeqSettings
-from seqsmith.tasks.seq2seq.corpus import Padder, PairCorpus
+from seqsmith.tasks.batching import Padder
+from seqsmith.tasks.seq2seq.corpus import PairCorpus
 
 pytestmark = pytest.mark.filterwarnings("error")
 

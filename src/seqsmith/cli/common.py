@@ -1,26 +1,29 @@
 """What the commands that use a trained model share."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
 import seqsmith
-from seqsmith.errors import ModelError
+from seqsmith.cli.options import PATH
+from seqsmith.errors import ModelError, SettingError
 from seqsmith.runtime import Model
+from seqsmith.settings.schema import flag
 from seqsmith.terminal import printable
 from seqsmith.text.decoding import read_line_batches
 
 Kind = TypeVar("Kind", bound=Model)
 
-_COMMANDS = {"lm": "generate", "seq2seq": "predict"}
-
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 encoding_option = click.option("--encoding", help="Encoding of the input, if it is not detected.")
 device_option = click.option(
     "--device", default="cpu", help="cpu, auto, cuda, cuda:N or mps. All but cpu need PyTorch."
+)
+dictionary_option = click.option(
+    "--dictionary", type=PATH, metavar="FILE", help="segmenter: keep these words whole, one a line."
 )
 threads_option = click.option("--threads", type=int, metavar="N", help="CPU threads; they change no result.")
 
@@ -30,15 +33,31 @@ def write(text: str) -> None:
     sys.stdout.flush()
 
 
-def input_lines(file: Path | None, encoding: str | None) -> Iterator[list[str]]:
-    return read_line_batches(sys.stdin.buffer if file is None or str(file) == "-" else file, encoding)
+def name_of_input(file: Path | None) -> str:
+    return "standard input" if file is None or str(file) == "-" else str(file)
+
+
+def input_lines(file: Path | None, encoding: str | None, *, compose: bool = True) -> Iterator[list[str]]:
+    source = sys.stdin.buffer if file is None or str(file) == "-" else file
+    return read_line_batches(source, encoding, compose=compose)
 
 
 def load_as(kind: type[Kind], use: str, path: Path, device: str, threads: int | None) -> Kind:
     model = seqsmith.load(path, device=device, threads=threads)
     if not isinstance(model, kind):
-        task = model.file.header["task"]
-        raise ModelError(
-            f"{use} takes no model of the task {task}; give {path} to `seqsmith {_COMMANDS[task]}`"
-        )
+        raise wrong_task(model, use, path)
     return model
+
+
+def wrong_task(model: Model, use: str, path: Path) -> ModelError:
+    task = model.file.header["task"]
+    command = "generate" if task == "lm" else "predict"
+    return ModelError(f"{use} takes no model of the task {task}; give {path} to `seqsmith {command}`")
+
+
+def refuse_options(task: str, options: Mapping[str, object], taken: Collection[str]) -> dict[str, Any]:
+    """Returns the options that the task takes. Any other that was given would silently do nothing."""
+    for name, value in options.items():
+        if name not in taken and value not in (None, (), ""):
+            raise SettingError(f"{flag(name)} does not apply to a model of the task {task}; drop it")
+    return {name: options[name] for name in taken}

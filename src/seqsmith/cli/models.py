@@ -11,22 +11,35 @@ import click
 import seqsmith
 from seqsmith.cli.common import (
     device_option,
+    dictionary_option,
     encoding_option,
     input_lines,
     json_option,
     load_as,
+    refuse_options,
     threads_option,
     write,
+    wrong_task,
 )
+from seqsmith.cli.labelling import label_tables
 from seqsmith.cli.options import PATH, Command, settings_options
 from seqsmith.cli.predictions import ensemble_option, score_as_json, score_pairs, with_ensemble
-from seqsmith.errors import SettingError
 from seqsmith.machine import select_kernels
 from seqsmith.settings.lm import GenerationSettings
-from seqsmith.settings.schema import flag
+from seqsmith.settings.schema import definitions
 from seqsmith.settings.seq2seq import SearchSettings
 from seqsmith.terminal import tell
 from seqsmith.text.units import utf8
+
+# The options that each task takes, besides those of every task.
+_EVAL_OPTIONS = {
+    "lm": ("context",),
+    "seq2seq": ("source_column", "target_column", "ensemble", *definitions(SearchSettings)),
+    "tagger": ("token_column", "tag_column"),
+    "segmenter": ("dictionary",),
+    "classifier": ("text_column", "label_column"),
+    "ranker": ("query_column", "candidate_column", "label_column"),
+}
 
 
 def _print_table(values: Mapping[str, Any], as_json: bool) -> None:
@@ -43,15 +56,9 @@ def _print_table(values: Mapping[str, Any], as_json: bool) -> None:
     write("".join(f"{name:<{width}}  {_format(value)}\n" for name, value in rows.items()))
 
 
-def _refuse(needed: str, **given: object) -> None:
-    for name, value in given.items():
-        if value is not None:
-            raise SettingError(f"{flag(name)} needs {needed}; drop it")
-
-
 def _format(value: object) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(_format, value))
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_format, value)) or "none"
     return f"{value:.4f}" if isinstance(value, float) else str(value)
 
 
@@ -117,12 +124,14 @@ def score(
     """
     loaded = seqsmith.load(model, device=device, threads=threads)
     if isinstance(loaded, seqsmith.LanguageModel):
-        _refuse("a seq2seq model", ensemble=ensemble or None)
+        refuse_options("lm", {"ensemble": ensemble}, ())
         batches: Iterable[list[seqsmith.Score]] = (
             loaded.score(lines) for lines in input_lines(file, encoding)
         )
-    else:
+    elif isinstance(loaded, seqsmith.Seq2SeqModel):
         batches = score_pairs(with_ensemble(loaded, ensemble, device, threads), file, encoding)
+    else:
+        raise wrong_task(loaded, "score", model)
     for scores in batches:
         write("".join(f"{score_as_json(each)}\n" if as_json else f"{each.logprob:.4f}\n" for each in scores))
 
@@ -133,7 +142,14 @@ def score(
 @click.option(
     "--context", type=int, metavar="N", help="lm: start afresh every N symbols, as nanoGPT's evaluation does."
 )
-@click.option("--source-column", help="seq2seq: the source's column, by name or number.")
+@click.option("--token-column", help="tagger: the tokens' column, by name or number.")
+@click.option("--tag-column", help="tagger: the tags' column.")
+@dictionary_option
+@click.option("--text-column", help="classifier: the texts' column.")
+@click.option("--label-column", help="classifier and ranker: the labels' column.")
+@click.option("--query-column", help="ranker: the queries' column.")
+@click.option("--candidate-column", help="ranker: the candidates' column.")
+@click.option("--source-column", help="seq2seq: the source's column.")
 @click.option("--target-column", help="seq2seq: the target's column. The search settings below are its too.")
 @settings_options(SearchSettings)
 @ensemble_option
@@ -144,13 +160,11 @@ def score(
 def evaluate(
     model: Path,
     data: tuple[Path, ...],
-    context: int | None,
-    ensemble: tuple[Path, ...],
     as_json: bool,
     encoding: str | None,
     device: str,
     threads: int | None,
-    **settings: Any,
+    **options: Any,
 ) -> None:
     """Measure a model on data, in any form that training takes.
 
@@ -159,13 +173,16 @@ def evaluate(
       seqsmith eval runs/play held-out.txt --context 256
     """
     loaded = seqsmith.load(model, device=device, threads=threads)
-    if isinstance(loaded, seqsmith.LanguageModel):
-        _refuse("a seq2seq model", ensemble=ensemble or None, **settings)
-        _print_table(loaded.evaluate(data, context=context, encoding=encoding), as_json)
-    else:
-        _refuse("a language model", context=context)
-        together = with_ensemble(loaded, ensemble, device, threads)
-        _print_table(together.evaluate(data, encoding=encoding, **settings), as_json)
+    task = loaded.file.header["task"]
+    settings = refuse_options(task, options, _EVAL_OPTIONS[task])
+    if isinstance(loaded, seqsmith.Seq2SeqModel):
+        loaded = with_ensemble(loaded, settings.pop("ensemble"), device, threads)
+    elif isinstance(loaded, seqsmith.Segmenter) and (dictionary := settings.pop("dictionary")):
+        loaded = loaded.with_dictionary(dictionary, encoding=encoding)
+    scores: dict[str, Any] = loaded.evaluate(data, encoding=encoding, **settings)
+    tables = "" if as_json else label_tables(scores)
+    _print_table(scores, as_json)
+    write(tables)
 
 
 @click.command(cls=Command)

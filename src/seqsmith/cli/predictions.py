@@ -10,11 +10,24 @@ from typing import Any
 import click
 
 import seqsmith
-from seqsmith.cli.common import device_option, encoding_option, input_lines, load_as, threads_option, write
+from seqsmith.cli.common import (
+    device_option,
+    dictionary_option,
+    encoding_option,
+    input_lines,
+    load_as,
+    name_of_input,
+    refuse_options,
+    threads_option,
+    write,
+    wrong_task,
+)
+from seqsmith.cli.labelling import predict_labels
 from seqsmith.cli.options import PATH, Command, settings_options
 from seqsmith.errors import DataError
 from seqsmith.runtime.predictions import NOTHING
 from seqsmith.runtime.seq2seq_engine import Ink
+from seqsmith.settings.schema import definitions
 from seqsmith.settings.seq2seq import SearchSettings
 from seqsmith.text.images import are_images, locate, read_image
 from seqsmith.text.units import utf8
@@ -42,7 +55,7 @@ def _numbered_lines(
     model: seqsmith.Seq2SeqModel, file: Path | None, encoding: str | None
 ) -> Iterator[list[tuple[str, str]]]:
     """Each line with its place, many at a time."""
-    name, done = "standard input" if file is None or str(file) == "-" else file, 0
+    name, done = name_of_input(file), 0
     for lines in input_lines(file, encoding):
         placed = [(line, f"{name}, line {number:,}") for number, line in enumerate(lines, start=done + 1)]
         done += len(lines)
@@ -80,13 +93,27 @@ def score_as_json(score: seqsmith.Score) -> str:
 @click.argument("model", type=PATH)
 @click.argument("file", type=PATH, required=False)
 @settings_options(SearchSettings)
-@click.option("--prefix", default="", help="Every output begins with this.")
+@click.option("--prefix", help="Every output begins with this.")
 @click.option(
-    "--alignments", is_flag=True, help="Add each output's attention over its source. Implies --json."
+    "--alignments",
+    is_flag=True,
+    default=None,
+    help="Add each output's attention over its source. Implies --json.",
 )
 @ensemble_option
 @click.option(
-    "--json", "as_json", is_flag=True, help='Print a JSON line for each: "output", its scores and "n_best".'
+    "--conllu",
+    is_flag=True,
+    default=None,
+    help="tagger: read CoNLL-U, and write it back with the tags. On for a .conllu file.",
+)
+@click.option("--tag-column", help="tagger: the column of CoNLL-U to write, if not the one that was learnt.")
+@dictionary_option
+@click.option(
+    "--candidates", type=PATH, metavar="FILE", help="ranker: find each query's best lines in this file."
+)
+@click.option(
+    "--json", "as_json", is_flag=True, help='Print a JSON line for each: "output", and its details.'
 )
 @encoding_option
 @device_option
@@ -94,28 +121,63 @@ def score_as_json(score: seqsmith.Score) -> str:
 def predict(
     model: Path,
     file: Path | None,
-    prefix: str,
-    alignments: bool,
-    ensemble: tuple[Path, ...],
     as_json: bool,
     encoding: str | None,
     device: str,
     threads: int | None,
-    **settings: Any,
+    **options: Any,
 ) -> None:
-    """Print one result for each line: a source text, or an image's path. FILE defaults to standard input.
+    """Print one result for each line. FILE defaults to standard input.
 
-    With --n-best, a line holds each output and its score, with tabs between.
+    \b
+    Task        A line holds               Its result is
+    seq2seq     a text or an image's path  the output
+    tagger      tokens, with spaces        their tags
+    segmenter   raw text                   its words
+    classifier  a text                     its label
+    ranker      query, tab, candidate      the probability of a match
+
+    With --n-best, a line holds each result and its score, with tabs between. A classifier and a ranker also
+    take it as --top-k. The other settings of the search, but for --batch, belong to seq2seq.
 
     \b
     Example:
       echo bonjour | seqsmith predict runs/g2p --n-best 3
     """
-    loaded = with_ensemble(
-        load_as(seqsmith.Seq2SeqModel, "predict", model, device, threads), ensemble, device, threads
-    )
+    loaded = seqsmith.load(model, device=device, threads=threads)
+    if isinstance(loaded, seqsmith.LanguageModel):
+        raise wrong_task(loaded, "predict", model)
+    if file and str(file) != "-" and (not os.path.lexists(file) or are_images([str(file)])):
+        what = "is an image" if os.path.lexists(file) else "does not exist"
+        raise DataError(f"{file} {what}. FILE holds the inputs, one a line; to give one input, pipe it in")
+    if isinstance(loaded, seqsmith.Seq2SeqModel):
+        settings = refuse_options(
+            "seq2seq", options, [*definitions(SearchSettings), "prefix", "alignments", "ensemble"]
+        )
+        _transduce(
+            with_ensemble(loaded, settings.pop("ensemble"), device, threads),
+            file,
+            encoding,
+            as_json,
+            settings,
+        )
+    else:
+        predict_labels(loaded, file, encoding, as_json, options)
+
+
+def _transduce(
+    loaded: seqsmith.Seq2SeqModel,
+    file: Path | None,
+    encoding: str | None,
+    as_json: bool,
+    settings: dict[str, Any],
+) -> None:
+    alignments = bool(settings["alignments"])
     # In an ASCII locale, Python leaves the bytes of an argument undecoded.
-    settings |= {"prefix": utf8(prefix).decode("utf-8", "surrogateescape"), "alignments": alignments}
+    settings |= {
+        "prefix": utf8(settings["prefix"] or "").decode("utf-8", "surrogateescape"),
+        "alignments": alignments,
+    }
     loaded.predict([], **settings)  # refuses bad settings before any input is awaited
 
     def shown(prediction: seqsmith.Prediction) -> str:
@@ -125,9 +187,6 @@ def predict(
             return prediction.output
         return "\t".join(f"{each.output}\t{each.score:.4f}" for each in prediction.n_best)
 
-    if file and str(file) != "-" and (not os.path.lexists(file) or are_images([str(file)])):
-        what = "is an image" if os.path.lexists(file) else "does not exist"
-        raise DataError(f"{file} {what}. FILE holds the inputs, one a line; to give one input, pipe it in")
     for lines in _numbered_lines(loaded, file, encoding):
         inputs = [_as_input(loaded, line, place, file) for line, place in lines]
         write("".join(f"{shown(prediction)}\n" for prediction in loaded.predict(inputs, **settings)))

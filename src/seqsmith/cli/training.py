@@ -53,3 +53,26 @@ _add_task(
     "A source may be the path of an image.",
     "lexicon.tsv --out runs/g2p --time 3m",
 )
+_add_task(
+    "tagger",
+    "Train a model that tags each word or character. DATA is CoNLL columns, CoNLL-U, or two aligned files of "
+    "tokens and tags.",
+    "train.conllu --out runs/pos --time 2m",
+)
+_add_task(
+    "segmenter",
+    "Train a model that cuts text into words. DATA is text with spaces between the words, or CoNLL-U.",
+    "words.txt --out runs/cut --time 2m",
+)
+_add_task(
+    "classifier",
+    "Train a model that labels texts. DATA is TSV, CSV or JSONL, fastText's __label__ format, or two aligned "
+    "files of texts and labels.",
+    "reviews.csv --out runs/mood --time 2m",
+)
+_add_task(
+    "ranker",
+    "Train a model that scores candidates for a query. DATA is TSV, CSV or JSONL of query, candidate and a "
+    "label of 1 or 0.",
+    "answers.csv --out runs/qa --time 2m",
+)

@@ -4,11 +4,21 @@ import os
 
 from seqsmith.errors import ModelError
 from seqsmith.modelfile import find_model, read_file, unusable
+from seqsmith.runtime.labelling.classifier import Classifier
+from seqsmith.runtime.labelling.ranker import Ranker
+from seqsmith.runtime.labelling.segmenter import Segmenter
+from seqsmith.runtime.labelling.tagger import Tagger
 from seqsmith.runtime.lm import LanguageModel
 from seqsmith.runtime.seq2seq import Seq2SeqModel
 
-Model = LanguageModel | Seq2SeqModel
-MODEL_TYPES: dict[str, type[Model]] = {"lm": LanguageModel, "seq2seq": Seq2SeqModel}
+Model = LanguageModel | Seq2SeqModel | Tagger | Segmenter | Classifier | Ranker
+LABELLING_TYPES: dict[str, type[Tagger | Segmenter | Classifier | Ranker]] = {
+    "tagger": Tagger,
+    "segmenter": Segmenter,
+    "classifier": Classifier,
+    "ranker": Ranker,
+}
+MODEL_TYPES: dict[str, type[Model]] = {"lm": LanguageModel, "seq2seq": Seq2SeqModel, **LABELLING_TYPES}
 
 
 def load_model(location: str | os.PathLike[str], threads: int | None = None) -> Model:

@@ -9,8 +9,12 @@ import numpy as np
 from seqsmith import _core
 from seqsmith.errors import ModelError
 from seqsmith.modelfile import SCALE_SUFFIX, ModelFile
+from seqsmith.settings.lm import GATES
+
+Shapes = dict[str, tuple[int, ...]]
 
 NORMALISATION = "NFC"
+NOT_FINITE = "the model's scores are not finite; train it again, at a lower --rate"
 _UNSEEN_NAMED = 20
 
 
@@ -24,6 +28,23 @@ def native_linear(file: ModelFile, weight: str, bias: str = "") -> _core.Linear:
     if tensors[weight].dtype == np.int8:
         return _core.Linear.int8(tensors[weight], tensors[weight + SCALE_SUFFIX], tensors.get(bias))
     return _core.Linear.fp32(tensors[weight], tensors.get(bias))
+
+
+def native_tensors(file: ModelFile, shapes: Shapes) -> tuple[dict[str, _core.Linear], dict[str, Any]]:
+    """The matrices and the vectors, as the core's models take them."""
+    matrices = {name: native_linear(file, name) for name, shape in shapes.items() if len(shape) == 2}
+    return matrices, {name: file.tensors[name] for name in shapes if name not in matrices}
+
+
+def linear_shapes(prefix: str, outputs: int, inputs: int, *, bias: bool = True) -> Shapes:
+    shapes: Shapes = {f"{prefix}weight": (outputs, inputs), f"{prefix}bias": (outputs,)}
+    return shapes if bias else {f"{prefix}weight": (outputs, inputs)}
+
+
+def recurrent_shapes(prefix: str, cell: str, inputs: int, units: int) -> Shapes:
+    terms = GATES[cell] * units
+    recurrent = linear_shapes(f"{prefix}recurrent_", terms, units, bias=cell == "gru")
+    return linear_shapes(f"{prefix}input_", terms, inputs) | recurrent
 
 
 def check_header(header: Mapping[str, Any]) -> None:

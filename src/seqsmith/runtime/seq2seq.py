@@ -15,7 +15,7 @@ from seqsmith.data import Data, as_source
 from seqsmith.errors import DataError, ModelError, SettingError, warn
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import ModelFile
-from seqsmith.runtime.common import Score, describe, name_unseen, sampling_seed
+from seqsmith.runtime.common import NOT_FINITE, Score, describe, name_unseen, sampling_seed
 from seqsmith.runtime.predictions import NOTHING, Candidate, Prediction, align, copy_unknown
 from seqsmith.runtime.seq2seq_engine import Engine, Sequences, as_input, encode_inputs, native_engine
 from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
@@ -33,7 +33,6 @@ _INPUTS_AT_ONCE = 1024
 # Hypotheses that one thread advances together: what stays in a CPU's cache, and what keeps a GPU busy.
 _NATIVE_ROWS, _DEVICE_ROWS = 72, 1024
 _MOST_ROWS = 8192
-_NOT_FINITE = "the model's scores are not finite; train it again, at a lower --rate"
 
 _Found = tuple[list[int], float, float, bool]  # symbols, log-probability, score, whether it was cut
 
@@ -248,7 +247,7 @@ class Seq2SeqModel:
             requests.append((limit, forced, _stream(source, draw) if sampling else 0))
         results = _core.search(readings, search, requests, *self._arrangement(settings.beam, settings.batch))
         if not all(results):
-            raise ModelError(_NOT_FINITE)
+            raise ModelError(NOT_FINITE)
         return [
             [(*found[:3], True) for found in own] if was_cut else own
             for own, was_cut in zip(results, cut, strict=True)
@@ -323,7 +322,7 @@ class Seq2SeqModel:
         for place, (logprobs, _) in zip(places, followed, strict=True):
             scores[place] = Score(sum(logprobs), logprobs)
             if not math.isfinite(scores[place].logprob):
-                raise ModelError(_NOT_FINITE)
+                raise ModelError(NOT_FINITE)
         return scores
 
 

@@ -13,7 +13,7 @@ from seqsmith import _core
 from seqsmith.errors import DataError
 from seqsmith.machine import select_kernels
 from seqsmith.modelfile import ModelFile
-from seqsmith.runtime.common import native_linear
+from seqsmith.runtime.common import native_tensors
 from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.seq2seq import MOST_SYMBOLS
 from seqsmith.text.images import POSITION_WIDTH, Pixels, as_ink, locate, read_image
@@ -59,8 +59,7 @@ def native_engine(spec: Seq2SeqSpec, file: ModelFile) -> Engine:
     file.check_tensors(shapes)
     sizes = dataclasses.asdict(spec.architecture)
     return _core.Seq2Seq(
-        {name: native_linear(file, name) for name, shape in shapes.items() if len(shape) == 2},
-        {name: file.tensors[name] for name, shape in shapes.items() if len(shape) == 1},
+        *native_tensors(file, shapes),
         *spec.symbol_counts,
         _core.Cell.__members__.get(sizes.pop("arch")),
         **sizes,

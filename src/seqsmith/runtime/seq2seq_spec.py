@@ -7,13 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from seqsmith.errors import ModelError, SettingError
-from seqsmith.runtime.common import NORMALISATION, check_header
-from seqsmith.settings.lm import GATES
+from seqsmith.runtime.common import NORMALISATION, Shapes, check_header, linear_shapes, recurrent_shapes
 from seqsmith.settings.schema import build
 from seqsmith.settings.seq2seq import BAND_HEIGHT, MOST_SYMBOLS, Arch, SearchSettings, Seq2SeqSettings
 from seqsmith.text.sides import Side
-
-Shapes = dict[str, tuple[int, ...]]
 
 LENGTH_MARGIN = 10
 
@@ -62,14 +59,14 @@ class Architecture:
             self._image_shapes() if self.image_height else {"source.weight": (source_symbols, self.embedding)}
         )
         body = self._transformer_shapes() if self.arch == "transformer" else self._recurrent_shapes()
-        return source | body | _linear("target.", target_symbols, self.embedding)
+        return source | body | linear_shapes("target.", target_symbols, self.embedding)
 
     def _image_shapes(self) -> Shapes:
-        shapes = _linear("source.projection.", self.embedding, BAND_FEATURES * self.channels)
+        shapes = linear_shapes("source.projection.", self.embedding, BAND_FEATURES * self.channels)
         shapes["source.bands"] = (self.bands, self.embedding)
         widths = [1, *(stage.widening * self.channels for stage in STAGES)]
         for depth in range(len(STAGES)):
-            shapes |= _linear(f"source.convolutions.{depth}.", widths[depth + 1], 9 * widths[depth])
+            shapes |= linear_shapes(f"source.convolutions.{depth}.", widths[depth + 1], 9 * widths[depth])
         return shapes
 
     def _recurrent_shapes(self) -> Shapes:
@@ -84,18 +81,16 @@ class Architecture:
             (f"decoder.layers.{depth}.", 2 * hidden if depth else first_inputs, hidden)
             for depth in range(self.layers)
         ]
-        shapes = _linear("decoder.bridge.", self.layers * hidden, hidden)
-        shapes |= _linear("decoder.keys.", self.layers * hidden, hidden, bias=False)
-        shapes |= _linear("decoder.readout.", embedding, 2 * hidden)
+        shapes = linear_shapes("decoder.bridge.", self.layers * hidden, hidden)
+        shapes |= linear_shapes("decoder.keys.", self.layers * hidden, hidden, bias=False)
+        shapes |= linear_shapes("decoder.readout.", embedding, 2 * hidden)
         for prefix, inputs, units in layers:
-            terms = GATES[self.arch] * units
-            shapes |= _linear(f"{prefix}input_", terms, inputs)
-            shapes |= _linear(f"{prefix}recurrent_", terms, units, bias=self.arch == "gru")
+            shapes |= recurrent_shapes(prefix, self.arch, inputs, units)
         return shapes
 
     def _transformer_shapes(self) -> Shapes:
         width = self.hidden
-        shapes = _linear("decoder.keys.", 2 * self.layers * width, width, bias=False)
+        shapes = linear_shapes("decoder.keys.", 2 * self.layers * width, width, bias=False)
         norms = ["encoder.norm.", "decoder.norm."]
         blocks = {"attention": (3 * width, width), "feed": (self.feed_forward, self.feed_forward)}
         stacks = {
@@ -106,15 +101,10 @@ class Architecture:
             for depth in range(layers):
                 for block, (projected, inner) in own_blocks.items():
                     prefix = f"{stack}.layers.{depth}.{block}."
-                    shapes |= _linear(f"{prefix}inward.", projected, width, bias=block == "feed")
-                    shapes |= _linear(f"{prefix}outward.", width, inner, bias=False)
+                    shapes |= linear_shapes(f"{prefix}inward.", projected, width, bias=block == "feed")
+                    shapes |= linear_shapes(f"{prefix}outward.", width, inner, bias=False)
                     norms.append(f"{prefix}norm.")
         return shapes | {prefix + name: (width,) for prefix in norms for name in ("weight", "bias")}
-
-
-def _linear(prefix: str, outputs: int, inputs: int, *, bias: bool = True) -> Shapes:
-    shapes: Shapes = {f"{prefix}weight": (outputs, inputs), f"{prefix}bias": (outputs,)}
-    return shapes if bias else {f"{prefix}weight": (outputs, inputs)}
 
 
 @dataclass(frozen=True)

@@ -74,11 +74,11 @@ class Definition:
             return os.fspath(value)
         if self.kind is Seconds and isinstance(value, str):
             return self._number(self._seconds(value), float)
-        if self.kind == tuple[float, ...]:
+        if typing.get_origin(self.kind) is tuple:
             items = value.split(",") if isinstance(value, str) else value
             if not isinstance(items, list | tuple) or not items:
                 raise self._refusal(value, "a list of numbers")
-            return tuple(self._number(item, float) for item in items)
+            return tuple(self._number(item, typing.get_args(self.kind)[0]) for item in items)
         return self._number(value, int if self.kind is int else float)
 
     def _seconds(self, text: str) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from seqsmith.errors import SettingError
-from seqsmith.settings.schema import AUTO, flag, setting
+from seqsmith.settings.schema import AUTO, setting
 from seqsmith.settings.training import TrainingSettings
 
 Arch = Literal["lstm", "gru", "transformer"]
@@ -148,12 +148,6 @@ class Seq2SeqSettings(TrainingSettings):
             self._refuse("--scheduled-sampling, such as 0.25", *details)
         if self.sampling_schedule != "sigmoid":
             self._refuse("--sampling-schedule sigmoid", "sampling_ramp")
-
-    def _refuse(self, needed: str, *names: str) -> None:
-        """Those that are neither off nor at their default, and would silently do nothing."""
-        for name in names:
-            if (value := getattr(self, name)) and value != getattr(type(self), name):
-                raise SettingError(f"{flag(name)} needs {needed}")
 
 
 @dataclass(frozen=True, kw_only=True)

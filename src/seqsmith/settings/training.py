@@ -106,3 +106,9 @@ class TrainingSettings:
             raise SettingError("--schedule list needs --rates, such as --rates 0.1,0.1,0.01")
         if self.rates and self.schedule not in (AUTO, "list"):
             raise SettingError(f"--rates belongs to --schedule list, not {self.schedule}; drop one of them")
+
+    def _refuse(self, needed: str, *names: str) -> None:
+        """Those that are neither off nor at their default, and would silently do nothing."""
+        for name in names:
+            if (value := getattr(self, name)) and value != getattr(type(self), name):
+                raise SettingError(f"{flag(name)} needs {needed}")

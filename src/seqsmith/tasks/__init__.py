@@ -10,6 +10,10 @@ from seqsmith.machine import processor_name, usable_cores
 from seqsmith.modelfile import ModelFile
 from seqsmith.runtime import Model
 from seqsmith.runtime.lm import LanguageModel
+from seqsmith.runtime.seq2seq import Seq2SeqModel
+from seqsmith.tasks.labelling.chains import SegmenterDataset, TaggerDataset
+from seqsmith.tasks.labelling.engine import LabellingEngine
+from seqsmith.tasks.labelling.pooled import ClassifierDataset, RankerDataset
 from seqsmith.tasks.lm.dataset import LanguageDataset
 from seqsmith.tasks.lm.engine import TorchEngine
 from seqsmith.tasks.seq2seq.dataset import Seq2SeqDataset
@@ -17,7 +21,14 @@ from seqsmith.tasks.seq2seq.engine import Seq2SeqEngine
 from seqsmith.training.devices import choose_device, describe_device
 from seqsmith.training.session import Reader, run_job
 
-READERS: dict[str, Reader] = {"lm": LanguageDataset, "seq2seq": Seq2SeqDataset}
+READERS: dict[str, Reader] = {
+    "lm": LanguageDataset,
+    "seq2seq": Seq2SeqDataset,
+    "tagger": TaggerDataset,
+    "segmenter": SegmenterDataset,
+    "classifier": ClassifierDataset,
+    "ranker": RankerDataset,
+}
 
 
 def run(job: Job, place: Place) -> ModelFile:
@@ -30,7 +41,9 @@ def move(model: Model, device: str) -> Model:
         return model
     if isinstance(model, LanguageModel):
         return model.with_engine(TorchEngine(model, target))
-    return model.with_engine(Seq2SeqEngine(model, target))
+    if isinstance(model, Seq2SeqModel):
+        return model.with_engine(Seq2SeqEngine(model, target))
+    return model.with_engine(LabellingEngine(model, target))
 
 
 def describe_machine() -> dict[str, Any]:

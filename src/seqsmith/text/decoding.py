@@ -42,11 +42,18 @@ def find_files(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
 
 
 def read_chunks(
-    source: Path | BinaryIO, encoding: str | None = None, *, announce: Callable[[str], None] = warn
+    source: Path | BinaryIO,
+    encoding: str | None = None,
+    *,
+    announce: Callable[[str], None] = warn,
+    compose: bool = True,
 ) -> Iterator[str]:
-    """Normalised text, in chunks that are never empty. From a pipe, each line comes as it arrives."""
+    """Normalised text, in chunks that are never empty. From a pipe, each line comes as it arrives.
+
+    Without `compose`, accents stay as they were written, for results that quote the text.
+    """
     encoding = charsets.check_encoding(encoding)
-    return _read(source, lambda stream: charsets.decode(stream, encoding, announce))
+    return _read(source, lambda stream: charsets.decode(stream, encoding, announce), compose)
 
 
 def read_raw_chunks(source: Path | BinaryIO) -> Iterator[str]:
@@ -59,10 +66,12 @@ def read_lines(source: Path | BinaryIO, encoding: str | None = None) -> Iterator
     return chain.from_iterable(read_line_batches(source, encoding))
 
 
-def read_line_batches(source: Path | BinaryIO, encoding: str | None = None) -> Iterator[list[str]]:
+def read_line_batches(
+    source: Path | BinaryIO, encoding: str | None = None, *, compose: bool = True
+) -> Iterator[list[str]]:
     """The same lines as they arrive: many at a time from a file, one at a time from a person."""
     unfinished: list[str] = []
-    for chunk in read_chunks(source, encoding):
+    for chunk in read_chunks(source, encoding, compose=compose):
         *lines, rest = chunk.split("\n")
         if lines:
             lines[0] = "".join([*unfinished, lines[0]])
@@ -74,12 +83,14 @@ def read_line_batches(source: Path | BinaryIO, encoding: str | None = None) -> I
         yield ["".join(unfinished)]
 
 
-def _read(source: Path | BinaryIO, decode: Callable[[ByteStream], Iterator[str]]) -> Iterator[str]:
+def _read(
+    source: Path | BinaryIO, decode: Callable[[ByteStream], Iterator[str]], compose: bool = True
+) -> Iterator[str]:
     if isinstance(source, Path):
         with open_file(source) as file:
-            yield from _read(file, decode)
+            yield from _read(file, decode, compose)
     else:
-        yield from normalise_chunks(decode(ByteStream(source)))
+        yield from normalise_chunks(decode(ByteStream(source)), compose=compose)
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:

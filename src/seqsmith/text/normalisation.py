@@ -16,11 +16,12 @@ def normalise(text: str) -> str:
     return unicodedata.normalize("NFC", _crlf_to_lf(text.replace(BYTE_ORDER_MARK, "")))
 
 
-def normalise_chunks(chunks: Iterable[str]) -> Iterator[str]:
+def normalise_chunks(chunks: Iterable[str], *, compose: bool = True) -> Iterator[str]:
     """A file's text, normalised. Where it is cut into chunks makes no difference."""
     # Marks are dropped wherever they are, because files get concatenated.
     unmarked = (chunk.replace(BYTE_ORDER_MARK, "") for chunk in chunks)
-    return filter(None, _compose(_unify_line_ends(unmarked)))
+    lines = _unify_line_ends(unmarked)
+    return filter(None, _compose(lines) if compose else lines)
 
 
 def _unify_line_ends(chunks: Iterator[str]) -> Iterator[str]:

@@ -3,12 +3,20 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from seqsmith.errors import DataError, warn
-from seqsmith.text.decoding import find_files, normalise
+from seqsmith.text.decoding import normalise
 from seqsmith.text.sources import Source, Texts, counted
-from seqsmith.text.tables import Column, is_table, parse_table, read_text
+from seqsmith.text.tables import (
+    Column,
+    aligned_rows,
+    is_table,
+    name_forms,
+    parse_table,
+    read_texts,
+    records_of,
+)
 
 # From the plainest to the vaguest.
 _SOURCE_NAMES = re.findall(
@@ -23,6 +31,14 @@ _TARGET_NAMES = re.findall(
     reference pronunciation pron phonemes phones phoneme ipa arpabet transcription transcript transliteration
     answer response completion summary caption ground_truth label text""",
 )
+
+
+class _Placed(Protocol):
+    @property
+    def place(self) -> str: ...
+
+
+Example = TypeVar("Example", bound=_Placed)
 
 
 class Pair(NamedTuple):
@@ -54,25 +70,28 @@ def read_pairs(
 ) -> Pairs:
     """Pairs with an empty side are dropped, and counted in a warning."""
     if isinstance(data, Texts):
-        items, form = _from_memory(data.items), "pairs in memory"
+        items = [
+            Pair(cells[0], cells[1], None, line) for line, cells in records_of(data, ("source", "target"))
+        ]
+        form = "pairs in memory"
     else:
-        texts = [(path, read_text(path, encoding)) for path in find_files(data)]
+        texts = read_texts(data, encoding)
         columns = [
             Column("source", _SOURCE_NAMES, source_column),
             Column("target", _TARGET_NAMES, target_column),
         ]
         if len(texts) == 2 and not all(is_table(*text) for text in texts):
-            items, form = (
-                _from_aligned(*texts[0], *texts[1]),
-                f"aligned lines: {texts[0][0]} and {texts[1][0]}",
-            )
+            items = [
+                Pair(cells[0], cells[1], texts[0][0], line)
+                for line, cells in aligned_rows(*texts[0], *texts[1])
+            ]
+            form = f"aligned lines: {texts[0][0]} and {texts[1][0]}"
         else:
             tables = [(path, parse_table(path, text, columns)) for path, text in texts]
             items = [
                 Pair(cells[0], cells[1], path, line) for path, table in tables for line, cells in table.rows
             ]
-            form = "; ".join(f"{table.form}: {path}" for path, table in tables[:3])
-            form += f" and {counted(len(tables) - 3, 'more file')}" * (len(tables) > 3)
+            form = name_forms([(path, table.form) for path, table in tables])
     items = [Pair(one_line(source), one_line(target), file, line) for source, target, file, line in items]
     for pair in items:
         if surrogate := re.search("[\ud800-\udfff]", pair.source + pair.target):
@@ -84,37 +103,11 @@ def read_pairs(
     )
 
 
-def keep(items: Sequence[Pair], wanted: Sequence[bool], fault: str) -> list[Pair]:
+def keep(items: Sequence[Example], wanted: Sequence[bool], fault: str, noun: str = "pair") -> list[Example]:
     dropped = [pair for pair, kept in zip(items, wanted, strict=True) if not kept]
     if len(dropped) == len(items):
         first = f"; the first is at {items[0].place}" if items else ""
-        raise DataError(f"no pairs are left without those {fault}{first}")
+        raise DataError(f"no {noun}s are left without those {fault}{first}")
     if dropped:
-        warn(f"dropped {counted(len(dropped), 'pair')} {fault}; the first is at {dropped[0].place}")
+        warn(f"dropped {counted(len(dropped), noun)} {fault}; the first is at {dropped[0].place}")
     return [pair for pair, kept in zip(items, wanted, strict=True) if kept]
-
-
-def _from_memory(items: Sequence[object]) -> list[Pair]:
-    pairs = []
-    for number, item in enumerate(items, start=1):
-        if not isinstance(item, list | tuple) or len(item) != 2:
-            raise DataError(
-                f"example {number:,} is {item!r:.80}; give (source, target) pairs, or the paths of files"
-            )
-        pairs.append(Pair(item[0], item[1], None, number))
-    return pairs
-
-
-def _from_aligned(source_file: Path, source_text: str, target_file: Path, target_text: str) -> list[Pair]:
-    sources, targets = (text.removesuffix("\n").split("\n") for text in (source_text, target_text))
-    shorter = min(len(sources), len(targets))
-    # Blank lines at the end shift nothing.
-    if any(line.strip() for line in sources[shorter:] + targets[shorter:]):
-        raise DataError(
-            f"{source_file} has {counted(len(sources), 'line')} and {target_file} has {len(targets):,}. "
-            "Aligned files need a target for each source; look for a line that was lost or split"
-        )
-    return [
-        Pair(*sides, source_file, number)
-        for number, sides in enumerate(zip(sources, targets, strict=False), start=1)
-    ]

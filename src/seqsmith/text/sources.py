@@ -16,7 +16,7 @@ _GUESSES_SHOWN = 3
 
 @dataclass(frozen=True)
 class Texts:
-    """Data in memory: documents, items in lines mode, or pairs as lists of strings."""
+    """Data in memory: documents, items in lines mode, or examples as lists."""
 
     items: Sequence[Any]
 

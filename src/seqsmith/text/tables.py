@@ -2,15 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from seqsmith.errors import DataError, warn
-from seqsmith.text.decoding import read_chunks
+from seqsmith.text.decoding import find_files, read_chunks
 from seqsmith.text.json_rows import Nested, json_rows
 from seqsmith.text.separated import Row, separated_rows, share_with, suffix
-from seqsmith.text.sources import counted
+from seqsmith.text.sources import Source, Texts, counted
+
+Read = TypeVar("Read")
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _LONGEST_TITLE = 5  # rows
@@ -32,6 +35,21 @@ class Column(NamedTuple):
 class Table(NamedTuple):
     rows: list[Row]  # with the cells of the columns that were asked for, in that order
     form: str
+    has_header: bool
+
+    def groups(self) -> list[list[Row]]:
+        """The runs of rows between empty lines."""
+        runs = groupby(enumerate(self.rows), key=lambda numbered: numbered[1].line - numbered[0])
+        return [[row for _, row in run] for _, run in runs]
+
+
+def place_of(path: Path | None, line: int) -> str:
+    return f"{path}, line {line:,}" if path else f"example {line:,}"
+
+
+def name_forms(forms: Sequence[tuple[Path, str]]) -> str:
+    more = f" and {counted(len(forms) - 3, 'more file')}" if len(forms) > 3 else ""
+    return "; ".join(f"{form}: {path}" for path, form in forms[:3]) + more
 
 
 def read_text(path: Path, encoding: str | None) -> str:
@@ -41,13 +59,58 @@ def read_text(path: Path, encoding: str | None) -> str:
     return text
 
 
+def read_texts(paths: Sequence[Path], encoding: str | None) -> list[tuple[Path, str]]:
+    return [(path, read_text(path, encoding)) for path in find_files(paths)]
+
+
+def aligned_rows(source_file: Path, source_text: str, target_file: Path, target_text: str) -> list[Row]:
+    sources, targets = (text.removesuffix("\n").split("\n") for text in (source_text, target_text))
+    shorter = min(len(sources), len(targets))
+    # Blank lines at the end shift nothing.
+    if any(line.strip() for line in sources[shorter:] + targets[shorter:]):
+        raise DataError(
+            f"{source_file} has {counted(len(sources), 'line')} and {target_file} has {len(targets):,}. "
+            "Aligned files need as many lines each; look for a line that was lost or split"
+        )
+    return [
+        Row(number, list(sides)) for number, sides in enumerate(zip(sources, targets, strict=False), start=1)
+    ]
+
+
+def read_valid(read: Callable[[Source], Read], valid: Source, data: Source) -> Read:
+    """Adds advice to an error, if `data` is two files and `valid` only one."""
+    try:
+        return read(valid)
+    except DataError as error:
+        if isinstance(valid, Texts) or isinstance(data, Texts) or (len(valid), len(data)) != (1, 2):
+            raise
+        raise DataError(
+            f"{error}. For aligned files, give --valid twice, in the order of the data"
+        ) from error
+
+
+def records_of(data: Texts, fields: Sequence[str]) -> list[Row]:
+    """Data in memory as a table. Only a label may be a number."""
+    for number, item in enumerate(data.items, start=1):
+        if not isinstance(item, list | tuple) or len(item) != len(fields):
+            kind = "pairs" if len(fields) == 2 else "tuples"
+            raise DataError(
+                f"example {number:,} is {item!r:.80}; give ({', '.join(fields)}) {kind}, or the paths of "
+                "files"
+            )
+        for field, value in zip(fields, item, strict=True):
+            if not isinstance(value, str | int | float if field == "label" else str) or value != value:
+                raise DataError(f"example {number:,} is {tuple(item)!r:.80}; give strings")
+    return [Row(number, list(map(str, item))) for number, item in enumerate(data.items, start=1)]
+
+
 def is_table(path: Path, text: str) -> bool:
     """Rather than one of several aligned files, whose lines may hold commas too."""
-    return suffix(path) in (".tsv", ".csv") or _is_json(path, text) or share_with(text, "\t") > 0.9
+    return suffix(path) in (".tsv", ".csv") or is_json(path, text) or share_with(text, "\t") > 0.9
 
 
 def parse_table(path: Path, text: str, columns: Sequence[Column]) -> Table:
-    rows, form = (json_rows(path, text), "JSONL") if _is_json(path, text) else separated_rows(path, text)
+    rows, form = (json_rows(path, text), "JSONL") if is_json(path, text) else separated_rows(path, text)
     header, rows = _split_header(path, [row for row in rows if _width(row.cells)], columns)
     if not rows:
         raise DataError(f"{path} has no rows of data. Give a file with examples in it")
@@ -77,7 +140,7 @@ def parse_table(path: Path, text: str, columns: Sequence[Column]) -> Table:
                 f"{path}, line {line:,}: {nested:.80} is neither a text nor a list of tokens. "
                 "Give each alternative a record of its own"
             )
-    return Table(picked, form)
+    return Table(picked, form, bool(header))
 
 
 def _width(cells: Sequence[str]) -> int:
@@ -92,7 +155,7 @@ def _as_name(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", cell.strip().casefold())
 
 
-def _is_json(path: Path, text: str) -> bool:
+def is_json(path: Path, text: str) -> bool:
     opening = r'\s*(?:\[\s*)?(?:\{\s*"[^"\n]*"\s*:|\[\s*"[^\t\n]*"\s*\],?[ \t]*(?:\n|$))'
     # The first column of a TSV file may hold JSON.
     return suffix(path) in _JSON_SUFFIXES or bool(re.match(opening, text) and share_with(text, "\t") <= 0.9)

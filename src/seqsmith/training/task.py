@@ -50,7 +50,7 @@ class Task(Protocol):
     def validation_batches(self) -> Iterable[Batch]:
         """Every held-out example once; none if nothing is held out."""
 
-    def measure(self, batch: Batch) -> Mapping[str, Tensor | int]:
+    def measure(self, batch: Batch) -> Mapping[str, Tensor | float]:
         """Sums over a validation batch. The trainer adds them up over batches and processes."""
 
     def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:

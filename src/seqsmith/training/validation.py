@@ -12,7 +12,7 @@ from seqsmith.training.memory import Splitter
 from seqsmith.training.task import Batch, Task, row_count, take_rows
 from seqsmith.training.world import World
 
-_Sums = Mapping[str, torch.Tensor | int]
+_Sums = Mapping[str, torch.Tensor | float]
 
 
 class Validator:

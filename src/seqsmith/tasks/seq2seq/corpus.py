@@ -5,13 +5,12 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsmith.errors import DataError, warn
-from seqsmith.runtime.seq2seq_engine import Longs, Sequences
+from seqsmith.errors import warn
+from seqsmith.runtime.seq2seq_engine import Sequences
 from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.seq2seq import BAND_HEIGHT, Seq2SeqSettings
 from seqsmith.text.holdout import is_held
@@ -19,7 +18,8 @@ from seqsmith.text.images import are_images, locate, read_image
 from seqsmith.text.misalignment import warn_of_misalignment
 from seqsmith.text.pairs import Pair, keep, read_pairs
 from seqsmith.text.sides import Side, decomposing_helps, detect_unit, learn_side
-from seqsmith.text.sources import Source, Texts, counted
+from seqsmith.text.sources import Source, counted
+from seqsmith.text.tables import read_valid
 from seqsmith.text.units import UNIT_NOUNS, UNKNOWN
 from seqsmith.training.recipe import with_defaults
 
@@ -27,21 +27,6 @@ _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000
 # Fewer sources cannot spare enough to tell a good model from a bad one.
 _FEWEST_TO_HOLD_OUT_FROM = 100
 _SYMBOLS_SHOWN = 16
-
-
-class Padder:
-    """Cuts padded batches from sequences that lie end to end."""
-
-    def __init__(self, sequences: Sequences, filler: int) -> None:
-        self._sequences, self._filler = sequences, filler
-        self._starts = np.cumsum(sequences.lengths) - sequences.lengths
-
-    def take(self, rows: Longs, steps: int | None = None) -> NDArray[Any]:
-        values, lengths = self._sequences.values, self._sequences.lengths[rows]
-        offsets = np.arange(steps or lengths.max())
-        padded: NDArray[Any] = values.take(self._starts[rows, None] + offsets, axis=0, mode="clip")
-        padded[offsets >= lengths[:, None]] = self._filler
-        return padded if values.ndim > 1 else padded.astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -76,7 +61,9 @@ class PairCorpus:
         self.settings = settings = _with_units(settings, pairs)
         if settings.source_unit != "image":
             warn_of_misalignment(pairs)
-        valid_pairs = _read_valid(valid, data, *how) if valid else None
+        valid_pairs = (
+            read_valid(lambda source: read_pairs(source, *how).items, valid, data) if valid else None
+        )
         held = _held_sources(pairs, 0 if valid else settings.holdout)
         seen = [pair for pair in pairs if pair.source not in held]
 
@@ -136,17 +123,6 @@ class PairCorpus:
         if unknown > 0.1 and self.target.unit == "word":
             warn(f"{unknown:.0%} of the targets' symbols are unknown; try --target-unit subword")
         return examples
-
-
-def _read_valid(valid: Source, data: Source, *how: str | None) -> list[Pair]:
-    try:
-        return read_pairs(valid, *how).items
-    except DataError as error:
-        if isinstance(valid, Texts) or isinstance(data, Texts) or (len(valid), len(data)) != (1, 2):
-            raise
-        raise DataError(
-            f"{error}. For aligned files, give --valid twice: the sources, then the targets"
-        ) from error
 
 
 def _with_units(settings: Seq2SeqSettings, pairs: Sequence[Pair]) -> Seq2SeqSettings:

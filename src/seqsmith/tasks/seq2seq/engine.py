@@ -14,8 +14,8 @@ from seqsmith.nn.backend import Floats
 from seqsmith.nn.seq2seq import Seq2SeqNetwork
 from seqsmith.runtime.seq2seq import Seq2SeqModel
 from seqsmith.runtime.seq2seq_engine import Longs, Sequences
+from seqsmith.tasks.batching import Padder
 from seqsmith.tasks.inference import full_precision, loaded_network
-from seqsmith.tasks.seq2seq.corpus import Padder
 
 
 class Seq2SeqEngine:

@@ -11,7 +11,7 @@ from seqsmith.nn.attention import Memory, Ragged
 from seqsmith.nn.ops import Soft, soft_output_loss
 from seqsmith.nn.seq2seq import Seq2SeqNetwork
 from seqsmith.settings.seq2seq import Ramp, Seq2SeqSettings
-from seqsmith.tasks.seq2seq.batches import Arrays
+from seqsmith.tasks.batching import Arrays
 from seqsmith.tasks.seq2seq.rewards import draw_samples
 from seqsmith.training.task import Batch, Loss
 

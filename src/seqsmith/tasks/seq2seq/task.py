@@ -17,8 +17,9 @@ from seqsmith.runtime.seq2seq import Seq2SeqModel
 from seqsmith.runtime.seq2seq_engine import Ink
 from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.seq2seq import Seq2SeqSettings
+from seqsmith.tasks.batching import longest_first, send
 from seqsmith.tasks.seq2seq.augmentation import distort
-from seqsmith.tasks.seq2seq.batches import Arrays, Batches, Cutter
+from seqsmith.tasks.seq2seq.batches import Batches, Cutter
 from seqsmith.tasks.seq2seq.corpus import Examples, PairCorpus
 from seqsmith.tasks.seq2seq.objective import SCHEDULED, Objective
 from seqsmith.text import metrics
@@ -56,9 +57,8 @@ class Seq2SeqTask:
         generator = np.random.default_rng([settings.seed, step, 1])
         if settings.augment:
             arrays["source"] = distort(arrays["source"], arrays["lengths"], settings.augment, generator)
-        return self._send(
-            arrays | self._objective.additions(arrays, step, step / self.steps_per_epoch, generator)
-        )
+        additions = self._objective.additions(arrays, step, step / self.steps_per_epoch, generator)
+        return send(arrays | additions, self._device)
 
     def initial_carry(self) -> Batch:
         return {}
@@ -83,12 +83,9 @@ class Seq2SeqTask:
         self._model = None
         with suppress(ModelError):  # weights that are not finite; the loss tells the trainer
             self._model = Seq2SeqModel(ModelFile(self.header(), weights), threads=torch.get_num_threads())
-        cutter, sizes = Cutter(valid), valid.sizes
-        # Longest first, so that a batch's first row bounds its size.
-        order = np.argsort(-sizes, kind="stable")
-        while len(order):
-            rows, order = np.split(order, [max(1, int(_VALIDATION_BATCH_SYMBOLS / sizes[order[0]]))])
-            yield self._send(cutter.take(rows, rows)) | {"row": torch.from_numpy(rows)}
+        cutter = Cutter(valid)
+        for rows in longest_first(valid.sizes, _VALIDATION_BATCH_SYMBOLS):
+            yield send(cutter.take(rows, rows), self._device) | {"row": torch.from_numpy(rows)}
 
     def measure(self, batch: Batch) -> Mapping[str, Tensor | int]:
         network, targets = self.network, batch["target"]
@@ -130,13 +127,6 @@ class Seq2SeqTask:
         outputs = _greedy(Seq2SeqModel(model, threads=1), [_input(examples, row) for row in rows])
         pairs = (examples.pairs[row] for row in rows)
         return "\n".join(f"{pair.source}  ->  {output}" for pair, output in zip(pairs, outputs, strict=True))
-
-    def _send(self, arrays: Arrays) -> dict[str, Tensor]:
-        eager = self._device.type == "cuda"
-        return {
-            name: torch.from_numpy(values).to(self._device, non_blocking=eager)
-            for name, values in arrays.items()
-        }
 
 
 def _input(examples: Examples, row: int) -> Any:

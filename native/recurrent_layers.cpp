@@ -1,0 +1,67 @@
+#include "recurrent_layers.h"
+
+#include <numeric>
+
+#include "recurrent.h"
+
+namespace seqsmith {
+namespace {
+
+// A thread keeps a buffer for up to this many positions, so that one huge input leaves no mark on a service.
+constexpr Index most_kept_positions = 4096;
+
+}  // namespace
+
+RecurrentLayer::RecurrentLayer(const Tensors& tensors, const std::string& prefix, Cell kind, Index inputs,
+                               Index units)
+    : kernels(tensors.kernels),
+      cell(kind),
+      hidden(units),
+      input(tensors.dense(prefix + "input_", gate_count(cell) * hidden, inputs)),
+      recurrent(tensors.dense(prefix + "recurrent_", gate_count(cell) * hidden, hidden)) {}
+
+void RecurrentLayer::run(const Sequences& in, bool reverse, Matrix<float> out) const {
+  // Longest first: those still running are the first few.
+  std::vector<Index> order(std::size_t(in.count()));
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](Index a, Index b) { return in.length(a) > in.length(b); });
+  thread_local Buffer kept;
+  Buffer own;
+  const Matrix<float> terms = input.apply(in.rows, in.rows.rows > most_kept_positions ? own : kept);
+  std::vector<float> states(std::size_t(2 * hidden * in.count()));
+  for (Index time = 0, steps = in.length(order.front()); time < steps; ++time) {
+    while (in.length(order.back()) <= time) order.pop_back();
+    auto position = [&](Index row) {
+      const Index sequence = order[std::size_t(row)];
+      return reverse ? in.start(sequence + 1) - 1 - time : in.start(sequence) + time;
+    };
+    const Matrix<float> state{states.data(), Index(order.size()), 2 * hidden, 2 * hidden};
+    step(state.column_range(0, hidden), state.column_range(hidden, hidden), time % 2,
+         [&](Index row) { return terms[position(row)]; });
+    for (Index row = 0; row < state.rows; ++row) std::copy_n(state[row], hidden, out[position(row)]);
+  }
+}
+
+BidirectionalStack::BidirectionalStack(const Tensors& tensors, const std::string& prefix, Cell cell,
+                                       Index inputs, Index hidden, Index layers) {
+  for (Index depth = 0; depth < layers; ++depth) {
+    for (const char* direction : {".ahead.", ".back."}) {
+      layers_.emplace_back(tensors, prefix + std::to_string(depth) + direction, cell, depth ? hidden : inputs,
+                           hidden / 2);
+    }
+  }
+}
+
+Sequences BidirectionalStack::run(Sequences below) const {
+  for (std::size_t depth = 0; depth < layers_.size(); depth += 2) {
+    const Index half = layers_[depth].hidden;
+    Sequences above{{}, {}, below.starts};
+    above.allocate(2 * half);
+    layers_[depth].run(below, false, above.rows.column_range(0, half));
+    layers_[depth + 1].run(below, true, above.rows.column_range(half, half));
+    below = std::move(above);
+  }
+  return below;
+}
+
+}  // namespace seqsmith

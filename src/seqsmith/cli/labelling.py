@@ -1,0 +1,182 @@
+"""How `predict` and `eval` treat taggers, segmenters, classifiers and rankers."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any
+
+import seqsmith
+from seqsmith.cli.common import input_lines, name_of_input, refuse_options, write
+from seqsmith.errors import DataError, SettingError
+from seqsmith.runtime.labelling.base import LabellingModel
+from seqsmith.settings.schema import whole_number
+from seqsmith.text.decoding import read_lines
+from seqsmith.text.labelling import conll
+from seqsmith.text.separated import suffix
+
+# The options that each task takes, besides those of every task.
+_PREDICT_OPTIONS = {
+    "tagger": ("batch", "conllu", "tag_column"),
+    "segmenter": ("batch", "dictionary"),
+    "classifier": ("batch", "n_best", "top_k"),
+    "ranker": ("batch", "n_best", "top_k", "candidates"),
+}
+_WIDEST_CONFUSION, _CONFUSIONS_SHOWN = 15, 20
+_HITS = 3
+
+_Lines = Callable[[list[str], int], list[str]]  # takes lines, and the number of the first
+
+
+def predict_labels(
+    model: LabellingModel, file: Path | None, encoding: str | None, as_json: bool, options: Mapping[str, Any]
+) -> None:
+    refuse_options(model.task, options, _PREDICT_OPTIONS[model.task])
+    batch = options["batch"] and whole_number("batch", options["batch"], least=1, most=65536)
+    if options["n_best"] and options["top_k"]:
+        raise SettingError("--top-k is another name for --n-best here; give one of them")
+    name = "top_k" if options["top_k"] else "n_best"
+    count = options[name] and whole_number(name, options[name], least=1)
+    # Results quote the text, so its accents stay as they were written.
+    batches = input_lines(file, encoding, compose=False)
+    if isinstance(model, seqsmith.Tagger) and (options["conllu"] or (file and suffix(file) == ".conllu")):
+        if as_json:
+            raise SettingError(
+                "CoNLL-U is written back as CoNLL-U; drop --json, or give a sentence on each line"
+            )
+        _tag_conllu(model, batches, name_of_input(file), options["tag_column"] or model.spec.column, batch)
+        return
+    if options["tag_column"]:
+        raise SettingError("--tag-column needs CoNLL-U; add --conllu")
+    if isinstance(model, seqsmith.Segmenter) and options["dictionary"]:
+        model = model.with_dictionary(options["dictionary"], encoding=encoding)
+    if isinstance(model, seqsmith.Ranker) and options["candidates"]:
+        convert = _searcher(model, options["candidates"], encoding, count or _HITS, as_json)
+    else:
+        convert = _predictor(model, name_of_input(file), count, batch, as_json)
+    first = 1
+    for lines in batches:
+        write("".join(f"{line}\n" for line in convert(lines, first)))
+        first += len(lines)
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _predictor(model: Any, name: str, count: int | None, batch: int | None, as_json: bool) -> _Lines:
+    if count and model.task == "ranker":
+        raise SettingError("the best candidates are those of a file; add --candidates FILE")
+
+    def shown(result: Any) -> str:
+        if as_json:
+            return _as_json(result.to_json())
+        if count:
+            return "\t".join(f"{label}\t{probability:.4f}" for label, probability in result.n_best)
+        output = result.output
+        return (
+            " ".join(output)
+            if isinstance(output, list)
+            else f"{output:.6g}"
+            if isinstance(output, float)
+            else output
+        )
+
+    def convert(lines: list[str], first: int) -> list[str]:
+        for number, line in enumerate(lines if model.task == "ranker" else (), start=first):
+            if line.strip() and line.count("\t") != 1:
+                raise DataError(
+                    f"{name}, line {number:,}: give a query, one tab and a candidate; or give queries alone, "
+                    "with --candidates FILE"
+                )
+        return list(map(shown, model.predict(lines, batch=batch, **({"n_best": count} if count else {}))))
+
+    return convert
+
+
+def _searcher(model: seqsmith.Ranker, path: Path, encoding: str | None, count: int, as_json: bool) -> _Lines:
+    texts = list(read_lines(path, encoding))
+    if not any(map(str.strip, texts)):
+        raise DataError(f"{path} is empty. Give a candidate on each line")
+    candidates = model.index(texts)
+
+    def shown(hits: list[seqsmith.Hit]) -> str:
+        if as_json:
+            return _as_json(
+                {"output": [{"text": text, "score": score, "line": row + 1} for text, score, row in hits]}
+            )
+        return "\t".join(f"{' '.join(text.split())}\t{score:.6g}" for text, score, _ in hits)
+
+    return lambda lines, _: [shown(candidates.top(query, count)) for query in lines]
+
+
+def _tag_conllu(
+    model: seqsmith.Tagger, batches: Iterable[list[str]], name: str, column: str, batch: int | None
+) -> None:
+    """Writes each line back, with only the tags' column changed."""
+    place = conll.conllu_column(column)
+    if model.spec.features.unit != "word" or place <= conll.FORM:
+        raise SettingError("writing CoNLL-U needs a tagger of words, and a --tag-column after the form")
+    first = 1
+    for lines in _whole_sentences(batches):
+        rows = [conll.conllu_row(name, *numbered) for numbered in enumerate(lines, start=first)]
+        groups = groupby(zip(lines, rows, strict=True), key=lambda entry: bool(entry[0].strip()))
+        sentences = [[row for _, row in group if row and conll.is_word(row)] for _, group in groups]
+        results = model.predict(
+            [[row.cells[conll.FORM].strip(" ") or "_" for row in words] for words in sentences], batch=batch
+        )
+        for row, tag in zip(chain(*sentences), chain(*(result.output for result in results)), strict=True):
+            lines[row.line - first] = "\t".join([*row.cells[:place], tag, *row.cells[place + 1 :]])
+        write("".join(f"{line}\n" for line in lines))
+        first += len(lines)
+
+
+def _whole_sentences(batches: Iterable[list[str]]) -> Iterator[list[str]]:
+    waiting: list[str] = []
+    for lines in batches:
+        if end := max((number for number, line in enumerate(lines, start=1) if not line.strip()), default=0):
+            yield waiting + lines[:end]
+            waiting = []
+        waiting += lines[end:]
+    yield waiting
+
+
+def label_tables(scores: dict[str, Any]) -> str:
+    """Takes the per-label scores and the confusion out of `scores`, and lays them out."""
+    text = ""
+    if each := scores.pop("per_label", None):
+        names = ["precision", "recall", "f1"]
+        rows = [
+            [label, *(f"{own[name]:.2f}" for name in names), own["support"]] for label, own in each.items()
+        ]
+        text += _columns([["label", *names, "support"], *rows])
+    if confusion := scores.pop("confusion", None):
+        if len(each) <= _WIDEST_CONFUSION:
+            numbers = range(1, len(each) + 1)
+            rows = [
+                [f"{number} {label}", *(confusion.get(label, {}).get(found, ".") for found in each)]
+                for number, label in zip(numbers, each, strict=True)
+            ]
+            text += _columns([["true \\ predicted", *numbers], *rows])
+        else:
+            rows = [
+                [label, found, count]
+                for label, own in confusion.items()
+                for found, count in own.items()
+                if found != label
+            ]
+            rows.sort(key=lambda row: -int(row[2]))
+            text += _columns([["commonest mistakes: true", "predicted", "count"], *rows[:_CONFUSIONS_SHOWN]])
+    return text
+
+
+def _columns(rows: Sequence[Sequence[object]]) -> str:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    lines = (
+        "  ".join(
+            f"{cell!s:{'>' if place else '<'}{width}}"
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    )
+    return "\n" + "".join(f"{line}\n" for line in lines)

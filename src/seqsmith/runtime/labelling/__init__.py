@@ -1,0 +1,1 @@
+"""Taggers, segmenters, classifiers and rankers, which share one network."""

@@ -1,0 +1,140 @@
+"""What the four labelling models share: the encoder, and the handling of inputs."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any, ClassVar, Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqsmith import _core
+from seqsmith.errors import DataError, ModelError
+from seqsmith.machine import select_kernels, usable_cores
+from seqsmith.modelfile import ModelFile
+from seqsmith.runtime.common import NOT_FINITE, describe, native_tensors
+from seqsmith.runtime.labelling.spec import LabellingSpec
+from seqsmith.settings.schema import whole_number
+from seqsmith.text.labelling.metrics import Sums, Tallies
+from seqsmith.text.labelling.tokens import Reader
+
+Floats = NDArray[np.float32]
+Result = TypeVar("Result")
+
+# Inputs in one call to the core. This keeps memory level and Ctrl-C prompt, and changes no result.
+INPUTS_AT_ONCE = 1024
+
+
+class Engine(Protocol):
+    def encode(
+        self, ids: NDArray[np.int32], lengths: NDArray[np.int64], head: int, out: Floats, threads: int
+    ) -> None:
+        """Fills `out` with a row for each position or, if the network pools, for each text."""
+
+
+class LabellingModel:
+    """Immutable, so threads may share it. It releases the GIL while it computes."""
+
+    task: ClassVar[str]
+
+    def __init__(self, file: ModelFile, *, threads: int | None = None) -> None:
+        self._file = file
+        self._spec = spec = LabellingSpec.from_header(file.header, self.task)
+        self._threads = threads or usable_cores()
+        file.check_tensors(spec.shapes())
+        select_kernels()
+        shape = spec.architecture
+        self._engine: Engine = _core.Encoder(
+            *native_tensors(file, spec.encoder_shapes()),
+            _core.Cell.__members__.get(shape.arch),
+            shape.embedding,
+            shape.hidden,
+            shape.layers,
+            shape.widths,
+            _core.Pooling[shape.pool or "none"],
+            [f"{name}." for name in spec.heads],
+        )
+        self._outputs = max(spec.heads.values())
+        self._prepare()
+
+    def __repr__(self) -> str:
+        return "<{}: {arch} of {hidden}, by {unit}, {weights}>".format(type(self).__name__, **self.info())
+
+    @property
+    def file(self) -> ModelFile:
+        return self._file
+
+    @property
+    def spec(self) -> LabellingSpec:
+        return self._spec
+
+    def with_engine(self, engine: Engine) -> Self:
+        """The same model, computed elsewhere: on a GPU, for one."""
+        twin = copy.copy(self)
+        twin._engine = engine
+        return twin
+
+    def info(self) -> dict[str, Any]:
+        features = self._spec.features
+        details = {"unit": features.unit, "features": len(features.names), **self._details()}
+        return describe(self._file, self._spec.architecture.as_settings(), details)
+
+    def tallies(self, examples: Sequence[Any]) -> Tallies:
+        """Counts that add up over the parts of a data set, and from which `rates` works."""
+        raise NotImplementedError
+
+    @classmethod
+    def rates(cls, sums: Sums) -> dict[str, float]:
+        """The main one comes first."""
+        raise NotImplementedError
+
+    def _prepare(self) -> None:
+        """Builds what follows the encoder."""
+        raise NotImplementedError
+
+    def _details(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _run(self, ids: NDArray[np.int32], lengths: NDArray[np.int64], head: int = 0) -> Floats:
+        out = np.empty((len(lengths if self._spec.architecture.pool else ids), self._outputs), np.float32)
+        self._engine.encode(ids, lengths, head, out, self._threads)
+        return out
+
+
+class PooledModel(LabellingModel):
+    """Makes one vector of a whole text."""
+
+    def _prepare(self) -> None:
+        self._tokens = Reader(self._spec.features.unit, self._spec.phrases)
+
+    def _details(self) -> dict[str, Any]:
+        return {"stop_words": len(self._spec.phrases)}
+
+
+def finite(result: Result | None) -> Result:
+    if result is None:
+        raise ModelError(NOT_FINITE)
+    return result
+
+
+def in_parts(
+    inputs: Iterable[Any],
+    batch: int | None,
+    check: Callable[[int, Any], Any],
+    work: Callable[[list[Any]], list[Result]],
+) -> list[Result]:
+    """`check` takes an input's number and the input, and returns it as `work` takes it."""
+    size = INPUTS_AT_ONCE if batch is None else whole_number("batch", batch, least=1, most=65536)
+    if isinstance(inputs, bytes) or not isinstance(inputs, Iterable):
+        raise DataError(f"the input is of type {type(inputs).__name__}; give a string or a list")
+    results: list[Result] = []
+    numbered = enumerate(inputs, start=1)
+    while part := [check(*entry) for entry in islice(numbered, size)]:
+        results += work(part)
+    return results
+
+
+def as_text(number: int, item: object) -> str:
+    if not isinstance(item, str):
+        raise DataError(f"input {number:,} is of type {type(item).__name__}; give strings")
+    return item

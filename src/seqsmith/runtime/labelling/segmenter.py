@@ -1,0 +1,100 @@
+"""A trained word segmenter."""
+
+import copy
+import os
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple, Self, overload
+
+import numpy as np
+
+from seqsmith.data import Data, Location, as_source
+from seqsmith.runtime.labelling import chain
+from seqsmith.runtime.labelling.base import Floats, as_text, in_parts
+from seqsmith.text.labelling import metrics
+from seqsmith.text.labelling.segmented import TAGS, read_dictionary, read_segmented
+from seqsmith.text.labelling.tokens import Phrases, Span, characters, clusters, spans_in
+
+_B, _M, _E, _S = map(TAGS.index, "BMES")
+
+
+class Segmentation(NamedTuple):
+    output: list[str]  # the words
+    offsets: list[Span]  # of each word, in characters of the text as given
+    confidences: list[float]  # for each word, the lowest probability among its characters' tags
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+class Segmenter(chain.ChainModel):
+    task = "segmenter"
+
+    def with_dictionary(self, words: Location | Iterable[str], *, encoding: str | None = None) -> Self:
+        """The same model, which also keeps these words whole: a file with one on each line, or a list."""
+        listed = read_dictionary(Path(words), encoding) if isinstance(words, str | os.PathLike) else words
+        twin = copy.copy(self)
+        twin._use_dictionary([*self._words, *(as_text(*entry) for entry in enumerate(listed, start=1))])
+        return twin
+
+    @overload
+    def predict(self, inputs: str, *, batch: int | None = None) -> Segmentation: ...  # type: ignore[overload-overlap]
+    @overload
+    def predict(self, inputs: Iterable[str], *, batch: int | None = None) -> list[Segmentation]: ...
+    def predict(self, inputs: Any, *, batch: int | None = None) -> Segmentation | list[Segmentation]:
+        """Each text's words. Joined, they are its characters other than white space, as they were given."""
+        if isinstance(inputs, str):
+            return self._segment([inputs])[0]
+        return in_parts(inputs, batch, as_text, self._segment)
+
+    def evaluate(self, data: Data, *, encoding: str | None = None) -> dict[str, Any]:
+        """A word is right if both of its ends are."""
+        sums = self.tallies(read_segmented(as_source(data), encoding).items)
+        return self.rates(sums) | {"words": sums["wanted:"]}
+
+    @classmethod
+    def rates(cls, sums: metrics.Sums) -> dict[str, float]:
+        return metrics.overall(sums)
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._use_dictionary(self._spec.phrases)
+
+    def _details(self) -> dict[str, Any]:
+        return {"dictionary": len(self._words)}
+
+    def _use_dictionary(self, words: Sequence[str]) -> None:
+        self._words, self._dictionary = words, Phrases(clusters(word.strip()) for word in words)
+
+    def _decode(self, texts: Sequence[Sequence[str]]) -> list[chain.Path]:
+        return self._best_paths(texts, self._constrain)
+
+    def _constrain(self, tokens: Sequence[str], scores: Floats) -> None:
+        if spaced := [place for place, token in enumerate(tokens) if token[0] == " "]:
+            scores[spaced, _M] = scores[spaced, _E] = -np.inf
+        if not self._dictionary:
+            return
+
+        def may_cut(place: int) -> bool:
+            """Not inside a Latin word or a number."""
+            pair = tokens[place - 1][-1] + tokens[place][0] if 0 < place < len(tokens) else ""
+            return not (pair.isascii() and pair.isalnum())
+
+        for start, end in self._dictionary.find(tokens, may_cut):
+            scores[start:end] = -np.inf
+            scores[range(start, end), [_B, *[_M] * (end - start - 2), _E] if end - start > 1 else [_S]] = 0
+
+    def _segment(self, texts: list[str]) -> list[Segmentation]:
+        results, all_tokens = [], [characters(text.split()) for text in texts]
+        for text, tokens, (tags, confidences) in zip(
+            texts, all_tokens, self._decode(all_tokens), strict=True
+        ):
+            bounds = list(pairwise([0, *(place for place, tag in enumerate(tags, start=1) if tag in "ES")]))
+            words = ["".join(tokens[first:last]).lstrip(" ") for first, last in bounds]
+            results.append(
+                Segmentation(
+                    words, spans_in(text, words), [min(confidences[first:last]) for first, last in bounds]
+                )
+            )
+        return results

@@ -1,0 +1,116 @@
+"""A trained tagger."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, overload
+
+from seqsmith.data import Data, as_source
+from seqsmith.errors import DataError
+from seqsmith.runtime.labelling.base import in_parts
+from seqsmith.runtime.labelling.chain import ChainModel
+from seqsmith.text.labelling import metrics
+from seqsmith.text.labelling.schemes import chunks
+from seqsmith.text.labelling.tagged import as_characters, read_tagged
+from seqsmith.text.labelling.tokens import characters, spans_in
+
+
+class Entity(NamedTuple):
+    label: str
+    text: str
+    start: int  # in characters of the text as given: text == given[start:end]
+    end: int
+    confidence: float  # the lowest of its tags'
+
+
+class Tagging(NamedTuple):
+    output: list[str]  # a tag for each token
+    tokens: list[str]
+    confidences: list[float]  # each tag's probability, over all legal sequences
+    entities: list[Entity]  # none if the tags are plain
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"entities": [entity._asdict() for entity in self.entities]}
+
+
+class Tagger(ChainModel):
+    task = "tagger"
+
+    @overload
+    def predict(self, inputs: str, *, batch: int | None = None) -> Tagging: ...  # type: ignore[overload-overlap]
+    @overload
+    def predict(
+        self, inputs: Iterable[str | Sequence[str]], *, batch: int | None = None
+    ) -> list[Tagging]: ...
+    def predict(self, inputs: Any, *, batch: int | None = None) -> Tagging | list[Tagging]:
+        """Each input is tokens with spaces between or, for a tagger of characters, raw text.
+
+        It may also be a list of tokens. Offsets then refer to these, joined by spaces or, if they are
+        characters, by nothing.
+        """
+        if isinstance(inputs, str):
+            return self._tag([self._tokenise(1, inputs)])[0]
+        return in_parts(inputs, batch, self._tokenise, self._tag)
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        encoding: str | None = None,
+        token_column: str | None = None,
+        tag_column: str | None = None,
+    ) -> dict[str, Any]:
+        """Accuracy over tokens; F1, precision and recall over entities or, if the tags are plain, tokens."""
+        spec = self._spec
+        sentences = read_tagged(as_source(data), encoding, token_column, tag_column, spec.column).items
+        if spec.features.unit == "char":
+            sentences = as_characters(sentences, spec.scheme)
+        unknown = metrics.unknown_labels(
+            (tag for each in sentences for tag in each.tags), spec.labels, "the data"
+        )
+        sums = self.tallies(sentences)
+        counts = {
+            "tokens": sums.get("tokens", 0),
+            "unknown_labels": unknown,
+            "per_label": metrics.per_label(sums),
+        }
+        return self.rates(sums) | counts
+
+    @classmethod
+    def rates(cls, sums: metrics.Sums) -> dict[str, float]:
+        return metrics.overall(sums) | {
+            "accuracy": 100 * sums.get("right_tags", 0) / max(sums.get("tokens", 0), 1)
+        }
+
+    def _details(self) -> dict[str, Any]:
+        spec = self._spec
+        return {"vectors": len(spec.features.vector_words), "scheme": spec.scheme, "tags": list(spec.labels)}
+
+    def _tokenise(self, number: int, item: object) -> tuple[str, Sequence[str]]:
+        by_word = self._spec.features.unit == "word"
+        if isinstance(item, str):
+            return item, item.split() if by_word else characters(item.split())
+        if not isinstance(item, list | tuple) or not all(
+            isinstance(token, str) and token.strip(" ") for token in item
+        ):
+            raise DataError(
+                f"input {number:,} is {item!r:.80}; give a string, or a list of tokens that are not empty"
+            )
+        return (" " if by_word else "").join(item), item
+
+    def _tag(self, inputs: list[tuple[str, Sequence[str]]]) -> list[Tagging]:
+        results = []
+        for (text, tokens), (tags, confidences) in zip(
+            inputs, self._decode([own for _, own in inputs]), strict=True
+        ):
+            entities = []
+            if self._spec.scheme != "plain" and (found := chunks(tags)):
+                spans = spans_in(text, tokens)
+                for label, first, last in found:
+                    start, end = spans[first][0], spans[last - 1][1]
+                    entities.append(Entity(label, text[start:end], start, end, min(confidences[first:last])))
+            shown = (
+                list(tokens)
+                if self._spec.features.unit == "word"
+                else [token.lstrip(" ") for token in tokens]
+            )
+            results.append(Tagging(tags, shown, confidences, entities))
+        return results

@@ -1,0 +1,132 @@
+"""The settings of taggers, segmenters, classifiers and rankers."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from seqsmith.errors import SettingError
+from seqsmith.settings.schema import AUTO, setting
+from seqsmith.settings.training import TrainingSettings
+from seqsmith.text.labelling.features import Unit
+from seqsmith.text.labelling.schemes import Scheme
+
+Arch = Literal["lstm", "gru", "cnn"]
+Pool = Literal["max", "average"]
+
+_COLUMN = "column: its name, or its number from 1."
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabellingSettings(TrainingSettings):
+    holdout: float = setting(
+        AUTO,
+        "Share of the data held out when there is no --valid: 5% of 100 or more, up to 2,000.",
+        least=0,
+        below=1,
+    )
+    longest: int = setting(512, "In training, cut texts after this many tokens.", least=2, most=65536)
+    features: int = setting(100_000, "Keep at most this many words, affixes and other features.", least=1)
+    batch_tokens: int = setting(AUTO, "Tokens in a step. --batch counts examples instead.", least=1)
+
+    arch: Arch = setting(AUTO, "A bidirectional LSTM or GRU, or convolutions.")
+    hidden: int = setting(AUTO, "Units in each layer; its two directions share them.", least=2, most=16384)
+    embedding: int = setting(AUTO, "Width of the embeddings.", least=1, most=16384)
+    layers: int = setting(AUTO, "Recurrent layers.", least=1, most=64)
+    dropout: float = setting(AUTO, "Dropout on the embeddings and on each layer's output.", least=0, below=1)
+    weight_dropout: float = setting(AUTO, "Dropout on the recurrent weights.", least=0, below=1)
+    feature_dropout: float = setting(
+        AUTO, "Chance that a feature is taken for unknown; rare ones more often.", least=0, below=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.batch and self.batch_tokens:
+            raise SettingError("give --batch or --batch-tokens, not both")
+        if self.arch in ("lstm", "gru") and self.hidden and self.hidden % 2:
+            raise SettingError(f"--hidden must be even, not {self.hidden}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SequenceSettings(LabellingSettings):
+    arch: Literal["lstm", "gru"] = setting(AUTO, "The cell of the bidirectional layers.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaggerSettings(_SequenceSettings):
+    token_column: str | None = setting(None, f"The tokens' {_COLUMN}")
+    tag_column: str | None = setting(None, f"The tags' {_COLUMN} By default the last or, in CoNLL-U, upos.")
+    unit: Unit = setting(AUTO, "What gets a tag: each word, or each character of raw text.")
+    scheme: Scheme = setting(AUTO, "How tags mark entities. bioes covers BILOU and BMES too.")
+    vectors: str | None = setting(None, "A text file of word vectors, which the model keeps.", free=True)
+    vector_words: int = setting(
+        30_000, "Keep this many of the first words of --vectors, besides the data's.", least=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.vectors:
+            self._refuse("--vectors", "vector_words")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmenterSettings(_SequenceSettings):
+    dictionary: str | None = setting(
+        None, "A file of words, one a line, that the model always keeps whole.", free=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PooledSettings(LabellingSettings):
+    hidden: int = setting(
+        AUTO, "Filters of each width, or units in each layer of both directions.", least=2, most=16384
+    )
+    label_column: str | None = setting(None, f"The labels' {_COLUMN}")
+    unit: Unit = setting(AUTO, "What a token is. In Chinese and the like, each character counts as a word.")
+    stop_words: str | None = setting(None, "A file of words, one a line, that the model ignores.", free=True)
+    widths: tuple[int, ...] = setting(
+        AUTO, "CNN: tokens that the filters span, such as 2,3,4.", least=1, most=64
+    )
+    pool: Pool = setting(AUTO, "How the positions become one vector.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.arch == "cnn":
+            self._refuse("--arch lstm or gru", "layers", "weight_dropout")
+        elif self.arch:
+            self._refuse("--arch cnn", "widths")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifierSettings(PooledSettings):
+    text_column: str | None = setting(None, f"The texts' {_COLUMN}")
+    class_weights: str | None = setting(
+        None, "balanced, to make all labels count alike; or weights, such as spam=5,ham=1."
+    )
+    label_smoothing: float = setting(
+        AUTO, "Share of each target that is spread over all labels.", least=0, below=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.named_weights()
+
+    def named_weights(self) -> dict[str, float]:
+        weights = {}
+        for part in self.class_weights.split(",") if self.class_weights not in (None, "balanced") else ():
+            label, _, number = part.rpartition("=")
+            try:
+                weights[label.strip()] = weight = float(number)
+            except ValueError:
+                weight = math.nan
+            if not label.strip() or not 0 < weight < math.inf:
+                raise SettingError(
+                    "--class-weights must be balanced, or labels with weights above 0 such as spam=5,ham=1, "
+                    f"not {part!r}"
+                )
+        return weights
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankerSettings(PooledSettings):
+    query_column: str | None = setting(None, f"The queries' {_COLUMN}")
+    candidate_column: str | None = setting(None, f"The candidates' {_COLUMN}")

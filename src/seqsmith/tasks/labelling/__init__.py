@@ -1,0 +1,1 @@
+"""Trains taggers, segmenters, classifiers and rankers."""

@@ -1,0 +1,125 @@
+"""What the four tasks do alike with their data: from a job to a task, afresh or from a model to fine-tune."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+
+from seqsmith.job import Job
+from seqsmith.nn.labelling import NETWORKS, Encoder
+from seqsmith.runtime import LABELLING_TYPES
+from seqsmith.runtime.labelling.base import LabellingModel
+from seqsmith.runtime.labelling.spec import Architecture, LabellingSpec
+from seqsmith.settings.labelling import LabellingSettings
+from seqsmith.tasks.fine_tuning import copy_weights, fingerprint, open_base
+from seqsmith.tasks.labelling.examples import Examples
+from seqsmith.tasks.labelling.recipe import choose_recipe
+from seqsmith.tasks.labelling.task import LabellingTask
+from seqsmith.text.labelling.features import Features, Unit
+from seqsmith.text.sources import counted
+from seqsmith.training.recipe import Resources, with_defaults
+
+Settings = TypeVar("Settings", bound=LabellingSettings)
+
+# A spec's architecture, until the recipe has chosen one.
+_UNCHOSEN = Architecture("lstm", 0, 0)
+_SHOWN = 100  # characters of an example
+
+
+class LabellingDataset(Generic[Settings]):
+    """A task's `_read` fills in `_spec`, `_train`, `_valid` and `_notes`."""
+
+    encoding_seconds = 0.0
+    noun: ClassVar[str]
+
+    _train: Examples
+    _valid: Examples | None
+    _notes: list[str]  # the data's form, what was found in it, and an example
+
+    def __init__(self, job: Job, settings: Settings, progress: Callable[[int, int], None]) -> None:
+        def fixed_by(base: LabellingModel) -> dict[str, Any]:
+            spec = base.spec
+            values = spec.architecture.as_settings() | {"unit": spec.features.unit, "scheme": spec.scheme}
+            return {name: value for name, value in values.items() if hasattr(settings, name)}
+
+        self._base = base = open_base(LABELLING_TYPES[job.task], settings, job.out, fixed_by)
+        self._fixed = fixed_by(base) if base else {}
+        self._spec = base.spec if base else LabellingSpec(job.task, _UNCHOSEN, Features("word"))
+        self._read(job, with_defaults(settings, **self._fixed))
+        parts = [self._spec.to_header(), *(each.fingerprint() for each in (self._train, self._valid) if each)]
+        self.identity = {
+            "data": hashlib.sha256(json.dumps([*parts, self._other_content()]).encode()).hexdigest()[:32],
+            f"number of training {self.noun}s": len(self._train),
+            f"number of validation {self.noun}s": len(self._valid or ()),
+            "--from model": fingerprint(base),
+        }
+
+    def describe(self) -> list[str]:
+        form, found, example = self._notes
+        held_out = counted(len(self._valid), self.noun) if self._valid else "nothing"
+        features = self._spec.features
+        tokens = counted(int(self._train.sizes.sum()), {"word": "word", "char": "character"}[features.unit])
+        lines = [
+            form,
+            f"training on {counted(len(self._train), self.noun)} of {tokens}; validating on {held_out}",
+            f"{found}; {counted(len(features.names), 'feature')}",
+            f"example: {example}",
+        ]
+        if base := self._base:
+            new = len(features) - len(base.spec.features), len(self._spec.labels) - len(base.spec.labels)
+            lines.append(
+                f"fine-tuning, with {counted(new[0], 'new feature')} and {counted(new[1], 'new label')}"
+            )
+        return lines
+
+    def recipe(self, settings: Settings, resources: Resources) -> Settings:
+        return choose_recipe(
+            self._spec, self._train, self._valid, with_defaults(settings, **self._fixed), resources
+        )
+
+    def task(self, settings: Settings, device: torch.device) -> LabellingTask:
+        spec = dataclasses.replace(self._spec, architecture=Architecture.of(settings))
+        network = NETWORKS[spec.task](spec, settings.dropout, settings.weight_dropout or 0.0)
+        with torch.no_grad():
+            self._start(network, settings)
+        if self._base:
+            copy_weights(network, self._base.file)
+        return LabellingTask(self._train, self._valid, network.to(device), settings, self._show)
+
+    def _read(self, job: Job, settings: Settings) -> None:
+        raise NotImplementedError
+
+    def _show(self, model: Any, item: Any) -> str:
+        raise NotImplementedError
+
+    def _start(self, network: Encoder, settings: Settings) -> None:
+        """Sets what does not begin at random."""
+
+    def _other_content(self) -> str:
+        """A hash of what training depends on, and neither the spec nor the examples hold."""
+        return ""
+
+    def _learn(
+        self,
+        texts: Sequence[Sequence[str]],
+        labels: Sequence[str],
+        unit: Unit,
+        most_features: int,
+        **details: Any,
+    ) -> None:
+        """A model that is fine-tuned keeps its features and labels in their places."""
+        spacing = unit == "char" and any(token[0] == " " for text in texts for token in text)
+        features = self._spec.features if self._base else Features(unit, spacing=spacing)
+        self._spec = dataclasses.replace(
+            self._spec,
+            features=features.extended(texts, most_features),
+            labels=tuple(dict.fromkeys([*self._spec.labels, *labels])),
+            **details,
+        )
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN else text[:_SHOWN] + "..."

@@ -1,0 +1,117 @@
+"""A labelling model as the trainer sees it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqsmith.errors import ModelError
+from seqsmith.modelfile import ModelFile
+from seqsmith.nn.labelling import Encoder
+from seqsmith.runtime import LABELLING_TYPES
+from seqsmith.runtime.labelling.base import LabellingModel
+from seqsmith.settings.labelling import LabellingSettings
+from seqsmith.tasks.batching import Buckets, longest_first, send
+from seqsmith.tasks.labelling.examples import Examples
+from seqsmith.training.task import Batch, Loss
+
+_VALIDATION_BATCH_TOKENS = 4096
+_SAMPLES = 3
+# Among models with the same score, the loss decides.
+_TIE_BREAK = 1e-4
+# A feature that was seen n times is dropped as if --feature-dropout were 1 + this / n times as high.
+_RARE = 3.0
+_LOSS, _COUNT = "nats", "loss_count"
+
+
+class LabellingTask:
+    extras = ()
+
+    def __init__(
+        self,
+        train: Examples,
+        valid: Examples | None,
+        network: Encoder,
+        settings: LabellingSettings,
+        show: Callable[[Any, Any], str],
+    ) -> None:
+        """`show` puts a model's result for one of the examples' items into words."""
+        self._train, self._valid, self._settings, self._show = train, valid, settings, show
+        self._spec, self._device = network.spec, network.embedding.device
+        self._kind = LABELLING_TYPES[self._spec.task]
+        self._header = self._spec.to_header()
+        self._buckets = Buckets(train.sizes, settings.batch, settings.batch_tokens, settings.seed)
+        slots = self._spec.features.slots
+        ids = np.concatenate([text.values[:, :slots].ravel() for text in train.texts.values()])
+        counts = np.bincount(ids, minlength=len(self._spec.features))
+        self._drop_rates = (1 - (1 - settings.feature_dropout) ** (1 + _RARE / np.maximum(counts, 1))).astype(
+            np.float32
+        )
+        self._model: LabellingModel | None = None
+        self.network = network
+        self.steps_per_epoch = self._buckets.steps_per_epoch
+        self.counted = "examples" if self._spec.architecture.pool else "tokens"
+
+    def batch(self, step: int) -> Batch:
+        rows, bucket = self._buckets.rows(step)
+        arrays = self._train.take(rows, rows if self._device.type == "cpu" else bucket)
+        generator, slots = np.random.default_rng([self._settings.seed, step, 1]), self._spec.features.slots
+        for name in self._train.texts if self._settings.feature_dropout else ():
+            # Only real positions draw, so that the padding changes nothing.
+            real = np.arange(arrays[name].shape[1]) < arrays[f"{name}_lengths"][:, None]
+            ids = arrays[name][real]
+            chances = generator.random(ids.shape, np.float32)
+            dropped = chances[:, :slots] < self._drop_rates[ids[:, :slots]]
+            ids[:, :slots] = np.where(dropped, np.arange(slots), ids[:, :slots])
+            ids[:, slots:] *= chances[:, slots:] >= self._settings.feature_dropout  # a word's vector
+            arrays[name][real] = ids
+        return send(arrays, self._device)
+
+    def initial_carry(self) -> Batch:
+        return {}
+
+    def loss(self, batch: Batch, carry: Batch) -> Loss:
+        return Loss(*self.network.loss(batch), {})
+
+    def hidden_matrices(self) -> Iterable[Tensor]:
+        body = (*self.network.layers.parameters(), *self.network.convolutions.parameters())
+        return [weight for weight in body if weight.dim() == 2]
+
+    def validation_batches(self) -> Iterator[Batch]:
+        if not self._valid:
+            return
+        # The runtime predicts, so the metrics are those of the model as it ships.
+        weights = {name: tensor.numpy(force=True) for name, tensor in self.network.state_dict().items()}
+        self._model = None
+        with suppress(ModelError):  # weights that are not finite; the loss tells the trainer
+            self._model = self._kind(ModelFile(self._header, weights), threads=torch.get_num_threads())
+        for rows in longest_first(self._valid.sizes, _VALIDATION_BATCH_TOKENS):
+            yield send(self._valid.take(rows, rows), self._device) | {"row": torch.from_numpy(rows)}
+
+    def measure(self, batch: Batch) -> Mapping[str, Tensor | float]:
+        total, count = self.network.loss(batch)
+        sums: dict[str, Tensor | float] = {_LOSS: total, _COUNT: count}
+        if self._model and self._valid:
+            with suppress(ModelError):  # scores that overflow
+                sums |= self._model.tallies(
+                    list(filter(None, map(self._valid.items.__getitem__, batch["row"].tolist())))
+                )
+        return sums
+
+    def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
+        found = {"loss": sums[_LOSS] / max(sums[_COUNT], 1), "symbols": int(sums[_COUNT])}
+        if rates := self._kind.rates(sums) if len(sums) > len(found) else {}:
+            found |= rates | {"criterion": _TIE_BREAK * found["loss"] - next(iter(rates.values()))}
+        return found
+
+    def header(self) -> dict[str, Any]:
+        return self._header
+
+    def sample(self, model: ModelFile, step: int) -> str:
+        items = list(filter(None, (self._valid or self._train).items))
+        rows = np.random.default_rng(step).choice(len(items), min(_SAMPLES, len(items)), replace=False)
+        loaded = self._kind(model, threads=1)
+        return "\n".join(self._show(loaded, items[row]) for row in rows)

@@ -1,0 +1,1 @@
+"""The data, features and metrics of taggers, segmenters, classifiers and rankers."""

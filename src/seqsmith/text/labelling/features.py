@@ -1,0 +1,161 @@
+"""What a network is told of each token: a few features, each a row of its embedding."""
+
+import re
+import struct
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqsmith.text.labelling.tokens import folded
+
+Unit = Literal["word", "char"]
+Value = TypeVar("Value")
+
+_PREFIXES, _SUFFIXES = (1, 2, 3), (1, 2, 3, 4)
+# A feature is named "slot:value". The first rows of the embedding stand for each slot's unknown values.
+SLOTS: dict[Unit, tuple[str, ...]] = {
+    "word": ("w", "k", *(f"p{size}" for size in _PREFIXES), *(f"s{size}" for size in _SUFFIXES)),
+    "char": ("w", "k", "b"),
+}
+_KINDS = {"Lu": "X", "Lt": "X", "Ll": "x", "Lo": "o", "Lm": "o", "Nd": "d", "Mn": "", "Mc": "", "So": "*"}
+_RUNS = re.compile(r"(.)\1{2,}", re.DOTALL)
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 16384, 40
+
+
+class Memo(dict[str, Value]):
+    """A function of tokens that remembers its results, in bounded memory."""
+
+    def __init__(self, function: Callable[[str], Value]) -> None:
+        self._function = function
+
+    def __missing__(self, token: str) -> Value:
+        value = self._function(token)
+        if len(token) <= _LONGEST_REMEMBERED:
+            if len(self) >= _MOST_REMEMBERED:
+                self.clear()
+            self[token] = value
+        return value
+
+
+def _word_features(word: str) -> list[str]:
+    word = unicodedata.normalize("NFC", word)
+    form = word.lower()
+    shape = "".join(
+        [_KINDS.get(unicodedata.category(letter), letter) for letter in word[:_LONGEST_REMEMBERED]]
+    )
+    # An affix that is the whole word would only repeat it.
+    return [
+        f"w:{form}",
+        "k:" + _RUNS.sub(r"\1\1", shape),
+        *(f"p{size}:{form[:size] if len(form) > size else ''}" for size in _PREFIXES),
+        *(f"s{size}:{form[-size:] if len(form) > size else ''}" for size in _SUFFIXES),
+    ]
+
+
+def _character_features(token: str, spacing: bool) -> list[str]:
+    letter = unicodedata.normalize("NFC", token.lstrip(" "))[0]
+    script = unicodedata.name(letter, "").partition(" ")[0] if letter.isalpha() else ""
+    space = " " if spacing and token[0] == " " else ""
+    return [
+        f"w:{folded(token.lstrip(' '))}",
+        f"k:{space}{unicodedata.category(letter)}{script}{'#' * letter.isnumeric()}",
+    ]
+
+
+def _pairs(forms: Iterable[str]) -> list[str]:
+    """Each character with the next one. `forms` are the names of the first slot."""
+    return [f"b{form[1:]}{after[2:]}" for form, after in pairwise([*forms, ""])]
+
+
+class Features:
+    """The known features. A token of the unit `char` may carry a leading space, which counts if `spacing`."""
+
+    def __init__(
+        self,
+        unit: Unit,
+        names: Sequence[str] = (),
+        *,
+        spacing: bool = False,
+        vector_words: Sequence[str] = (),
+    ) -> None:
+        self.unit, self.names, self.spacing, self.vector_words = unit, names, spacing, vector_words
+        self.slots = len(SLOTS[unit])
+        self._rows = {name: row for row, name in enumerate(names, start=self.slots)}
+        self._vector_rows = {word: row for row, word in enumerate(vector_words, start=1)}
+        self._known = Memo(self._look_up)
+
+    def __len__(self) -> int:
+        return self.slots + len(self.names)
+
+    def extended(self, texts: Sequence[Sequence[str]], most: int) -> "Features":
+        """With the texts' commonest features added, up to `most` in all."""
+        counts: Counter[str] = Counter()
+        forms = {}
+        for token, count in Counter(token for text in texts for token in text).items():
+            own = self._own(token)
+            forms[token] = own[0]
+            for name in own:
+                counts[name] += count
+        if self.unit == "char":
+            for text in texts:
+                counts.update(_pairs(map(forms.__getitem__, text)))
+        # What was seen once says no more than the token's own row.
+        new = [
+            name for name, count in counts.items() if name not in self._rows and (count > 1 or name[0] == "w")
+        ]
+        new.sort(key=lambda name: (-counts[name], name))
+        names = [*self.names, *new[: max(most - len(self.names), 0)]]
+        return Features(self.unit, names, spacing=self.spacing, vector_words=self.vector_words)
+
+    def encode(self, texts: Sequence[Sequence[str]]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        """Ids [tokens, slots] with the texts end to end, and their lengths. Vectors add a last column."""
+        known = self._known
+        if self.unit == "word":
+            packed = [known[token][1] for text in texts for token in text]
+        else:
+            packed, row_of, unknown, pack = [], self._rows.get, self.slots - 1, struct.Struct("i").pack
+            for text in texts:
+                entries = [known[token] for token in text]
+                packed += [
+                    before + pack(row_of(pair, unknown)) + after
+                    for (_, before, after), pair in zip(
+                        entries, _pairs([entry[0] for entry in entries]), strict=True
+                    )
+                ]
+        ids = np.ndarray((len(packed), self.slots + bool(self.vector_words)), np.int32, b"".join(packed))
+        return ids, np.array([len(text) for text in texts], np.int64)
+
+    def _own(self, token: str) -> list[str]:
+        """The features that do not depend on a neighbour."""
+        return _word_features(token) if self.unit == "word" else _character_features(token, self.spacing)
+
+    def _look_up(self, token: str) -> tuple[str, bytes, bytes]:
+        """Its first feature, and its packed ids before and after the place of a pair's."""
+        names = self._own(token)
+        rows = struct.pack(f"{len(names)}i", *(self._rows.get(name, slot) for slot, name in enumerate(names)))
+        vector = b""
+        if self.vector_words:
+            exact = self._vector_rows.get(unicodedata.normalize("NFC", token.lstrip(" ")))
+            vector = struct.pack("i", exact or self._vector_rows.get(names[0][2:], 0))
+        return (names[0], rows + vector, b"") if self.unit == "word" else (names[0], rows, vector)
+
+    def to_json(self) -> dict[str, Any]:
+        vectors = {"vector_words": list(self.vector_words)} if self.vector_words else {}
+        return {"unit": self.unit, "spacing": self.spacing, "names": list(self.names), **vectors}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Raises KeyError or TypeError if it is malformed."""
+        names, words = strings(stored["names"]), strings(stored.get("vector_words", []))
+        return cls(stored["unit"], names, spacing=stored["spacing"] is True, vector_words=words)
+
+
+def strings(stored: object) -> tuple[str, ...]:
+    if not isinstance(stored, list) or not all(isinstance(item, str) for item in stored):
+        raise TypeError("a list of texts was expected")
+    return tuple(stored)

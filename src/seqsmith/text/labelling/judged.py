@@ -1,0 +1,99 @@
+"""Reads queries and candidates, with whether each candidate is relevant: from tables or memory."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from seqsmith.errors import DataError, warn
+from seqsmith.text.pairs import keep, one_line
+from seqsmith.text.separated import Row
+from seqsmith.text.sources import Source, Texts
+from seqsmith.text.tables import Column, name_forms, parse_table, place_of, read_texts, records_of
+
+# From the plainest to the vaguest.
+_NAMES = {
+    "query": "query qtext question query_text question_text question1 sentence1 text1 text_a q source",
+    "candidate": """candidate atext answer candidate_text answer_text document doc passage response
+        sentence question2 sentence2 text2 text_b a text target""",
+    "label": "label relevant relevance is_relevant correct is_correct match is_match is_duplicate rel score "
+    "y",
+}
+_ANSWERS = dict.fromkeys(("true", "yes", "y", "relevant", "correct", "match", "positive", "pos"), True)
+_ANSWERS |= dict.fromkeys(("false", "no", "n", "irrelevant", "incorrect", "wrong", "negative", "neg"), False)
+
+
+class Judged(NamedTuple):
+    query: str
+    candidate: str
+    relevant: bool
+    place: str
+
+
+def read_judged(
+    data: Source,
+    encoding: str | None = None,
+    query_column: str | None = None,
+    candidate_column: str | None = None,
+    label_column: str | None = None,
+) -> tuple[list[Judged], str]:
+    """The pairs, and their form. Those with an empty side are dropped, and counted in a warning."""
+    if isinstance(data, Texts):
+        items, form = _from_rows(None, records_of(data, tuple(_NAMES))), "pairs in memory"
+    else:
+        chosen = (query_column, candidate_column, label_column)
+        columns = [
+            Column(role, names.split(), own)
+            for (role, names), own in zip(_NAMES.items(), chosen, strict=True)
+        ]
+        items, forms = [], []
+        for path, text in read_texts(data, encoding):
+            table = parse_table(path, text, columns)
+            items += _from_rows(
+                path, table.rows if table.has_header else _without_header(path, table.rows, any(chosen))
+            )
+            forms.append((path, table.form))
+        form = name_forms(forms)
+    return keep(items, [bool(item.query and item.candidate) for item in items], "with an empty side"), form
+
+
+def by_query(pairs: Sequence[Judged]) -> list[list[Judged]]:
+    groups: dict[str, list[Judged]] = {}
+    for pair in pairs:
+        groups.setdefault(pair.query, []).append(pair)
+    return list(groups.values())
+
+
+def _relevance(cell: str) -> bool | None:
+    """A grade above 0 is relevant."""
+    cell = cell.strip().lower()
+    return (
+        float(cell.replace(",", ".")) > 0
+        if re.fullmatch(r"[+-]?\d+(?:[.,]\d*)?", cell)
+        else _ANSWERS.get(cell)
+    )
+
+
+def _without_header(path: Path, rows: list[Row], columns_are_chosen: bool) -> list[Row]:
+    """The label may stand in any column, and unusual names in the first row."""
+    if not columns_are_chosen:
+        label = max(
+            (2, 0, 1), key=lambda place: sum(_relevance(row.cells[place]) is not None for row in rows)
+        )
+        rows = [Row(line, [*cells[:label], *cells[label + 1 :], cells[label]]) for line, cells in rows]
+    if len(rows) > 1 and _relevance(rows[0].cells[2]) is None and _relevance(rows[1].cells[2]) is not None:
+        warn(f"{place_of(path, rows[0].line)} is taken for a header: {rows[0].cells[2]!r:.40} is no label")
+        return rows[1:]
+    return rows
+
+
+def _from_rows(path: Path | None, rows: Sequence[Row]) -> list[Judged]:
+    pairs = []
+    for line, (query, candidate, label) in rows:
+        if (relevant := _relevance(label)) is None:
+            raise DataError(
+                f"{place_of(path, line)}: the label is {label!r:.40}. Give 1 for a relevant candidate and 0 "
+                "for another, or name the right column with --label-column"
+            )
+        pairs.append(Judged(one_line(query), one_line(candidate), relevant, place_of(path, line)))
+    return pairs

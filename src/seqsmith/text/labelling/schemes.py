@@ -1,0 +1,107 @@
+"""Tag schemes: which one a data set uses, the entities that tags mark, and which tag may follow which."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from typing import Literal, NamedTuple
+
+Scheme = Literal["plain", "iob1", "bio", "bioes"]
+
+OUTSIDE = "O"
+# BMES and BILOU are BIOES in other letters.
+_ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
+_MARKED = re.compile("[BIMELSU][-_].+")
+
+
+class Chunk(NamedTuple):
+    label: str
+    start: int  # in tokens
+    end: int
+
+
+def role_and_label(tag: str) -> tuple[str, str]:
+    """B, I, E, S or O, and the kind of entity. A tag of no scheme is an entity on its own."""
+    if tag == OUTSIDE:
+        return OUTSIDE, ""
+    if tag[:1] not in _ROLES:
+        return "S", tag
+    return _ROLES[tag[0]], tag[2:] if tag[1:2] in ("-", "_") else tag[1:]
+
+
+def _continues(before: tuple[str, str], now: tuple[str, str]) -> bool:
+    return before[0] in "BI" and now[0] in "IE" and before[1] == now[1]
+
+
+def chunks(tags: Iterable[str]) -> list[Chunk]:
+    """As conlleval reads them, in any scheme: a tag that cannot go on with an entity begins one."""
+    found: list[Chunk] = []
+    before = (OUTSIDE, "")
+    for place, tag in enumerate(tags):
+        if tag == OUTSIDE:
+            before = (OUTSIDE, "")
+            continue
+        now = role_and_label(tag)
+        start = found.pop().start if _continues(before, now) else place
+        found.append(Chunk(now[1], start, place + 1))
+        before = now
+    return found
+
+
+def may_follow(scheme: Scheme, first: str, second: str) -> bool:
+    """A sentence's start and end count as O."""
+    before, now = role_and_label(first), role_and_label(second)
+    if scheme == "bioes":
+        return _continues(before, now) or (before[0] not in "BI" and now[0] not in "IE")
+    inner = {"bio": "I", "iob1": "B"}.get(scheme)
+    return now[0] != inner or (before[0] in "BI" and before[1] == now[1])
+
+
+def misfits(scheme: Scheme, tags: Collection[str]) -> set[str]:
+    """The tags that the scheme cannot have."""
+    letters = "".join(_ROLES) if scheme == "bioes" else "BI"
+    rest = set() if scheme == "plain" else set(tags) - {OUTSIDE}
+    marked = set(filter(_MARKED.fullmatch, rest))
+    return {tag for tag in rest if tag[0] not in letters or (marked and tag not in marked)}
+
+
+def detect_scheme(sentences: Sequence[Sequence[str]]) -> Scheme:
+    tags = {tag for sentence in sentences for tag in sentence}
+    rest = tags - {OUTSIDE}
+    marked = set(filter(_MARKED.fullmatch, rest))
+    bare = rest <= _ROLES.keys() and "B" in rest and bool(rest & set("IME"))
+    glued = (  # BH, IH, BW, IW
+        OUTSIDE in tags
+        and all(tag[0] in "BI" for tag in rest)
+        and any(f"I{tag[1:]}" in rest for tag in rest if tag[0] == "B")
+    )
+    if not (2 * len(marked) > len(rest) or bare or glued):
+        return "plain"
+    if any(role_and_label(tag)[0] in "ES" for tag in marked or rest):
+        return "bioes"
+    firsts = [sentence[chunk.start][0] for sentence in sentences for chunk in chunks(sentence)]
+    return "iob1" if firsts.count("I") > firsts.count("B") else "bio"
+
+
+class Speller:
+    """Writes entities as a scheme's tags, in the letters and with the separator of the data."""
+
+    def __init__(self, scheme: Scheme, tags: Iterable[str]) -> None:
+        known = sorted(set(tags) - {OUTSIDE})
+        self._scheme = scheme
+        self._letters = {role_and_label(tag)[0]: tag[0] for tag in known if tag[0] in _ROLES}
+        self._endings = {role_and_label(tag)[1]: tag[1:] for tag in known}
+
+    def tag(self, role: str, label: str) -> str:
+        return self._letters.get(role, role) + self._endings[label]
+
+    def tags(self, entities: Iterable[Chunk], length: int) -> list[str]:
+        tags, before = [OUTSIDE] * length, Chunk("", -1, -1)
+        for entity in entities:
+            label, start, end = entity
+            roles = ["B"] + ["I"] * (end - start - 1)
+            if self._scheme == "bioes":
+                roles[-1] = "E" if len(roles) > 1 else "S"
+            elif self._scheme == "iob1" and (before.label, before.end) != (label, start):
+                roles[0] = "I"
+            tags[start:end] = [self.tag(role, label) for role in roles]
+            before = entity
+        return tags

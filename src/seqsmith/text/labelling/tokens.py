@@ -1,0 +1,112 @@
+"""Cuts text into the tokens that a labelling model reads, and finds listed phrases among them."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from seqsmith.text.normalisation import normalise
+
+Span = tuple[int, int]  # start and end
+
+_UNSPACED = "".join(
+    rf"\p{{{script}}}"
+    for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+)
+_ASCII_WORD = re.compile(r"\w+|\S")
+
+
+@functools.cache
+def _finder(pattern: str) -> Callable[[str], list[str]]:
+    import regex  # `re` knows neither scripts nor grapheme clusters
+
+    find: Any = regex.compile(pattern, regex.VERSION1).findall
+    return find  # type: ignore[no-any-return]
+
+
+def folded(token: str) -> str:
+    """The form under which a token is looked up."""
+    return unicodedata.normalize("NFC", token).lower()
+
+
+def clusters(word: str) -> list[str]:
+    """What a reader sees as single characters: a letter with its marks, a flag, a joined emoji."""
+    return list(word) if word.isascii() else _finder(r"\X")(word)
+
+
+def characters(words: Iterable[str]) -> list[str]:
+    """The words' clusters. The first of each later word carries a leading space."""
+    tokens: list[str] = []
+    for word in words:
+        first, *rest = clusters(word)
+        tokens += [f" {first}" if tokens else first, *rest]
+    return tokens
+
+
+def words(text: str) -> list[str]:
+    """Words and punctuation marks. In scripts that are written without spaces, each character is a word."""
+    if text.isascii():
+        return _ASCII_WORD.findall(text)
+    find = _finder(rf"[\w--[{_UNSPACED}]]+|\X")
+    return [word for run in text.replace("\ufeff", "").split() for word in find(run)]
+
+
+def spans_in(text: str, tokens: Iterable[str]) -> list[Span]:
+    """Where the tokens that were cut from `text` lie in it."""
+    spans, end = [], 0
+    for token in tokens:
+        token = token.lstrip(" ")
+        start = text.index(token, end)
+        end = start + len(token)
+        spans.append((start, end))
+    return spans
+
+
+class Phrases:
+    """Runs of tokens to look for, in any letter case."""
+
+    def __init__(self, phrases: Iterable[Sequence[str]]) -> None:
+        self._phrases = {tuple(map(folded, phrase)) for phrase in phrases if phrase}
+        lengths: dict[str, set[int]] = {}
+        for phrase in self._phrases:
+            lengths.setdefault(phrase[0], set()).add(len(phrase))
+        self._lengths = {first: sorted(own, reverse=True) for first, own in lengths.items()}
+
+    def __bool__(self) -> bool:
+        return bool(self._phrases)
+
+    def find(self, tokens: Sequence[str], may_cut: Callable[[int], bool] = lambda _: True) -> Iterator[Span]:
+        """The leftmost, and there the longest, that begins and ends where `may_cut` allows."""
+        forms, free = tuple(map(folded, tokens)), 0
+        for start, form in enumerate(forms):
+            for length in self._lengths.get(form, ()) if start >= free else ():
+                end = start + length
+                if (
+                    end <= len(forms)
+                    and forms[start:end] in self._phrases
+                    and may_cut(start)
+                    and may_cut(end)
+                ):
+                    free = end
+                    yield start, end
+                    break
+
+    def remove_from(self, tokens: Sequence[str]) -> list[str]:
+        kept = list(tokens)
+        for start, end in self.find(tokens):
+            kept[start:end] = [""] * (end - start)
+        return list(filter(None, kept))
+
+
+class Reader:
+    """Gives the tokens of a classifier's or a ranker's text."""
+
+    def __init__(self, unit: str, stop_words: Iterable[str]) -> None:
+        self._unit, self._stop_words = unit, Phrases(map(words, stop_words))
+
+    def __call__(self, text: str) -> list[str]:
+        tokens = self._stop_words.remove_from(words(text)) if self._stop_words else None
+        if self._unit == "word":
+            return words(text) if tokens is None else tokens
+        return characters(normalise(text).split() if tokens is None else tokens)
