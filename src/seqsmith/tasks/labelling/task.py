@@ -104,7 +104,8 @@ class LabellingTask:
     def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
         found = {"loss": sums[_LOSS] / max(sums[_COUNT], 1), "symbols": int(sums[_COUNT])}
         if rates := self._kind.rates(sums) if len(sums) > len(found) else {}:
-            found |= rates | {"criterion": _TIE_BREAK * found["loss"] - next(iter(rates.values()))}
+            error = (1 if "map" in rates else 100) - next(iter(rates.values()))
+            found |= rates | {"criterion": error + _TIE_BREAK * found["loss"]}
         return found
 
     def header(self) -> dict[str, Any]:
