@@ -13,6 +13,8 @@ _WIDTH = 80
 _UNSHOWN = {"quiet", "device", "threads", "processes", "precision", "deterministic"}
 _UNSHOWN |= {"log_every", "checkpoint_every", "valid_every", "valid_symbols", "momentum", "beta2", "warmup"}
 _UNSHOWN_METRICS = ("loss", "symbols", "step", "criterion")
+_SPAN_RATES = ("f1", "precision", "recall")
+_UP_TO_ONE = ("map", "mrr")  # the other rates run to 100
 _FEWEST_USEFUL_STEPS = 20
 
 
@@ -44,8 +46,13 @@ def _as_text(value: object) -> str:
 
 
 def describe_validation(metrics: Mapping[str, float]) -> str:
-    rates = (f", {name} {value:.2f}" for name, value in metrics.items() if name not in _UNSHOWN_METRICS)
-    return f"valid loss {metrics['loss']:.4f}{''.join(rates)}"
+    # A model file sorts its metrics by name, which would put a tagger's accuracy before its F1.
+    names = sorted(metrics, key=lambda name: name not in _SPAN_RATES)
+    rates = {name: metrics[name] for name in names if name not in _UNSHOWN_METRICS}
+    if "accuracy" in rates and all(rates.get(name) == rates["accuracy"] for name in _SPAN_RATES):
+        rates = {"accuracy": rates["accuracy"]}  # as they always are for plain tags
+    shown = (f", {name} {value:.{4 if name in _UP_TO_ONE else 2}f}" for name, value in rates.items())
+    return f"valid loss {metrics['loss']:.4f}{''.join(shown)}"
 
 
 def remark_on(progress: Progress, settings: TrainingSettings) -> str | None:
