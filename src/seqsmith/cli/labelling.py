@@ -1,6 +1,7 @@
 """How `predict` and `eval` treat taggers, segmenters, classifiers and rankers."""
 
 import json
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from pathlib import Path
@@ -11,7 +12,7 @@ from seqsmith.cli.common import input_lines, name_of_input, refuse_options, writ
 from seqsmith.errors import DataError, SettingError
 from seqsmith.runtime.labelling.base import LabellingModel
 from seqsmith.settings.schema import whole_number
-from seqsmith.text.decoding import read_lines
+from seqsmith.text.decoding import read_line_batches
 from seqsmith.text.labelling import conll
 from seqsmith.text.separated import suffix
 
@@ -51,6 +52,8 @@ def predict_labels(
     if isinstance(model, seqsmith.Segmenter) and options["dictionary"]:
         model = model.with_dictionary(options["dictionary"], encoding=encoding)
     if isinstance(model, seqsmith.Ranker) and options["candidates"]:
+        if batch:
+            raise SettingError("--batch does not apply with --candidates, which are encoded once; drop it")
         convert = _searcher(model, options["candidates"], encoding, count or _HITS, as_json)
     else:
         convert = _predictor(model, name_of_input(file), count, batch, as_json)
@@ -73,14 +76,9 @@ def _predictor(model: Any, name: str, count: int | None, batch: int | None, as_j
             return _as_json(result.to_json())
         if count:
             return "\t".join(f"{label}\t{probability:.4f}" for label, probability in result.n_best)
-        output = result.output
-        return (
-            " ".join(output)
-            if isinstance(output, list)
-            else f"{output:.6g}"
-            if isinstance(output, float)
-            else output
-        )
+        if isinstance(result.output, list):
+            return " ".join(result.output)
+        return f"{result.output:.6g}" if isinstance(result.output, float) else str(result.output)
 
     def convert(lines: list[str], first: int) -> list[str]:
         for number, line in enumerate(lines if model.task == "ranker" else (), start=first):
@@ -95,7 +93,7 @@ def _predictor(model: Any, name: str, count: int | None, batch: int | None, as_j
 
 
 def _searcher(model: seqsmith.Ranker, path: Path, encoding: str | None, count: int, as_json: bool) -> _Lines:
-    texts = list(read_lines(path, encoding))
+    texts = list(chain.from_iterable(read_line_batches(path, encoding, compose=False)))
     if not any(map(str.strip, texts)):
         raise DataError(f"{path} is empty. Give a candidate on each line")
     candidates = model.index(texts)
@@ -171,12 +169,17 @@ def label_tables(scores: dict[str, Any]) -> str:
 
 
 def _columns(rows: Sequence[Sequence[object]]) -> str:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(
-            f"{cell!s:{'>' if place else '<'}{width}}"
-            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        for row in rows
-    )
-    return "\n" + "".join(f"{line}\n" for line in lines)
+    """The first is flush left, and the others flush right."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    text = "\n"
+    for row in rows:
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        others = (f"  {gap}{cell}" for gap, cell in zip(gaps[1:], row[1:], strict=True))
+        text += f"{row[0]}{gaps[0]}{''.join(others)}\n"
+    return text
+
+
+def _width(cell: object) -> int:
+    """In a terminal, where a Chinese character takes two columns and an accent none."""
+    letters = (letter for letter in str(cell) if unicodedata.category(letter) != "Mn")
+    return sum(1 + (unicodedata.east_asian_width(letter) in ("W", "F")) for letter in letters)
