@@ -37,7 +37,8 @@ class _ChainDataset(LabellingDataset[Settings]):
         self, train: list[Sentence], valid: list[Sentence], scheme: Scheme, settings: Settings
     ) -> tuple[list[Sentence], list[Sentence]]:
         """With legal tags, and none too long."""
-        train, valid = (_in_pieces(part, scheme, settings.longest) for part in (train, valid))
+        train = _in_pieces(train, scheme, settings.longest, set(self._spec.labels))
+        valid = _in_pieces(valid, scheme, settings.longest, {*self._spec.labels, *_tags_of(train)})
         return (train, valid) if valid else hold_out(train, settings.holdout)
 
     def _encode(self, train: list[Sentence], valid: list[Sentence]) -> None:
@@ -64,7 +65,7 @@ class TaggerDataset(_ChainDataset[TaggerSettings]):
         train, form, column = read_tagged(job.data, *how)
         valid = read_valid(read, job.valid, job.data) if job.valid else []
         scheme = settings.scheme or detect_scheme([sentence.tags for sentence in train])
-        _refuse_misfits(scheme, train)
+        _refuse_misfits(scheme, train, "drop --from" if self._base else "add --scheme plain")
         unit: Unit = settings.unit or ("char" if are_characters(train) else "word")
         if unit == "char":
             train, valid = as_characters(train, scheme), as_characters(valid, scheme)
@@ -161,29 +162,36 @@ def _tagged(tokens: Sequence[str], tags: Sequence[str]) -> str:
     return shortened(" ".join(f"{token.strip()}/{tag}" for token, tag in zip(tokens, tags, strict=True)))
 
 
-def _refuse_misfits(scheme: Scheme, sentences: Sequence[Sentence]) -> None:
-    if odd := misfits(scheme, {tag for sentence in sentences for tag in sentence.tags}):
+def _tags_of(sentences: Sequence[Sentence]) -> set[str]:
+    return {tag for sentence in sentences for tag in sentence.tags}
+
+
+def _refuse_misfits(scheme: Scheme, sentences: Sequence[Sentence], remedy: str) -> None:
+    if odd := misfits(scheme, _tags_of(sentences)):
         tag, place = next((tag, each.place) for each in sentences for tag in each.tags if tag in odd)
         raise DataError(
             f"the sentence at {place} has the tag {tag!r}, which is not one of {scheme.upper()}. Mend it or, "
-            "if the tags mark no entities, add --scheme plain"
+            f"if the tags are of another kind, {remedy}"
         )
 
 
 def _tag_set(sentences: Sequence[Sentence], scheme: Scheme) -> list[str]:
     """With what it takes to tag a sentence of any length."""
-    tags = {tag for sentence in sentences for tag in sentence.tags}
+    tags = _tags_of(sentences)
     if scheme == "bioes" and OUTSIDE not in tags:
         speller = Speller(scheme, tags)
         tags |= {speller.tag("S", chunk.label) for sentence in sentences for chunk in chunks(sentence.tags)}
     return sorted(tags)
 
 
-def _in_pieces(sentences: list[Sentence], scheme: Scheme, longest: int) -> list[Sentence]:
-    speller = Speller(scheme, (tag for sentence in sentences for tag in sentence.tags))
+def _in_pieces(sentences: list[Sentence], scheme: Scheme, longest: int, known: set[str]) -> list[Sentence]:
+    """Mended tags are spelt like the `known` ones. A tag that the scheme cannot have stays, and is wrong."""
+    every = known | _tags_of(sentences)
+    odd = misfits(scheme, every)
+    speller = Speller(scheme, every - odd)
 
     def legal(tags: list[str]) -> list[str]:
-        return tags if scheme == "plain" else speller.tags(chunks(tags), len(tags))
+        return speller.tags(chunks(tags), len(tags)) if scheme != "plain" and odd.isdisjoint(tags) else tags
 
     def pieces(sentence: Sentence) -> Iterator[Sentence]:
         tokens, tags, place = sentence

@@ -18,7 +18,7 @@ from seqsmith.tasks.fine_tuning import copy_weights, fingerprint, open_base
 from seqsmith.tasks.labelling.examples import Examples
 from seqsmith.tasks.labelling.recipe import choose_recipe
 from seqsmith.tasks.labelling.task import LabellingTask
-from seqsmith.text.labelling.features import Features, Unit
+from seqsmith.text.labelling.features import SLOTS, Features, Unit
 from seqsmith.text.sources import counted
 from seqsmith.training.recipe import Resources, with_defaults
 
@@ -87,6 +87,7 @@ class LabellingDataset(Generic[Settings]):
             self._start(network, settings)
         if self._base:
             copy_weights(network, self._base.file)
+            _start_as_unknown(network, len(self._base.spec.features.names))
         return LabellingTask(self._train, self._valid, network.to(device), settings, self._show)
 
     def _read(self, job: Job, settings: Settings) -> None:
@@ -119,6 +120,14 @@ class LabellingDataset(Generic[Settings]):
             labels=tuple(dict.fromkeys([*self._spec.labels, *labels])),
             **details,
         )
+
+
+@torch.no_grad()
+def _start_as_unknown(network: Encoder, old_count: int) -> None:
+    """A new feature begins as what the model took it for, so that it reads new words as it did before."""
+    features = network.spec.features
+    slots = [SLOTS[features.unit].index(name.partition(":")[0]) for name in features.names[old_count:]]
+    network.embedding[features.slots + old_count :] = network.embedding[slots]
 
 
 def shortened(text: str) -> str:

@@ -31,7 +31,11 @@ class Examples:
     ) -> None:
         self.items, self.texts, self.columns = items, texts, columns
         self._sequences = texts | ({"tags": tags} if tags else {})
-        self._padders = {name: Padder(sequences, 0) for name, sequences in self._sequences.items()}
+        # Padding needs a row to copy, even if stop words have emptied every text.
+        self._padders = {
+            name: Padder(Sequences(values if len(values) else np.pad(values, ((0, 1), (0, 0))), lengths), 0)
+            for name, (values, lengths) in self._sequences.items()
+        }
         self.sizes: Longs = np.maximum(np.sum([text.lengths for text in texts.values()], axis=0), 1)
 
     def __len__(self) -> int:
@@ -65,8 +69,9 @@ def hold_out(
     held, owed = np.zeros(len(items), bool), 0.0
     for rows in groups.values():
         owed += share * len(rows)  # carried on, so that many small strata give their share too
-        count = min(max(round(owed), int(share > 0 and not held.any())), len(rows) - 1)
-        if count > 0:
+        if (count := min(round(owed), len(rows) - 1)) > 0:
             held[rows] = is_held(np.arange(len(rows)), len(rows), count)
         owed = min(owed - count, 0.5)
+    if share and not held.any() and len(rows := max(groups.values(), key=len)) > 1:
+        held[rows] = is_held(np.arange(len(rows)), len(rows), 1)
     return list(compress(items, ~held)), list(compress(items, held))

@@ -139,7 +139,7 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
 def _class_weights(counts: Counter[str], settings: ClassifierSettings) -> dict[str, float]:
     """Scaled so that the average example has a weight of 1."""
     named = settings.named_weights()
-    for label in named.keys() - counts.keys():
+    for label in sorted(named.keys() - counts.keys()):
         guess = nearest(label, counts)
         raise SettingError(
             f"--class-weights names {label!r}, which no example has; "
@@ -168,14 +168,28 @@ class RankerDataset(_PooledDataset[RankerSettings]):
             train, valid = hold_out(train, with_defaults(settings, holdout=share).holdout)
         candidates = list(dict.fromkeys(pair.candidate for group in train for pair in group))
         self._learn_from([*(group[0].query for group in train), *candidates], [], settings)
-        ids, lengths = self._ids(candidates)
-        self._rarity = rarity_of(ids, lengths, len(self._spec.features))
-        self._spec = dataclasses.replace(self._spec, usual_length=round(max(float(lengths.mean()), 1), 2))
+        self._weigh_words(candidates)
+        if valid and all(len({pair.relevant for pair in group}) == 1 for group in valid):
+            warn(
+                "no validation query has both a relevant candidate and another, so the loss picks the best "
+                "model, and MAP is not measured"
+            )
         self._train, self._valid = self._encode(train), self._encode(valid) if valid else None
         found = f"{len(train):,} {'query' if len(train) == 1 else 'queries'}, "
         found += counted(int(self._train.columns["label"].sum()), "relevant pair")
         query, candidate, relevant, _ = train[0][0]
         self._notes = [form, found, f"{self._shown(query)} | {self._shown(candidate)} -> {int(relevant)}"]
+
+    def _weigh_words(self, candidates: Sequence[str]) -> None:
+        """A model that is fine-tuned keeps the weights that it was trained with."""
+        ids, lengths = self._ids(candidates)
+        self._rarity = rarity = rarity_of(ids, lengths, len(self._spec.features))
+        if self._base:
+            old = self._base.file.tensors["rarity"]
+            # A new word counts as if among the larger set of candidates. Row 0 is a word that none holds.
+            self._rarity = np.concatenate([old, rarity[len(old) :] + max(old[0] - rarity[0], 0)])
+        else:
+            self._spec = dataclasses.replace(self._spec, usual_length=round(max(float(lengths.mean()), 1), 2))
 
     def _encode(self, groups: list[list[Judged]]) -> Examples:
         pairs = [pair for group in groups for pair in group]
