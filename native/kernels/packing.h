@@ -72,11 +72,13 @@ void pack(const Operand& source, Word* out, Index stride) {
 }
 
 float quantise(const float* row, Index size, Word* out) {
+  // Compared as integers, a NaN is the largest magnitude. It then reaches the product through the scale.
+  auto larger = [](Floats a, Floats b) { return Ints(a) > Ints(b) ? a : b; };
   Floats peaks{};
   for_each_vector(size, [&](Index i, auto access) {
-    peaks = at_least(peaks, Floats(Words(access.load(row + i)) & 0x7fffffffu));
+    peaks = larger(peaks, Floats(Words(access.load(row + i)) & 0x7fffffffu));
   });
-  const float peak = fold(peaks, at_least);
+  const float peak = fold(peaks, larger);
   constexpr float steps = activation_zero - 1;
   const Floats factor = splat(peak > 1e-30f ? steps / peak : 0.0f);
   for_each_vector(size, [&](Index i, auto access) {
@@ -85,7 +87,8 @@ float quantise(const float* row, Index size, Word* out) {
     const Bytes bytes = __builtin_convertvector(Words(shifted), Bytes);
     __builtin_memcpy(out + i / 4, &bytes, sizeof bytes);
   });
-  return peak / steps;
+  // An infinite scale would saturate gates at random, and so pass for a result.
+  return peak < __builtin_inff() ? peak / steps : __builtin_nanf("");
 }
 
 }  // namespace

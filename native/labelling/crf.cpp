@@ -13,8 +13,9 @@ namespace {
 constexpr Index boundary = -1;
 constexpr float forbidden = -std::numeric_limits<float>::infinity();
 // Sums run over probabilities, not their logarithms, which spares an exponential for each pair of tags.
-// A factor is never rounded to 0, since that would forbid a path that is only unlikely.
-constexpr double lowest_exponent = -150;
+// A factor is raised to about 1e-100, so that only what is forbidden gives 0. That is lost in the rounding
+// of any sum above `least_exact_sum`; a sequence with a smaller one is worked out again in logarithms.
+constexpr double lowest_exponent = -230, least_exact_sum = 1e-90;
 // Gradients are summed in this many parts, so that the threads do not change their rounding.
 constexpr Index gradient_parts = 8;
 constexpr Index sequences_in_a_job = 16;
@@ -22,6 +23,8 @@ constexpr Index sequences_in_a_job = 16;
 double factor(float score, float largest) {
   return score == forbidden ? 0 : std::exp(std::max(double(score) - largest, lowest_exponent));
 }
+
+bool is_inexact(double sum) { return 0 < sum && sum < least_exact_sum; }
 
 void add_scaled(const double* __restrict in, double weight, double* __restrict out, Index size) {
   for (Index i = 0; i < size; ++i) out[i] += weight * in[i];
@@ -64,12 +67,14 @@ class Crf::Lattice {
       double total = 0;
       for (Index tag = 0; tag < size_; ++tag)
         total += now[tag] *= own[tag] = factor(scores[time][tag], largest);
+      if (std::any_of(now, now + size_, is_inexact)) return;
       const double scale = 1 / total;
       for (Index tag = 0; tag < size_; ++tag) now[tag] *= scale, own[tag] *= scale;
       log_partition += std::log(total) + largest + crf.largest_;
     }
     closing_ = std::inner_product(crf.last_.begin(), crf.last_.end(), forward(steps_ - 1), 0.0);
     log_partition += std::log(closing_) + crf.largest_;
+    exact = !is_inexact(closing_);
   }
 
   // Calls visit(time, marginals) from the last position to the first. Unless it is null, `pairs` [from, to]
@@ -94,6 +99,7 @@ class Crf::Lattice {
   }
 
   double log_partition = 0;
+  bool exact = false;  // if not, nothing else here may be used
 
  private:
   double* forward(Index time) { return values_.data() + 2 * time * size_; }
@@ -102,8 +108,79 @@ class Crf::Lattice {
   const Crf& crf_;
   Index steps_, size_;
   std::vector<double> values_;
-  double closing_;
+  double closing_ = 0;
 };
+
+// The same as a Lattice, slowly, for scores of any spread.
+class Crf::LogLattice {
+ public:
+  LogLattice(const Crf& crf, Matrix<const float> scores)
+      : crf_(crf), steps_(scores.rows), size_(crf.tags_), values_(std::size_t((steps_ + 1) * size_)) {
+    for (Index time = 0; time < steps_; ++time) {
+      double* now = forward(time);
+      for (Index tag = 0; tag < size_; ++tag)
+        now[tag] = (time ? arrive(time - 1, tag) : crf.score(boundary, tag)) + scores[time][tag];
+      const double largest = *std::max_element(now, now + size_);
+      for (Index tag = 0; tag < size_; ++tag) now[tag] -= largest;
+      log_partition += largest;
+    }
+    log_partition += arrive(steps_ - 1, boundary);
+  }
+
+  // Each marginal is handed back in shares, so none leaves [0, 1] however coarse the logarithms are.
+  template <class Visit>
+  void go_back(double* pairs, Visit visit) {
+    std::vector<double> marginals(shares(), shares() + size_), earlier;
+    for (Index time = steps_ - 1;; --time) {
+      visit(time, marginals.data());
+      if (!time) break;
+      earlier.assign(marginals.size(), 0);
+      for (Index to = 0; to < size_; ++to) {
+        const double marginal = marginals[std::size_t(to)];
+        if (marginal == 0) continue;
+        arrive(time - 1, to);
+        add_scaled(shares(), marginal, earlier.data(), size_);
+        for (Index from = 0; pairs && from < size_; ++from) {
+          if (const double ahead = crf_.ahead_[std::size_t(from * size_ + to)]; ahead > 0)
+            pairs[from * size_ + to] += marginal * shares()[from] / ahead;
+        }
+      }
+      marginals.swap(earlier);
+    }
+  }
+
+  double log_partition = 0;
+
+ private:
+  double* forward(Index time) { return values_.data() + time * size_; }
+  double* shares() { return forward(steps_); }
+
+  // The logarithm of the sum over all ways from position `time` on to `to`. Each tag's part is left in
+  // shares().
+  double arrive(Index time, Index to) {
+    double *parts = shares(), largest = std::numeric_limits<double>::lowest(), total = 0;
+    for (Index from = 0; from < size_; ++from)
+      largest = std::max(largest, parts[from] = forward(time)[from] + crf_.score(from, to));
+    for (Index from = 0; from < size_; ++from) total += parts[from] = std::exp(parts[from] - largest);
+    for (Index from = 0; from < size_; ++from) parts[from] /= total;
+    return largest + std::log(total);
+  }
+
+  const Crf& crf_;
+  Index steps_, size_;
+  std::vector<double> values_;
+};
+
+template <class Visit>
+double Crf::sum_paths(Matrix<const float> scores, double* pairs, Visit visit) const {
+  if (Lattice lattice(*this, scores); lattice.exact) {
+    lattice.go_back(pairs, visit);
+    return lattice.log_partition;
+  }
+  LogLattice lattice(*this, scores);
+  lattice.go_back(pairs, visit);
+  return lattice.log_partition;
+}
 
 Crf::Crf(Matrix<const float> transitions) : tags_(transitions.rows - 1) {
   if (tags_ < 1 || transitions.columns != transitions.rows)
@@ -133,15 +210,15 @@ void Crf::losses(Threads threads, Matrix<const float> scores, const std::int64_t
       const Index start = starts[std::size_t(sequence)], steps = lengths[std::size_t(sequence)];
       out[sequence] = 0;
       if (!steps) continue;
-      Lattice lattice(*this, scores.row_range(start, steps));
-      double loss = lattice.log_partition - score(gold[start + steps - 1], boundary);
-      lattice.go_back(pairs[std::size_t(part)].data(), [&](Index time, const double* marginals) {
+      double gold_score = score(gold[start + steps - 1], boundary);
+      auto visit = [&](Index time, const double* marginals) {
         const Index position = start + time, tag = gold[position];
         std::copy_n(marginals, tags_, d_scores[position]);
         d_scores[position][tag] = float(marginals[tag] - 1);
-        loss -= double(scores[position][tag]) + score(time ? gold[position - 1] : boundary, tag);
-      });
-      out[sequence] = float(loss);
+        gold_score += double(scores[position][tag]) + score(time ? gold[position - 1] : boundary, tag);
+      };
+      const double all = sum_paths(scores.row_range(start, steps), pairs[std::size_t(part)].data(), visit);
+      out[sequence] = float(all - gold_score);
     }
   });
 
@@ -211,7 +288,7 @@ bool Crf::decode(Threads threads, Matrix<const float> scores, std::span<const st
         found = false;
         return;
       }
-      Lattice(*this, own).go_back(nullptr, [&](Index time, const double* marginals) {
+      sum_paths(own, nullptr, [&](Index time, const double* marginals) {
         confidences[start + time] = float(std::min(marginals[path[start + time]], 1.0));
         if (std::isnan(confidences[start + time])) found = false;
       });

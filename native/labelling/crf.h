@@ -29,8 +29,12 @@ class Crf {
 
  private:
   class Lattice;
+  class LogLattice;
 
   float score(Index from, Index to) const { return scores_[std::size_t((from + 1) * (tags_ + 1) + to + 1)]; }
+  // Returns the log-partition. See Lattice::go_back for the rest.
+  template <class Visit>
+  double sum_paths(Matrix<const float> scores, double* pairs, Visit visit) const;
   bool viterbi(Matrix<const float> scores, std::int32_t* path) const;
 
   Index tags_;

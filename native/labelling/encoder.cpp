@@ -1,5 +1,6 @@
 #include "labelling/encoder.h"
 
+#include <cmath>
 #include <stdexcept>
 
 #include "recurrent.h"
@@ -54,7 +55,7 @@ void Encoder::embed(Matrix<const std::int32_t> ids, Matrix<float> out) const {
   }
 }
 
-// An average is left as a sum.
+// An average is left as a sum. A NaN is passed on, so that an overflow is reported.
 void Encoder::pool(Matrix<const float> rows, bool first, float* __restrict out) const {
   for (Index row = 0; row < rows.rows; ++row) {
     const float* __restrict values = rows[row];
@@ -63,7 +64,8 @@ void Encoder::pool(Matrix<const float> rows, bool first, float* __restrict out) 
     } else if (shape_.pool == Pooling::average) {
       kernels_.add(values, out, rows.columns);
     } else {
-      for (Index i = 0; i < rows.columns; ++i) out[i] = std::max(out[i], values[i]);
+      for (Index i = 0; i < rows.columns; ++i)
+        out[i] = std::isnan(values[i]) ? values[i] : std::max(out[i], values[i]);
     }
   }
 }
