@@ -68,6 +68,10 @@ class LabellingModel:
     def spec(self) -> LabellingSpec:
         return self._spec
 
+    @property
+    def engine(self) -> Engine:
+        return self._engine
+
     def with_engine(self, engine: Engine) -> Self:
         """The same model, computed elsewhere: on a GPU, for one."""
         twin = copy.copy(self)

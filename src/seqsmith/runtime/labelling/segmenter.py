@@ -2,7 +2,9 @@
 
 import copy
 import os
+import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self, overload
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple, Self, overload
 import numpy as np
 
 from seqsmith.data import Data, Location, as_source
+from seqsmith.errors import DataError
 from seqsmith.runtime.labelling import chain
 from seqsmith.runtime.labelling.base import Floats, as_text, in_parts
 from seqsmith.text.labelling import metrics
@@ -35,7 +38,7 @@ class Segmenter(chain.ChainModel):
         """The same model, which also keeps these words whole: a file with one on each line, or a list."""
         listed = read_dictionary(Path(words), encoding) if isinstance(words, str | os.PathLike) else words
         twin = copy.copy(self)
-        twin._use_dictionary([*self._words, *(as_text(*entry) for entry in enumerate(listed, start=1))])
+        twin._use_dictionary([*self._words, *in_parts(listed, None, _as_word, list)])
         return twin
 
     @overload
@@ -75,15 +78,12 @@ class Segmenter(chain.ChainModel):
             scores[spaced, _M] = scores[spaced, _E] = -np.inf
         if not self._dictionary:
             return
-
-        def may_cut(place: int) -> bool:
-            """Not inside a Latin word or a number."""
-            pair = tokens[place - 1][-1] + tokens[place][0] if 0 < place < len(tokens) else ""
-            return not (pair.isascii() and pair.isalnum())
-
-        for start, end in self._dictionary.find(tokens, may_cut):
-            scores[start:end] = -np.inf
-            scores[range(start, end), [_B, *[_M] * (end - start - 2), _E] if end - start > 1 else [_S]] = 0
+        for first, last in pairwise([0, *spaced, len(tokens)]):
+            run = [token.lstrip(" ") for token in tokens[first:last]]
+            for start, end in self._dictionary.find(run, partial(_may_cut, run)):
+                word = scores[first + start : first + end]
+                word[:] = -np.inf
+                word[range(len(word)), [_B, *[_M] * (len(word) - 2), _E] if len(word) > 1 else [_S]] = 0
 
     def _segment(self, texts: list[str]) -> list[Segmentation]:
         results, all_tokens = [], [characters(text.split()) for text in texts]
@@ -98,3 +98,16 @@ class Segmenter(chain.ChainModel):
                 )
             )
         return results
+
+
+def _may_cut(run: Sequence[str], place: int) -> bool:
+    """Not between digits or letters that have a case: "art" is no word of "start"."""
+    sides = run[place - 1 : place + 1]
+    return len(sides) < 2 or any(unicodedata.category(side[0]) not in ("Lu", "Ll", "Nd") for side in sides)
+
+
+def _as_word(number: int, item: object) -> str:
+    word = as_text(number, item)
+    if len(word.split()) > 1:
+        raise DataError(f"word {number:,} of the dictionary, {word!r:.80}, holds a space; give single words")
+    return word

@@ -1,7 +1,6 @@
 """What a labelling model's file says about it, and the tensors that this implies."""
 
 import dataclasses
-import math
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -146,7 +145,7 @@ class LabellingSpec:
             "scheme": spec.scheme not in typing.get_args(Scheme),
             "column": spec.column not in CONLLU_COLUMNS,
             "usual_length": type(spec.usual_length) not in (int, float)
-            or not 1e-6 < spec.usual_length < math.inf,
+            or not 1e-6 < spec.usual_length < 1e12,
         }
         if fault := next((name for name, wrong in faults.items() if wrong), None):
             raise ModelError(f"its header's {fault!r} does not suit a {task}")

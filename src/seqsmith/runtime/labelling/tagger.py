@@ -10,7 +10,7 @@ from seqsmith.runtime.labelling.chain import ChainModel
 from seqsmith.text.labelling import metrics
 from seqsmith.text.labelling.schemes import chunks
 from seqsmith.text.labelling.tagged import as_characters, read_tagged
-from seqsmith.text.labelling.tokens import characters, spans_in
+from seqsmith.text.labelling.tokens import characters, clusters, spans_in
 
 
 class Entity(NamedTuple):
@@ -93,6 +93,11 @@ class Tagger(ChainModel):
         ):
             raise DataError(
                 f"input {number:,} is {item!r:.80}; give a string, or a list of tokens that are not empty"
+            )
+        if not by_word and (long := next((own for own in item if len(clusters(own.lstrip(" "))) > 1), None)):
+            raise DataError(
+                f"input {number:,} holds the token {long!r:.80}, and this model tags characters; give each "
+                "text as one string"
             )
         return (" " if by_word else "").join(item), item
 
