@@ -1,18 +1,28 @@
 """Reads texts with their labels: from tables, fastText's format, two aligned files or memory."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from seqsmith.errors import DataError, warn
+from seqsmith.text.labelling.cells import (
+    as_list,
+    is_name,
+    refuse_surrogates,
+    with_lists_as_cells,
+    with_unusual_name,
+)
+from seqsmith.text.labelling.tokens import words
 from seqsmith.text.pairs import keep, one_line
 from seqsmith.text.separated import Row
 from seqsmith.text.sources import Source, Texts
 from seqsmith.text.tables import (
     Column,
     aligned_rows,
+    is_json,
     is_table,
     name_forms,
     parse_table,
@@ -38,7 +48,7 @@ _MARKED_LABEL = re.compile(rf"(?<!\S){_PREFIX}(\S*)")
 
 class Classified(NamedTuple):
     text: str
-    labels: tuple[str, ...]  # any of them is right; only fastText's format gives several
+    labels: tuple[str, ...]  # any of them is right
     place: str
 
 
@@ -50,30 +60,50 @@ def read_classified(
         items, form = _from_rows(None, records_of(data, ("text", "label"))), "examples in memory"
     else:
         texts = read_texts(data, encoding)
-        if len(texts) == 2 and not all(_is_fasttext(text) or is_table(path, text) for path, text in texts):
+        if len(texts) == 2 and not all(_is_fasttext(*each) or is_table(*each) for each in texts):
             if _labels_come_first(aligned_rows(*texts[0], *texts[1])):
                 texts.reverse()
-            items = _from_rows(texts[0][0], aligned_rows(*texts[0], *texts[1]))
+            rows = [row for row in aligned_rows(*texts[0], *texts[1]) if any(map(str.strip, row.cells))]
+            names = [cell.strip().casefold() for cell in rows[0].cells]
+            items = _from_rows(texts[0][0], rows[names[0] in _TEXT_NAMES and names[1] in _LABEL_NAMES :])
             form = f"aligned lines: texts in {texts[0][0]}, labels in {texts[1][0]}"
         else:
             parts = [_from_file(path, text, text_column, label_column) for path, text in texts]
             items = [item for part, _ in parts for item in part]
             form = name_forms([(path, part[1]) for (path, _), part in zip(texts, parts, strict=True)])
+    for item in items:
+        refuse_surrogates(item.place, item.text, *item.labels)
     wanted = [bool(item.text and item.labels and all(item.labels)) for item in items]
-    return keep(items, wanted, "with no text or no label", "example"), form
+    items = keep(items, wanted, "with no text or no label", "example")
+    _point_out_respellings(items)
+    return items, form
 
 
-def _is_fasttext(text: str) -> bool:
-    lines = [line.split() for line in text.split("\n", 100)[:100] if line.strip()]
-    return 2 * sum(
-        len(words) > 1 and any(word.startswith(_PREFIX) for word in (words[0], words[-1])) for words in lines
-    ) > len(lines)
+def _point_out_respellings(items: Sequence[Classified]) -> None:
+    """They stay apart, because some sets of labels do tell a from A."""
+    places = {label: item.place for item in reversed(items) for label in item.labels}
+    usual: dict[str, str] = {}
+    for label, _ in Counter(label for item in items for label in item.labels).most_common():
+        key = re.sub(r"(?<=\w)\.0?$", "", unicodedata.normalize("NFKC", label).casefold())
+        if usual.setdefault(key, label) != label:
+            warn(
+                f"{places[label]}: the label {label!r:.40} counts as another than {usual[key]!r:.40}. "
+                "If they are the same, spell them alike"
+            )
+            return
+
+
+def _is_fasttext(path: Path, text: str) -> bool:
+    """Rather than a table whose labels have fastText's prefix."""
+    labels = [_MARKED_LABEL.findall(line) for line in text.split("\n", 100)[:100] if line.strip()]
+    marked = sum(any(not re.search("[,;|]", label) for label in own) for own in labels)
+    return 2 * marked > len(labels) and (bool(labels[0]) or not is_table(path, text))
 
 
 def _from_file(
     path: Path, text: str, text_column: str | None, label_column: str | None
 ) -> tuple[list[Classified], str]:
-    if _is_fasttext(text):
+    if _is_fasttext(path, text) and not ((text_column or label_column) and is_table(path, text)):
         items = [
             Classified(
                 one_line(_MARKED_LABEL.sub("", line)),
@@ -84,10 +114,13 @@ def _from_file(
             if line.strip()
         ]
         return items, "fastText's format"
-    table = parse_table(
-        path, text, [Column("text", _TEXT_NAMES, text_column), Column("label", _LABEL_NAMES, label_column)]
-    )
+    columns = [Column("text", _TEXT_NAMES, text_column), Column("label", _LABEL_NAMES, label_column)]
+    table = parse_table(path, text, with_unusual_name(text, columns))
     rows, form = table.rows, table.form
+    if is_json(path, text) and any(" " in row.cells[1] for row in rows):  # they may have been a list
+        listed = parse_table(path, with_lists_as_cells(text), columns).rows
+        labels = {row.line: row.cells[1] for row in listed}
+        rows = [Row(line, [cells[0], labels[line]]) for line, cells in rows]
     if not table.has_header:
         if not (text_column or label_column):
             swapped = _labels_come_first(rows)
@@ -103,26 +136,41 @@ def _from_file(
 
 
 def _labels_come_first(rows: Sequence[Row]) -> bool:
-    """Labels repeat more than texts do or, where that says nothing, are shorter."""
-    first, second = (
-        (len({row.cells[side].strip() for row in rows}), sum(len(row.cells[side]) for row in rows))
-        for side in (0, 1)
-    )
-    return first[0] < second[0] or (first[0] == second[0] and 2 * first[1] < second[1])
+    """Labels repeat more than texts do or, where that says little, have fewer words or are numbers."""
+    sides = [[row.cells[side].strip() for row in rows] for side in (0, 1)]
+    first, second = (len(set(cells)) for cells in sides)
+    if max(first, second) >= 2 * min(first, second) > 2:
+        return first < second
+    short, long = (sum(word.isalnum() for cell in cells[:1000] for word in words(cell)) for cells in sides)
+    if max(short, long) > 2 * min(short, long):
+        return short < long
+    if first != second:
+        return first < second
+    return all(map(_is_number, sides[0])) and not all(map(_is_number, sides[1]))
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[+-]?\d+(?:\.\d+)?", cell))
 
 
 def _begins_with_names(rows: Sequence[Row]) -> bool:
     """A header whose names are not the usual ones."""
     counts = Counter(row.cells[1].strip() for row in rows)
-    is_short = all(re.fullmatch(r"[^\W\d][\w.-]*(?: \w+)?", cell.strip()) for cell in rows[0].cells)
-    return is_short and counts.pop(rows[0].cells[1].strip()) == 1 and min(counts.values(), default=0) >= 3
+    if not all(map(is_name, rows[0].cells)) or counts.pop(rows[0].cells[1].strip()) > 1 or not counts:
+        return False
+    rare = sum(count for count in counts.values() if count < 3)
+    return 50 * rare < len(rows) or all(map(_is_number, counts))
 
 
 def _from_rows(path: Path | None, rows: Sequence[Row]) -> list[Classified]:
-    return [
-        Classified(one_line(text), (one_line(label).removeprefix(_PREFIX),), place_of(path, line))
-        for line, (text, label) in rows
-    ]
+    return [Classified(one_line(text), _labels(label), place_of(path, line)) for line, (text, label) in rows]
+
+
+def _labels(cell: str) -> tuple[str, ...]:
+    labels = as_list(cell)
+    if labels is None:
+        labels = re.split(rf"\s+(?={_PREFIX})", cell.strip())
+    return tuple(dict.fromkeys(one_line(label).removeprefix(_PREFIX) for label in labels))
 
 
 def require_two_labels(labels: Sequence[str], noun: str) -> None:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqsmith.errors import DataError, warn
+from seqsmith.text.labelling.cells import refuse_surrogates, with_unusual_name
 from seqsmith.text.pairs import keep, one_line
 from seqsmith.text.separated import Row
-from seqsmith.text.sources import Source, Texts
+from seqsmith.text.sources import Source, Texts, counted
 from seqsmith.text.tables import Column, name_forms, parse_table, place_of, read_texts, records_of
 
 # From the plainest to the vaguest.
@@ -48,7 +49,7 @@ def read_judged(
         ]
         items, forms = [], []
         for path, text in read_texts(data, encoding):
-            table = parse_table(path, text, columns)
+            table = parse_table(path, text, with_unusual_name(text, columns))
             items += _from_rows(
                 path, table.rows if table.has_header else _without_header(path, table.rows, any(chosen))
             )
@@ -64,36 +65,52 @@ def by_query(pairs: Sequence[Judged]) -> list[list[Judged]]:
     return list(groups.values())
 
 
-def _relevance(cell: str) -> bool | None:
-    """A grade above 0 is relevant."""
+def _grade(cell: str) -> float | None:
     cell = cell.strip().lower()
-    return (
-        float(cell.replace(",", ".")) > 0
-        if re.fullmatch(r"[+-]?\d+(?:[.,]\d*)?", cell)
-        else _ANSWERS.get(cell)
-    )
+    if re.fullmatch(r"[+-]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[+-]?\d+)?", cell):
+        return float(cell.replace(",", "."))
+    return _ANSWERS.get(cell)
 
 
 def _without_header(path: Path, rows: list[Row], columns_are_chosen: bool) -> list[Row]:
     """The label may stand in any column, and unusual names in the first row."""
+
+    def fit(place: int) -> tuple[bool, int]:
+        """Queries and candidates may be numbers too, but seldom 0 or 1."""
+        grades = [_grade(row.cells[place]) for row in rows]
+        return 2 * grades.count(None) <= len(grades), sum(map(grades.count, (-1, 0, 1)))
+
     if not columns_are_chosen:
-        label = max(
-            (2, 0, 1), key=lambda place: sum(_relevance(row.cells[place]) is not None for row in rows)
-        )
+        label = max((2, 0, 1), key=fit)
         rows = [Row(line, [*cells[:label], *cells[label + 1 :], cells[label]]) for line, cells in rows]
-    if len(rows) > 1 and _relevance(rows[0].cells[2]) is None and _relevance(rows[1].cells[2]) is not None:
+    is_short = all(0 < len(cell.split()) <= 3 for cell in rows[0].cells)
+    if (
+        is_short
+        and len(rows) > 1
+        and _grade(rows[0].cells[2]) is None
+        and _grade(rows[1].cells[2]) is not None
+    ):
         warn(f"{place_of(path, rows[0].line)} is taken for a header: {rows[0].cells[2]!r:.40} is no label")
         return rows[1:]
     return rows
 
 
 def _from_rows(path: Path | None, rows: Sequence[Row]) -> list[Judged]:
-    pairs = []
+    """A grade above 0 is relevant."""
+    pairs, graded = [], []
     for line, (query, candidate, label) in rows:
-        if (relevant := _relevance(label)) is None:
+        if (grade := _grade(label)) is None:
             raise DataError(
                 f"{place_of(path, line)}: the label is {label!r:.40}. Give 1 for a relevant candidate and 0 "
                 "for another, or name the right column with --label-column"
             )
-        pairs.append(Judged(one_line(query), one_line(candidate), relevant, place_of(path, line)))
+        place = place_of(path, line)
+        refuse_surrogates(place, query, candidate)
+        pairs.append(Judged(one_line(query), one_line(candidate), grade > 0, place))
+        graded += [place] * (grade > 0 and grade != 1)
+    if graded:
+        warn(
+            f"every grade above 0 counts as relevant, also in {counted(len(graded), 'pair')} where it is not "
+            f"1; the first is at {graded[0]}"
+        )
     return pairs

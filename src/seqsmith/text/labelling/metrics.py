@@ -47,7 +47,10 @@ def per_label(sums: Sums) -> dict[str, dict[str, float]]:
 
 
 def ranking_tallies(scores: Sequence[float], relevant: Sequence[bool]) -> Tallies:
-    """Of one query. Candidates that tie share the last of their ranks, so that their order has no effect."""
+    """Of one query. The order of candidates that tie has no effect.
+
+    For precision they share the last of their ranks; for the reciprocal rank, the relevant ones come last.
+    """
     if all(relevant) or not any(relevant):
         return {"skipped_queries": 1}
     rank = hits = 0
@@ -56,7 +59,7 @@ def ranking_tallies(scores: Sequence[float], relevant: Sequence[bool]) -> Tallie
         own = [is_relevant for _, is_relevant in tie]
         rank, hits = rank + len(own), hits + sum(own)
         precision += sum(own) * hits / rank
-        reciprocal = reciprocal or any(own) / rank
+        reciprocal = reciprocal or (1 / (rank - sum(own) + 1) if any(own) else 0)
     return {"queries": 1, "average_precision": precision / hits, "reciprocal_rank": reciprocal}
 
 

@@ -4,12 +4,15 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from seqsmith.errors import warn
+
 Scheme = Literal["plain", "iob1", "bio", "bioes"]
 
 OUTSIDE = "O"
 # BMES and BILOU are BIOES in other letters.
 _ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
 _MARKED = re.compile("[BIMELSU][-_].+")
+_MARKED_OTHERWISE = re.compile("[bi][-_].+|.+[-_][BI]")
 
 
 class Chunk(NamedTuple):
@@ -25,6 +28,20 @@ def role_and_label(tag: str) -> tuple[str, str]:
     if tag[:1] not in _ROLES:
         return "S", tag
     return _ROLES[tag[0]], tag[2:] if tag[1:2] in ("-", "_") else tag[1:]
+
+
+def is_marked(tag: str) -> bool:
+    """O, or of the form B-PER."""
+    return tag == OUTSIDE or bool(_MARKED.fullmatch(tag))
+
+
+def tags_come_first(first: Iterable[str], second: Iterable[str]) -> bool:
+    """Whether `first` are evidently tags and `second` their tokens, against the usual order."""
+    before, after = set(first), set(second)
+    if all(map(is_marked, before)):
+        return bool(before) and 2 * sum(map(is_marked, after)) < len(after) and max(map(len, before)) > 1
+    # An alphabet may well be smaller than its tags, and so may a few words.
+    return 3 * len(before) < len(after) and max(map(len, before)) > 1 and not any(map(is_marked, after))
 
 
 def _continues(before: tuple[str, str], now: tuple[str, str]) -> bool:
@@ -74,10 +91,23 @@ def detect_scheme(sentences: Sequence[Sequence[str]]) -> Scheme:
         and any(f"I{tag[1:]}" in rest for tag in rest if tag[0] == "B")
     )
     if not (2 * len(marked) > len(rest) or bare or glued):
+        if 2 * len(odd := sorted(filter(_MARKED_OTHERWISE.fullmatch, rest))) > len(rest):
+            warn(
+                f"tags such as {odd[0]!r} are taken as plain ones, which mark no entities. "
+                "To find entities, write them as B-PER, I-PER and O"
+            )
         return "plain"
-    if any(role_and_label(tag)[0] in "ES" for tag in marked or rest):
+    entities = [(sentence, chunk) for sentence in sentences for chunk in chunks(sentence)]
+    lasts = [sentence[chunk.end - 1] for sentence, chunk in entities]
+    # A stray E or S is a mistake to report, not another scheme.
+    if 10 * sum(role_and_label(tag)[0] in "ES" for tag in lasts if tag in (marked or rest)) > len(lasts):
         return "bioes"
-    firsts = [sentence[chunk.start][0] for sentence in sentences for chunk in chunks(sentence)]
+    # Right after an entity of the same kind, both schemes write B.
+    firsts = [
+        sentence[start][0]
+        for sentence, (label, start, _) in entities
+        if not start or sentence[start - 1] == OUTSIDE or role_and_label(sentence[start - 1])[1] != label
+    ]
     return "iob1" if firsts.count("I") > firsts.count("B") else "bio"
 
 
@@ -85,13 +115,15 @@ class Speller:
     """Writes entities as a scheme's tags, in the letters and with the separator of the data."""
 
     def __init__(self, scheme: Scheme, tags: Iterable[str]) -> None:
-        known = sorted(set(tags) - {OUTSIDE})
+        known = set(tags) - {OUTSIDE}
+        # A stray tag such as MISC must not change how the others are spelt.
+        fitting = sorted(known - misfits(scheme, known))
         self._scheme = scheme
-        self._letters = {role_and_label(tag)[0]: tag[0] for tag in known if tag[0] in _ROLES}
-        self._endings = {role_and_label(tag)[1]: tag[1:] for tag in known}
+        self._letters = {role_and_label(tag)[0]: tag[0] for tag in fitting if tag[0] in _ROLES}
+        self._endings = {role_and_label(tag)[1]: tag[1:] for tag in fitting}
 
     def tag(self, role: str, label: str) -> str:
-        return self._letters.get(role, role) + self._endings[label]
+        return self._letters.get(role, role) + self._endings.get(label, f"-{label}" if label else "")
 
     def tags(self, entities: Iterable[Chunk], length: int) -> list[str]:
         tags, before = [OUTSIDE] * length, Chunk("", -1, -1)

@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain, groupby, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seqsmith.errors import DataError
+from seqsmith.errors import DataError, warn
 from seqsmith.text.decoding import normalise
 from seqsmith.text.labelling import conll
-from seqsmith.text.labelling.schemes import Chunk, Scheme, Speller, chunks
-from seqsmith.text.labelling.tokens import characters, clusters
-from seqsmith.text.separated import Row, suffix
+from seqsmith.text.labelling.cells import as_list, refuse_surrogates, top_rows, with_lists_as_cells
+from seqsmith.text.labelling.schemes import Chunk, Scheme, Speller, chunks, is_marked, tags_come_first
+from seqsmith.text.labelling.tokens import characters, clusters, is_unspaced
+from seqsmith.text.pairs import one_line
+from seqsmith.text.separated import Row, share_with, suffix
 from seqsmith.text.sources import Source, Texts, counted
 from seqsmith.text.tables import Column, aligned_rows, is_json, name_forms, parse_table, place_of, read_texts
+
+_SENTENCE_NUMBER = re.compile(r"sent(?:ence)?[ _-]?(?:#|id|idx|no|number)?")  # a column's name
 
 
 class Sentence(NamedTuple):
@@ -39,68 +43,159 @@ def read_tagged(
     if isinstance(data, Texts):
         return _checked(Sentences(_from_memory(data.items), "sentences in memory"))
     texts = read_texts(data, encoding)
-    if len(texts) == 2 and not all(_stands_alone(*text) for text in texts):
-        (tokens, _), (tags, _) = texts
-        rows = aligned_rows(*texts[0], *texts[1])
-        return _checked(
-            Sentences(_from_lines(tokens, rows, f" of {tags}"), f"aligned lines: {tokens} and {tags}")
-        )
+    if len(texts) == 2 and _are_aligned(*texts):
+        return _checked(_from_aligned(*texts))
     parts = [_from_file(path, text, token_column, tag_column, usual_column) for path, text in texts]
     form = name_forms([(path, part.form) for (path, _), part in zip(texts, parts, strict=True)])
     return _checked(Sentences([item for part in parts for item in part.items], form, parts[0].column))
 
 
-def _stands_alone(path: Path, text: str) -> bool:
-    return conll.is_conllu(path, text) or _has_sentence_rows(path, text) or conll.has_columns(path, text)
+def _are_aligned(first: tuple[Path, str], second: tuple[Path, str]) -> bool:
+    if any(conll.is_conllu(*each) or is_json(*each) for each in (first, second)):
+        return False
+    if not all(_is_table(*each) or conll.has_columns(*each) for each in (first, second)):
+        return True
+    if any(suffix(path).startswith((".conll", ".csv", ".tsv")) for path, _ in (first, second)):
+        return False
+    # Sentences of one length look like columns. But two such files would differ in shape, and share tags.
+    rows = [[line.split() for line in text.rstrip().split("\n")] for _, text in (first, second)]
+    shapes = [list(map(len, own)) for own in rows]
+    lasts = [{cells[-1] for cells in own if cells} for own in rows]
+    return shapes[0] == shapes[1] and lasts[0].isdisjoint(lasts[1])
 
 
-def _has_sentence_rows(path: Path, text: str) -> bool:
-    """A table, rather than a token on each line."""
+def _from_aligned(first: tuple[Path, str], second: tuple[Path, str]) -> Sentences:
+    if tags_come_first(first[1].split(), second[1].split()):
+        first, second = second, first
+    rows = aligned_rows(*first, *second)
+    names = [cell.strip().casefold() for cell in rows[0].cells]
+    has_header = names[0] in conll.TOKEN_NAMES and names[1] in conll.TAG_NAMES
+    items = _from_lines(first[0], rows[has_header:], f" of {second[0]}")
+    form = f"aligned lines: tokens in {first[0]}, tags in {second[0]}"
+    if all(len(item.tokens) == 1 for item in items) and re.search(r"\n\s*\n", second[1].strip()):
+        runs = groupby(rows[has_header:], key=lambda row: bool(row.cells[1].strip()))
+        return Sentences(
+            _from_tokens(first[0], [list(run) for full, run in runs if full]), f"{form}, one a line"
+        )
+    return Sentences(items, form)
+
+
+def _is_table(path: Path, text: str) -> bool:
+    """Rather than CoNLL columns, which have comments and no quoting."""
+    if is_json(path, text) or suffix(path) == ".csv":
+        return True
     lines = [line for line in text.split("\n", 100)[:100] if line.strip()]
-    spaced = sum(len(re.findall(r"[^\t ] +[^\t ][^\t]*", line)) > 1 for line in lines)
-    return is_json(path, text) or suffix(path) == ".csv" or 2 * spaced >= len(lines)
+    names = _header(text)
+    if names and (share_with(text, "\t") <= 0.5 or any(map(_SENTENCE_NUMBER.fullmatch, names))):
+        return True
+    rows = [[cell for cell in line.split("\t") if cell.strip()] for line in lines]
+    spaced = sum(
+        len(cells) > 1 and (_are_several(cells[-1]) or sum(" " in cell.strip() for cell in cells) > 1)
+        for cells in rows
+    )
+    return 2 * spaced >= max(len(lines), 1)
+
+
+def _header(text: str) -> list[str]:
+    """The row that names both tokens and tags, if there is one."""
+    for names in top_rows(text):
+        if set(names) & set(conll.TOKEN_NAMES) and set(names) & set(conll.TAG_NAMES):
+            return names
+    return []
+
+
+def _are_several(tags: str) -> bool:
+    """Rather than one, such as `B-Job Title`."""
+    first, *rest = tags.split() or [""]
+    is_one = not rest or (first != "O" and is_marked(first) and not any(map(is_marked, rest)))
+    return not is_one or as_list(tags) is not None
 
 
 def _from_file(
     path: Path, text: str, token_column: str | None, tag_column: str | None, usual: str
 ) -> Sentences:
-    column = None
     if conll.is_conllu(path, text):
-        token, tag = conll.conllu_column(token_column or "form"), conll.conllu_column(tag_column or usual)
-        column = conll.CONLLU_COLUMNS[tag]
-        form = f"CoNLL-U, column {column.upper()}"
-        sentences = [
-            [Row(row.line, [row.cells[token], row.cells[tag]]) for row in sentence if conll.is_word(row)]
-            for sentence in conll.conllu_sentences(path, text)
-        ]
-        if sentences and all(row.cells[1] == "_" for sentence in sentences for row in sentence):
-            raise DataError(f"{path}: its column {column.upper()} is empty. Choose another with --tag-column")
-    elif _has_sentence_rows(path, text):
-        columns = [
-            Column("token", conll.TOKEN_NAMES, token_column),
-            Column("tag", conll.TAG_NAMES, tag_column),
-        ]
-        table = parse_table(path, text, columns)
-        if is_json(path, text) or any(len(row.cells[1].split()) > 1 for row in table.rows):
-            return Sentences(_from_lines(path, table.rows), table.form)
-        form, sentences = f"{table.form}, a token a row", table.groups()
-    else:
-        form, sentences = "CoNLL columns", conll.column_sentences(path, text, token_column, tag_column)
-    for line, (token_cell, tag_cell) in (row for sentence in sentences for row in sentence):
-        if not token_cell or not tag_cell.strip():
+        return _from_conllu(path, text, token_column or "form", tag_column or usual)
+    if not _is_table(path, text):
+        return _from_groups(path, *conll.column_sentences(path, text, token_column, tag_column))
+    columns = [Column("token", conll.TOKEN_NAMES, token_column), Column("tag", conll.TAG_NAMES, tag_column)]
+    table = parse_table(path, with_lists_as_cells(text) if is_json(path, text) else text, columns)
+    if any(_are_several(row.cells[1]) for row in table.rows) or is_json(path, text):
+        return _from_groups(path, table.groups(), table.form, is_json(path, text))
+    groups = table.groups()
+    for name in filter(_SENTENCE_NUMBER.fullmatch, _header(text) or chain(*top_rows(text)[:1])):
+        if table.has_header and repr(name) not in table.form:  # `sentence` may also hold the tokens
+            groups = _by_sentence(parse_table(path, text, [*columns, Column("sentence", (), name)]).rows)
+    parts = [part for group in groups for part in conll.cut(group, lambda before, _: _opens(before))]
+    groups = [[row for row in part if not _opens(row)] for part in parts]
+    return Sentences(_from_tokens(path, groups), f"{table.form}, a token a row")
+
+
+def _opens(row: Row) -> bool:
+    return row.cells[0] == conll.DOCUMENT_START
+
+
+def _by_sentence(rows: Sequence[Row]) -> list[list[Row]]:
+    """Each row's last cell names its sentence, or is empty after the sentence's first row."""
+    groups: list[list[Row]] = []
+    current = None
+    for line, (token, tag, name) in rows:
+        if not groups or name.strip() not in ("", current):
+            groups.append([])
+            current = name.strip()
+        groups[-1].append(Row(line, [token, tag]))
+    return groups
+
+
+def _from_conllu(path: Path, text: str, token_column: str, tag_column: str) -> Sentences:
+    token, tag = conll.conllu_column(token_column), conll.conllu_column(tag_column)
+    if token == tag:
+        raise DataError(
+            f"{path}: the tokens and the tags are both column {tag + 1}; set another --tag-column"
+        )
+    column = conll.CONLLU_COLUMNS[tag]
+    sentences = [
+        [Row(row.line, [row.cells[token], row.cells[tag]]) for row in sentence if conll.is_word(row)]
+        for sentence in conll.conllu_sentences(path, text)
+    ]
+    for place, side, flag in ((token, 0, "token"), (tag, 1, "tag")):
+        if sentences and all(row.cells[side] == "_" for sentence in sentences for row in sentence):
             raise DataError(
-                f"{path}, line {line:,}: its {'tag' if token_cell else 'token'} is empty. Mend the row"
+                f"{path}: its column {conll.CONLLU_COLUMNS[place].upper()} is empty. Choose another with "
+                f"--{flag}-column"
             )
-    items = [
+    return Sentences(_from_tokens(path, sentences), f"CoNLL-U, column {column.upper()}", column)
+
+
+def _from_groups(path: Path, groups: list[list[Row]], form: str, are_sentences: bool = False) -> Sentences:
+    """The rows are sentences if they hold several tags, and otherwise tokens."""
+    rows = [row for group in groups for row in group]
+    several = [row for row in rows if _are_several(row.cells[1])]
+    if are_sentences or 2 * len(several) >= len(rows) or (several and len(groups) == 1):
+        return Sentences(_from_lines(path, rows), form)
+    if several:
+        raise DataError(
+            f"{place_of(path, several[0].line)}: {several[0].cells[1]!r:.80} is several tags, where most "
+            "rows have one. Give each token a row of its own, and its tag without spaces"
+        )
+    return Sentences(_from_tokens(path, groups), form)
+
+
+def _from_tokens(path: Path, groups: Sequence[Sequence[Row]]) -> list[Sentence]:
+    for line, (token, tag) in (row for rows in groups for row in rows):
+        if not token or not one_line(tag):
+            raise DataError(
+                f"{place_of(path, line)}: its {'tag' if token else 'token'} is empty. Mend the row"
+            )
+    return [
         Sentence(
-            [row.cells[0].strip() or row.cells[0] for row in rows],
-            [row.cells[1].strip() for row in rows],
+            [one_line(row.cells[0]) or row.cells[0] for row in rows],
+            [one_line(row.cells[1]) for row in rows],
             place_of(path, rows[0].line),
         )
-        for rows in sentences
+        for rows in groups
         if rows
     ]
-    return Sentences(items, form, column)
 
 
 # A line's tags may belong to its words, to its characters, or to those and its spaces.
@@ -112,60 +207,83 @@ _READINGS: list[Callable[[str], list[str]]] = [
 
 
 def _from_lines(path: Path | None, rows: Sequence[Row], tags_file: str = "") -> list[Sentence]:
-    lines = [(line, text, tags.split()) for line, (text, tags) in rows if text.strip() or tags.strip()]
-    read = max(
-        _READINGS, key=lambda read: sum(len(read(text)) == len(tags) for _, text, tags in lines[:1000])
-    )
-    return [_sentence(read(text), tags, place_of(path, line), tags_file) for line, text, tags in lines]
+    lines = []
+    for line, (text, tags) in rows:
+        listed = as_list(tags)
+        # A text may look like a list; it is one only beside a list of tags, or if its tokens are quoted.
+        tokens = as_list(text) if listed is not None or text.lstrip().startswith(('["', "['")) else None
+        lines.append((line, text if tokens is None else tokens, tags.split() if listed is None else listed))
+    return _from_sides(path, lines, tags_file)
 
 
-def _sentence(tokens: list[str], tags: list[str], place: str, tags_file: str = "") -> Sentence:
-    if len(tokens) != len(tags):
-        where = f" on the same line{tags_file}" if tags_file else ""
-        raise DataError(
-            f"{place}: {counted(len(tokens), 'token')}, but {counted(len(tags), 'tag')}{where}. "
-            "Give one tag for each token"
-        )
-    return Sentence(tokens, tags, place)
+def _from_sides(
+    path: Path | None, lines: Sequence[tuple[int, str | list[str], list[str]]], tags_file: str = ""
+) -> list[Sentence]:
+    """Each is a line's number, its text or its tokens, and its tags."""
+    sample = [(normalise(text), len(tags)) for _, text, tags in lines[:1000] if isinstance(text, str)]
+    read = max(_READINGS, key=lambda read: sum(len(read(text)) == count for text, count in sample))
+    sentences = []
+    for line, text, tags in lines:
+        tokens = read(normalise(text)) if isinstance(text, str) else list(map(normalise, text))
+        tags, place = [normalise(tag).strip() for tag in tags], place_of(path, line)
+        if len(tokens) != len(tags):
+            where = f" on the same line{tags_file}" if tags_file else ""
+            raise DataError(
+                f"{place}: {counted(len(tokens), 'token')}, but {counted(len(tags), 'tag')}{where}. "
+                "Give one tag for each token"
+            )
+        if not (all(tokens) and all(tags)):
+            raise DataError(f"{place}: one of its {'tags' if all(tokens) else 'tokens'} is empty. Mend it")
+        refuse_surrogates(place, *tokens, *tags)
+        if tokens:
+            sentences.append(Sentence(tokens, tags, place))
+    return sentences
 
 
 def _from_memory(items: Sequence[Any]) -> list[Sentence]:
     """Each is (tokens, tags), as lists or with spaces between, or a list of (token, tag)."""
-    if all(isinstance(item, list) and len(item) == 2 for item in items):
-        if all(isinstance(text, str) for text, _ in items):
-            lines = [
-                [normalise(text), tags if isinstance(tags, str) else " ".join(map(str, tags))]
-                for text, tags in items
-            ]
-            return _from_lines(None, [Row(*numbered) for numbered in enumerate(lines, start=1)])
-    elif all(
-        isinstance(item, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in item)
-        for item in items
-    ):
+    if _are_lists_of_pairs(items):
         items = [[[token for token, _ in item], [tag for _, tag in item]] for item in items]
-    sentences = []
+    lines: list[tuple[int, str | list[str], list[str]]] = []
     for number, item in enumerate(items, start=1):
-        sides = (
-            [side.split() if isinstance(side, str) else side for side in item]
-            if isinstance(item, list)
-            else []
-        )
-        if len(sides) != 2 or not all(
-            isinstance(side, list) and all(isinstance(cell, str | int) and cell != "" for cell in side)
-            for side in sides
-        ):
+        if not (_is_pair(item) and all(isinstance(side, str) or _is_flat(side) for side in item)):
             raise DataError(
                 f"example {number:,} is {item!r:.80}; give (tokens, tags), a list of (token, tag), or the "
                 "paths of files"
             )
-        tokens, tags = ([normalise(str(cell)) for cell in side] for side in sides)
-        sentences.append(_sentence(tokens, tags, place_of(None, number)))
-    return [sentence for sentence in sentences if sentence.tokens]
+        text, tags = (side if isinstance(side, str) else list(map(str, side)) for side in item)
+        lines.append((number, text, tags.split() if isinstance(tags, str) else tags))
+    return _from_sides(None, lines)
+
+
+def _is_pair(item: object) -> bool:
+    return isinstance(item, list) and len(item) == 2
+
+
+def _is_flat(side: object) -> bool:
+    return isinstance(side, list) and all(isinstance(cell, str | int) for cell in side)
+
+
+def _are_lists_of_pairs(items: Sequence[Any]) -> bool:
+    if not all(isinstance(item, list) and all(map(_is_pair, item)) for item in items):
+        return False
+    if not all(map(_is_pair, items)):
+        return True
+    # Sentences of two tokens fit both readings. Tags are few, and mostly in capitals.
+    paired = {str(pair[1]) for item in items for pair in item}
+    listed = {str(tag) for item in items for tag in item[1]}
+    tidy = [all(tag.isupper() or is_marked(tag) for tag in tags) for tags in (paired, listed)]
+    return tidy[0] if tidy[0] != tidy[1] else 2 * len(paired) < len(listed)
 
 
 def _checked(sentences: Sentences) -> Sentences:
     if not sentences.items:
         raise DataError(f"there are no sentences ({sentences.form}). Give data with examples in it")
+    if len(sentences.items) > 2 and all(len(sentence.tokens) == 1 for sentence in sentences.items):
+        warn(
+            f"every sentence has one token ({sentences.form}). If those are the words of longer sentences, "
+            "give a token and its tag on each line, and an empty line after each sentence"
+        )
     return sentences
 
 
@@ -178,15 +296,17 @@ def are_characters(sentences: Sequence[Sentence]) -> bool:
 def as_characters(sentences: Sequence[Sentence], scheme: Scheme) -> list[Sentence]:
     """A tag for each cluster that is not white space. A word's tag is spread over its clusters."""
     speller = Speller(scheme, (tag for sentence in sentences for tag in sentence.tags))
-    gap = "" if are_characters(sentences) else " "
+    are_words = not are_characters(sentences)
+    # Raw Chinese has a space only between two Latin words.
+    unspaced = are_words and is_unspaced("".join(token for each in sentences[:1000] for token in each.tokens))
     results = []
     for tokens, tags, place in sentences:
-        pieces, spaced = [], False
-        for token in tokens:
-            own = characters(token.split())
-            if own and (spaced or token[0].isspace()):
+        pieces = []
+        for before, token in pairwise(["-", *tokens]):
+            own, edge = characters(token.split()), before[-1] + token[0]
+            gap = are_words and (not unspaced or (edge.isascii() and edge.isalnum()))
+            if own and (gap or any(map(str.isspace, edge))):
                 own[0] = f" {own[0]}"
-            spaced = not own or bool(gap)
             pieces.append(own)
         starts = [0, *accumulate(map(len, pieces))]
         if scheme == "plain":

@@ -10,10 +10,15 @@ from seqsmith.text.normalisation import normalise
 
 Span = tuple[int, int]  # start and end
 
-_UNSPACED = "".join(
-    rf"\p{{{script}}}"
-    for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
-)
+_UNSPACED = (
+    "".join(
+        rf"\p{{{script}}}"
+        for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+    )
+    + "\u30fc\uff70"
+)  # the long vowel marks of kana belong to no script
+# \X alone counts back through a run of flags at each of them, which takes quadratic time.
+_CLUSTER = r"\p{Regional_Indicator}{2}(?=\p{Regional_Indicator})|\X"
 _ASCII_WORD = re.compile(r"\w+|\S")
 
 
@@ -32,7 +37,7 @@ def folded(token: str) -> str:
 
 def clusters(word: str) -> list[str]:
     """What a reader sees as single characters: a letter with its marks, a flag, a joined emoji."""
-    return list(word) if word.isascii() else _finder(r"\X")(word)
+    return list(word) if word.isascii() else _finder(_CLUSTER)(word)
 
 
 def characters(words: Iterable[str]) -> list[str]:
@@ -48,8 +53,13 @@ def words(text: str) -> list[str]:
     """Words and punctuation marks. In scripts that are written without spaces, each character is a word."""
     if text.isascii():
         return _ASCII_WORD.findall(text)
-    find = _finder(rf"[\w--[{_UNSPACED}]]+|\X")
+    find = _finder(rf"[\w--[{_UNSPACED}]]+|{_CLUSTER}")
     return [word for run in text.replace("\ufeff", "").split() for word in find(run)]
+
+
+def is_unspaced(text: str) -> bool:
+    """Mostly in a script that is written without spaces."""
+    return not text.isascii() and 2 * len(_finder(f"[{_UNSPACED}]")(text)) > len(text)
 
 
 def spans_in(text: str, tokens: Iterable[str]) -> list[Span]:
@@ -77,14 +87,18 @@ class Phrases:
         return bool(self._phrases)
 
     def find(self, tokens: Sequence[str], may_cut: Callable[[int], bool] = lambda _: True) -> Iterator[Span]:
-        """The leftmost, and there the longest, that begins and ends where `may_cut` allows."""
+        """The leftmost, and there the longest, that begins and ends where `may_cut` allows.
+
+        Only its first token may carry a leading space.
+        """
         forms, free = tuple(map(folded, tokens)), 0
-        for start, form in enumerate(forms):
+        for start, spaced in enumerate(forms):
+            form = spaced.lstrip(" ")
             for length in self._lengths.get(form, ()) if start >= free else ():
                 end = start + length
                 if (
                     end <= len(forms)
-                    and forms[start:end] in self._phrases
+                    and (form, *forms[start + 1 : end]) in self._phrases
                     and may_cut(start)
                     and may_cut(end)
                 ):

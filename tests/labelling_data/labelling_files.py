@@ -1,0 +1,58 @@
+"""Writes the files that the readers' tests read."""
+
+import csv
+import gzip
+import io
+import json
+import unicodedata
+
+import pytest
+
+SAVINGS = {
+    "clean": str.encode,
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "no final newline": str.rstrip,
+    "blank lines at the end": lambda text: text + "\n\n",
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "decomposed": lambda text: unicodedata.normalize("NFD", text),
+}
+every_saving = pytest.mark.parametrize("save", SAVINGS.values(), ids=SAVINGS)
+
+
+def write(folder, contents, suffix=".txt"):
+    """As a.txt, b.txt and so on."""
+    paths = [folder / f"{letter}{suffix}" for letter in "abc"[: len(contents)]]
+    for path, content in zip(paths, contents, strict=True):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return paths
+
+
+def lines(texts):
+    return "".join(f"{text}\n" for text in texts)
+
+
+def tsv(rows):
+    return lines("\t".join(map(str, row)) for row in rows)
+
+
+def written(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n", **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def jsonl(keys, rows, **options):
+    return lines(json.dumps(dict(zip(keys, row, strict=True)), **options) for row in rows)
+
+
+def conllu(*rows):
+    """Each row is `ID FORM UPOS XPOS MISC`, or its beginning. Comments and empty lines stay as they are."""
+
+    def full(row):
+        number, form, upos, xpos, misc = (*row.split(" "), "_", "_", "_")[:5]
+        return "\t".join([number, form, "_", upos, xpos, "_", "_", "_", "_", misc])
+
+    return lines(full(row) if row[:1].isdigit() else row for row in rows)
