@@ -261,7 +261,7 @@ def test_a_row_of_conllu_keeps_every_cell_for_writing_back():
 
 def test_aligned_files_in_either_order_and_with_a_header(read):
     tokens, tags = FORMS["aligned"]
-    assert read(tags, tokens) == SENTENCES
+    assert read(tags, tokens) == read(tokens.replace("York", "York\0"), tags) == SENTENCES
     assert read("Tokens\n" + tokens, "Tags\n" + tags) == SENTENCES
     assert read("\n" + tokens, "\n" + tags) == SENTENCES
 

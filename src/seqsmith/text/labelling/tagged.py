@@ -208,7 +208,8 @@ _READINGS: list[Callable[[str], list[str]]] = [
 
 def _from_lines(path: Path | None, rows: Sequence[Row], tags_file: str = "") -> list[Sentence]:
     lines = []
-    for line, (text, tags) in rows:
+    for line, cells in rows:
+        text, tags = map(one_line, cells)
         listed = as_list(tags)
         # A text may look like a list; it is one only beside a list of tags, or if its tokens are quoted.
         tokens = as_list(text) if listed is not None or text.lstrip().startswith(('["', "['")) else None
