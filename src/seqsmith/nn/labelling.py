@@ -20,6 +20,8 @@ from seqsmith.runtime.labelling.spec import JOINT_UNITS, SIMILARITY_TERMS, Label
 Batch = Mapping[str, Tensor]
 
 _EMBEDDING_SPREAD = 0.1
+# Whole features are dropped already. And under a max pool, noise raises the maxima that training sees.
+_INPUT_DROPOUT_SHARE = 0.3
 
 
 class _SummedRows(torch.autograd.Function):
@@ -68,11 +70,11 @@ class Encoder(nn.Module):
 
     def forward(self, ids: Tensor, ragged: Ragged, head: str = "output") -> Tensor:
         """[positions, outputs] or, with a pool, [sequences, outputs]"""
-        values = self._embed(ragged.flatten(ids))
-        for layer in self.layers:
-            values = layer(dropout(values, self.rate, self.training), ragged)
+        values = dropout(self._embed(ragged.flatten(ids)), _INPUT_DROPOUT_SHARE * self.rate, self.training)
+        for depth, layer in enumerate(self.layers):
+            values = layer(dropout(values, self.rate, self.training) if depth else values, ragged)
         if self.convolutions:
-            values = self._convolve(dropout(values, self.rate, self.training), ragged)
+            values = self._convolve(values, ragged)
         if self.spec.architecture.pool:
             values = self._pool(values, ragged)
         output: Tensor = self.get_submodule(head)(dropout(values, self.rate, self.training))

@@ -24,15 +24,18 @@ class LabellingSettings(TrainingSettings):
         least=0,
         below=1,
     )
-    longest: int = setting(512, "In training, cut texts after this many tokens.", least=2, most=65536)
+    longest: int = setting(512, "In training, cut texts after this many tokens.", least=2, most=32768)
     features: int = setting(100_000, "Keep at most this many words, affixes and other features.", least=1)
     batch_tokens: int = setting(AUTO, "Tokens in a step. --batch counts examples instead.", least=1)
+    epsilon: float = setting(AUTO, "Added to the root mean square in Adam and RMSProp.", above=0)
 
     arch: Arch = setting(AUTO, "A bidirectional LSTM or GRU, or convolutions.")
     hidden: int = setting(AUTO, "Units in each layer; its two directions share them.", least=2, most=16384)
     embedding: int = setting(AUTO, "Width of the embeddings.", least=1, most=16384)
     layers: int = setting(AUTO, "Recurrent layers.", least=1, most=64)
-    dropout: float = setting(AUTO, "Dropout on the embeddings and on each layer's output.", least=0, below=1)
+    dropout: float = setting(
+        AUTO, "Dropout on each layer's output; the embeddings get less.", least=0, below=1
+    )
     weight_dropout: float = setting(AUTO, "Dropout on the recurrent weights.", least=0, below=1)
     feature_dropout: float = setting(
         AUTO, "Chance that a feature is taken for unknown; rare ones more often.", least=0, below=1

@@ -17,6 +17,7 @@ from seqsmith.nn.labelling import ClassifierNetwork, Encoder, RankerNetwork
 from seqsmith.runtime.labelling.classifier import Classifier
 from seqsmith.runtime.labelling.overlap import overlaps, rarity_of, terms_of
 from seqsmith.runtime.labelling.ranker import Ranker
+from seqsmith.runtime.labelling.spec import JOINT_UNITS
 from seqsmith.runtime.seq2seq_engine import Sequences
 from seqsmith.settings.labelling import ClassifierSettings, PooledSettings, RankerSettings
 from seqsmith.settings.schema import nearest
@@ -216,6 +217,7 @@ class RankerDataset(_PooledDataset[RankerSettings]):
         columns = self._train.columns
         share = (float(columns["label"].sum()) + 1) / (len(self._train) + 2)
         network.verdict[_BM25_PLACE] = _BM25_WEIGHT
+        network.verdict[JOINT_UNITS] = 1  # the similarity's weight; from 0, its terms would be slow to learn
         network.verdict[-1] = math.log(share / (1 - share)) - _BM25_WEIGHT * float(
             columns["overlaps"][:, _BM25_PLACE + 1].mean()
         )

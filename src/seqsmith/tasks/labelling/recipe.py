@@ -15,8 +15,10 @@ from seqsmith.training.recipe import Resources, complete, with_defaults
 Settings = TypeVar("Settings", bound=LabellingSettings)
 
 # Candidates, smallest first, as (embedding, units, layers).
-_SIZES = [(32, 64, 1), (48, 128, 1), (64, 192, 1), (64, 192, 2), (96, 256, 2), (128, 384, 2), (128, 512, 2)]
-_FILTER_SIZES = [(32, 32, 0), (48, 64, 0), (64, 96, 0), (96, 128, 0), (128, 256, 0)]
+_SIZES = [(32, 64, 1), (64, 128, 1), (64, 192, 1), (64, 256, 1), (96, 320, 1), (128, 448, 2), (128, 640, 2)]
+_FILTER_SIZES = [(32, 32, 0), (48, 64, 0), (64, 96, 0), (96, 128, 0), (128, 192, 0), (192, 384, 0)]
+_USUAL_EPOCHS = {"tagger": 36, "segmenter": 28, "classifier": 24, "ranker": 6}  # of 50,000 tokens
+_FEWEST_STEPS = 400
 _EFFICIENCY = 0.75
 _OVERHEAD_SECONDS = 0.004
 # An embedding's weight is read and written several times a step; that takes as long as this many operations.
@@ -41,21 +43,26 @@ def choose_recipe(
     given = with_defaults(given, arch="lstm")
     speed = None if resources.seconds is None else measure_speed(resources.device) * resources.processes
     sizes = _FILTER_SIZES if given.arch == "cnn" else _SIZES
-    widest = 9 * size**0.31 * (0.5 if given.arch == "cnn" else 1)
+    widest = 9.5 * size**0.31
+    if spec.task == "ranker":  # it learns from the relevant pairs, and soon knows them by heart
+        widest = 4.5 * float(train.sizes[train.columns["label"] > 0].sum()) ** 0.31
     plans = [
         _plan(spec, train, _with_architecture(given, spec, *candidate), resources, speed)
         for candidate in sizes
         if candidate[1] <= max(widest, sizes[1][1])
     ]
-    affordable = [plan for plan in plans if plan.epochs >= 0.5 * _most_epochs(spec, size)]
+    affordable = [
+        plan for plan in plans if plan.epochs >= 0.5 * _most_epochs(spec, size, plan.steps_per_epoch)
+    ]
     plan = affordable[-1] if affordable and speed else plans[-1] if not speed else plans[0]
     settings: Settings = _with_the_rest(plan, spec, train, valid)  # type: ignore[assignment]
     return settings
 
 
-def _most_epochs(spec: LabellingSpec, size: float) -> float:
+def _most_epochs(spec: LabellingSpec, size: float, steps_per_epoch: float) -> float:
     """Past this, more passes only overfit."""
-    return 40 * math.pow(size / 5e4, -0.25)
+    usual = _USUAL_EPOCHS[spec.task] * math.pow(size / 5e4, -0.25)
+    return max(usual, _FEWEST_STEPS / steps_per_epoch)
 
 
 def _with_architecture(
@@ -83,7 +90,7 @@ def _plan(
     if not settings.batch:
         settings = with_defaults(settings, batch_tokens=int(round(max(min(wanted, size / 8), 20), -1)))
     steps_per_epoch = max(len(train) / settings.batch if settings.batch else size / settings.batch_tokens, 1)
-    epochs = _most_epochs(spec, size)
+    epochs = _most_epochs(spec, size, steps_per_epoch)
     if settings.steps is not None:
         epochs = max(settings.steps, 1) / steps_per_epoch
     elif settings.epochs is not None:
@@ -110,17 +117,21 @@ def _with_the_rest(
     settings, size = plan.settings, float(train.sizes.sum())
     steps = plan.epochs * plan.steps_per_epoch
     repetition = min(max(math.log2(max(plan.epochs, 1)) / 5, 0), 1)  # 1 at 32 epochs
+    chain = not isinstance(settings, PooledSettings)
     if settings.schedule is None and not settings.rates and plan.epochs > 4:
-        settings = with_defaults(settings, average=0.15)
+        # A long average at the full rate overfits less than a long decay does.
+        settings = with_defaults(settings, average=0.3 if chain else 0.15, decay=0.1 if chain else None)
     settings = with_defaults(
         settings,
         optimizer="muon",
+        # With a small one, Adam moves the row of a rare feature as far as that of a common one.
+        epsilon=5e-5 if chain else 1e-8,
         dropout=round(0.4 * repetition, 2),
-        weight_dropout=None if settings.arch == "cnn" else round(0.2 * repetition, 2),
+        weight_dropout=None if settings.arch == "cnn" else round(0.4 * repetition, 2),
         feature_dropout=round(0.03 + 0.12 * repetition, 2),
         step_limit=None
         if settings.time is None
-        else math.ceil(_most_epochs(spec, size) * plan.steps_per_epoch),
+        else math.ceil(_most_epochs(spec, size, plan.steps_per_epoch) * plan.steps_per_epoch),
     )
     if isinstance(settings, ClassifierSettings):
         settings = with_defaults(settings, label_smoothing=0.05)
@@ -128,11 +139,11 @@ def _with_the_rest(
         rate = 0.01 if settings.optimizer == "muon" else 0.005
         # Fine-tuning at the full rate would wipe out what the model knows.
         settings = with_defaults(settings, rate=float(f"{rate * (0.3 if settings.from_ else 1):.2g}"))
-        settings = with_defaults(settings, adam_rate=float(f"{settings.rate:.2g}"))
+        settings = with_defaults(settings, adam_rate=float(f"{settings.rate * (2 if chain else 1):.2g}"))
     if settings.optimizer in ("muon", "adamw"):
         settings = with_defaults(settings, weight_decay=round(0.1 * repetition, 2))
     # Validating an example costs about as much as training on it; this keeps it to a few percent of the run.
     between = max(
-        steps / 12, 20 * (float(valid.sizes.sum()) if valid else 0) / size * plan.steps_per_epoch, 10
+        steps / 20, 8 * (float(valid.sizes.sum()) if valid else 0) / size * plan.steps_per_epoch, 10
     )
     return complete(settings, steps, between)

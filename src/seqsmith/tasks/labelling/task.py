@@ -12,10 +12,11 @@ from seqsmith.errors import ModelError
 from seqsmith.modelfile import ModelFile
 from seqsmith.nn.labelling import Encoder
 from seqsmith.runtime import LABELLING_TYPES
-from seqsmith.runtime.labelling.base import LabellingModel
-from seqsmith.settings.labelling import LabellingSettings
+from seqsmith.runtime.labelling.base import Floats, LabellingModel
+from seqsmith.settings.labelling import ClassifierSettings, LabellingSettings
 from seqsmith.tasks.batching import Buckets, longest_first, send
 from seqsmith.tasks.labelling.examples import Examples
+from seqsmith.text.labelling.features import SLOTS, Features
 from seqsmith.training.task import Batch, Loss
 
 _VALIDATION_BATCH_TOKENS = 4096
@@ -24,7 +25,20 @@ _SAMPLES = 3
 _TIE_BREAK = 1e-4
 # A feature that was seen n times is dropped as if --feature-dropout were 1 + this / n times as high.
 _RARE = 3.0
+# And by its slot: new text has many unknown words and pairs of characters, and hardly any unknown shapes.
+_SLOT_DROPS = {"word": {"w": 3.0, "k": 0.2}, "char": {"k": 0.2, "b": 3.0}}
 _LOSS, _COUNT = "nats", "loss_count"
+
+
+def _drop_rates(train: Examples, features: Features, rate: float) -> Floats:
+    """The chance that each feature is taken for unknown."""
+    counts, drops = np.zeros(len(features)), np.ones(len(features))
+    for text in train.texts.values():
+        counts += np.bincount(text.values[:, : features.slots].ravel(), minlength=len(features))
+        for slot, factor in _SLOT_DROPS[features.unit].items():
+            drops[text.values[:, SLOTS[features.unit].index(slot)]] = factor
+    rates: Floats = (1 - (1 - rate) ** (drops * (1 + _RARE / np.maximum(counts, 1)))).astype(np.float32)
+    return rates
 
 
 class LabellingTask:
@@ -44,12 +58,7 @@ class LabellingTask:
         self._kind = LABELLING_TYPES[self._spec.task]
         self._header = self._spec.to_header()
         self._buckets = Buckets(train.sizes, settings.batch, settings.batch_tokens, settings.seed)
-        slots = self._spec.features.slots
-        ids = np.concatenate([text.values[:, :slots].ravel() for text in train.texts.values()])
-        counts = np.bincount(ids, minlength=len(self._spec.features))
-        self._drop_rates = (1 - (1 - settings.feature_dropout) ** (1 + _RARE / np.maximum(counts, 1))).astype(
-            np.float32
-        )
+        self._drop_rates = _drop_rates(train, self._spec.features, settings.feature_dropout)
         self._model: LabellingModel | None = None
         self.network = network
         self.steps_per_epoch = self._buckets.steps_per_epoch
@@ -104,7 +113,10 @@ class LabellingTask:
     def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
         found = {"loss": sums[_LOSS] / max(sums[_COUNT], 1), "symbols": int(sums[_COUNT])}
         if rates := self._kind.rates(sums) if len(sums) > len(found) else {}:
-            error = (1 if "map" in rates else 100) - next(iter(rates.values()))
+            # Weights are given so that rare labels count, which they hardly do in accuracy.
+            weighted = isinstance(self._settings, ClassifierSettings) and self._settings.class_weights
+            main = rates["macro_f1"] if weighted else next(iter(rates.values()))
+            error = (1 if "map" in rates else 100) - main
             found |= rates | {"criterion": error + _TIE_BREAK * found["loss"]}
         return found
 
