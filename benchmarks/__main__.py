@@ -4,7 +4,16 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import corpus, inference_speed, memory, quality, seq2seq_quality, training_speed
+from benchmarks import (
+    corpus,
+    inference_speed,
+    labelling_quality,
+    labelling_speed,
+    memory,
+    quality,
+    seq2seq_quality,
+    training_speed,
+)
 from benchmarks.harness import print_hardware, shakespeare
 
 _PARTS = {
@@ -20,6 +29,9 @@ _PARTS = {
     "multi30k": lambda given: seq2seq_quality.multi30k(given.data, given.runs, given.rounds),
     "images": lambda given: seq2seq_quality.images(given.data, given.runs),
     "smoothing": lambda given: seq2seq_quality.smoothing(given.data),
+    "labelling": lambda given: labelling_quality.quality(given.data, given.runs),
+    "labelling-speed": lambda given: labelling_speed.run(given.data, given.runs, given.rounds),
+    "rivals": lambda given: labelling_quality.rivals(given.data, given.runs, given.rounds),
 }
 
 
@@ -33,13 +45,18 @@ def main() -> None:
     )
     parser.add_argument("--plot", type=Path, help="shakespeare: draw loss against time into this file")
     parser.add_argument("--precision", default="fp32", help="gotch: fp32 or bf16")
-    parser.add_argument("--runs", type=Path, help="g2p, multi30k and images: keep the run folders here")
+    parser.add_argument(
+        "--runs",
+        type=Path,
+        help="keep the run folders here; labelling-speed and rivals use those of labelling",
+    )
     given = parser.parse_args()
     if not shakespeare(given.data).exists():
         parser.error(f"there is no {shakespeare(given.data)}")
     print_hardware()
     with tempfile.TemporaryDirectory() as scratch:
         given.runs = given.runs or Path(scratch)
+        given.runs.mkdir(parents=True, exist_ok=True)
         for part in given.parts:
             _PARTS[part](given)
 

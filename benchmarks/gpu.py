@@ -10,9 +10,10 @@ import torch
 
 import seqsmith
 from benchmarks import stock
-from benchmarks.harness import interleave, median, print_hardware, print_table, ratio, shakespeare
+from benchmarks.harness import TRAINED, interleave, median, print_hardware, print_table, ratio, shakespeare
+from benchmarks.labelling_sets import data_set, train_labelling
 from benchmarks.quality import train_for
-from benchmarks.seq2seq_quality import TRAINED, g2p_files, train_pairs
+from benchmarks.seq2seq_quality import g2p_files, train_pairs
 from benchmarks.training_speed import PUBLISHED_SHAPES, trainer_speed
 
 _STEPS = 300
@@ -33,6 +34,14 @@ def _rows(text: Path, device: str) -> Iterator[list[object]]:
         yield [shape, median(samples["stock"]), median(samples["graphs"]), ratios[0], target, ratios[1]]
 
 
+def _labelling(data: Path, device: str) -> Iterator[list[object]]:
+    for name in ("partut", "gsd", "intents", "trecqa"):
+        with tempfile.TemporaryDirectory() as scratch:
+            own, run = data_set(name, data, Path(scratch)), Path(scratch, "run")
+            row = train_labelling(run, "20s", own, device)
+            yield [f"{name}, {own.metric}", *row, f"{own.score(seqsmith.load(run, device=device)):.4g}"]
+
+
 def main(data: Path, device: str = "cuda") -> None:
     print_hardware()
     header = ["Layers×units/window/batch", "Stock", "Seqsmith", "Ratio", "Target", "Ratio without graphs"]
@@ -46,6 +55,7 @@ def main(data: Path, device: str = "cuda") -> None:
         row = train_pairs(Path(run), "30s", [train], [dev], device)
         row += [f"{seqsmith.load(run, device=device).evaluate(test)['sequence_error']:.2f}"]
     print_table("G2P fre, defaults, `--time 30s`", [*TRAINED, "Wrong words, %"], [row])
+    print_table("Labelling, defaults, `--time 20s`", ["Data", *TRAINED, "Score"], _labelling(data, device))
 
 
 if __name__ == "__main__":

@@ -5,13 +5,16 @@ import statistics
 import subprocess
 import sys
 import time
+import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 Samples = dict[str, list[float]]
 
 SEQSMITH = [sys.executable, "-m", "seqsmith"]
+TRAINED = ["Start to exit, s", "Chosen", "Steps"]
 
 
 def shakespeare(data: Path) -> Path:
@@ -34,6 +37,22 @@ def per_second(amount: float, work: Callable[[], object]) -> Callable[[], float]
         return amount / (time.perf_counter() - began)
 
     return measure
+
+
+def race(
+    predictors: Mapping[str, Callable[[Any], list[Any]]], inputs: Sequence[Any], threads: int, rounds: int
+) -> tuple[dict[str, list[Any]], Samples]:
+    """Each one's outputs, from a pass that also warms it up, and its inputs a second."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        outputs = {name: predict(inputs) for name, predict in predictors.items()}
+        timed = {name: per_second(len(inputs), partial(work, inputs)) for name, work in predictors.items()}
+        return outputs, interleave(timed, rounds)
+    finally:
+        torch.set_num_threads(before)
 
 
 def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
@@ -77,6 +96,18 @@ def run_command(*arguments: object) -> float:
     began = time.perf_counter()
     subprocess.run([*SEQSMITH, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - began
+
+
+def train_timed(
+    task: str, network: str, run: Path, budget: str, data: list[Path], valid: list[Path], device: str = "cpu"
+) -> list[str]:
+    """The cells of `TRAINED`. `network` is a format over the run's settings."""
+    flags = [word for path in valid for word in ("--valid", path)]
+    wall = run_command(
+        "train", task, *data, *flags, "--out", run, "--time", budget, "--device", device, "--quiet"
+    )
+    chosen = (network + ", {precision}").format(**tomllib.loads((run / "config.toml").read_text()))
+    return [f"{wall:.0f}", chosen, f"{records(run, 'loss')[-1]['step']:,}"]
 
 
 def status_megabytes(field: str, process: int | str = "self") -> float:

@@ -2,13 +2,13 @@
 
 import statistics
 import tempfile
-import tomllib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import seqsmith
 from benchmarks import rendering, seq2seq_speed
-from benchmarks.harness import print_table, records, run_command
+from benchmarks.harness import TRAINED, print_table, train_timed
 
 _LANGUAGES = ("fre", "hun", "kor")
 _SMOOTHING_LANGUAGE, _SMOOTHING_STEPS, _SEEDS = "fre", 1000, 3
@@ -27,20 +27,7 @@ _LOSSES = {
 }
 
 
-def train_pairs(
-    run: Path, budget: str, data: list[Path], valid: list[Path], device: str = "cpu"
-) -> list[str]:
-    """The command's seconds from start to exit, its network and its steps."""
-    flags = [word for path in valid for word in ("--valid", path)]
-    wall = run_command(
-        "train", "seq2seq", *data, *flags, "--out", run, "--time", budget, "--device", device, "--quiet"
-    )
-    config = tomllib.loads((run / "config.toml").read_text())
-    network = "{arch} {encoder_layers}+{layers}×{hidden}, {precision}".format(**config)
-    return [f"{wall:.0f}", network, f"{records(run, 'loss')[-1]['step']:,}"]
-
-
-TRAINED = ["Start to exit, s", "Chosen", "Steps"]
+train_pairs = partial(train_timed, "seq2seq", "{arch} {encoder_layers}+{layers}×{hidden}")
 
 
 def g2p_files(data: Path, language: str) -> list[Path]:

@@ -1,9 +1,7 @@
 """Sequence-to-sequence prediction against the same network and search in PyTorch."""
 
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +9,7 @@ import torch
 from sacrebleu.metrics import BLEU
 
 import seqsmith
-from benchmarks.harness import Samples, fastest, interleave, per_second, print_table, ratio
+from benchmarks.harness import fastest, print_table, race, ratio
 from benchmarks.stock_seq2seq import BeamSearch, twin_of
 from seqsmith.machine import usable_cores
 from seqsmith.text.pairs import one_line
@@ -60,26 +58,6 @@ def _models(run: Path, threads: int) -> dict[str, seqsmith.Seq2SeqModel]:
     return {"Seqsmith fp32": model, "Seqsmith int8": int8}
 
 
-@contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def _race(
-    predictors: Mapping[str, Predictor], texts: Sequence[str], threads: int, rounds: int
-) -> tuple[dict[str, list[str]], Samples]:
-    """Each one's outputs, from a pass that also warms it up, and its texts a second."""
-    with _torch_threads(threads):
-        outputs = {name: predict(texts) for name, predict in predictors.items()}
-        timed = {name: per_second(len(texts), partial(work, texts)) for name, work in predictors.items()}
-        return outputs, interleave(timed, rounds)
-
-
 def _identical(outputs: Mapping[str, list[str]], name: str) -> str:
     theirs = next(own for other, own in outputs.items() if other.startswith("PyTorch"))
     return f"{statistics.mean(a == b for a, b in zip(outputs[name], theirs, strict=True)):.1%}"
@@ -98,7 +76,7 @@ def one_word(run: Path, words: list[str], rounds: int) -> None:
     for label, greedy_first in _passes(model).items():
         for note, onednn in {"": True, ", oneDNN off": False}.items():
             predictors[f"PyTorch{label}{note}"] = theirs(stock_predictor(model, 1, greedy_first, onednn))
-    outputs, samples = _race(predictors, words, 1, rounds)
+    outputs, samples = race(predictors, words, 1, rounds)
     sizes = {name: f"{len(own.file.to_bytes()) / 1e6:.2f}" for name, own in models.items()}
     print_table(
         f"One word at a time, beam {_BEAM}, one thread",
@@ -129,7 +107,7 @@ def test_set(run: Path, sources: Sequence[str], references: Sequence[str], round
             predictors[f"PyTorch fp32, batch {batch}{label}"] = stock_predictor(
                 model, batch, greedy_first, True
             )
-    outputs, samples = _race(predictors, sources, threads, rounds)
+    outputs, samples = race(predictors, sources, threads, rounds)
     print_table(
         f"{len(sources):,} sentences, beam {_BEAM}, {threads} threads",
         ["", "Seconds", "Against the fastest PyTorch", "BLEU", "Same output as PyTorch"],

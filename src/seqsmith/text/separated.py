@@ -35,6 +35,8 @@ def share_with(text: str, separator: str) -> float:
 
 
 def separated_rows(path: Path, text: str) -> tuple[list[Row], str]:
+    # A cell may be a whole document. The limit is the process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):  # Excel's own first line
         separator, text = declared[1], "\n" + text[declared.end() :]
     else:

@@ -17,7 +17,7 @@ Settings = TypeVar("Settings", bound=LabellingSettings)
 # Candidates, smallest first, as (embedding, units, layers).
 _SIZES = [(32, 64, 1), (64, 128, 1), (64, 192, 1), (64, 256, 1), (96, 320, 1), (128, 448, 2), (128, 640, 2)]
 _FILTER_SIZES = [(32, 32, 0), (48, 64, 0), (64, 96, 0), (96, 128, 0), (128, 192, 0), (192, 384, 0)]
-_USUAL_EPOCHS = {"tagger": 36, "segmenter": 28, "classifier": 24, "ranker": 6}  # of 50,000 tokens
+_USUAL_EPOCHS = {"tagger": 36, "segmenter": 28, "classifier": 24, "ranker": 5}  # of 50,000 tokens
 _FEWEST_STEPS = 400
 _EFFICIENCY = 0.75
 _OVERHEAD_SECONDS = 0.004
@@ -117,6 +117,8 @@ def _with_the_rest(
     settings, size = plan.settings, float(train.sizes.sum())
     steps = plan.epochs * plan.steps_per_epoch
     repetition = min(max(math.log2(max(plan.epochs, 1)) / 5, 0), 1)  # 1 at 32 epochs
+    if spec.task == "ranker":  # each query comes with many candidates, so even one epoch repeats it
+        repetition = min(repetition + 0.5, 1)
     chain = not isinstance(settings, PooledSettings)
     if settings.schedule is None and not settings.rates and plan.epochs > 4:
         # A long average at the full rate overfits less than a long decay does.
@@ -126,7 +128,7 @@ def _with_the_rest(
         optimizer="muon",
         # With a small one, Adam moves the row of a rare feature as far as that of a common one.
         epsilon=5e-5 if chain else 1e-8,
-        dropout=round(0.4 * repetition, 2),
+        dropout=round((0.5 if spec.task == "ranker" else 0.4) * repetition, 2),
         weight_dropout=None if settings.arch == "cnn" else round(0.4 * repetition, 2),
         feature_dropout=round(0.03 + 0.12 * repetition, 2),
         step_limit=None
@@ -144,6 +146,6 @@ def _with_the_rest(
         settings = with_defaults(settings, weight_decay=round(0.1 * repetition, 2))
     # Validating an example costs about as much as training on it; this keeps it to a few percent of the run.
     between = max(
-        steps / 20, 8 * (float(valid.sizes.sum()) if valid else 0) / size * plan.steps_per_epoch, 10
+        steps / 20, 5 * (float(valid.sizes.sum()) if valid else 0) / size * plan.steps_per_epoch, 10
     )
     return complete(settings, steps, between)

@@ -12,33 +12,18 @@ from seqsmith.errors import ModelError
 from seqsmith.modelfile import ModelFile
 from seqsmith.nn.labelling import Encoder
 from seqsmith.runtime import LABELLING_TYPES
-from seqsmith.runtime.labelling.base import Floats, LabellingModel
+from seqsmith.runtime.labelling.base import LabellingModel
 from seqsmith.settings.labelling import ClassifierSettings, LabellingSettings
 from seqsmith.tasks.batching import Buckets, longest_first, send
 from seqsmith.tasks.labelling.examples import Examples
-from seqsmith.text.labelling.features import SLOTS, Features
+from seqsmith.tasks.labelling.feature_dropout import FeatureDropout
 from seqsmith.training.task import Batch, Loss
 
 _VALIDATION_BATCH_TOKENS = 4096
 _SAMPLES = 3
 # Among models with the same score, the loss decides.
 _TIE_BREAK = 1e-4
-# A feature that was seen n times is dropped as if --feature-dropout were 1 + this / n times as high.
-_RARE = 3.0
-# And by its slot: new text has many unknown words and pairs of characters, and hardly any unknown shapes.
-_SLOT_DROPS = {"word": {"w": 3.0, "k": 0.2}, "char": {"k": 0.2, "b": 3.0}}
 _LOSS, _COUNT = "nats", "loss_count"
-
-
-def _drop_rates(train: Examples, features: Features, rate: float) -> Floats:
-    """The chance that each feature is taken for unknown."""
-    counts, drops = np.zeros(len(features)), np.ones(len(features))
-    for text in train.texts.values():
-        counts += np.bincount(text.values[:, : features.slots].ravel(), minlength=len(features))
-        for slot, factor in _SLOT_DROPS[features.unit].items():
-            drops[text.values[:, SLOTS[features.unit].index(slot)]] = factor
-    rates: Floats = (1 - (1 - rate) ** (drops * (1 + _RARE / np.maximum(counts, 1)))).astype(np.float32)
-    return rates
 
 
 class LabellingTask:
@@ -58,7 +43,7 @@ class LabellingTask:
         self._kind = LABELLING_TYPES[self._spec.task]
         self._header = self._spec.to_header()
         self._buckets = Buckets(train.sizes, settings.batch, settings.batch_tokens, settings.seed)
-        self._drop_rates = _drop_rates(train, self._spec.features, settings.feature_dropout)
+        self._dropout = FeatureDropout(train, self._spec, settings.feature_dropout)
         self._model: LabellingModel | None = None
         self.network = network
         self.steps_per_epoch = self._buckets.steps_per_epoch
@@ -67,16 +52,7 @@ class LabellingTask:
     def batch(self, step: int) -> Batch:
         rows, bucket = self._buckets.rows(step)
         arrays = self._train.take(rows, rows if self._device.type == "cpu" else bucket)
-        generator, slots = np.random.default_rng([self._settings.seed, step, 1]), self._spec.features.slots
-        for name in self._train.texts if self._settings.feature_dropout else ():
-            # Only real positions draw, so that the padding changes nothing.
-            real = np.arange(arrays[name].shape[1]) < arrays[f"{name}_lengths"][:, None]
-            ids = arrays[name][real]
-            chances = generator.random(ids.shape, np.float32)
-            dropped = chances[:, :slots] < self._drop_rates[ids[:, :slots]]
-            ids[:, :slots] = np.where(dropped, np.arange(slots), ids[:, :slots])
-            ids[:, slots:] *= chances[:, slots:] >= self._settings.feature_dropout  # a word's vector
-            arrays[name][real] = ids
+        self._dropout.apply(arrays, np.random.default_rng([self._settings.seed, step, 1]))
         return send(arrays, self._device)
 
     def initial_carry(self) -> Batch:
