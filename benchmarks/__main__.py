@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+import warnings
 from pathlib import Path
 
 from benchmarks import (
@@ -15,6 +16,7 @@ from benchmarks import (
     training_speed,
 )
 from benchmarks.harness import print_hardware, shakespeare
+from seqsmith import SeqsmithWarning
 
 _PARTS = {
     "training": lambda given: training_speed.run(given.data, given.rounds),
@@ -53,6 +55,7 @@ def main() -> None:
     given = parser.parse_args()
     if not shakespeare(given.data).exists():
         parser.error(f"there is no {shakespeare(given.data)}")
+    warnings.simplefilter("ignore", SeqsmithWarning)
     print_hardware()
     with tempfile.TemporaryDirectory() as scratch:
         given.runs = given.runs or Path(scratch)

@@ -86,8 +86,16 @@ def fasttext(train: Labelled, score: Callable[[Rival], float], folder: Path) -> 
 
     def fit(epochs: int, rate: float, ngrams: int) -> Rival:
         began = time.perf_counter()
+        # Each of its threads fills a tenth of the embedding, and with fewer than ten the rest is garbage.
         model = fasttext.train_supervised(
-            str(source), epoch=epochs, lr=rate, wordNgrams=ngrams, bucket=200_000, dim=50, thread=2, verbose=0
+            str(source),
+            epoch=epochs,
+            lr=rate,
+            wordNgrams=ngrams,
+            bucket=200_000,
+            dim=50,
+            thread=10,
+            verbose=0,
         )
         seconds = time.perf_counter() - began
         model.save_model(str(path))

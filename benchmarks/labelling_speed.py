@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -74,11 +73,22 @@ class Stock:
         """Like Seqsmith, it encodes each text once."""
         vectors, terms, rows = [], [], []
         for head, side in zip(("query", "candidate"), zip(*pairs, strict=True), strict=True):
-            numbers = {text: number for number, text in enumerate(dict.fromkeys(side))}
-            tokens = list(map(words, numbers))
+            cut = {text: words(text) for text in dict.fromkeys(side)}
+            numbers = {text: row for row, text in enumerate(sorted(cut, key=lambda text: -len(cut[text])))}
+            tokens = [cut[text] for text in numbers]
             rows.append([numbers[text] for text in side])
-            vectors.append(torch.stack(self._each(partial(self.twin, head=head), tokens))[rows[-1]])
-            terms.append(terms_of(tokens, *self.spec.features.encode(tokens), self.tensors["rarity"]))
+            ids, lengths = self.spec.features.encode(tokens)
+            starts = [0, *lengths.cumsum().tolist()]
+            encoded = [
+                self.twin(
+                    ids[starts[first] : starts[min(first + self.batch, len(tokens))]],
+                    lengths[first : first + self.batch],
+                    head,
+                )
+                for first in range(0, len(tokens), self.batch)
+            ]
+            vectors.append(torch.cat(encoded)[rows[-1]])
+            terms.append(terms_of(tokens, ids, lengths, self.tensors["rarity"]))
         shared = overlaps(*terms, np.array(rows).T.copy(), self.spec.usual_length)
         return self.twin.match(*vectors, shared).sigmoid().tolist()
 

@@ -8,19 +8,18 @@ from numpy.typing import NDArray
 
 from seqsmith import _core
 from seqsmith.runtime.labelling.base import Floats
-from seqsmith.text.labelling.features import Memo
-from seqsmith.text.labelling.tokens import folded
+from seqsmith.text.labelling.features import Memo, form_of
 from seqsmith.text.units import utf8
 
 # A hash, since words that the model has never seen match too.
-_KEYS = Memo(lambda token: hashlib.blake2b(utf8(folded(token.lstrip(" "))), digest_size=8).digest())
+_KEYS = Memo(lambda token: hashlib.blake2b(utf8(form_of(token)), digest_size=8).digest())
 
 
 def terms_of(
     texts: Sequence[Sequence[str]], ids: NDArray[np.int32], lengths: NDArray[np.int64], rarity: Floats
 ) -> _core.Terms:
     """`ids` and `lengths` are the texts' encoding; the first slot is each token's own row."""
-    keys = np.frombuffer(b"".join([_KEYS[token] for text in texts for token in text]), np.int64)
+    keys = np.frombuffer(b"".join(_KEYS.of_each(texts)), np.int64)
     return _core.Terms(keys, rarity.take(ids[:, 0]), lengths)
 
 

@@ -4,8 +4,8 @@ import re
 import struct
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, repeat
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -41,6 +41,14 @@ class Memo(dict[str, Value]):
             self[token] = value
         return value
 
+    def of_each(self, texts: Iterable[Iterable[str]]) -> Iterator[Value]:
+        """For all tokens of all texts, with no loop in Python."""
+        return map(self.__getitem__, chain.from_iterable(texts))
+
+
+def form_of(token: str) -> str:
+    return folded(token.lstrip(" "))
+
 
 def _word_features(word: str) -> list[str]:
     word = unicodedata.normalize("NFC", word)
@@ -62,14 +70,9 @@ def _character_features(token: str, spacing: bool) -> list[str]:
     script = unicodedata.name(letter, "").partition(" ")[0] if letter.isalpha() else ""
     space = " " if spacing and token[0] == " " else ""
     return [
-        f"w:{folded(token.lstrip(' '))}",
+        f"w:{form_of(token)}",
         f"k:{space}{unicodedata.category(letter)}{script}{'#' * letter.isnumeric()}",
     ]
-
-
-def _pairs(forms: Iterable[str]) -> list[str]:
-    """Each character with the next one. `forms` are the names of the first slot."""
-    return [f"b{form[1:]}{after[2:]}" for form, after in pairwise([*forms, ""])]
 
 
 class Features:
@@ -87,7 +90,7 @@ class Features:
         self.slots = len(SLOTS[unit])
         self._rows = {name: row for row, name in enumerate(names, start=self.slots)}
         self._vector_rows = {word: row for row, word in enumerate(vector_words, start=1)}
-        self._known = Memo(self._look_up)
+        self._packed_rows, self._forms = Memo(self._look_up), Memo(form_of)
 
     def __len__(self) -> int:
         return self.slots + len(self.names)
@@ -95,15 +98,12 @@ class Features:
     def extended(self, texts: Sequence[Sequence[str]], most: int) -> "Features":
         """With the texts' commonest features added, up to `most` in all."""
         counts: Counter[str] = Counter()
-        forms = {}
         for token, count in Counter(token for text in texts for token in text).items():
-            own = self._own(token)
-            forms[token] = own[0]
-            for name in own:
+            for name in self._own(token):
                 counts[name] += count
         if self.unit == "char":
             for text in texts:
-                counts.update(_pairs(map(forms.__getitem__, text)))
+                counts.update(self._pairs(text))
         # What was seen once says no more than the token's own row.
         new = [
             name for name, count in counts.items() if name not in self._rows and (count > 1 or name[0] == "w")
@@ -114,35 +114,32 @@ class Features:
 
     def encode(self, texts: Sequence[Sequence[str]]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """Ids [tokens, slots] with the texts end to end, and their lengths. Vectors add a last column."""
-        known = self._known
-        if self.unit == "word":
-            packed = [known[token][1] for text in texts for token in text]
-        else:
-            packed, row_of, unknown, pack = [], self._rows.get, self.slots - 1, struct.Struct("i").pack
-            for text in texts:
-                entries = [known[token] for token in text]
-                packed += [
-                    before + pack(row_of(pair, unknown)) + after
-                    for (_, before, after), pair in zip(
-                        entries, _pairs([entry[0] for entry in entries]), strict=True
-                    )
-                ]
-        ids = np.ndarray((len(packed), self.slots + bool(self.vector_words)), np.int32, b"".join(packed))
-        return ids, np.array([len(text) for text in texts], np.int64)
+        packed = bytearray().join(self._packed_rows.of_each(texts))
+        lengths = list(map(len, texts))
+        ids = np.ndarray((sum(lengths), self.slots + bool(self.vector_words)), np.int32, packed)
+        if self.unit == "char":
+            pairs, slot = chain.from_iterable(map(self._pairs, texts)), self.slots - 1
+            ids[:, slot] = list(map(self._rows.get, pairs, repeat(slot)))
+        return ids, np.array(lengths, np.int64)
+
+    def _pairs(self, text: Sequence[str]) -> Iterator[str]:
+        """The feature of each character with the next one."""
+        forms = list(map(self._forms.__getitem__, text))
+        return map("".join, zip(repeat("b:"), forms, [*forms[1:], ""]))
 
     def _own(self, token: str) -> list[str]:
         """The features that do not depend on a neighbour."""
         return _word_features(token) if self.unit == "word" else _character_features(token, self.spacing)
 
-    def _look_up(self, token: str) -> tuple[str, bytes, bytes]:
-        """Its first feature, and its packed ids before and after the place of a pair's."""
+    def _look_up(self, token: str) -> bytes:
+        """Its ids, packed, with room for a pair's."""
         names = self._own(token)
-        rows = struct.pack(f"{len(names)}i", *(self._rows.get(name, slot) for slot, name in enumerate(names)))
-        vector = b""
+        rows = [self._rows.get(name, slot) for slot, name in enumerate(names)]
+        rows += [0] * (self.slots - len(rows))
         if self.vector_words:
             exact = self._vector_rows.get(unicodedata.normalize("NFC", token.lstrip(" ")))
-            vector = struct.pack("i", exact or self._vector_rows.get(names[0][2:], 0))
-        return (names[0], rows + vector, b"") if self.unit == "word" else (names[0], rows, vector)
+            rows.append(exact or self._vector_rows.get(names[0][2:], 0))
+        return struct.pack(f"{len(rows)}i", *rows)
 
     def to_json(self) -> dict[str, Any]:
         vectors = {"vector_words": list(self.vector_words)} if self.vector_words else {}

@@ -4,6 +4,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from seqsmith.text.normalisation import normalise
@@ -62,8 +63,10 @@ def is_unspaced(text: str) -> bool:
     return not text.isascii() and 2 * len(_finder(f"[{_UNSPACED}]")(text)) > len(text)
 
 
-def spans_in(text: str, tokens: Iterable[str]) -> list[Span]:
+def spans_in(text: str, tokens: Sequence[str]) -> list[Span]:
     """Where the tokens that were cut from `text` lie in it."""
+    if "".join(tokens) == text and " " not in text:
+        return list(pairwise(accumulate(map(len, tokens), initial=0)))
     spans, end = [], 0
     for token in tokens:
         token = token.lstrip(" ")
