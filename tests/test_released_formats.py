@@ -43,3 +43,11 @@ def test_a_released_seq2seq_model_predicts_and_scores_as_it_did(release, monkeyp
     assert [candidate.logprob for candidate in found] == pytest.approx(then["logprobs"], abs=1e-4)
     per_symbol = model.score(then["source"], then["target"]).per_symbol
     assert per_symbol == pytest.approx(then["per_symbol"], abs=1e-4)
+
+
+@pytest.mark.parametrize("task", ["tagger", "segmenter", "classifier", "ranker"])
+def test_a_released_labelling_model_predicts_as_it_did(release, task):
+    then = expected(release / "labelling")[task]
+    result = seqsmith.load(release / "labelling" / f"{task}.safetensors").predict(then["input"]).to_json()
+    found = json.loads(json.dumps(result), parse_float=lambda text: pytest.approx(float(text), abs=1e-4))
+    assert {key: found[key] for key in then["result"]} == then["result"]

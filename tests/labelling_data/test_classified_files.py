@@ -153,7 +153,7 @@ def test_bad_files(read, contents, message):
     ("usual", "odd"), [("good", "Good"), ("good", "good."), ("1", "1.0"), ("ok", "ｏｋ")]
 )
 def test_a_label_in_two_spellings_is_pointed_out(read, usual, odd):
-    with pytest.warns(SeqsmithWarning, match=f"line 2: the label '{odd}' counts as another than '{usual}'"):
+    with pytest.warns(SeqsmithWarning, match=f"line 2: the label '{odd}' is not the same as '{usual}'"):
         assert read(tsv([HEADER, ("a", odd), ("b", usual), ("c", usual)]))[0] == ("a", (odd,))
 
 

@@ -117,7 +117,7 @@ def test_an_unknown_tag_in_validation_spoils_only_its_own_token(out, tag):
     ("task", "valid"), [("tagger", [("we saw", "B-NEW O")]), ("classifier", [("we saw soup", "new")])]
 )
 def test_validation_with_nothing_but_unknown_labels(out, task, valid):
-    with pytest.warns(SeqsmithWarning, match="never saw, which count as wrong: '(B-NEW|new)'"):
+    with pytest.warns(SeqsmithWarning, match="never saw, counted as wrong: '(B-NEW|new)'"):
         metrics = train(task, examples(task), out, valid=valid).info()["metrics"]
     assert metrics["f1" if task == "tagger" else "accuracy"] == 0
 
@@ -302,7 +302,7 @@ def test_long_sentences_are_cut_between_entities():
         ("classifier", "text\tlabel\nwe\tham\nit\tspam\n", "--stop-words STOP", "no word is left"),
         ("classifier", "text\tlabel\nwe\tham\nit\tspam\n", "--layers 2", "--layers needs --arch lstm"),
         ("classifier", "text\tlabel\n" + "".join(f"a b\t{n}\n" for n in range(99)), "", "different labels"),
-        ("ranker", "query\tcandidate\tlabel\na\tb\t1\na\tc\t1\n", "", "every pair has the label '1'"),
+        ("ranker", "query\tcandidate\tlabel\na\tb\t1\na\tc\t1\n", "", "every pair has a label above 0"),
         *((task, "\n\n", "", "data.txt") for task in TASKS),
     ],
     ids=lambda value: value[:24],

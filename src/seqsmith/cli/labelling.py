@@ -9,7 +9,7 @@ from typing import Any
 
 import seqsmith
 from seqsmith.cli.common import input_lines, name_of_input, refuse_options, write
-from seqsmith.errors import DataError, SettingError
+from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.runtime.labelling.base import LabellingModel
 from seqsmith.settings.schema import whole_number
 from seqsmith.text.decoding import read_line_batches
@@ -25,6 +25,7 @@ _PREDICT_OPTIONS = {
 }
 _WIDEST_CONFUSION, _CONFUSIONS_SHOWN = 15, 20
 _HITS = 3
+_LABELLED_SUFFIXES = (".csv", ".tsv", ".jsonl", ".conll", ".conllu")
 
 _Lines = Callable[[list[str], int], list[str]]  # takes lines, and the number of the first
 
@@ -45,10 +46,17 @@ def predict_labels(
             raise SettingError(
                 "CoNLL-U is written back as CoNLL-U; drop --json, or give a sentence on each line"
             )
+        if model.spec.scheme != "plain" and model.spec.column == "upos" and not options["tag_column"]:
+            warn("entity tags replace the parts of speech. To keep those, add --tag-column misc")
         _tag_conllu(model, batches, name_of_input(file), options["tag_column"] or model.spec.column, batch)
         return
     if options["tag_column"]:
         raise SettingError("--tag-column needs CoNLL-U; add --conllu")
+    if file and suffix(file) in _LABELLED_SUFFIXES and (model.task, suffix(file)) != ("ranker", ".tsv"):
+        warn(
+            f"each line of {file} is read as one input, with all its columns. "
+            "For labelled data, use `seqsmith eval`"
+        )
     if isinstance(model, seqsmith.Segmenter) and options["dictionary"]:
         model = model.with_dictionary(options["dictionary"], encoding=encoding)
     if isinstance(model, seqsmith.Ranker) and options["candidates"]:

@@ -168,7 +168,12 @@ class SearchSettings:
     copy_unknown: bool = setting(True, "Replace an unknown word by the source word that it attends to.")
     sample: bool = setting(False, "Draw at random instead of searching. The next three imply it.")
     temperature: float | None = setting(None, "Lower is safer, higher is bolder; 1 by default.", least=0)
-    top_k: int | None = setting(None, "Draw from this many likeliest symbols.", least=0, below=2**31)
+    top_k: int | None = setting(
+        None,
+        "Draw from this many likeliest symbols. For labels and candidates, --n-best.",
+        least=0,
+        below=2**31,
+    )
     top_p: float | None = setting(
         None, "Draw from the likeliest symbols that hold this probability.", above=0, most=1
     )

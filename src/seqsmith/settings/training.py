@@ -24,7 +24,7 @@ class TrainingSettings:
     )
     step_limit: int | None = setting(
         None,
-        "Under --time, end at this step even if time is left: more would only overfit.",
+        "Under --time, end at this step; with no budget, begin to. More would only overfit.",
         least=1,
         free=True,
     )

@@ -36,6 +36,7 @@ class Table(NamedTuple):
     rows: list[Row]  # with the cells of the columns that were asked for, in that order
     form: str
     has_header: bool
+    doubt: str  # a warning, if the first row may be a header after all
 
     def groups(self) -> list[list[Row]]:
         """The runs of rows between empty lines."""
@@ -109,11 +110,21 @@ def is_table(path: Path, text: str) -> bool:
     return suffix(path) in (".tsv", ".csv") or is_json(path, text) or share_with(text, "\t") > 0.9
 
 
-def parse_table(path: Path, text: str, columns: Sequence[Column]) -> Table:
+def parse_table(path: Path, text: str, columns: Sequence[Column], *, warns_of_doubt: bool = True) -> Table:
     rows, form = (json_rows(path, text), "JSONL") if is_json(path, text) else separated_rows(path, text)
     header, rows = _split_header(path, [row for row in rows if _width(row.cells)], columns)
     if not rows:
         raise DataError(f"{path} has no rows of data. Give a file with examples in it")
+    doubt = ""
+    if not header and any(
+        _as_name(cell) in column.usual_names for cell in rows[0].cells for column in columns
+    ):
+        doubt = (
+            f"{path}, line {rows[0].line:,} is read as data. If it is a header, name its columns "
+            f"with {' and '.join(f'--{column.role}-column' for column in columns)}"
+        )
+        if warns_of_doubt:
+            warn(doubt)
 
     widths = Counter(_width(row.cells) for row in rows)
     if header:
@@ -132,7 +143,8 @@ def parse_table(path: Path, text: str, columns: Sequence[Column]) -> Table:
 
     places = _places(path, columns, header, rows, width)
     if header:
-        form += f", columns {' and '.join(repr(header[place]) for place in places)}"
+        *others, last = (repr(header[place]) for place in places)
+        form += f", columns {', '.join(others)} and {last}"
     picked = [Row(row.line, [row.cells[place] for place in places]) for row in rows]
     for line, cells in picked:
         if nested := next((cell for cell in cells if isinstance(cell, Nested)), None):
@@ -140,7 +152,7 @@ def parse_table(path: Path, text: str, columns: Sequence[Column]) -> Table:
                 f"{path}, line {line:,}: {nested:.80} is neither a text nor a list of tokens. "
                 "Give each alternative a record of its own"
             )
-    return Table(picked, form, bool(header))
+    return Table(picked, form, bool(header), doubt)
 
 
 def _width(cells: Sequence[str]) -> int:
@@ -175,11 +187,6 @@ def _split_header(
     if start := first if found is None else found:
         warn(f"{path}: skipped {counted(start, 'row')} above the table")
     if found is None:
-        if top and any(name in column.usual_names for name in top[start] for column in columns):
-            warn(
-                f"{path}, line {rows[start].line:,} is read as data. If it is a header, name its columns "
-                f"with {' and '.join(f'--{column.role}-column' for column in columns)}"
-            )
         return None, rows[start:]
     data = [row for row in rows[start + 1 :] if row.cells != rows[start].cells]
     if repeats := len(rows) - start - 1 - len(data):  # files get concatenated
@@ -204,7 +211,7 @@ def _is_header(cells: Sequence[str], columns: Sequence[Column], is_first: bool) 
 def _places(
     path: Path, columns: Sequence[Column], header: Sequence[str] | None, rows: Sequence[Row], width: int
 ) -> list[int]:
-    known = f"it has {width} columns and no header"
+    known = f"it has {width} columns and no header with the usual names"
     if header:
         shown = ", ".join(map(repr, header[:width][:_NAMES_SHOWN]))
         known = f"its columns are {shown}" + ", ..." * (width > _NAMES_SHOWN)
@@ -229,6 +236,10 @@ def _places(
         unused = [place for place in unused if header[place] not in _ROW_NUMBERS]
     if missing and len(unused) > len(missing):
         unused = [place for place in unused if any(row.cells[place].strip() for row in rows)]
+    if width < len(columns):
+        raise DataError(
+            f"{path}: {known}. It needs one for each of {', '.join(column.role for column in columns)}"
+        )
     if missing and len(missing) != len(unused):
         flags = " and ".join(f"--{role}-column" for role in missing)
         raise DataError(f"{path}: {known}. Say which to use, by name or number, with {flags}")

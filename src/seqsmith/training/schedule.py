@@ -7,12 +7,13 @@ from seqsmith.training.progress import Progress
 
 # Once validation stops improving, the rate decays over this share of the steps taken so far.
 _CLOSING_SHARE = 0.3
-# A validation counts as a gain only if it lowers the loss, or the task's criterion, by this share.
-_LEAST_GAIN = 0.002
+# A validation counts as a gain only if it lowers the loss, or the task's criterion, by this share. And by
+# this amount, since a loss that is nearly 0 can halve for ever.
+_LEAST_GAIN, _LEAST_AMOUNT = 0.002, 5e-4
 
 
 def _is_gain(value: float, lowest: float) -> bool:
-    return value < lowest - _LEAST_GAIN * abs(lowest)
+    return value < lowest - max(_LEAST_GAIN * abs(lowest), _LEAST_AMOUNT)
 
 
 class Schedule:
@@ -72,7 +73,10 @@ class Schedule:
 
     def closing_is_due(self, progress: Progress) -> bool:
         patience = self._settings.patience or math.inf
-        return progress.last_step is None and progress.stale_validations >= patience
+        limit = (self.budget is None and self._settings.step_limit) or math.inf
+        return progress.last_step is None and (
+            progress.stale_validations >= patience or progress.step >= limit
+        )
 
     def begin_closing(self, progress: Progress) -> None:
         progress.last_step = progress.step + math.ceil(_CLOSING_SHARE * progress.step)

@@ -23,7 +23,7 @@ def describe_recipe(settings: TrainingSettings) -> str:
     unused = {
         "adam_rate": settings.optimizer != "muon",
         "decay": settings.schedule not in ("linear", "cosine"),
-        "step_limit": settings.time is None,
+        "step_limit": settings.steps is not None or settings.epochs is not None,
         "accumulate": settings.accumulate == 1,
     }
     unused |= dict.fromkeys(("rate_factor", "rate_period"), settings.rate_factor == 1)

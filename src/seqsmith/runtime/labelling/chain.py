@@ -9,7 +9,7 @@ import numpy as np
 from seqsmith import _core
 from seqsmith.runtime.labelling.base import Floats, LabellingModel, finite, in_parts
 from seqsmith.text.labelling.metrics import Tallies, label_tallies
-from seqsmith.text.labelling.schemes import Chunk, chunks
+from seqsmith.text.labelling.schemes import Chunk, chunks, is_marked
 from seqsmith.text.labelling.tagged import Sentence
 
 Path = tuple[list[str], list[float]]  # tags, and the marginal probability of each
@@ -17,6 +17,7 @@ Path = tuple[list[str], list[float]]  # tags, and the marginal probability of ea
 
 class ChainModel(LabellingModel):
     def _prepare(self) -> None:
+        self._is_marked = all(map(is_marked, self._spec.labels))
         scores = self._file.in_fp32("transitions")
         self._crf = _core.Crf(np.where(self._spec.legal_transitions(), scores, np.float32("-inf")))
 
@@ -31,7 +32,8 @@ class ChainModel(LabellingModel):
     def _spans(self, tags: Sequence[str]) -> list[Chunk]:
         if self._spec.scheme == "plain":
             return [Chunk(tag, place, place + 1) for place, tag in enumerate(tags)]
-        return chunks(tags)
+        # Among B-X and I-X, a stray LOC is not the last token of an OC.
+        return chunks(tag if not self._is_marked or is_marked(tag) else f"S-{tag}" for tag in tags)
 
     def _decode(self, texts: Sequence[Sequence[str]]) -> list[Path]:
         return self._best_paths(texts, None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -64,8 +65,15 @@ class TaggerDataset(_ChainDataset[TaggerSettings]):
         how = settings.encoding, settings.token_column, settings.tag_column, self._spec.column
         train, form, column = read_tagged(job.data, *how)
         valid = read_valid(read, job.valid, job.data) if job.valid else []
+        if statistics.median(token.count(" ") for each in train[:100] for token in each.tokens) > 3:
+            warn(
+                f"the tokens are whole texts, such as {train[0].tokens[0]!r:.60}. "
+                "To label texts, train a classifier"
+            )
         scheme = settings.scheme or detect_scheme([sentence.tags for sentence in train])
         _refuse_misfits(scheme, train, "drop --from" if self._base else "add --scheme plain")
+        if self._base and scheme == "plain" and detect_scheme([each.tags for each in train]) != "plain":
+            warn("the model of --from has plain tags, so it will find no entities. To find them, drop --from")
         unit: Unit = settings.unit or ("char" if are_characters(train) else "word")
         if unit == "char":
             train, valid = as_characters(train, scheme), as_characters(valid, scheme)
@@ -168,10 +176,15 @@ def _tags_of(sentences: Sequence[Sentence]) -> set[str]:
 
 def _refuse_misfits(scheme: Scheme, sentences: Sequence[Sentence], remedy: str) -> None:
     if odd := misfits(scheme, _tags_of(sentences)):
-        tag, place = next((tag, each.place) for each in sentences for tag in each.tags if tag in odd)
+        token, tag, place = next(
+            (token, tag, place)
+            for tokens, tags, place in sentences
+            for token, tag in zip(tokens, tags, strict=True)
+            if tag in odd
+        )
         raise DataError(
-            f"the sentence at {place} has the tag {tag!r}, which is not one of {scheme.upper()}. Mend it or, "
-            f"if the tags are of another kind, {remedy}"
+            f"the sentence at {place} has the tag {tag!r}, which is not one of {scheme.upper()}. Mend it "
+            f"(on {token!r:.40}) or, if the tags are of another kind, {remedy}"
         )
 
 

@@ -59,7 +59,9 @@ class LabellingDataset(Generic[Settings]):
 
     def describe(self) -> list[str]:
         form, found, example = self._notes
-        held_out = counted(len(self._valid), self.noun) if self._valid else "nothing"
+        held_out = (
+            counted(len(self._valid), self.noun) if self._valid else "nothing, so quality is not measured"
+        )
         features = self._spec.features
         tokens = counted(int(self._train.sizes.sum()), {"word": "word", "char": "character"}[features.unit])
         lines = [

@@ -14,6 +14,7 @@ from seqsmith.text.holdout import is_held
 Item = TypeVar("Item")
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_TO_HOLD_OUT_FROM = 0.05, 2000, 100
+_FEWEST_TO_SPARE_ONE = 5
 
 
 class Examples:
@@ -69,7 +70,9 @@ def hold_out(
     held, owed = np.zeros(len(items), bool), 0.0
     for rows in groups.values():
         owed += share * len(rows)  # carried on, so that many small strata give their share too
-        if (count := min(round(owed), len(rows) - 1)) > 0:
+        # A model that ignores a rare label must not look perfect. With very many labels, that costs too much.
+        least = len(rows) >= _FEWEST_TO_SPARE_ONE and len(groups) <= share * len(items)
+        if (count := min(max(round(owed), least), len(rows) - 1)) > 0:
             held[rows] = is_held(np.arange(len(rows)), len(rows), count)
         owed = min(owed - count, 0.5)
     if share and not held.any() and len(rows := max(groups.values(), key=len)) > 1:

@@ -158,7 +158,11 @@ class RankerDataset(_PooledDataset[RankerSettings]):
     def _read(self, job: Job, settings: RankerSettings) -> None:
         how = settings.encoding, settings.query_column, settings.candidate_column, settings.label_column
         pairs, form = read_judged(job.data, *how)
-        require_two_labels(sorted({str(int(pair.relevant)) for pair in pairs}), "pair")
+        if len({pair.relevant for pair in pairs}) < 2:
+            raise DataError(
+                f"{'every' if pairs[0].relevant else 'no'} pair has a label above 0, so there is nothing to "
+                "learn. Give relevant candidates the label 1, and others 0"
+            )
         train = by_query(pairs)
         if job.valid:
             valid = by_query(read_judged(job.valid, *how)[0])

@@ -15,8 +15,10 @@ from seqsmith.training.recipe import Resources, complete, with_defaults
 Settings = TypeVar("Settings", bound=LabellingSettings)
 
 # Candidates, smallest first, as (embedding, units, layers).
-_SIZES = [(32, 64, 1), (64, 128, 1), (64, 192, 1), (64, 256, 1), (96, 320, 1), (128, 448, 2), (128, 640, 2)]
+_SIZES = [(32, 64, 1), (48, 128, 1), (64, 192, 1), (64, 256, 1), (96, 320, 2), (96, 448, 2), (128, 640, 2)]
 _FILTER_SIZES = [(32, 32, 0), (48, 64, 0), (64, 96, 0), (96, 128, 0), (128, 192, 0), (192, 384, 0)]
+# A word's nine features blur each other in a narrow sum. _FILTER_SIZES allows for that already.
+_WORD_WIDENING = 2.5
 _USUAL_EPOCHS = {"tagger": 36, "segmenter": 28, "classifier": 24, "ranker": 5}  # of 50,000 tokens
 _FEWEST_STEPS = 400
 _EFFICIENCY = 0.75
@@ -43,7 +45,7 @@ def choose_recipe(
     given = with_defaults(given, arch="lstm")
     speed = None if resources.seconds is None else measure_speed(resources.device) * resources.processes
     sizes = _FILTER_SIZES if given.arch == "cnn" else _SIZES
-    widest = 9.5 * size**0.31
+    widest = 9.5 * size**0.31 if given.arch == "cnn" else 23.2 * size**0.2
     if spec.task == "ranker":  # it learns from the relevant pairs, and soon knows them by heart
         widest = 4.5 * float(train.sizes[train.columns["label"] > 0].sum()) ** 0.31
     plans = [
@@ -68,10 +70,11 @@ def _most_epochs(spec: LabellingSpec, size: float, steps_per_epoch: float) -> fl
 def _with_architecture(
     settings: Settings, spec: LabellingSpec, embedding: int, units: int, layers: int
 ) -> Settings:
-    settings = with_defaults(settings, embedding=embedding, hidden=units)
-    if settings.arch != "cnn":
-        return with_defaults(settings, layers=layers)
-    return with_defaults(settings, widths=(2, 3) if spec.task == "ranker" else (2, 3, 4))
+    if settings.arch == "cnn":
+        widths = (2, 3) if spec.task == "ranker" else (2, 3, 4)
+        return with_defaults(settings, embedding=embedding, hidden=units, widths=widths)
+    widening = _WORD_WIDENING if spec.features.unit == "word" else 1
+    return with_defaults(settings, embedding=round(embedding * widening), hidden=units, layers=layers)
 
 
 def _plan(
@@ -132,7 +135,7 @@ def _with_the_rest(
         weight_dropout=None if settings.arch == "cnn" else round(0.4 * repetition, 2),
         feature_dropout=round(0.03 + 0.12 * repetition, 2),
         step_limit=None
-        if settings.time is None
+        if settings.steps is not None or settings.epochs is not None
         else math.ceil(_most_epochs(spec, size, plan.steps_per_epoch) * plan.steps_per_epoch),
     )
     if isinstance(settings, ClassifierSettings):

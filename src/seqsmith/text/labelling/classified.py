@@ -87,8 +87,8 @@ def _point_out_respellings(items: Sequence[Classified]) -> None:
         key = re.sub(r"(?<=\w)\.0?$", "", unicodedata.normalize("NFKC", label).casefold())
         if usual.setdefault(key, label) != label:
             warn(
-                f"{places[label]}: the label {label!r:.40} counts as another than {usual[key]!r:.40}. "
-                "If they are the same, spell them alike"
+                f"{places[label]}: the label {label!r:.40} is not the same as {usual[key]!r:.40}. "
+                "If it should be, spell them alike"
             )
             return
 
@@ -115,7 +115,7 @@ def _from_file(
         ]
         return items, "fastText's format"
     columns = [Column("text", _TEXT_NAMES, text_column), Column("label", _LABEL_NAMES, label_column)]
-    table = parse_table(path, text, with_unusual_name(text, columns))
+    table = parse_table(path, text, with_unusual_name(text, columns), warns_of_doubt=False)
     rows, form = table.rows, table.form
     if is_json(path, text) and any(" " in row.cells[1] for row in rows):  # they may have been a list
         listed = parse_table(path, with_lists_as_cells(text), columns).rows
@@ -132,6 +132,8 @@ def _from_file(
                 f"{rows[0].cells[1]!r}"
             )
             rows = rows[1:]
+        elif table.doubt:
+            warn(table.doubt)
     return _from_rows(path, rows), form
 
 

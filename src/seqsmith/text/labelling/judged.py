@@ -10,7 +10,7 @@ from seqsmith.text.labelling.cells import refuse_surrogates, with_unusual_name
 from seqsmith.text.pairs import keep, one_line
 from seqsmith.text.separated import Row
 from seqsmith.text.sources import Source, Texts, counted
-from seqsmith.text.tables import Column, name_forms, parse_table, place_of, read_texts, records_of
+from seqsmith.text.tables import Column, Table, name_forms, parse_table, place_of, read_texts, records_of
 
 # From the plainest to the vaguest.
 _NAMES = {
@@ -49,9 +49,9 @@ def read_judged(
         ]
         items, forms = [], []
         for path, text in read_texts(data, encoding):
-            table = parse_table(path, text, with_unusual_name(text, columns))
+            table = parse_table(path, text, with_unusual_name(text, columns), warns_of_doubt=False)
             items += _from_rows(
-                path, table.rows if table.has_header else _without_header(path, table.rows, any(chosen))
+                path, table.rows if table.has_header else _without_header(path, table, any(chosen))
             )
             forms.append((path, table.form))
         form = name_forms(forms)
@@ -72,8 +72,9 @@ def _grade(cell: str) -> float | None:
     return _ANSWERS.get(cell)
 
 
-def _without_header(path: Path, rows: list[Row], columns_are_chosen: bool) -> list[Row]:
+def _without_header(path: Path, table: Table, columns_are_chosen: bool) -> list[Row]:
     """The label may stand in any column, and unusual names in the first row."""
+    rows = table.rows
 
     def fit(place: int) -> tuple[bool, int]:
         """Queries and candidates may be numbers too, but seldom 0 or 1."""
@@ -92,6 +93,8 @@ def _without_header(path: Path, rows: list[Row], columns_are_chosen: bool) -> li
     ):
         warn(f"{place_of(path, rows[0].line)} is taken for a header: {rows[0].cells[2]!r:.40} is no label")
         return rows[1:]
+    if table.doubt:
+        warn(table.doubt)
     return rows
 
 

@@ -70,7 +70,7 @@ def unknown_labels(labels: Iterable[str], known: Iterable[str], where: str) -> l
     if unknown:
         named = ", ".join(f"{label!r} ({counts[label]:,})" for label in unknown[:_NAMED])
         warn(
-            f"{where} has {counted(len(unknown), 'label')} that training never saw, which count as wrong: "
+            f"{where} has {counted(len(unknown), 'label')} that training never saw, counted as wrong: "
             f"{named}{', ...' * (len(unknown) > _NAMED)}"
         )
     return unknown
