@@ -14,7 +14,8 @@ from benchmarks.labelling_sets import data_set
 from benchmarks.stock_labelling import Twin, viterbi
 from seqsmith.machine import usable_cores
 from seqsmith.runtime.labelling.overlap import overlaps, terms_of
-from seqsmith.text.labelling.tokens import characters, words
+from seqsmith.runtime.labelling.packing import Packer
+from seqsmith.text.labelling.tokens import characters
 
 _SETS = ("partut", "slots", "gsd", "trec", "trecqa")
 _BATCHES = (32, 256)
@@ -37,6 +38,7 @@ class Stock:
     def __init__(self, model: Any, batch: int) -> None:
         self.spec, self.batch, self.tensors = model.spec, batch, model.file.tensors
         self.twin = Twin(model.file.header["architecture"], self.tensors)
+        self.packer = Packer(self.spec)
         if "transitions" in self.tensors:
             self.moves = np.where(self.spec.legal_transitions(), self.tensors["transitions"], -np.inf)
 
@@ -65,32 +67,25 @@ class Stock:
             for own, tags in zip(tokens, self._each(self._tags, tokens), strict=True)
         ]
 
+    def _pooled(self, texts: Sequence[str], head: str) -> tuple[torch.Tensor, list[int], list[bytes]]:
+        """The outputs of the distinct texts, the row of each text given, and the rows' tokens."""
+        packed = {text: self.packer.pack(text) for text in dict.fromkeys(texts)}
+        rows = {text: row for row, text in enumerate(sorted(packed, key=lambda text: -len(packed[text])))}
+        tokens = [packed[text] for text in rows]
+        batches = (tokens[first : first + self.batch] for first in range(0, len(tokens), self.batch))
+        outputs = torch.cat([self.twin(*self.packer.unpack(batch)[:2], head) for batch in batches])
+        return outputs, [rows[text] for text in texts], tokens
+
     def classifier(self, texts: Sequence[str]) -> list[str]:
-        best = self._each(lambda *ids: self.twin(*ids).argmax(dim=1).tolist(), list(map(words, texts)))
-        return [self.spec.labels[label] for label in best]
+        logits, rows, _ = self._pooled(texts, "output")
+        best = logits.argmax(dim=1).tolist()
+        return [self.spec.labels[best[row]] for row in rows]
 
     def ranker(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
-        """Like Seqsmith, it encodes each text once."""
-        vectors, terms, rows = [], [], []
-        for head, side in zip(("query", "candidate"), zip(*pairs, strict=True), strict=True):
-            cut = {text: words(text) for text in dict.fromkeys(side)}
-            numbers = {text: row for row, text in enumerate(sorted(cut, key=lambda text: -len(cut[text])))}
-            tokens = [cut[text] for text in numbers]
-            rows.append([numbers[text] for text in side])
-            ids, lengths = self.spec.features.encode(tokens)
-            starts = [0, *lengths.cumsum().tolist()]
-            encoded = [
-                self.twin(
-                    ids[starts[first] : starts[min(first + self.batch, len(tokens))]],
-                    lengths[first : first + self.batch],
-                    head,
-                )
-                for first in range(0, len(tokens), self.batch)
-            ]
-            vectors.append(torch.cat(encoded)[rows[-1]])
-            terms.append(terms_of(tokens, ids, lengths, self.tensors["rarity"]))
-        shared = overlaps(*terms, np.array(rows).T.copy(), self.spec.usual_length)
-        return self.twin.match(*vectors, shared).sigmoid().tolist()
+        sides = list(map(self._pooled, zip(*pairs, strict=True), ("query", "candidate")))
+        terms = (terms_of(*self.packer.unpack(tokens), self.tensors["rarity"]) for _, _, tokens in sides)
+        shared = overlaps(*terms, np.array([rows for _, rows, _ in sides]).T.copy(), self.spec.usual_length)
+        return self.twin.match(*(outputs[rows] for outputs, rows, _ in sides), shared).sigmoid().tolist()
 
 
 def _agreement(ours: list[Any], theirs: list[Any]) -> str:

@@ -64,8 +64,10 @@ void Encoder::pool(Matrix<const float> rows, bool first, float* __restrict out) 
     } else if (shape_.pool == Pooling::average) {
       kernels_.add(values, out, rows.columns);
     } else {
-      for (Index i = 0; i < rows.columns; ++i)
-        out[i] = std::isnan(values[i]) ? values[i] : std::max(out[i], values[i]);
+      for (Index i = 0; i < rows.columns; ++i) {  // with no branch, so that it vectorises
+        const float value = values[i], best = out[i];
+        out[i] = (value > best) | (value != value) ? value : best;
+      }
     }
   }
 }

@@ -14,7 +14,7 @@ from seqsmith import _core
 from seqsmith.modelfile import ModelFile
 from seqsmith.nn.labelling import RankerNetwork
 from seqsmith.runtime.labelling import ranker
-from seqsmith.runtime.labelling.overlap import overlaps, rarity_of, terms_of
+from seqsmith.runtime.labelling.overlap import keys_of, overlaps, rarity_of, terms_of
 from seqsmith.tasks.inference import loaded_network
 
 CNN = {"widths": (2, 3)}
@@ -103,7 +103,7 @@ def plain_overlaps(model, query, candidate):
 
 def test_overlaps():
     model, texts = random_model("ranker"), [text.split() for text in SENTENCES]
-    terms = terms_of(texts, *model.spec.features.encode(texts), model.file.tensors["rarity"])
+    terms = terms_of(*model.spec.features.encode(texts), keys_of(texts), model.file.tensors["rarity"])
     pairs = np.array(list(product(range(len(texts)), repeat=2)))
     wanted = [plain_overlaps(model, texts[query], texts[candidate]) for query, candidate in pairs]
     np.testing.assert_allclose(overlaps(terms, terms, pairs, model.spec.usual_length), wanted, atol=1e-6)

@@ -13,10 +13,10 @@ from seqsmith.errors import DataError, ModelError
 from seqsmith.machine import select_kernels, usable_cores
 from seqsmith.modelfile import ModelFile
 from seqsmith.runtime.common import NOT_FINITE, describe, native_tensors
+from seqsmith.runtime.labelling.packing import Packer
 from seqsmith.runtime.labelling.spec import LabellingSpec
 from seqsmith.settings.schema import whole_number
 from seqsmith.text.labelling.metrics import Sums, Tallies
-from seqsmith.text.labelling.tokens import Reader
 
 Floats = NDArray[np.float32]
 Result = TypeVar("Result")
@@ -109,7 +109,7 @@ class PooledModel(LabellingModel):
     """Makes one vector of a whole text."""
 
     def _prepare(self) -> None:
-        self._tokens = Reader(self._spec.features.unit, self._spec.phrases)
+        self._tokens = Packer(self._spec)
 
     def _details(self) -> dict[str, Any]:
         return {"stop_words": len(self._spec.phrases)}

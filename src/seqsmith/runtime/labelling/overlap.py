@@ -7,19 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
-from seqsmith.runtime.labelling.base import Floats
 from seqsmith.text.labelling.features import Memo, form_of
 from seqsmith.text.units import utf8
+
+Floats = NDArray[np.float32]
 
 # A hash, since words that the model has never seen match too.
 _KEYS = Memo(lambda token: hashlib.blake2b(utf8(form_of(token)), digest_size=8).digest())
 
 
+def keys_of(texts: Sequence[Sequence[str]]) -> NDArray[np.int64]:
+    return np.frombuffer(b"".join(_KEYS.of_each(texts)), np.int64)
+
+
 def terms_of(
-    texts: Sequence[Sequence[str]], ids: NDArray[np.int32], lengths: NDArray[np.int64], rarity: Floats
+    ids: NDArray[np.int32], lengths: NDArray[np.int64], keys: NDArray[np.int64], rarity: Floats
 ) -> _core.Terms:
-    """`ids` and `lengths` are the texts' encoding; the first slot is each token's own row."""
-    keys = np.frombuffer(b"".join(_KEYS.of_each(texts)), np.int64)
+    """The first slot of `ids` is each token's own row."""
     return _core.Terms(keys, rarity.take(ids[:, 0]), lengths)
 
 

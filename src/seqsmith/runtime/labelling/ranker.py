@@ -142,10 +142,9 @@ class Ranker(PooledModel):
         self._matcher = _core.Matcher(self._file.in_fp32("joint"), self._file.tensors["verdict"])
 
     def _encode(self, texts: Iterable[str], head: int) -> _Encoded:
-        tokens = [self._tokens(text) for text in texts]
-        ids, lengths = self._spec.features.encode(tokens)
+        tokens = self._tokens(list(texts))
         return _Encoded(
-            self._run(ids, lengths, head), terms_of(tokens, ids, lengths, self._file.tensors["rarity"])
+            self._run(tokens.ids, tokens.lengths, head), terms_of(*tokens, self._file.tensors["rarity"])
         )
 
     def _logits(self, queries: _Encoded, candidates: _Encoded, pairs: NDArray[np.int64]) -> Floats:

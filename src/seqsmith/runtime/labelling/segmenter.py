@@ -5,7 +5,7 @@ import os
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self, overload
 
@@ -74,7 +74,8 @@ class Segmenter(chain.ChainModel):
         return self._best_paths(texts, self._constrain)
 
     def _constrain(self, tokens: Sequence[str], scores: Floats) -> None:
-        if spaced := [place for place, token in enumerate(tokens) if token[0] == " "]:
+        has_spaces = " " in "".join(tokens)
+        if spaced := [place for place, token in enumerate(tokens) if token[0] == " "] if has_spaces else []:
             scores[spaced, _M] = scores[spaced, _E] = -np.inf
         if not self._dictionary:
             return
@@ -86,18 +87,23 @@ class Segmenter(chain.ChainModel):
                 word[range(len(word)), [_B, *[_M] * (len(word) - 2), _E] if len(word) > 1 else [_S]] = 0
 
     def _segment(self, texts: list[str]) -> list[Segmentation]:
-        results, all_tokens = [], [characters(text.split()) for text in texts]
-        for text, tokens, (tags, confidences) in zip(
-            texts, all_tokens, self._decode(all_tokens), strict=True
-        ):
-            bounds = list(pairwise([0, *(place for place, tag in enumerate(tags, start=1) if tag in "ES")]))
-            words = ["".join(tokens[first:last]).lstrip(" ") for first, last in bounds]
-            results.append(
-                Segmentation(
-                    words, spans_in(text, words), [min(confidences[first:last]) for first, last in bounds]
-                )
-            )
-        return results
+        tokens = [characters(text.split()) for text in texts]
+        return list(map(_cut, texts, tokens, self._decode(tokens)))
+
+
+def _cut(text: str, tokens: list[str], path: chain.Path) -> Segmentation:
+    bounds, confidences, start, lowest = [], [], 0, 1.0
+    for end, tag, confidence in zip(count(1), *path):
+        if confidence < lowest:  # a call of `min` would take most of this loop's time
+            lowest = confidence
+        if tag in "ES":
+            bounds.append((start, end))
+            confidences.append(lowest)
+            start, lowest = end, 1.0
+    if len(tokens) == len(text):  # so each token is one code point
+        return Segmentation([text[start:end] for start, end in bounds], bounds, confidences)
+    words = ["".join(tokens[start:end]).lstrip(" ") for start, end in bounds]
+    return Segmentation(words, spans_in(text, words), confidences)
 
 
 def _may_cut(run: Sequence[str], place: int) -> bool:

@@ -15,7 +15,7 @@ from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.job import Job
 from seqsmith.nn.labelling import ClassifierNetwork, Encoder, RankerNetwork
 from seqsmith.runtime.labelling.classifier import Classifier
-from seqsmith.runtime.labelling.overlap import overlaps, rarity_of, terms_of
+from seqsmith.runtime.labelling.overlap import keys_of, overlaps, rarity_of, terms_of
 from seqsmith.runtime.labelling.ranker import Ranker
 from seqsmith.runtime.labelling.spec import JOINT_UNITS
 from seqsmith.runtime.seq2seq_engine import Sequences
@@ -201,7 +201,7 @@ class RankerDataset(_PooledDataset[RankerSettings]):
         sides = {"query": [pair.query for pair in pairs], "candidate": [pair.candidate for pair in pairs]}
         texts = {name: self._ids(side) for name, side in sides.items()}
         queries, candidates = (
-            terms_of(self._tokenise(sides[name]), *texts[name], self._rarity) for name in sides
+            terms_of(*texts[name], keys_of(self._tokenise(sides[name])), self._rarity) for name in sides
         )
         rows = np.arange(len(pairs)).repeat(2).reshape(-1, 2)
         columns: Arrays = {

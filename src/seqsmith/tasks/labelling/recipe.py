@@ -51,7 +51,7 @@ def choose_recipe(
     plans = [
         _plan(spec, train, _with_architecture(given, spec, *candidate), resources, speed)
         for candidate in sizes
-        if candidate[1] <= max(widest, sizes[1][1])
+        if candidate[1] <= max(widest, sizes[1 if given.arch == "cnn" else 2][1])
     ]
     affordable = [
         plan for plan in plans if plan.epochs >= 0.5 * _most_epochs(spec, size, plan.steps_per_epoch)

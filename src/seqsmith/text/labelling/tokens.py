@@ -4,7 +4,6 @@ import functools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
 from typing import Any
 
 from seqsmith.text.normalisation import normalise
@@ -20,6 +19,8 @@ _UNSPACED = (
 )  # the long vowel marks of kana belong to no script
 # \X alone counts back through a run of flags at each of them, which takes quadratic time.
 _CLUSTER = r"\p{Regional_Indicator}{2}(?=\p{Regional_Indicator})|\X"
+# Each of these is a cluster on its own: printable ASCII, kana, Han, and their punctuation.
+_NEVER_JOINED = re.compile("[!-~\u3001-\u301f\u3041-\u3096\u30a1-\u30ff\u4e00-\u9fff\uff01-\uff5e]*")
 _ASCII_WORD = re.compile(r"\w+|\S")
 
 
@@ -38,7 +39,7 @@ def folded(token: str) -> str:
 
 def clusters(word: str) -> list[str]:
     """What a reader sees as single characters: a letter with its marks, a flag, a joined emoji."""
-    return list(word) if word.isascii() else _finder(_CLUSTER)(word)
+    return list(word) if word.isascii() or _NEVER_JOINED.fullmatch(word) else _finder(_CLUSTER)(word)
 
 
 def characters(words: Iterable[str]) -> list[str]:
@@ -65,8 +66,6 @@ def is_unspaced(text: str) -> bool:
 
 def spans_in(text: str, tokens: Sequence[str]) -> list[Span]:
     """Where the tokens that were cut from `text` lie in it."""
-    if "".join(tokens) == text and " " not in text:
-        return list(pairwise(accumulate(map(len, tokens), initial=0)))
     spans, end = [], 0
     for token in tokens:
         token = token.lstrip(" ")
