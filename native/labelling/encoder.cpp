@@ -66,7 +66,7 @@ void Encoder::pool(Matrix<const float> rows, bool first, float* __restrict out) 
     } else {
       for (Index i = 0; i < rows.columns; ++i) {  // with no branch, so that it vectorises
         const float value = values[i], best = out[i];
-        out[i] = (value > best) | (value != value) ? value : best;
+        out[i] = ((value > best) | (value != value)) ? value : best;
       }
     }
   }
