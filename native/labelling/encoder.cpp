@@ -1,6 +1,5 @@
 #include "labelling/encoder.h"
 
-#include <cmath>
 #include <stdexcept>
 
 #include "recurrent.h"

@@ -24,7 +24,10 @@ class Padder:
     """Cuts padded batches from sequences that lie end to end."""
 
     def __init__(self, sequences: Sequences, filler: int) -> None:
-        self._sequences, self._filler = sequences, filler
+        values, lengths = sequences
+        if not len(values):  # `take` needs a row to copy, even if every sequence is empty
+            values = np.zeros((1, *values.shape[1:]), values.dtype)
+        self._sequences, self._filler = Sequences(values, lengths), filler
         self._starts = np.cumsum(sequences.lengths) - sequences.lengths
 
     def take(self, rows: Longs, steps: int | None = None) -> NDArray[Any]:

@@ -16,7 +16,7 @@ from seqsmith.text.sources import Source, Texts, counted
 Read = TypeVar("Read")
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_LONGEST_TITLE = 5  # rows
+LONGEST_TITLE = 5  # rows
 _NAMES_SHOWN = 12
 _LANGUAGES = re.compile(
     "(?:ar|cs|da|de|el|en|es|fi|fr|hi|hu|it|ja|ko|nl|pl|pt|ro|ru|sv|tr|uk|vi|zh)(?:_[a-z]{2})?|"
@@ -117,7 +117,7 @@ def parse_table(path: Path, text: str, columns: Sequence[Column], *, warns_of_do
         raise DataError(f"{path} has no rows of data. Give a file with examples in it")
     doubt = ""
     if not header and any(
-        _as_name(cell) in column.usual_names for cell in rows[0].cells for column in columns
+        as_name(cell) in column.usual_names for cell in rows[0].cells for column in columns
     ):
         doubt = (
             f"{path}, line {rows[0].line:,} is read as data. If it is a header, name its columns "
@@ -163,7 +163,7 @@ def _width(cells: Sequence[str]) -> int:
     return width
 
 
-def _as_name(cell: str) -> str:
+def as_name(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", cell.strip().casefold())
 
 
@@ -177,7 +177,7 @@ def _split_header(
     path: Path, rows: list[Row], columns: Sequence[Column]
 ) -> tuple[list[str] | None, list[Row]]:
     """The names of the columns, if there are any, and the rows of data."""
-    top = [[_as_name(cell) for cell in row.cells] for row in rows[: _LONGEST_TITLE + 1]]
+    top = [[as_name(cell) for cell in row.cells] for row in rows[: LONGEST_TITLE + 1]]
     if rows and rows[0].line == 0:
         return top[0], rows[1:]
     first = next((index for index, names in enumerate(top) if sum(map(bool, names)) > 1), 0)
@@ -196,9 +196,7 @@ def _split_header(
 
 def _is_header(cells: Sequence[str], columns: Sequence[Column], is_first: bool) -> bool:
     names = set(cells) - {""}
-    chosen = {
-        _as_name(column.chosen) for column in columns if column.chosen and not column.chosen.isdecimal()
-    }
+    chosen = {as_name(column.chosen) for column in columns if column.chosen and not column.chosen.isdecimal()}
     usual = [names.intersection(column.usual_names) for column in columns]
     known = set(filter(_LANGUAGES.fullmatch, names)).union(*usual)
     return len(names) > 1 and (
@@ -219,8 +217,8 @@ def _places(
     for role, _, chosen in columns:
         if chosen and chosen.isdecimal() and 1 <= int(chosen) <= width:
             places[role] = int(chosen) - 1
-        elif chosen and header and _as_name(chosen) in header:
-            places[role] = header.index(_as_name(chosen))
+        elif chosen and header and as_name(chosen) in header:
+            places[role] = header.index(as_name(chosen))
         elif chosen:
             raise DataError(f"{path} has no column {chosen!r} for --{role}-column: {known}")
     if len(set(places.values())) < len(places):

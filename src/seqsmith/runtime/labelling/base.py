@@ -109,7 +109,7 @@ class PooledModel(LabellingModel):
     """Makes one vector of a whole text."""
 
     def _prepare(self) -> None:
-        self._tokens = Packer(self._spec)
+        self._packer = Packer(self._spec)
 
     def _details(self) -> dict[str, Any]:
         return {"stop_words": len(self._spec.phrases)}

@@ -88,7 +88,7 @@ class Classifier(PooledModel):
 
     def _classify(self, texts: list[str], count: int) -> list[Classification]:
         labels, results = self._spec.labels, []
-        logits = self._run(*self._tokens(texts)[:2])
+        logits = self._run(*self._packer(texts)[:2])
         for text, best in zip(texts, finite(_core.likeliest(logits, count)), strict=True):
             choices = [Choice(labels[label], probability) for label, probability in best]
             results.append(

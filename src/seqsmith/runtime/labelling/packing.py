@@ -1,6 +1,6 @@
 """Turns a classifier's or a ranker's raw texts into ids, with little work in Python for each word."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,11 +24,11 @@ class Packer:
     def __init__(self, spec: LabellingSpec) -> None:
         self._features, self._tokens = spec.features, Reader(spec.features.unit, spec.phrases)
         self._has_keys = spec.task == "ranker"
-        self._columns = self._features.encode([])[0].shape[1]
+        self._columns = spec.features.columns
         # Unless stop words or pairs of characters span them, what stands between spaces can be remembered.
         self._runs = Memo(self._pack_whole) if spec.features.unit == "word" and not spec.phrases else None
 
-    def __call__(self, texts: Sequence[str]) -> Tokens:
+    def __call__(self, texts: Iterable[str]) -> Tokens:
         return self.unpack(list(map(self.pack, texts)))
 
     def pack(self, text: str) -> bytes:

@@ -142,7 +142,7 @@ class Ranker(PooledModel):
         self._matcher = _core.Matcher(self._file.in_fp32("joint"), self._file.tensors["verdict"])
 
     def _encode(self, texts: Iterable[str], head: int) -> _Encoded:
-        tokens = self._tokens(list(texts))
+        tokens = self._packer(texts)
         return _Encoded(
             self._run(tokens.ids, tokens.lengths, head), terms_of(*tokens, self._file.tensors["rarity"])
         )

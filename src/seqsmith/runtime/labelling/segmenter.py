@@ -74,8 +74,9 @@ class Segmenter(chain.ChainModel):
         return self._best_paths(texts, self._constrain)
 
     def _constrain(self, tokens: Sequence[str], scores: Floats) -> None:
-        has_spaces = " " in "".join(tokens)
-        if spaced := [place for place, token in enumerate(tokens) if token[0] == " "] if has_spaces else []:
+        spaced = []
+        if " " in "".join(tokens):  # seldom, and far quicker to ask than the loop
+            spaced = [place for place, token in enumerate(tokens) if token[0] == " "]
             scores[spaced, _M] = scores[spaced, _E] = -np.inf
         if not self._dictionary:
             return

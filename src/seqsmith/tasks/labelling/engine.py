@@ -20,8 +20,7 @@ class LabellingEngine:
         self._network = loaded_network(lambda: NETWORKS[model.task](model.spec), model.file, device)
 
     def encode(self, ids: NDArray[np.int32], lengths: Longs, head: int, out: Floats, threads: int) -> None:
-        # The row of zeros pads a batch of empty texts.
-        padder = Padder(Sequences(np.pad(ids, ((0, 1), (0, 0))), lengths), 0)
+        padder = Padder(Sequences(ids, lengths), 0)
         starts, pools = lengths.cumsum() - lengths, self._spec.architecture.pool
         for rows in longest_first(lengths, _POSITIONS_AT_ONCE):
             if lengths[row := rows[0]] > _POSITIONS_AT_ONCE:

@@ -32,11 +32,7 @@ class Examples:
     ) -> None:
         self.items, self.texts, self.columns = items, texts, columns
         self._sequences = texts | ({"tags": tags} if tags else {})
-        # Padding needs a row to copy, even if stop words have emptied every text.
-        self._padders = {
-            name: Padder(Sequences(values if len(values) else np.pad(values, ((0, 1), (0, 0))), lengths), 0)
-            for name, (values, lengths) in self._sequences.items()
-        }
+        self._padders = {name: Padder(sequences, 0) for name, sequences in self._sequences.items()}
         self.sizes: Longs = np.maximum(np.sum([text.lengths for text in texts.values()], axis=0), 1)
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from seqsmith.errors import DataError
-from seqsmith.text.tables import Column
+from seqsmith.text.tables import LONGEST_TITLE, Column, as_name
 
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _ITEM = re.compile(rf"{_STRING}|'(?:[^'\\]|\\.)*+'|-?\d++(?:\.\d+)?")
@@ -15,7 +15,6 @@ _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[\s,]*+)*+\]")
 _STRING_OR_LIST = re.compile(rf"{_STRING}|(?<=:)\s*({_LIST.pattern})")
 _PLAINEST = 3  # of a column's usual names
 _TOP_CHARACTERS = 4000
-LONGEST_TITLE = 5  # rows
 
 
 def as_list(cell: str) -> list[str] | None:
@@ -56,7 +55,7 @@ def top_rows(text: str) -> list[list[str]]:
 def with_unusual_name(text: str, columns: Sequence[Column]) -> list[Column]:
     """In a header such as `text,gold`, the one name that is not known is that of the remaining column."""
     first = next((cells for cells in top_rows(text) if len(cells) > 1), [])
-    names = [re.sub(r"[\s_-]+", "_", cell) for cell in first]
+    names = list(map(as_name, first))
     odd = [name for name in names if not any(name in column.usual_names for column in columns)]
     # The vaguer names, such as `question` and `review`, are labels as well.
     lacking = [column for column in columns if not set(names) & set(list(column.usual_names)[:_PLAINEST])]

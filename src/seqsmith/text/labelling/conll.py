@@ -7,10 +7,10 @@ from itertools import groupby, pairwise
 from pathlib import Path
 
 from seqsmith.errors import DataError, SettingError, warn
-from seqsmith.text.labelling.cells import LONGEST_TITLE
 from seqsmith.text.labelling.schemes import is_marked, tags_come_first
 from seqsmith.text.separated import Row, suffix
 from seqsmith.text.sources import counted
+from seqsmith.text.tables import LONGEST_TITLE
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 FORM, MISC = 1, 9

@@ -88,6 +88,7 @@ class Features:
     ) -> None:
         self.unit, self.names, self.spacing, self.vector_words = unit, names, spacing, vector_words
         self.slots = len(SLOTS[unit])
+        self.columns = self.slots + bool(vector_words)  # of an encoding
         self._rows = {name: row for row, name in enumerate(names, start=self.slots)}
         self._vector_rows = {word: row for row, word in enumerate(vector_words, start=1)}
         self._packed_rows, self._forms = Memo(self._look_up), Memo(form_of)
@@ -116,7 +117,7 @@ class Features:
         """Ids [tokens, slots] with the texts end to end, and their lengths. Vectors add a last column."""
         packed = bytearray().join(self._packed_rows.of_each(texts))
         lengths = list(map(len, texts))
-        ids = np.ndarray((sum(lengths), self.slots + bool(self.vector_words)), np.int32, packed)
+        ids = np.ndarray((sum(lengths), self.columns), np.int32, packed)
         if self.unit == "char":
             pairs, slot = chain.from_iterable(map(self._pairs, texts)), self.slots - 1
             ids[:, slot] = list(map(self._rows.get, pairs, repeat(slot)))
