@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 import torch
+from gpu_kit import assert_steps_never_wait
 from labels_kit import LEARNING, as_input, crash_at, each_network, examples, make_task, noisy, train
 from pairs_kit import loss_and_gradients
 from training_kit import checkpoints, records
@@ -11,8 +12,6 @@ from training_kit import checkpoints, records
 import seqsmith
 from seqsmith.modelfile import read_file
 from seqsmith.training.devices import Device
-from seqsmith.training.step import Stepper
-from seqsmith.training.world import World
 
 # A fall-back from graphs to eager steps only warns, and must not pass for success.
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::seqsmith.errors.SeqsmithWarning")]
@@ -73,17 +72,7 @@ def test_resuming_is_exact_with_dropout(data, out, twin, task, network):
 @each_network
 def test_steps_never_wait_for_the_device(data, gpu, task, network):
     made, settings = make_task(task, data, GPU, **SMALL | noisy(task, network))
-    stepper = Stepper(made, settings, gpu, World())
-    checked = 4 * made.steps_per_epoch  # by then each shape's graph has passed its checks, which do wait
-    for step in range(checked):
-        stepper.step(step, 0.1)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        for step in range(checked, checked + 50):
-            stepper.step(step, 0.1)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert stepper.read_interval().updates == checked + 50
+    assert_steps_never_wait(made, settings, gpu)
 
 
 @each_network

@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 import torch
+from gpu_kit import assert_steps_never_wait
 from pairs_kit import (
     ALL_SMOOTHING,
     IMAGES,
@@ -20,8 +21,6 @@ from training_kit import checkpoints, records
 import seqsmith
 from seqsmith.modelfile import read_file
 from seqsmith.training.devices import Device
-from seqsmith.training.step import Stepper
-from seqsmith.training.world import World
 
 # A fall-back from graphs to eager steps only warns, and must not pass for success.
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::seqsmith.errors.SeqsmithWarning")]
@@ -109,17 +108,7 @@ def test_resuming_is_exact_with_dropout(pairs, tmp_path, variant):
 @each_of(VARIANTS)
 def test_steps_never_wait_for_the_device(pairs, gpu, variant):
     task, settings = make_task(pairs, GPU, **noisy(variant))
-    stepper = Stepper(task, settings, gpu, World())
-    checked = 4 * task.steps_per_epoch  # by then each shape's graph has passed its checks, which do wait
-    for step in range(checked):
-        stepper.step(step, 0.1)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        for step in range(checked, checked + 50):
-            stepper.step(step, 0.1)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert stepper.read_interval().updates == checked + 50
+    assert_steps_never_wait(task, settings, gpu)
 
 
 @each_of(VARIANTS)

@@ -1,24 +1,12 @@
 """Writes the files that the readers' tests read."""
 
 import csv
-import gzip
 import io
 import json
-import unicodedata
 
 import pytest
+from savings import SAVINGS
 
-SAVINGS = {
-    "clean": str.encode,
-    "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
-    "crlf": lambda text: text.replace("\n", "\r\n"),
-    "cr": lambda text: text.replace("\n", "\r"),
-    "no final newline": str.rstrip,
-    "blank lines at the end": lambda text: text + "\n\n",
-    "gzip": lambda text: gzip.compress(text.encode()),
-    "decomposed": lambda text: unicodedata.normalize("NFD", text),
-}
 every_saving = pytest.mark.parametrize("save", SAVINGS.values(), ids=SAVINGS)
 
 

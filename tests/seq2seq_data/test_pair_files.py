@@ -1,13 +1,12 @@
 import csv
-import gzip
 import io
 import json
-import unicodedata
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
+import savings
 
 from seqsmith.data import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
@@ -57,18 +56,7 @@ FORMS = {
     "jsonl": [jsonl(RECORDS)],
     "aligned": ["".join(f"{text}\n" for text in side) for side in zip(*PAIRS, strict=True)],
 }
-SAVINGS = {
-    "clean": str.encode,
-    "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
-    "crlf": lambda text: text.replace("\n", "\r\n"),
-    "cr": lambda text: text.replace("\n", "\r"),
-    "no final newline": str.rstrip,
-    "blank lines at the end": lambda text: text + "\n\n",
-    "gzip": lambda text: gzip.compress(text.encode()),
-    "decomposed": lambda text: unicodedata.normalize("NFD", text),
-    "cp1252": lambda text: text.encode("cp1252"),
-}
+SAVINGS = savings.SAVINGS | {"cp1252": lambda text: text.encode("cp1252")}
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
