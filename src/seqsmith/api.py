@@ -1,17 +1,14 @@
 """The Python API. PyTorch is imported only to train, or to run on a GPU."""
 
-import os
 import time as clock
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from seqsmith.data import Data, Location, as_source
-from seqsmith.errors import ModelError, SettingError
-from seqsmith.files import writing
+from seqsmith.errors import SettingError
+from seqsmith.exporting import export as export
 from seqsmith.job import Job, Place, settings_type
-from seqsmith.modelfile import ModelFile, find_model, is_model_file, read_file
+from seqsmith.modelfile import ModelFile, find_model, read_file
 from seqsmith.runtime import MODEL_TYPES, Model, load_model
 from seqsmith.settings.config import override, read_config
 from seqsmith.settings.schema import build, parse_values, whole_number
@@ -84,41 +81,3 @@ def load(model: Location, *, device: str = "cpu", threads: int | None = None) ->
     from seqsmith.tasks import move
 
     return move(loaded, device)
-
-
-def export(model: Location, out: Location, *, int8: bool = False, average: int | None = None) -> None:
-    """Write a model, or a checkpoint's weights, as one file; with `int8`, a quarter of the size.
-
-    With `average`, `model` is a run folder, and the weights are the mean of that many newest checkpoints.
-    """
-    file, target = load(model).file, Path(out)
-    if average is not None:
-        file = _average_checkpoints(Path(model), whole_number("average", average, least=1))
-    if target.is_dir() or os.fspath(out).endswith(("/", os.sep)):
-        raise SettingError(
-            f"--out {target} is a folder; name the file to write, such as model-int8.safetensors"
-        )
-    if target.exists() and target.samefile(find_model(model)):
-        raise SettingError(f"--out {target} is the model itself, which would be lost; name another file")
-    if target.exists() and not is_model_file(target):
-        raise SettingError(f"--out {target} exists and is not a model; remove it, or name another file")
-    if target.suffix == ".onnx":
-        raise SettingError(f"--out {target} would not be ONNX; name a .safetensors file")
-    if int8 and file.is_int8:
-        raise ModelError(f"{model} is already in int8")
-    with writing(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-    (file.to_int8() if int8 else file).write(target)
-
-
-def _average_checkpoints(run: Path, count: int) -> ModelFile:
-    # That of step 0 holds the weights from before training.
-    paths = sorted((run / "checkpoints").glob("step-*[1-9]*.safetensors"))[-count:]
-    if len(paths) < count:
-        raise SettingError(
-            f"--average {count} needs a run folder with that many trained checkpoints, and {run} holds "
-            f"{len(paths)}; ask for fewer, or train with a larger --keep or a smaller --checkpoint-every"
-        )
-    files = [load(path).file for path in paths]
-    tensors = {name: np.mean([file.tensors[name] for file in files], axis=0) for name in files[-1].tensors}
-    return ModelFile(files[-1].header, tensors)

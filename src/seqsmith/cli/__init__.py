@@ -7,7 +7,7 @@ import sys
 import click
 
 import seqsmith
-from seqsmith.cli import models, predictions, training
+from seqsmith.cli import export, info, models, predictions, training
 from seqsmith.errors import SeqsmithError, StorageError, TrainingError
 from seqsmith.terminal import show_warnings_plainly, tell
 
@@ -24,8 +24,8 @@ for command in (
     predictions.predict,
     models.score,
     models.evaluate,
-    models.info,
-    models.export,
+    info.info,
+    export.export,
 ):
     cli.add_command(command)
 

@@ -1,5 +1,6 @@
 """What the commands that use a trained model share."""
 
+import json
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -31,6 +32,26 @@ threads_option = click.option("--threads", type=int, metavar="N", help="CPU thre
 def write(text: str) -> None:
     sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
     sys.stdout.flush()
+
+
+def print_table(values: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        write(json.dumps(values) + "\n")
+        return
+    rows: dict[str, object] = {}
+    for name, value in values.items():
+        if isinstance(value, dict):
+            rows |= {f"{name}.{key}": inner for key, inner in value.items()}
+        else:
+            rows[name] = value
+    width = max(map(len, rows))
+    write("".join(f"{name:<{width}}  {_format(value)}\n" for name, value in rows.items()))
+
+
+def _format(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_format, value)) or "none"
+    return f"{value:.4f}" if isinstance(value, float) else str(value)
 
 
 def name_of_input(file: Path | None) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from seqsmith.cli.common import (
     input_lines,
     json_option,
     load_as,
+    print_table,
     refuse_options,
     threads_option,
     write,
@@ -24,11 +25,9 @@ from seqsmith.cli.common import (
 from seqsmith.cli.labelling import label_tables
 from seqsmith.cli.options import PATH, Command, settings_options
 from seqsmith.cli.predictions import ensemble_option, score_as_json, score_pairs, with_ensemble
-from seqsmith.machine import select_kernels
 from seqsmith.settings.lm import GenerationSettings
 from seqsmith.settings.schema import definitions
 from seqsmith.settings.seq2seq import SearchSettings
-from seqsmith.terminal import tell
 from seqsmith.text.units import utf8
 
 # The options that each task takes, besides those of every task.
@@ -40,26 +39,6 @@ _EVAL_OPTIONS = {
     "classifier": ("text_column", "label_column"),
     "ranker": ("query_column", "candidate_column", "label_column"),
 }
-
-
-def _print_table(values: Mapping[str, Any], as_json: bool) -> None:
-    if as_json:
-        write(json.dumps(values) + "\n")
-        return
-    rows: dict[str, object] = {}
-    for name, value in values.items():
-        if isinstance(value, dict):
-            rows |= {f"{name}.{key}": inner for key, inner in value.items()}
-        else:
-            rows[name] = value
-    width = max(map(len, rows))
-    write("".join(f"{name:<{width}}  {_format(value)}\n" for name, value in rows.items()))
-
-
-def _format(value: object) -> str:
-    if isinstance(value, list | tuple):
-        return ", ".join(map(_format, value)) or "none"
-    return f"{value:.4f}" if isinstance(value, float) else str(value)
 
 
 @click.command(cls=Command)
@@ -181,40 +160,5 @@ def evaluate(
         loaded = loaded.with_dictionary(dictionary, encoding=encoding)
     scores: dict[str, Any] = loaded.evaluate(data, encoding=encoding, **settings)
     tables = "" if as_json else label_tables(scores)
-    _print_table(scores, as_json)
+    print_table(scores, as_json)
     write(tables)
-
-
-@click.command(cls=Command)
-@click.argument("model", type=PATH, required=False)
-@json_option
-def info(model: Path | None, as_json: bool) -> None:
-    """Describe a model or, with none, this machine's devices and kernels.
-
-    \b
-    Example:
-      seqsmith info runs/play
-    """
-    if model:
-        _print_table(seqsmith.load(model).info(), as_json)
-        return
-    select_kernels()
-    from seqsmith.tasks import describe_machine
-
-    _print_table({"version": seqsmith.__version__} | describe_machine(), as_json)
-
-
-@click.command(cls=Command)
-@click.argument("model", type=PATH)
-@click.option("--out", required=True, metavar="FILE", help="The file to write.")
-@click.option("--int8", is_flag=True, help="Quantise the weights: a quarter of the size, and faster.")
-@click.option("--average", type=int, metavar="N", help="Take the mean of a run's N newest checkpoints.")
-def export(model: Path, out: str, int8: bool, average: int | None) -> None:
-    """Write a model as one file, for use elsewhere.
-
-    \b
-    Example:
-      seqsmith export runs/play --out play-int8.safetensors --int8
-    """
-    seqsmith.export(model, out, int8=int8, average=average)
-    tell(f"wrote {out} ({Path(out).stat().st_size / 1000:,.0f} kB)")
