@@ -2,6 +2,11 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class SeqsmithError(Exception):
@@ -40,7 +45,20 @@ class SeqsmithWarning(UserWarning):
     """Something was skipped, guessed or repaired, and the work went on."""
 
 
+@contextmanager
+def collect_warnings(messages: list[str]) -> Iterator[None]:
+    """This thread's warnings go to the list instead. `warnings.catch_warnings` would take all threads'."""
+    token = _collected.set(messages)
+    try:
+        yield
+    finally:
+        _collected.reset(token)
+
+
 def warn(message: str) -> None:
+    if (messages := _collected.get()) is not None:
+        messages.append(message)
+        return
     # Not warnings.warn, which remembers every distinct message: a service's memory would grow for ever.
     caller = sys._getframe(1)
     warnings.warn_explicit(message, SeqsmithWarning, caller.f_code.co_filename, caller.f_lineno, "seqsmith")

@@ -7,7 +7,7 @@ import sys
 import click
 
 import seqsmith
-from seqsmith.cli import export, info, models, predictions, training
+from seqsmith.cli import export, info, models, predictions, serve, training
 from seqsmith.errors import SeqsmithError, StorageError, TrainingError
 from seqsmith.terminal import show_warnings_plainly, tell
 
@@ -26,6 +26,7 @@ for command in (
     models.evaluate,
     info.info,
     export.export,
+    serve.serve,
 ):
     cli.add_command(command)
 

@@ -45,6 +45,14 @@ class Prediction(NamedTuple):
         return _to_json(self.n_best[0]) | {"n_best": list(map(_to_json, self.n_best))}
 
 
+class Extent(NamedTuple):
+    """The size of one input's search. All are 0 for an empty input."""
+
+    positions: int  # of the source
+    hypotheses: int  # the beam, or the samples
+    length: int  # the most symbols in an output
+
+
 def _to_json(candidate: Candidate) -> dict[str, Any]:
     fields = candidate._asdict()
     del fields["alignment"]

@@ -16,7 +16,7 @@ from seqsmith.errors import DataError, ModelError, SettingError, warn
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import ModelFile
 from seqsmith.runtime.common import NOT_FINITE, Score, describe, name_unseen, sampling_seed
-from seqsmith.runtime.predictions import NOTHING, Candidate, Prediction, align, copy_unknown
+from seqsmith.runtime.predictions import NOTHING, Candidate, Extent, Prediction, align, copy_unknown
 from seqsmith.runtime.seq2seq_engine import Engine, Sequences, as_input, encode_inputs, native_engine
 from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.schema import parse_values
@@ -114,14 +114,7 @@ class Seq2SeqModel:
         """
         single = _is_single(inputs)
         items = [inputs] if single else list(inputs)
-        prefixes = [prefix] * len(items) if isinstance(prefix, str) else prefix
-        if (
-            not isinstance(prefixes, Sequence)
-            or len(prefixes) != len(items)
-            or not all(isinstance(text, str) for text in prefixes)
-        ):
-            raise SettingError("the prefix must be a string, or a list with a string for each input")
-        search = self._settings(settings)
+        prefixes, search = _as_prefixes(prefix, len(items)), self._settings(settings)
         predictions = []
         for first in range(0, len(items), size := max(_INPUTS_AT_ONCE // search.n_best, 1)):
             part = self._as_inputs(items[first : first + size], first)
@@ -132,6 +125,21 @@ class Seq2SeqModel:
                 f"or the input had over {MOST_SYMBOLS:,} symbols"
             )
         return predictions[0] if single else predictions
+
+    def extents(
+        self, inputs: Sequence[Any], *, prefix: str | Sequence[str] = "", **settings: Any
+    ) -> list[Extent]:
+        """How large each input's search may grow in `predict`, without running the network."""
+        prefixes, search = _as_prefixes(prefix, len(inputs)), self._settings(settings)
+        sources = self._as_inputs(inputs, 0)
+        places = [place for place, source in enumerate(sources) if len(source)]
+        extents = [Extent(0, 0, 0)] * len(sources)
+        if places:
+            encoded, _ = encode_inputs(self._spec, [sources[place] for place in places])
+            for place, positions in zip(places, encoded.positions.tolist(), strict=True):
+                length = self._limit(positions, self._encode_prefix(prefixes[place]), search)
+                extents[place] = Extent(positions, search.n_best if search.samples else search.beam, length)
+        return extents
 
     @overload
     def score(self, source: Any, target: str) -> Score: ...
@@ -242,8 +250,7 @@ class Seq2SeqModel:
         requests = []
         for source, positions, (prefix, draw) in zip(inputs, sources.positions.tolist(), wishes, strict=True):
             forced = self._encode_prefix(prefix) if prefix else []
-            usual = spec.longest_output(positions) + len(forced)
-            limit = usual if settings.max_length is None else settings.max_length
+            limit = self._limit(positions, forced, settings)
             requests.append((limit, forced, _stream(source, draw) if sampling else 0))
         results = _core.search(readings, search, requests, *self._arrangement(settings.beam, settings.batch))
         if not all(results):
@@ -252,6 +259,10 @@ class Seq2SeqModel:
             [(*found[:3], True) for found in own] if was_cut else own
             for own, was_cut in zip(results, cut, strict=True)
         ]
+
+    def _limit(self, positions: int, forced: list[int], settings: SearchSettings) -> int:
+        usual = self._spec.longest_output(positions) + len(forced)
+        return usual if settings.max_length is None else settings.max_length
 
     def _encode_prefix(self, prefix: str) -> list[int]:
         target, text = self._spec.target, one_line(prefix)
@@ -344,6 +355,17 @@ def _resolved(defaults: SearchSettings, /, **given: Any) -> SearchSettings:
     if "beam" in values:
         raise SettingError(f"--n-best {settings.n_best} needs a --beam at least as wide, not {settings.beam}")
     return dataclasses.replace(settings, beam=settings.n_best)
+
+
+def _as_prefixes(prefix: object, count: int) -> Sequence[str]:
+    prefixes = [prefix] * count if isinstance(prefix, str) else prefix
+    if (
+        not isinstance(prefixes, Sequence)
+        or len(prefixes) != count
+        or not all(isinstance(text, str) for text in prefixes)
+    ):
+        raise SettingError("the prefix must be a string, or a list with a string for each input")
+    return prefixes
 
 
 def _is_single(given: object) -> bool:

@@ -1,10 +1,12 @@
 """Reads images as models see them: ink on a blank ground, at one height."""
 
+import io
 import os
 import struct
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -54,12 +56,34 @@ def read_image(path: Path, height: int, place: str) -> Pixels:
     """`place` says where the path was given."""
     from PIL import Image, ImageOps
 
-    try:
-        with (
-            warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
-            Image.open(path, formats=_FORMATS) as image,
-        ):
+    with (
+        _refusing(f"{place}: cannot read the image {path}", "Check the path and the file"),
+        warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
+        Image.open(path, formats=_FORMATS) as image,
+    ):
+        return as_ink(ImageOps.exif_transpose(image), height)
+
+
+def decode_image(content: bytes, height: int, place: str, admit: Callable[[int], None]) -> Pixels:
+    """`admit` is told the number of pixels before any is decoded, and may raise."""
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    with _refusing(f"{place}: cannot read the image", f"Give a whole {', '.join(_FORMATS)} file"):
+        try:
+            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        except UnidentifiedImageError:  # whose message holds an address in memory
+            raise ValueError("its format is unknown") from None
+        with image:
+            admit(image.width * image.height)
             return as_ink(ImageOps.exif_transpose(image), height)
+
+
+@contextmanager
+def _refusing(failure: str, remedy: str) -> Iterator[None]:
+    from PIL import Image
+
+    try:
+        yield
     except (
         OSError,
         ValueError,
@@ -70,10 +94,7 @@ def read_image(path: Path, height: int, place: str) -> Pixels:
         Image.DecompressionBombError,
         Image.DecompressionBombWarning,
     ) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise DataError(
-            f"{place}: cannot read the image {path}: {cause}. Check the path and the file"
-        ) from error
+        raise DataError(f"{failure}: {getattr(error, 'strerror', None) or error}. {remedy}") from error
 
 
 def as_ink(image: "Image", height: int) -> Pixels:

@@ -12,7 +12,7 @@ from seqsmith import _core
 from seqsmith.errors import DataError, ModelError
 from seqsmith.machine import select_kernels, usable_cores
 from seqsmith.modelfile import ModelFile
-from seqsmith.runtime.common import NOT_FINITE, describe, native_tensors
+from seqsmith.runtime.common import NOT_FINITE, Score, describe, native_tensors
 from seqsmith.runtime.labelling.packing import Packer
 from seqsmith.runtime.labelling.spec import LabellingSpec
 from seqsmith.settings.schema import whole_number
@@ -83,6 +83,21 @@ class LabellingModel:
         details = {"unit": features.unit, "features": len(features.names), **self._details()}
         return describe(self._file, self._spec.architecture.as_settings(), details)
 
+    def score(self, pairs: Iterable[tuple[Any, Any]], *, start: int = 1) -> list[Score]:
+        """The log-probability of the answer in each (input, answer). Messages number the pairs from `start`.
+
+        An answer is a list of tags, a list of words, a label, or whether a ranker's candidate is relevant.
+        One that the model cannot give, such as I-PER after O, has -infinity.
+        """
+
+        def check(number: int, pair: object) -> Any:
+            number += start - 1
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise DataError(f"input {number:,} is {pair!r:.80}; give a list of (input, answer) pairs")
+            return self._as_answered(number, *pair)
+
+        return in_parts(pairs, None, check, self._score)
+
     def tallies(self, examples: Sequence[Any]) -> Tallies:
         """Counts that add up over the parts of a data set, and from which `rates` works."""
         raise NotImplementedError
@@ -98,6 +113,21 @@ class LabellingModel:
 
     def _details(self) -> dict[str, Any]:
         raise NotImplementedError
+
+    def _as_answered(self, number: int, item: object, answer: object) -> Any:
+        """The pair, as `_score` takes it."""
+        raise NotImplementedError
+
+    def _score(self, pairs: list[Any]) -> list[Score]:
+        raise NotImplementedError
+
+    def _label_number(self, number: int, label: object) -> int:
+        labels = self._spec.labels
+        if not isinstance(label, str) or label not in labels:
+            raise DataError(
+                f"input {number:,}: the model has no label {label!r:.80}; it has {', '.join(labels):.200}"
+            )
+        return labels.index(label)
 
     def _run(self, ids: NDArray[np.int32], lengths: NDArray[np.int64], head: int = 0) -> Floats:
         out = np.empty((len(lengths if self._spec.architecture.pool else ids), self._outputs), np.float32)

@@ -1,12 +1,14 @@
 """What taggers and segmenters share: a CRF over the encoder's scores."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqsmith import _core
+from seqsmith.runtime.common import Score
 from seqsmith.runtime.labelling.base import Floats, LabellingModel, finite, in_parts
 from seqsmith.text.labelling.metrics import Tallies, label_tallies
 from seqsmith.text.labelling.schemes import Chunk, chunks, is_marked
@@ -19,7 +21,8 @@ class ChainModel(LabellingModel):
     def _prepare(self) -> None:
         self._is_marked = all(map(is_marked, self._spec.labels))
         scores = self._file.in_fp32("transitions")
-        self._crf = _core.Crf(np.where(self._spec.legal_transitions(), scores, np.float32("-inf")))
+        self._transitions = np.where(self._spec.legal_transitions(), scores, np.float32("-inf"))
+        self._crf = _core.Crf(self._transitions)
 
     def tallies(self, examples: Sequence[Sentence]) -> Tallies:
         sums: Counter[str] = Counter()
@@ -35,19 +38,46 @@ class ChainModel(LabellingModel):
         # Among B-X and I-X, a stray LOC is not the last token of an OC.
         return chunks(tag if not self._is_marked or is_marked(tag) else f"S-{tag}" for tag in tags)
 
-    def _decode(self, texts: Sequence[Sequence[str]]) -> list[Path]:
-        return self._best_paths(texts, None)
+    def _constrain(self, tokens: Sequence[str], scores: Floats) -> None:
+        """May forbid tags, by setting a text's scores [tokens, tags] to -infinity."""
 
-    def _best_paths(
-        self, texts: Sequence[Sequence[str]], constrain: Callable[[Sequence[str], Floats], None] | None
-    ) -> list[Path]:
-        """`constrain` may forbid tags, by setting a text's scores [tokens, tags] to -infinity."""
+    def _scores(self, texts: Sequence[Sequence[str]]) -> tuple[Floats, NDArray[np.int64], list[slice]]:
+        """Of texts that lie end to end; their lengths, and where each lies."""
         ids, lengths = self._spec.features.encode(texts)
         scores = self._run(ids, lengths)
-        bounds = list(pairwise([0, *accumulate(map(len, texts))]))
-        if constrain:
-            for text, (start, end) in zip(texts, bounds, strict=True):
-                constrain(text, scores[start:end])
+        places = [slice(*bounds) for bounds in pairwise([0, *accumulate(map(len, texts))])]
+        for text, place in zip(texts, places, strict=True):
+            self._constrain(text, scores[place])
+        return scores, lengths, places
+
+    def _decode(self, texts: Sequence[Sequence[str]]) -> list[Path]:
+        scores, lengths, places = self._scores(texts)
         path, confidences = finite(self._crf.decode(scores, lengths, self._threads))
         tags = list(map(self._spec.labels.__getitem__, path))
-        return [(tags[start:end], confidences[start:end]) for start, end in bounds]
+        return [(tags[place], confidences[place]) for place in places]
+
+    def _score(self, pairs: list[tuple[Sequence[str], list[int]]]) -> list[Score]:
+        scores, _, places = self._scores([tokens for tokens, _ in pairs])
+        finite(None if np.isnan(scores).any() or np.isposinf(scores).any() else scores)
+        transitions = self._transitions.astype(np.float64)
+        parts = (
+            _given_the_earlier(scores[place], transitions, tags) if tags else []
+            for (_, tags), place in zip(pairs, places, strict=True)
+        )
+        return [Score(sum(part, 0.0), part) for part in parts]
+
+
+def _given_the_earlier(scores: Floats, transitions: NDArray[np.float64], tags: list[int]) -> list[float]:
+    """Each tag's log-probability given the whole text and the tags before it, by the backward algorithm."""
+    moves = np.exp(transitions[1:, 1:] - transitions.max())
+    ahead = scores.astype(
+        np.float64
+    )  # [tokens, tags]: of all ways to the end, but for a constant in each row
+    ahead[-1] += transitions[1:, 0]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for step in range(len(tags) - 1, 0, -1):
+            ahead[step - 1] += np.log(moves @ np.exp(ahead[step] - ahead[step].max()))
+        options = ahead + transitions[np.array([-1, *tags[:-1]]) + 1, 1:]
+        chosen = options[range(len(tags)), tags] - np.logaddexp.reduce(options, axis=1)
+    logprobs: list[float] = np.where(np.isnan(chosen), -np.inf, chosen).tolist()
+    return logprobs

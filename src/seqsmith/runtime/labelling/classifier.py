@@ -1,12 +1,16 @@
 """A trained text classifier."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, overload
 
+import numpy as np
+
 from seqsmith import _core
 from seqsmith.data import Data, as_source
+from seqsmith.runtime.common import Score
 from seqsmith.runtime.labelling.base import PooledModel, as_text, finite, in_parts
 from seqsmith.settings.schema import whole_number
 from seqsmith.text.labelling import metrics
@@ -85,6 +89,18 @@ class Classifier(PooledModel):
             (label if label in example.labels else example.labels[0], label)
             for example, label in zip(examples, found, strict=True)
         ]
+
+    def _as_answered(self, number: int, item: object, answer: object) -> tuple[str, int]:
+        return as_text(number, item), self._label_number(number, answer)
+
+    def _score(self, pairs: list[tuple[str, int]]) -> list[Score]:
+        logits = self._run(*self._packer(text for text, _ in pairs)[:2]).astype(np.float64)
+        logits -= np.logaddexp.reduce(finite(logits if np.isfinite(logits).all() else None), axis=1)[:, None]
+        logprobs = (
+            float(row[label]) if text.strip() else -math.inf
+            for (text, label), row in zip(pairs, logits, strict=True)
+        )
+        return [Score(logprob, [logprob]) for logprob in logprobs]
 
     def _classify(self, texts: list[str], count: int) -> list[Classification]:
         labels, results = self._spec.labels, []

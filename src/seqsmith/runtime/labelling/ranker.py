@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from seqsmith import _core
 from seqsmith.data import Data, as_source
 from seqsmith.errors import DataError, warn
+from seqsmith.runtime.common import Score
 from seqsmith.runtime.labelling.base import Floats, PooledModel, as_text, finite, in_parts
 from seqsmith.runtime.labelling.overlap import overlaps, terms_of
 from seqsmith.settings.schema import whole_number
@@ -167,6 +168,19 @@ class Ranker(PooledModel):
         encoded = self._encode(queries, _QUERY), self._encode(candidates, _CANDIDATE)
         logits: list[float] = self._logits(*encoded, np.array(rows, np.int64)).tolist()
         return logits
+
+    def _as_answered(self, number: int, item: object, answer: object) -> tuple[tuple[str, str], bool]:
+        if answer not in (True, False):
+            raise DataError(f"input {number:,} has the answer {answer!r:.80}; give true or false")
+        return _as_pair(number, item), bool(answer)
+
+    def _score(self, pairs: list[tuple[tuple[str, str], bool]]) -> list[Score]:
+        scores = []
+        for (texts, relevant), logit in zip(pairs, self._pair_logits([own for own, _ in pairs]), strict=True):
+            logit = logit if all(map(str.strip, texts)) else -math.inf
+            logprob = 0 - float(np.logaddexp(0, -logit if relevant else logit))
+            scores.append(Score(logprob, [logprob]))
+        return scores
 
     def _match(self, pairs: list[tuple[str, str]]) -> list[Match]:
         return [

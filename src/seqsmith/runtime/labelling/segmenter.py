@@ -70,8 +70,15 @@ class Segmenter(chain.ChainModel):
     def _use_dictionary(self, words: Sequence[str]) -> None:
         self._words, self._dictionary = words, Phrases(clusters(word.strip()) for word in words)
 
-    def _decode(self, texts: Sequence[Sequence[str]]) -> list[chain.Path]:
-        return self._best_paths(texts, self._constrain)
+    def _as_answered(self, number: int, item: object, answer: object) -> tuple[list[str], list[int]]:
+        runs = as_text(number, item).split()
+        if isinstance(answer, list | tuple) and all(isinstance(word, str) for word in answer):
+            tokens, sizes = characters(runs), [len(clusters(word)) for word in answer]
+            if "".join(answer) == "".join(runs) and all(sizes) and sum(sizes) == len(tokens):
+                return tokens, [tag for size in sizes for tag in _tags_of(size)]
+        raise DataError(
+            f"input {number:,}: {answer!r:.80} is no way to cut its text; give a list of words that spell it"
+        )
 
     def _constrain(self, tokens: Sequence[str], scores: Floats) -> None:
         spaced = []
@@ -85,11 +92,15 @@ class Segmenter(chain.ChainModel):
             for start, end in self._dictionary.find(run, partial(_may_cut, run)):
                 word = scores[first + start : first + end]
                 word[:] = -np.inf
-                word[range(len(word)), [_B, *[_M] * (len(word) - 2), _E] if len(word) > 1 else [_S]] = 0
+                word[range(len(word)), _tags_of(len(word))] = 0
 
     def _segment(self, texts: list[str]) -> list[Segmentation]:
         tokens = [characters(text.split()) for text in texts]
         return list(map(_cut, texts, tokens, self._decode(tokens)))
+
+
+def _tags_of(size: int) -> list[int]:
+    return [_B, *[_M] * (size - 2), _E] if size > 1 else [_S]
 
 
 def _cut(text: str, tokens: list[str], path: chain.Path) -> Segmentation:

@@ -11,6 +11,7 @@ from seqsmith.text.labelling import metrics
 from seqsmith.text.labelling.schemes import chunks
 from seqsmith.text.labelling.tagged import as_characters, read_tagged
 from seqsmith.text.labelling.tokens import characters, clusters, spans_in
+from seqsmith.text.sources import counted
 
 
 class Entity(NamedTuple):
@@ -100,6 +101,14 @@ class Tagger(ChainModel):
                 "text as one string"
             )
         return (" " if by_word else "").join(item), item
+
+    def _as_answered(self, number: int, item: object, answer: object) -> tuple[Sequence[str], list[int]]:
+        _, tokens = self._tokenise(number, item)
+        if not isinstance(answer, list | tuple) or len(answer) != len(tokens):
+            raise DataError(
+                f"input {number:,} has {counted(len(tokens), 'token')}; give a list of as many tags"
+            )
+        return tokens, [self._label_number(number, tag) for tag in answer]
 
     def _tag(self, inputs: list[tuple[str, Sequence[str]]]) -> list[Tagging]:
         results = []

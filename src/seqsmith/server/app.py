@@ -1,0 +1,139 @@
+"""The routes."""
+
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import PlainTextResponse, StreamingResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+
+import seqsmith
+from seqsmith.machine import usable_cores
+from seqsmith.server import description, predictions
+from seqsmith.server.bodies import CompletionRequest, PredictRequest, ScoreRequest
+from seqsmith.server.catalogue import Catalogue, Models
+from seqsmith.server.completions import Completion, event_stream
+from seqsmith.server.description import KEY_ERRORS, MODEL_ERRORS, WORK_ERRORS
+from seqsmith.server.gate import Gate
+from seqsmith.server.limits import Budget
+from seqsmith.server.metrics import Metrics
+from seqsmith.server.playground import add_playground
+from seqsmith.server.refusals import as_refusal
+from seqsmith.server.workers import Work, Workers
+from seqsmith.settings.schema import build
+from seqsmith.settings.serving import KEY_VARIABLE, ServingSettings
+
+_JSON, _EVENTS = "application/json", "text/event-stream"
+
+
+def create_app(models: Models, *, api_key: str | None = None, **settings: Any) -> FastAPI:
+    """The server as an ASGI app, to run with any ASGI server or to mount in another app.
+
+    `models` is a path, a list of paths, or a mapping of names to paths. `api_key` defaults to the variable
+    SEQSMITH_API_KEY. The other keywords mirror the flags of `seqsmith serve --help`.
+    """
+    limits = build(ServingSettings, settings)
+    key = (os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key).strip()
+    metrics = Metrics()
+    catalogue = Catalogue(models, metrics, limits.watch)
+    workers = limits.workers or usable_cores()
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        catalogue.watch()
+        yield
+        catalogue.stop_watching()
+
+    async def refuse(request: Request, error: Exception) -> Response:
+        return as_refusal(error).response()
+
+    app = FastAPI(
+        title="Seqsmith",
+        version=seqsmith.__version__,
+        docs_url=None,  # FastAPI's two pages load their scripts from a CDN
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        exception_handlers={HTTPException: refuse, RequestValidationError: refuse},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.add_middleware(Gate, settings=limits, places=workers + limits.queue, key=key, metrics=metrics)
+    app.state.catalogue, app.state.keyed = catalogue, bool(key)
+    _add_computing(app, catalogue, limits, Workers(workers), metrics)
+    _add_reporting(app, catalogue, metrics)
+    add_playground(app)
+
+    def openapi(usual: Callable[[], dict[str, Any]] = app.openapi) -> dict[str, Any]:
+        description.complete(document := usual(), limits, bool(key))
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
+    return app
+
+
+def _add_computing(
+    app: FastAPI, catalogue: Catalogue, limits: ServingSettings, workers: Workers, metrics: Metrics
+) -> None:
+    streamed = {200: {"content": {_EVENTS: {"schema": {"type": "string"}}}}}
+
+    @app.post("/v1/completions", response_model=description.Completion, responses=WORK_ERRORS | streamed)
+    async def complete(body: CompletionRequest, request: Request) -> Response:
+        """Continue prompts with a language model, by OpenAI's protocol."""
+        served = catalogue.find(body.model)
+        completion = Completion(served, body, Budget(limits), None, metrics.symbols)
+        if not body.stream:
+            answer = await workers.finish(request, completion.whole(), completion.warnings)
+            return Response(answer, media_type=_JSON)
+        turns = workers.turns(request, completion.events(), completion.warnings, eager=True)
+        first = await anext(turns)  # before the status, so that bad settings get their 400
+        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        return StreamingResponse(event_stream(first, turns), headers=headers, media_type=_EVENTS)
+
+    async def run(
+        work: Callable[..., Work], body: PredictRequest | ScoreRequest, request: Request
+    ) -> Response:
+        served = catalogue.find(body.model)
+        warnings: list[str] = []
+        answer = await workers.finish(request, work(served, body, Budget(limits), warnings), warnings)
+        metrics.inputs.labels(served.name).inc(len(body.inputs))
+        return Response(answer, media_type=_JSON)
+
+    @app.post("/v1/predict", response_model=description.Predictions, responses=WORK_ERRORS)
+    async def predict(body: PredictRequest, request: Request) -> Response:
+        """Translate, tag, segment, classify or rank: one result for each input."""
+        return await run(predictions.predict, body, request)
+
+    @app.post("/v1/score", response_model=description.Scores, responses=WORK_ERRORS)
+    async def score(body: ScoreRequest, request: Request) -> Response:
+        """The log-probability of each text, or of each answer given its input."""
+        return await run(predictions.score, body, request)
+
+
+def _add_reporting(app: FastAPI, catalogue: Catalogue, metrics: Metrics) -> None:
+    def answer(value: object) -> Response:
+        return Response(to_json(value, inf_nan_mode="null"), media_type=_JSON)
+
+    @app.get("/v1/models", response_model=description.ModelList, responses=KEY_ERRORS)
+    async def list_models() -> Response:
+        """The models that are served."""
+        return answer({"object": "list", "data": [served.to_json() for served in catalogue.all()]})
+
+    @app.get("/v1/models/{model:path}", response_model=description.ModelCard, responses=MODEL_ERRORS)
+    async def retrieve_model(model: str) -> Response:
+        """One model."""
+        return answer(catalogue.find(model).to_json())
+
+    @app.get("/healthz", response_model=description.Health)
+    async def health() -> Response:
+        """Answers once the models are loaded, however full the queue is."""
+        return answer({"status": "ok"})
+
+    @app.get("/metrics", response_class=PlainTextResponse, responses=KEY_ERRORS)
+    async def report_metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)

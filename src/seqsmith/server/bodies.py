@@ -1,0 +1,124 @@
+"""The bodies of requests. A field that is a setting takes its bounds and its help from the setting."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from seqsmith.server.refusals import in_request_terms
+from seqsmith.settings.lm import GenerationSettings
+from seqsmith.settings.schema import definitions
+from seqsmith.settings.seq2seq import SearchSettings
+
+# A constraint makes Pydantic look at the string, and so refuse half of a surrogate pair.
+Text = Annotated[str, StringConstraints(min_length=0)]
+Texts = Annotated[list[Text], Field(fail_fast=True)]
+_Stop = Annotated[str, StringConstraints(min_length=1, max_length=256)]
+_Zero = Annotated[float, Field(ge=0, le=0)]
+
+
+def _setting(settings: type, name: str) -> Any:
+    rules = definitions(settings)[name].rules
+    return Field(
+        None,
+        description=in_request_terms(rules.help),
+        ge=rules.least,
+        le=rules.most,
+        gt=rules.above,
+        lt=rules.below,
+    )
+
+
+class Body(BaseModel):
+    # A misspelt field would silently do nothing.
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class StreamOptions(Body):
+    include_usage: bool | None = Field(None, description="End with a chunk that holds `usage`.")
+    include_obfuscation: bool | None = Field(None, description="Ignored.")
+
+
+class CompletionRequest(Body):
+    model: Text = Field(description="A language model's `id`, from /v1/models.")
+    prompt: Text | Annotated[Texts, Field(min_length=1)] | None = Field(
+        None, description="The text to go on from, or several. Token ids are not taken."
+    )
+    max_tokens: int | None = Field(None, ge=0, description="Symbols to write at most; 16 by default.")
+    n: int | None = Field(None, ge=1, description="Completions of each prompt.")
+    stop: _Stop | Annotated[list[_Stop], Field(max_length=16, fail_fast=True)] | None = Field(
+        None, description="End before any of these strings."
+    )
+    seed: int | None = Field(None, ge=-(2**63), lt=2**64, description="The same seed gives the same text.")
+    logprobs: int | None = Field(
+        None, ge=0, le=20, description="Give each symbol's log-probability, and this many alternatives."
+    )
+    echo: bool | None = Field(None, description="Put the prompt, and its log-probabilities, first.")
+    stream: bool | None = Field(None, description="Answer with server-sent events.")
+    stream_options: StreamOptions | None = None
+    temperature: float | None = _setting(GenerationSettings, "temperature")
+    top_p: float | None = Field(
+        None, ge=0, le=1, description="Draw from the likeliest symbols that hold this probability."
+    )
+    top_k: int | None = _setting(GenerationSettings, "top_k")
+    min_p: float | None = Field(None, ge=0, le=1)
+    repetition_penalty: float | None = Field(None, gt=0)
+    regex: Annotated[str, StringConstraints(max_length=2000)] | None = Field(
+        None, description="The completion matches this pattern."
+    )
+    novel: bool | None = Field(None, description="Copy nothing from the corpus that the server was given.")
+
+    # OpenAI's, which clients send with the value that does nothing.
+    best_of: int | None = Field(None, ge=1, description="Only 1, or the value of `n`.")
+    frequency_penalty: _Zero | None = Field(None, description="Only 0; see `repetition_penalty`.")
+    presence_penalty: _Zero | None = Field(None, description="Only 0; see `repetition_penalty`.")
+    logit_bias: Annotated[dict[str, float], Field(max_length=0)] | None = Field(
+        None, description="Only an empty one; see `regex`."
+    )
+    suffix: Literal[""] | None = Field(None, description="Only an empty one.")
+    user: Text | None = Field(None, description="Ignored.")
+
+
+class Input(Body):
+    """A ranker takes `query` and `candidate`, and a model of images `image`."""
+
+    image: Text | None = Field(None, description="An image file's content, in base64 or as a data: URL.")
+    query: Text | None = None
+    candidate: Text | None = None
+
+
+class Answered(Input):
+    """An input with the answer to score."""
+
+    source: Text | Texts | None = Field(None, description="The text or, for a tagger, its tokens.")
+    target: Text | Texts | bool | None = Field(
+        None, description="The output, tags, words or label; for a ranker, whether the candidate is relevant."
+    )
+
+
+class PredictRequest(Body):
+    """A classifier takes `n_best`. All other options are for seq2seq models."""
+
+    model: Text = Field(description="An `id` from /v1/models.")
+    inputs: list[Text | Texts | Input] = Field(
+        fail_fast=True, description="Texts. A tagger also takes lists of tokens."
+    )
+    n_best: int | None = _setting(SearchSettings, "n_best")
+    beam: int | None = _setting(SearchSettings, "beam")
+    length_penalty: float | None = _setting(SearchSettings, "length_penalty")
+    max_length: int | None = _setting(SearchSettings, "max_length")
+    no_repeat_ngram: int | None = _setting(SearchSettings, "no_repeat_ngram")
+    copy_unknown: bool | None = _setting(SearchSettings, "copy_unknown")
+    sample: bool | None = _setting(SearchSettings, "sample")
+    temperature: float | None = _setting(SearchSettings, "temperature")
+    top_k: int | None = _setting(SearchSettings, "top_k")
+    top_p: float | None = _setting(SearchSettings, "top_p")
+    seed: int | None = _setting(SearchSettings, "seed")
+    prefix: Text | Texts | None = Field(None, description="Outputs begin with this; or one for each input.")
+    alignments: bool | None = Field(None, description="Give each candidate's attention.")
+
+
+class ScoreRequest(Body):
+    model: Text = Field(description="An `id` from /v1/models.")
+    inputs: list[Text | Answered] = Field(
+        fail_fast=True, description="Texts for a language model; for the others, inputs with their answers."
+    )

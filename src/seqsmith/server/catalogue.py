@@ -1,0 +1,147 @@
+"""The models that are served, by name, and their replacement when a file changes."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seqsmith.data import Location
+from seqsmith.errors import ModelError, SettingError, warn
+from seqsmith.modelfile import MODEL_NAME, find_model
+from seqsmith.runtime import Model, Seq2SeqModel, load_model
+from seqsmith.server.metrics import Metrics
+from seqsmith.server.refusals import Refusal
+from seqsmith.terminal import tell
+
+Models = Location | Sequence[Location] | Mapping[str, Location]
+_Signature = tuple[int, int, int, int]  # of a file: inode, size, and the times of its last changes
+
+
+@dataclass(frozen=True)
+class Served:
+    """A request keeps the one that it began with, whatever happens to the file meanwhile."""
+
+    name: str
+    model: Model
+    created: int
+
+    @property
+    def task(self) -> str:
+        return str(self.model.file.header["task"])
+
+    @property
+    def input(self) -> str:
+        return "image" if isinstance(self.model, Seq2SeqModel) and not self.model.spec.source else "text"
+
+    def to_json(self) -> dict[str, Any]:
+        usual = {"id": self.name, "object": "model", "created": self.created, "owned_by": "seqsmith"}
+        return usual | {"task": self.task, "input": self.input, "info": self.model.info()}
+
+
+class Catalogue:
+    def __init__(self, models: Models, metrics: Metrics, watch_seconds: float) -> None:
+        self._paths = {name: find_model(location) for name, location in name_models(models).items()}
+        self._metrics, self._watch_seconds = metrics, watch_seconds
+        # Taken before the reading, so that a change during it is noticed.
+        self._settled = {name: _signature(path) for name, path in self._paths.items()}
+        self._failed: dict[str, _Signature | None] = {}
+        self._served = {name: self._load(name) for name in self._paths}
+        self._stop: threading.Event | None = None
+        for name in self._paths:
+            for outcome in ("loaded", "refused"):  # an alert on an increase needs the zero before it
+                metrics.reloads.labels(name, outcome)
+
+    def all(self) -> list[Served]:
+        self.watch()
+        return list(self._served.values())
+
+    def find(self, name: str) -> Served:
+        self.watch()
+        if name not in self._served:
+            message = f"there is no model {name!r:.80}; this server has {', '.join(map(repr, self._served))}"
+            raise Refusal(404, "model_not_found", message, "model")
+        return self._served[name]
+
+    def watch(self) -> None:
+        """Starts the watch, once. Requests call it too: an app that is mounted in another has no lifespan."""
+        if self._stop is None and self._watch_seconds:
+            self._stop = threading.Event()
+            threading.Thread(
+                target=self._watch, args=[self._stop], name="seqsmith-watch", daemon=True
+            ).start()
+
+    def stop_watching(self) -> None:
+        if self._stop:
+            self._stop.set()
+            self._stop = None
+
+    def _watch(self, stop: threading.Event) -> None:
+        while not stop.wait(self._watch_seconds):
+            for name, path in self._paths.items():
+                if (signature := _signature(path)) != self._settled[name]:
+                    self._replace(name, signature)
+
+    def _replace(self, name: str, signature: _Signature | None) -> None:
+        old = self._served[name]
+        try:
+            new = self._load(name)
+            if (new.task, new.input) != (old.task, old.input):
+                raise ModelError(
+                    f"{self._paths[name]} is now a {new.task} model of {new.input}, and clients expect a "
+                    f"{old.task} model of {old.input}. Restart the server to change that"
+                )
+        except Exception as error:  # whatever it is, the watch must go on
+            if name not in self._failed or self._failed[name] != signature:
+                self._failed[name] = signature  # perhaps it is still being copied: look once more
+                return
+            self._metrics.reloads.labels(name, "refused").inc()
+            warn(f"{name} keeps its old model: {error}")
+        else:
+            self._served[name] = new
+            self._metrics.reloads.labels(name, "loaded").inc()
+            tell(f"reloaded {name} from {self._paths[name]}")
+        self._failed.pop(name, None)
+        self._settled[name] = signature
+
+    def _load(self, name: str) -> Served:
+        signature = _signature(self._paths[name])
+        # One thread a request: the cores are shared among requests instead.
+        return Served(name, load_model(self._paths[name], 1), signature[2] // 10**9 if signature else 0)
+
+
+def name_models(models: Models) -> dict[str, Location]:
+    """A path is named after its file or its run folder, unless it is written NAME=PATH."""
+    if isinstance(models, Mapping):
+        named = list(models.items())
+    else:
+        named = list(map(_named, [models] if isinstance(models, str | os.PathLike) else models))
+    if not named:
+        raise SettingError("there is nothing to serve; give a model file or a run folder")
+    locations: dict[str, Location] = {}
+    for name, location in named:
+        if not isinstance(name, str) or not name or not name.isprintable():
+            raise SettingError(f"{name!r} cannot be a model's name; give one, as in NAME={location}")
+        if name in locations:
+            raise SettingError(
+                f"{locations[name]} and {location} are both called {name}; name one, as in NAME={location}"
+            )
+        locations[name] = location
+    return locations
+
+
+def _named(location: Location) -> tuple[str, Location]:
+    name, equals, rest = os.fspath(location).partition("=")
+    if equals and os.sep not in name and not os.path.lexists(location):
+        return name, rest
+    path = Path(os.path.abspath(location))  # noqa: PTH100 (not `resolve`: a link has a name of its own)
+    return path.parent.name if path.name == MODEL_NAME else path.name.removesuffix(".safetensors"), location
+
+
+def _signature(path: Path) -> _Signature | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,158 @@
+"""The work behind /v1/completions: OpenAI's protocol over `LanguageModel.compose`."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from prometheus_client import Counter
+from pydantic_core import to_json
+from starlette.requests import ClientDisconnect
+
+from seqsmith.runtime import LanguageModel
+from seqsmith.runtime.lm_pieces import Piece
+from seqsmith.server.bodies import CompletionRequest
+from seqsmith.server.catalogue import Served
+from seqsmith.server.limits import Budget
+from seqsmith.server.predictions import warnings_field, wrong_task
+from seqsmith.server.refusals import Refusal, as_refusal
+from seqsmith.server.workers import Work
+from seqsmith.text.decoding import normalise
+from seqsmith.text.units import BYTE_SYMBOLS
+
+_USUAL_LENGTH = 16  # the protocol's
+# The first byte of a character counts for all of it.
+_BYTE_WIDTHS = {BYTE_SYMBOLS[value]: int(value >= 0xC0) for value in range(0x80, 0x100)}
+
+
+class Completion:
+    """One request. Making it checks the limits, and computes nothing."""
+
+    def __init__(
+        self, served: Served, body: CompletionRequest, budget: Budget, originals: Any, symbols: Counter
+    ) -> None:
+        if not isinstance(served.model, LanguageModel):
+            raise wrong_task(served, "/v1/predict or /v1/score")
+        self._model, self._body, self._symbols = served.model, body, symbols.labels(served.name)
+        self._prompts = body.prompt if isinstance(body.prompt, list) else [body.prompt or ""]
+        self._count = body.n or 1
+        length = min(_USUAL_LENGTH, budget.limits.max_tokens) if body.max_tokens is None else body.max_tokens
+        self._check(budget, length)
+        self._settings = _settings(body, originals) | {"length": length}
+        self._head = {
+            "id": f"cmpl-{os.urandom(12).hex()}",
+            "object": "text_completion",
+            "created": int(time.time()),
+            "model": served.name,
+        }
+        self._read = self._written = 0
+        self.warnings: list[str] = []
+
+    def whole(self) -> Work:
+        parts: list[list[dict[str, Any]]] = [[] for _ in range(len(self._prompts) * self._count)]
+        for choice in self._choices():
+            parts[choice["index"]].append(choice)
+            yield b""
+        answer = {"choices": list(map(_joined, parts)), "usage": self._usage()}
+        yield to_json(self._head | answer | warnings_field(self.warnings))
+
+    def events(self) -> Work:
+        counted = self._body.stream_options and self._body.stream_options.include_usage
+        head = self._head | ({"usage": None} if counted else {})
+        for choice in self._choices():
+            yield _event(head | {"choices": [choice]} | warnings_field(self.warnings))
+        if counted:
+            yield _event(head | {"choices": [], "usage": self._usage()})
+        yield b"data: [DONE]\n\n"
+
+    def _check(self, budget: Budget, length: int) -> None:
+        body, choices = self._body, len(self._prompts) * self._count
+        if body.best_of not in (None, 1, self._count):
+            message = "best_of must equal n; ask for logprobs, and choose among the completions"
+            raise Refusal(400, "invalid_setting", message, "best_of")
+        budget.check("max_inputs", choices, "prompts × n", "n")
+        budget.check("max_tokens", length, "max_tokens", "max_tokens")
+        read = budget.read(self._prompts, "prompt")
+        size = choices * length + (self._count * read if body.echo else 0)
+        budget.work(size, "max_tokens")
+        if body.logprobs is not None:
+            budget.numbers(size * (1 + body.logprobs), "logprobs")
+
+    def _choices(self) -> Iterator[dict[str, Any]]:
+        """Parts of choices, as a stream sends them."""
+        model, wanted = self._model, self._body.logprobs
+        for number, prompt in enumerate(self._prompts):
+            pieces = model.compose(prompt, count=self._count, logprobs=wanted, **self._settings)
+            self._read += len(model.spec.vocabulary.encode(normalise(prompt)))
+            first, offsets = number * self._count, [len(prompt)] * self._count
+            if self._body.echo:
+                scored = None if wanted is None else _logprobs(model.annotate(prompt, wanted), 0)[0]
+                for index in range(first, first + self._count):
+                    yield {"index": index, "text": prompt, "logprobs": scored, "finish_reason": None}
+            for piece in pieces:
+                self._written += piece.written
+                self._symbols.inc(piece.written)
+                scored = None
+                if wanted is not None:
+                    scored, offsets[piece.index] = _logprobs(piece, offsets[piece.index])
+                index = first + piece.index
+                yield {"index": index, "text": piece.text, "logprobs": scored, "finish_reason": piece.finish}
+
+    def _usage(self) -> dict[str, int]:
+        total = self._read + self._written
+        return {"prompt_tokens": self._read, "completion_tokens": self._written, "total_tokens": total}
+
+
+async def event_stream(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Once the status has been sent, an error can only be an event."""
+    yield first
+    try:
+        async for events in rest:
+            yield events
+    except ClientDisconnect:
+        raise
+    except Exception as error:
+        yield b"data: %b\n\n" % as_refusal(error).to_json()
+
+
+def _settings(body: CompletionRequest, originals: Any) -> dict[str, Any]:
+    if body.novel and originals is None:
+        message = "this server has no corpus for this model; start it with --novel"
+        raise Refusal(400, "invalid_setting", message, "novel")
+    settings = {
+        "temperature": 0 if body.top_p == 0 else body.temperature,
+        "top_p": body.top_p or None,
+        "top_k": body.top_k,
+        "min_p": body.min_p,
+        "repetition_penalty": body.repetition_penalty,
+        "seed": None if body.seed is None else body.seed % 2**64,
+        "stop": [body.stop] if isinstance(body.stop, str) else body.stop or None,
+        "regex": body.regex,
+        "novel": originals if body.novel else None,
+    }
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _logprobs(piece: Piece, offset: int) -> tuple[dict[str, list[Any]], int]:
+    """Also returns the offset after the piece."""
+    offsets, likeliest = [], []
+    for symbol, logprob, others in zip(piece.symbols, piece.logprobs, piece.alternatives, strict=True):
+        width = _BYTE_WIDTHS.get(symbol, len(symbol))
+        offsets.append(offset if width else max(offset - 1, 0))
+        offset += width
+        likeliest.append(others | {symbol: logprob})  # the protocol lists the one that was drawn, too
+    scores = {"token_logprobs": piece.logprobs, "top_logprobs": likeliest}
+    return {"tokens": piece.symbols, **scores, "text_offset": offsets}, offset
+
+
+def _joined(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    choice = parts[-1] | {"text": "".join([part["text"] for part in parts])}
+    if choice["logprobs"]:
+        choice["logprobs"] = {
+            key: [value for part in parts for value in part["logprobs"][key]] for key in choice["logprobs"]
+        }
+    return choice
+
+
+def _event(chunk: dict[str, Any]) -> bytes:
+    return b"data: %b\n\n" % to_json(chunk)
