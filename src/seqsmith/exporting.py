@@ -7,35 +7,57 @@ import numpy as np
 
 from seqsmith.data import Location
 from seqsmith.errors import ModelError, SettingError
-from seqsmith.files import writing
+from seqsmith.files import write_atomically, writing
 from seqsmith.modelfile import ModelFile, find_model, is_model_file
+from seqsmith.onnx_graphs.metadata import is_exported_file
 from seqsmith.runtime import load_model
 from seqsmith.settings.schema import whole_number
 
 
-def export(model: Location, out: Location, *, int8: bool = False, average: int | None = None) -> None:
+def export(
+    model: Location, out: Location, *, int8: bool = False, average: int | None = None, onnx: bool = False
+) -> None:
     """Write a model, or a checkpoint's weights, as one file; with `int8`, a quarter of the size.
 
     With `average`, `model` is a run folder, and the weights are the mean of that many newest checkpoints.
+    With `onnx`, the file is an ONNX graph, with the vocabularies and settings in its metadata.
     """
     file, target = load_model(model).file, Path(out)
     if average is not None:
         file = _average_checkpoints(Path(model), whole_number("average", average, least=1))
-    if target.is_dir() or os.fspath(out).endswith(("/", os.sep)):
-        raise SettingError(
-            f"--out {target} is a folder; name the file to write, such as model-int8.safetensors"
-        )
-    if target.exists() and target.samefile(find_model(model)):
-        raise SettingError(f"--out {target} is the model itself, which would be lost; name another file")
-    if target.exists() and not is_model_file(target):
-        raise SettingError(f"--out {target} exists and is not a model; remove it, or name another file")
-    if target.suffix == ".onnx":
-        raise SettingError(f"--out {target} would not be ONNX; name a .safetensors file")
+    _check_target(model, out, onnx)
     if int8 and file.is_int8:
-        raise ModelError(f"{model} is already in int8")
+        raise ModelError(f"{model} is already in int8; drop --int8")
+    file = file.to_int8() if int8 else file
+    content = _as_onnx(file) if onnx else file.to_bytes()
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-    (file.to_int8() if int8 else file).write(target)
+    write_atomically(target, content)
+
+
+def _check_target(model: Location, out: Location, onnx: bool) -> None:
+    """Only an earlier export of the same kind may be replaced."""
+    target = Path(out)
+    if target.is_dir() or os.fspath(out).endswith(("/", os.sep)):
+        example = "model.onnx" if onnx else "model-int8.safetensors"
+        raise SettingError(f"--out {target} is a folder; name the file to write, such as {example}")
+    if target.exists() and target.samefile(find_model(model)):
+        raise SettingError(f"--out {target} is the model itself, which would be lost; name another file")
+    if not onnx and target.suffix.lower() == ".onnx":
+        raise SettingError(f"--out {target} would not be ONNX; add --onnx, or name a .safetensors file")
+    if onnx and target.suffix.lower() == ".safetensors":
+        raise SettingError(f"--out {target} would be ONNX; drop --onnx, or name an .onnx file")
+    if target.exists() and not (is_exported_file if onnx else is_model_file)(target):
+        kind = "an ONNX file from Seqsmith" if onnx else "a model"
+        raise SettingError(f"--out {target} exists and is not {kind}; remove it, or name another file")
+
+
+def _as_onnx(file: ModelFile) -> bytes:
+    try:
+        from seqsmith.onnx_graphs.building import to_onnx
+    except ModuleNotFoundError as error:
+        raise SettingError(f"--onnx needs the package onnx ({error}); run `pip install onnx`") from error
+    return to_onnx(file)
 
 
 def _average_checkpoints(run: Path, count: int) -> ModelFile:

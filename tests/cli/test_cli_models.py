@@ -127,7 +127,7 @@ def test_using_a_model_imports_nothing_heavy(command_line, tmp_path):
         log = command_line(*command.split(), environment={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
         imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
         assert "numpy" in imported
-        assert not imported & {"torch", "rich", "tensorboard", "sentencepiece", "charset_normalizer"}
+        assert not imported & {"torch", "onnx", "rich", "tensorboard", "sentencepiece", "charset_normalizer"}
 
 
 @pytest.mark.parametrize(
@@ -149,6 +149,8 @@ def test_using_a_model_imports_nothing_heavy(command_line, tmp_path):
         ("eval model absent", "absent does not exist"),
         ("export damaged --out model", "cannot use damaged"),
         ("export model --out model --int8", "the model itself"),
+        ("export model --out lines-model --onnx", "not an ONNX file"),
+        ("export model --out new.safetensors --onnx", "would be ONNX"),
     ],
 )
 def test_a_mistake_exits_with_2_and_changes_no_file(command_line, tmp_path, command, message):

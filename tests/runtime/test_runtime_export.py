@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 import seqsmith
@@ -23,6 +25,28 @@ def test_export_replaces_a_model_but_no_other_file(model, tmp_path):
 def test_export_refuses_a_misleading_name(model, tmp_path, name, cause):
     with pytest.raises(seqsmith.SettingError, match=cause):
         seqsmith.export(model, f"{tmp_path}/{name}")
+
+
+def test_an_onnx_export_replaces_only_another(model, tmp_path):
+    seqsmith.export(model, tmp_path / "out", onnx=True)
+    before = (tmp_path / "out").read_bytes()
+    with pytest.raises(seqsmith.SettingError, match="not a model"):
+        seqsmith.export(model, tmp_path / "out")
+    seqsmith.export(model, tmp_path / "out", onnx=True, int8=True)
+    assert (tmp_path / "out").read_bytes() != before
+    for content in (model.read_bytes(), before.replace(b"seqsmith", b"somebody", 1)):
+        (tmp_path / "out").write_bytes(content)
+        with pytest.raises(seqsmith.SettingError, match="not an ONNX file from Seqsmith"):
+            seqsmith.export(model, tmp_path / "out", onnx=True)
+        assert (tmp_path / "out").read_bytes() == content
+
+
+def test_without_the_onnx_package_export_says_what_to_install(model, tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "seqsmith.onnx_graphs.building", raising=False)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(seqsmith.SettingError, match="pip install onnx"):
+        seqsmith.export(model, tmp_path / "new" / "model.onnx", onnx=True)
+    assert not (tmp_path / "new").exists()
 
 
 def test_a_list_of_mistyped_paths_is_not_silently_taken_for_text(model, recwarn):

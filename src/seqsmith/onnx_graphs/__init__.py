@@ -1,0 +1,5 @@
+"""Models as ONNX graphs, built from the model file without PyTorch. See docs/onnx.md."""
+
+from seqsmith.onnx_graphs.codec import Codec
+
+__all__ = ["Codec"]

@@ -1,0 +1,156 @@
+"""The way between text and the arrays of an exported graph. It needs neither ONNX nor the model file."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from seqsmith.errors import DataError, ModelError, warn
+from seqsmith.onnx_graphs.metadata import read_header
+from seqsmith.runtime import LABELLING_TYPES
+from seqsmith.runtime.labelling.base import as_text
+from seqsmith.runtime.labelling.overlap import keys_of
+from seqsmith.runtime.labelling.segmenter import Segmenter
+from seqsmith.runtime.labelling.spec import LabellingSpec
+from seqsmith.runtime.lm_spec import LanguageModelSpec
+from seqsmith.runtime.predictions import align, copy_unknown
+from seqsmith.runtime.seq2seq_engine import as_input, encode_inputs
+from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
+from seqsmith.settings.seq2seq import MOST_SYMBOLS
+from seqsmith.text.images import POSITION_WIDTH
+from seqsmith.text.labelling.tokens import Reader, characters
+from seqsmith.text.normalisation import normalise
+from seqsmith.text.sides import joined
+from seqsmith.text.sources import counted
+from seqsmith.text.units import UNKNOWN
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class Codec:
+    """Made from an exported file's metadata: `Codec(session.get_modelmeta().custom_metadata_map)`."""
+
+    def __init__(self, metadata: Mapping[str, str]) -> None:
+        self.header = header = read_header(metadata)
+        self._task = task = str(header.get("task"))
+        self._spec: LanguageModelSpec | Seq2SeqSpec | LabellingSpec
+        if task == "lm":
+            self._spec = LanguageModelSpec.from_header(header)
+        elif task == "seq2seq":
+            self._spec = Seq2SeqSpec.from_header(header)
+        elif task in LABELLING_TYPES:
+            self._spec = LabellingSpec.from_header(header, task)
+        else:
+            raise ModelError(f"this Seqsmith does not know the task {task!r}; install a newer Seqsmith")
+
+    def inputs(self, items: Iterable[Any]) -> Arrays:
+        """All of the graph's inputs, for a first call on a batch.
+
+        An item is a text; for a model of images, a path or a Pillow image; for a ranker, (query, candidate).
+        """
+        spec = self._spec
+        if isinstance(items, str | bytes) or not isinstance(items, Iterable) or not (items := list(items)):
+            raise DataError("give a list of one input or more")
+        if isinstance(spec, Seq2SeqSpec):
+            return self._sources(spec, items)
+        if self._task == "ranker":
+            return self._pairs(items)
+        texts = [as_text(*entry) for entry in enumerate(items, start=1)]
+        if isinstance(spec, LanguageModelSpec):
+            ids, lengths = _padded([[spec.start, *spec.vocabulary.encode(normalise(text))] for text in texts])
+            return {"ids": ids, "lengths": lengths, "state": self._zeros("state", len(texts))}
+        tokens = list(map(self._tokens, texts))
+        arrays = self._features(tokens)
+        return arrays | {"allowed": self._allowed(tokens, arrays)} if self._task == "segmenter" else arrays
+
+    def tokens(self, text: str) -> list[str]:
+        """What each step of a tagger's, segmenter's, classifier's or ranker's input stands for."""
+        return [token.lstrip(" ") for token in self._tokens(as_text(1, text))]
+
+    def decode(self, ids: ArrayLike, source: Any = None, attention: ArrayLike | None = None) -> str:
+        """The text of a language model's or a seq2seq model's symbols, given without the end.
+
+        With the `source` and the `attention` [symbols, positions], unknown words are copied from the source.
+        """
+        spec, symbols = self._spec, np.asarray(ids, np.int64).tolist()
+        if isinstance(spec, LabellingSpec):
+            raise ModelError(f"a {self._task} writes no text; its labels are in header['labels']")
+        if not all(0 <= symbol < len(self.header["symbols"]) for symbol in symbols):
+            raise DataError(f"give ids from 0 to {len(self.header['symbols']) - 1:,}")
+        if isinstance(spec, LanguageModelSpec):
+            return spec.vocabulary.decode(symbols)
+        if spec.source is None or source is None or attention is None or UNKNOWN not in symbols:
+            return spec.target.decode(symbols)
+        read = spec.source.pieces(as_input(spec, source, "the source"))[:MOST_SYMBOLS]
+        alignment = align(read, spec.target.spell(symbols), np.asarray(attention)[: len(symbols)].tolist())
+        return joined(copy_unknown(symbols, alignment).target) if read else spec.target.decode(symbols)
+
+    def _zeros(self, name: str, *sizes: int) -> NDArray[np.float32]:
+        return np.zeros((*sizes, self.header[f"{name}_size"]), np.float32)
+
+    def _sources(self, spec: Seq2SeqSpec, items: Sequence[Any]) -> Arrays:
+        blank = "" if spec.source else np.zeros((POSITION_WIDTH, spec.architecture.image_height), np.uint8)
+        read = (as_input(spec, item, f"input {number:,}") for number, item in enumerate(items, start=1))
+        sources, cut = encode_inputs(spec, [own if len(own) else blank for own in read])
+        if any(cut):
+            warn(f"cut {counted(sum(cut), 'input')} to {MOST_SYMBOLS:,} symbols")
+        source, lengths = _padded(sources.parts(), np.int64 if spec.source else np.uint8)
+        empty = {name: self._zeros(name, len(items), 0) for name in ("memory", "state")}
+        previous = np.full(len(items), spec.target.end, np.int64)
+        return {"source": source, "lengths": lengths, "previous": previous, **empty}
+
+    def _pairs(self, items: Sequence[Any]) -> Arrays:
+        for number, item in enumerate(items, start=1):
+            if not isinstance(item, tuple | list) or len(item) != 2:
+                raise DataError(f"input {number:,} is {item!r:.80}; give (query, candidate)")
+        arrays: Arrays = {}
+        for side, texts in zip(("query", "candidate"), zip(*items, strict=True), strict=True):
+            tokens = [self._tokens(as_text(*entry)) for entry in enumerate(texts, start=1)]
+            own = self._features(tokens) | {"keys": _padded([keys_of([text]) for text in tokens])[0]}
+            arrays |= {f"{side}_{name}": array for name, array in own.items()}
+        return arrays
+
+    @property
+    def _labelling(self) -> LabellingSpec:
+        if not isinstance(self._spec, LabellingSpec):
+            raise ModelError(
+                f"a model of the task {self._task} has symbols, not tokens; use inputs and decode"
+            )
+        return self._spec
+
+    @functools.cached_property
+    def _reader(self) -> Reader:
+        return Reader(self._labelling.features.unit, self._labelling.phrases)
+
+    def _tokens(self, text: str) -> list[str]:
+        if self._labelling.architecture.pool:
+            return self._reader(text)
+        return text.split() if self._labelling.features.unit == "word" else characters(text.split())
+
+    def _features(self, tokens: Sequence[Sequence[str]]) -> Arrays:
+        features, lengths = _padded([self._labelling.features.encode([text])[0] for text in tokens])
+        return {"features": features, "lengths": lengths}
+
+    @functools.cached_property
+    def _segmenter(self) -> Segmenter:
+        """With its dictionary, and no network."""
+        segmenter = Segmenter.__new__(Segmenter)
+        segmenter._use_dictionary(self._labelling.phrases)
+        return segmenter
+
+    def _allowed(self, tokens: Sequence[Sequence[str]], arrays: Arrays) -> NDArray[np.bool_]:
+        scores = np.zeros((*arrays["features"].shape[:2], len(self._labelling.labels)), np.float32)
+        for text, own in zip(tokens, scores, strict=True):
+            self._segmenter._constrain(text, own)
+        return np.isfinite(scores)
+
+
+def _padded(rows: Sequence[Any], kind: type = np.int64) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """With zeros after each row's end, and at least one step; and the lengths."""
+    lengths = np.array(list(map(len, rows)), np.int64)
+    padded: NDArray[Any] = np.zeros((len(rows), max(lengths.max(), 1), *np.shape(rows[0])[1:]), kind)
+    for row, own in zip(padded, rows, strict=True):
+        row[: len(own)] = own
+    return padded, lengths
