@@ -18,12 +18,12 @@ from seqsmith.files import write_atomically
 
 # The last step has a checkpoint before it is logged and validated, which a resumed run does again.
 SETTINGS = {"dropout": 0.3, "steps": 6, "valid_every": 4, "log_every": 4, "checkpoint_every": 3, "keep": 1}
-REPORTED = 7
+REPORTED, SURVIVED = 7, 8
 
 
 def train_with_fault(fault: str, number: int, data: Path, out: Path, settings: dict) -> None:
     """In a child process: the fault strikes at the run's `number`th change to the file system."""
-    changes = itertools.count()
+    changes, struck = itertools.count(), []
 
     def watch(event: str, args: tuple) -> None:
         appends = event == "open" and args[1] is not None and "a" in args[1]
@@ -38,6 +38,7 @@ def train_with_fault(fault: str, number: int, data: Path, out: Path, settings: d
         )
         if not (ours or removes) or next(changes) != number:
             return
+        struck.append(str(args[0]))
         if appends:
             with Path(args[0]).open("ab") as file:
                 file.write(b'{"step": 1')
@@ -52,6 +53,8 @@ def train_with_fault(fault: str, number: int, data: Path, out: Path, settings: d
         train(data, out, **settings)
     except StorageError as error:
         sys.exit(REPORTED if os.strerror(errno.ENOSPC) in str(error) and str(out) in str(error) else 1)
+    if struck:
+        sys.exit(SURVIVED if "report.html" in struck[0] else 1)
 
 
 @pytest.mark.filterwarnings("error::seqsmith.errors.SeqsmithWarning")
@@ -77,12 +80,13 @@ def test_no_write_loses_anything(data, out, twin, tmp_path, fault, earlier, chan
         code = status(fork(train_with_fault, fault, number, data, out, settings))
         if code == 0:
             break
-        assert code == (-signal.SIGKILL if fault == "kill" else REPORTED), number
+        assert code in ([-signal.SIGKILL] if fault == "kill" else [REPORTED, SURVIVED]), number
         for path in out.rglob("*.safetensors"):
             seqsmith.load(path)
         train(data, out, **settings)
         assert outcome(out) == outcome(twin), number
         assert not list(out.rglob("*.partial"))
+        assert 'data-state="finished"' in (out / "report.html").read_text(), number
         shutil.rmtree(out)
     assert number > 20
 

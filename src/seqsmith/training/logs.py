@@ -4,7 +4,8 @@ import json
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from seqsmith.files import write_atomically, writing
@@ -35,18 +36,28 @@ class Logs:
         # TensorBoard hides what earlier sessions logged from this step on.
         self._add_event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
 
-    def add(self, record: Mapping[str, float]) -> None:
+    def records(self) -> Iterator[dict[str, float]]:
+        """Those that can be read."""
+        with suppress(OSError), self._metrics.open("rb") as file:
+            for line in file:
+                with suppress(ValueError, KeyError, TypeError):
+                    record = json.loads(line)
+                    yield record | {"step": float(record["step"])}
+
+    def add(self, record: Mapping[str, float]) -> bool:
+        """Whether it is new."""
         from tensorboard.compat.proto.summary_pb2 import Summary
 
         finite = {name: value for name, value in record.items() if math.isfinite(value)}
         if self._kept.issuperset((record["step"], name) for name in finite):
-            return
+            return False
         with writing(self._metrics), self._metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(finite) + "\n")
         values = [
             Summary.Value(tag=name, simple_value=value) for name, value in finite.items() if name != "step"
         ]
         self._add_event(step=record["step"], summary=Summary(value=values))
+        return True
 
     def _add_event(self, **fields: Any) -> None:
         # Not SummaryWriter: its thread would hide a full disk from us.

@@ -1,4 +1,4 @@
-"""Turns what happens in training into log records, display lines and warnings."""
+"""Turns what happens in training into log records, display lines, warnings and the report."""
 
 import time
 
@@ -6,9 +6,11 @@ from seqsmith.errors import ModelError, warn
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings.training import TrainingSettings
 from seqsmith.text.sources import counted
+from seqsmith.training.devices import Device
 from seqsmith.training.display import Display, clock
 from seqsmith.training.health import Interval
 from seqsmith.training.logs import Logs
+from seqsmith.training.page.writer import ReportPage, State
 from seqsmith.training.progress import Progress
 from seqsmith.training.runfolder import RunFolder
 from seqsmith.training.schedule import Schedule
@@ -24,19 +26,31 @@ class Reporter:
     """With no folder, as in all processes but the leader, it reports nothing."""
 
     def __init__(
-        self, task: Task, settings: TrainingSettings, folder: RunFolder | None, display: Display
+        self,
+        task: Task,
+        settings: TrainingSettings,
+        device: Device,
+        folder: RunFolder | None,
+        display: Display,
     ) -> None:
         self._task, self._settings, self._display = task, settings, display
         self._logs = Logs(folder) if folder else None
+        self._page = ReportPage(task, settings, device, folder) if folder else None
         self.shows_samples = not display.quiet and settings.sample_every != 0
         self._latest: dict[str, float] = {}
         self._sampled_at = self._read_at = time.monotonic()
         self._read_step = 0
         self._row_limit: int | None = None
 
+    @property
+    def page_seconds(self) -> float:
+        """What the last report may be expected to take."""
+        return self._page.cost if self._page else 0.0
+
     def rewind(self, progress: Progress) -> None:
-        if self._logs:
+        if self._logs and self._page:
             self._logs.rewind(progress.step)
+            self._page.rewind(self._logs.records())
         self._read_at, self._read_step, self._latest = time.monotonic(), progress.step, {}
 
     def training(
@@ -64,7 +78,7 @@ class Reporter:
             record["gradient_norm"] = interval.gradient_norm / interval.updates
             for name, total in zip(self._task.extras, interval.extras, strict=True):
                 record[name] = float(f"{total / interval.count:.5g}")  # the sums are fp32
-        self._logs.add(record)
+        self._log(record)
 
         self._latest |= record
         share = schedule.share_done(progress)
@@ -73,16 +87,34 @@ class Reporter:
             self._display.training(self._latest, self._task.counted, share, left)
 
     def validation(self, progress: Progress, metrics: dict[str, float], best: bool) -> None:
+        if self._page and best:
+            self._page.note_best_model()
         if self._logs and metrics:
             record = {f"valid_{name}": value for name, value in metrics.items()}
-            self._logs.add(self._position(progress) | record)
+            self._log(self._position(progress) | record)
             self._latest |= record
             self._display.say(f"step {progress.step:,}  {describe_validation(metrics)}{'  (best)' * best}")
 
+    def refresh_page(self, progress: Progress) -> None:
+        if self._page:
+            self._page.refresh_if_due(progress)
+
+    def close_page(self, progress: Progress, state: State, remark: str | None) -> None:
+        if self._page:
+            self._page.write(progress, state, remark)
+
+    def mend_page(self, progress: Progress) -> None:
+        """A finished run may be older than reports, or have been killed just before its last."""
+        if self._logs and self._page and not self._page.says_finished():
+            self._page.rewind(self._logs.records())
+            self._page.write(progress, "finished", remark_on(progress, self._settings))
+
     def finish(self, progress: Progress) -> None:
         self._display.close()
+        remark = remark_on(progress, self._settings)
+        self.close_page(progress, "finished", remark)
         self._display.say(f"finished after {counted(progress.step, 'step')} and {clock(progress.elapsed)}")
-        if remark := remark_on(progress, self._settings):
+        if remark:
             self._display.say(f"note: {remark}")
         totals = {_SKIPPED_STEPS: progress.skipped_steps, _SKIPPED_EXAMPLES: progress.skipped_examples}
         if skips := [f"{total:,} {what}" for what, total in totals.items() if total]:
@@ -104,6 +136,10 @@ class Reporter:
             self._display.sample(step, self._task.sample(model, step))
         except ModelError as error:  # weights that are not finite; the trainer deals with those
             self._display.say(f"no sample at step {step:,}: {error}")
+
+    def _log(self, record: dict[str, float]) -> None:
+        if self._logs and self._page and self._logs.add(record):
+            self._page.add(record)
 
     def _position(self, progress: Progress) -> dict[str, float]:
         return {

@@ -5,7 +5,7 @@ import math
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from seqsmith.training.progress import progress_of
 from seqsmith.training.task import criterion
 
 FORMAT_VERSION = 1
+REPORT_MARK = "Seqsmith training report"
 _RECORD, _CONFIG, _BEFORE_DECAY = "run.json", "config.toml", "before-decay.safetensors"
 # Long enough for the processes of a command that was just killed to let go.
 _LOCK_WAIT_SECONDS = 2
@@ -30,6 +31,7 @@ class RunFolder:
         self.model = path / MODEL_NAME
         self.metrics = path / "metrics.jsonl"
         self.events = path / "tensorboard"
+        self.report = path / "report.html"
         self._checkpoints = path / "checkpoints"
         self._best: float | None = None
 
@@ -86,7 +88,7 @@ class RunFolder:
                     raise RunError(
                         f"{self.path} is not a run folder, but holds {', '.join(taken)}; use another --out"
                     )
-                for path in ours:
+                for path in [self.report] * self.has_report() + ours:
                     if path.is_dir():
                         shutil.rmtree(path)
                     path.unlink(missing_ok=True)
@@ -99,6 +101,15 @@ class RunFolder:
             )
             write_atomically(self.path / _CONFIG, format_config(record["settings"]).encode(errors="replace"))
             self._checkpoints.mkdir(exist_ok=True)
+
+    def report_opening(self) -> bytes:
+        with suppress(OSError), self.report.open("rb") as file:
+            return file.read(256)
+        return b""
+
+    def has_report(self) -> bool:
+        """One of ours. The name is a common one, and a user's own file must not be lost."""
+        return REPORT_MARK.encode() in self.report_opening()
 
     def best_metrics(self) -> dict[str, float] | None:
         try:

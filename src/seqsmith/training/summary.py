@@ -32,27 +32,31 @@ def describe_recipe(settings: TrainingSettings) -> str:
         name, value = field.name, getattr(settings, field.name)
         if value == field.default or value is False or name in _UNSHOWN or unused.get(name):
             continue
-        words = flag(name) if value is True else f"{flag(name)} {_as_text(value)}"
+        words = flag(name) if value is True else f"{flag(name)} {as_text(value)}"
         if len(lines[-1]) + len(words) >= _WIDTH:
             lines.append(" " * len("recipe:"))
         lines[-1] += f" {words}"
     return "\n".join(lines)
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, tuple):
-        return ",".join(map(_as_text, value))
+        return ",".join(map(as_text, value))
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def describe_validation(metrics: Mapping[str, float]) -> str:
+    rates = (f", {name} {value}" for name, value in shown_rates(metrics).items())
+    return f"valid loss {metrics['loss']:.4f}{''.join(rates)}"
+
+
+def shown_rates(metrics: Mapping[str, float]) -> dict[str, str]:
     # A model file sorts its metrics by name, which would put a tagger's accuracy before its F1.
     names = sorted(metrics, key=lambda name: name not in _SPAN_RATES)
     rates = {name: metrics[name] for name in names if name not in _UNSHOWN_METRICS}
     if "accuracy" in rates and all(rates.get(name) == rates["accuracy"] for name in _SPAN_RATES):
         rates = {"accuracy": rates["accuracy"]}  # as they always are for plain tags
-    shown = (f", {name} {value:.{4 if name in _UP_TO_ONE else 2}f}" for name, value in rates.items())
-    return f"valid loss {metrics['loss']:.4f}{''.join(shown)}"
+    return {name: f"{value:.{4 if name in _UP_TO_ONE else 2}f}" for name, value in rates.items()}
 
 
 def remark_on(progress: Progress, settings: TrainingSettings) -> str | None:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from seqsmith.modelfile import ModelFile
@@ -20,7 +22,26 @@ class Loss(NamedTuple):
     extras: Sequence[Tensor] = ()  # further sums to log, one for each of `Task.extras`
 
 
+class Outcome(NamedTuple):
+    """What a model made of one held-out example, in words."""
+
+    given: str
+    wanted: str
+    found: str
+    error: float  # 0 if the answer is right; the report shows the largest
+    image: NDArray[np.uint8] | None = None  # of the input: [height, width], grey
+
+
+# The report looks at the clock after this many outcomes, so it is a good number to work out together.
+OUTCOMES_AT_ONCE = 16
+
+
 class Task(Protocol):
+    """A task may also have `outcomes(model: ModelFile) -> Iterator[Outcome]`, over its held-out examples.
+
+    The report then lists the worst errors instead of a sample. It stops asking when its time is up.
+    """
+
     @property
     def network(self) -> nn.Module:
         """Already on the training device."""

@@ -53,7 +53,7 @@ class Trainer:
         self._validator = Validator(task, device, world)
         self._checkpointer = Checkpointer(task, self._stepper, device, world, settings)
         self._recovery = Recovery(self._checkpointer, settings, world, folder, display)
-        self._reporter = Reporter(task, settings, folder if world.leads else None, display)
+        self._reporter = Reporter(task, settings, device, folder if world.leads else None, display)
         self._schedule = Schedule(settings, task.steps_per_epoch)
         # A guess, until a validation has been timed.
         self._schedule.reserve = _EXIT_SECONDS + min(0.02 * (settings.time or 0), 2.0)
@@ -69,17 +69,25 @@ class Trainer:
             elif resumed.finished:
                 larger = "" if resumed.budget is None else "give a larger budget to go on, or "
                 self._display.say(f"this run is already finished; {larger}add --restart to start over")
+                self._reporter.mend_page(resumed)
                 return
             else:
                 self._origin -= resumed.elapsed
                 self._go_on_from(resumed)
                 self._display.say(f"resuming from step {resumed.step:,}")
-            while not self._progress.finished:
-                try:
-                    self._advance(interrupts)
-                except _Diverged as trouble:
-                    self._go_on_from(self._recovery.roll_back(self._progress, str(trouble)))
-        self._reporter.finish(self._progress)
+            try:
+                self._train(interrupts)
+            except TrainingError as error:
+                self._reporter.close_page(self._progress, "failed", str(error))
+                raise
+            self._reporter.finish(self._progress)
+
+    def _train(self, interrupts: Interrupts) -> None:
+        while not self._progress.finished:
+            try:
+                self._advance(interrupts)
+            except _Diverged as trouble:
+                self._go_on_from(self._recovery.roll_back(self._progress, str(trouble)))
 
     def _start(self) -> None:
         progress = self._progress
@@ -103,6 +111,7 @@ class Trainer:
         if signal:
             self._save()
             self._display.close()
+            self._reporter.close_page(progress, "stopped", "the same command resumes this run")
             self._display.say(f"stopped and saved at step {progress.step:,}; the same command resumes")
             interrupts.leave(int(signal))
         if schedule.share_done(progress) >= 1:
@@ -135,6 +144,8 @@ class Trainer:
             if saving and progress.trial_step is None and not progress.strikes:
                 progress.trial_step = step
             self._save()
+        if not self._deadline_is_near():
+            self._reporter.refresh_page(progress)
 
     def _deadline_is_near(self) -> bool:
         """So near that the last validation would follow at once."""
@@ -185,7 +196,10 @@ class Trainer:
         watched = metrics.get("loss", progress.smoothed_loss)
         if watched is not None:
             self._schedule.note_validation(progress, watched)
-        (self._schedule.reserve,) = self._world.largest(1.5 * (time.monotonic() - began) + _EXIT_SECONDS)
+        seconds = 1.5 * (time.monotonic() - began) + _EXIT_SECONDS
+        if self._schedule.share_done(progress) < 1:
+            self._reporter.refresh_page(progress)
+        (self._schedule.reserve,) = self._world.largest(seconds + self._reporter.page_seconds)
 
     def _finish(self) -> None:
         progress = self._progress

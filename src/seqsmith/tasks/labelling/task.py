@@ -17,7 +17,8 @@ from seqsmith.settings.labelling import ClassifierSettings, LabellingSettings
 from seqsmith.tasks.batching import Buckets, longest_first, send
 from seqsmith.tasks.labelling.examples import Examples
 from seqsmith.tasks.labelling.feature_dropout import FeatureDropout
-from seqsmith.training.task import Batch, Loss
+from seqsmith.tasks.labelling.outcomes import OUTCOMES
+from seqsmith.training.task import OUTCOMES_AT_ONCE, Batch, Loss, Outcome
 
 _VALIDATION_BATCH_TOKENS = 4096
 _SAMPLES = 3
@@ -98,6 +99,12 @@ class LabellingTask:
 
     def header(self) -> dict[str, Any]:
         return self._header
+
+    def outcomes(self, model: ModelFile) -> Iterator[Outcome]:
+        if self._valid:
+            loaded, items = self._kind(model, threads=1), list(filter(None, self._valid.items))
+            for first in range(0, len(items), OUTCOMES_AT_ONCE):
+                yield from OUTCOMES[self._spec.task](loaded, items[first : first + OUTCOMES_AT_ONCE])
 
     def sample(self, model: ModelFile, step: int) -> str:
         items = list(filter(None, (self._valid or self._train).items))

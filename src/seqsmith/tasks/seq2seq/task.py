@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from seqsmith.errors import ModelError, SeqsmithWarning
@@ -24,7 +25,7 @@ from seqsmith.tasks.seq2seq.corpus import Examples, PairCorpus
 from seqsmith.tasks.seq2seq.objective import SCHEDULED, Objective
 from seqsmith.text import metrics
 from seqsmith.text.units import UNIT_NOUNS
-from seqsmith.training.task import Batch, Loss
+from seqsmith.training.task import OUTCOMES_AT_ONCE, Batch, Loss, Outcome
 
 _VALIDATION_BATCH_SYMBOLS = 4096
 _SAMPLES = 3
@@ -120,6 +121,23 @@ class Seq2SeqTask:
 
     def header(self) -> dict[str, Any]:
         return self._spec.to_header()
+
+    def outcomes(self, model: ModelFile) -> Iterator[Outcome]:
+        if not (valid := self._corpus.valid):
+            return
+        loaded, tokens = Seq2SeqModel(model, threads=torch.get_num_threads()), self._spec.target.tokens
+        rows = list(self._references)
+        for first in range(0, len(rows), OUTCOMES_AT_ONCE):
+            part = rows[first : first + OUTCOMES_AT_ONCE]
+            outputs = _greedy(loaded, [self._references[row][0] for row in part])
+            for row, output in zip(part, outputs, strict=True):
+                source, targets = self._references[row]
+                # As a share of the length, or the longest examples would always be the worst.
+                error, nearest = min(
+                    (Levenshtein.normalized_distance(tokens(output), tokens(each)), each) for each in targets
+                )
+                image = 255 - source.pixels.T if isinstance(source, Ink) else None
+                yield Outcome(valid.pairs[row].source, nearest, output, error, image)
 
     def sample(self, model: ModelFile, step: int) -> str:
         examples = self._corpus.valid or self._corpus.train
