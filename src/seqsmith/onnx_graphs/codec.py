@@ -12,7 +12,7 @@ from seqsmith.onnx_graphs.metadata import read_header
 from seqsmith.runtime import LABELLING_TYPES
 from seqsmith.runtime.labelling.base import as_text
 from seqsmith.runtime.labelling.overlap import keys_of
-from seqsmith.runtime.labelling.segmenter import Segmenter
+from seqsmith.runtime.labelling.segmenter import Boundaries
 from seqsmith.runtime.labelling.spec import LabellingSpec
 from seqsmith.runtime.lm_spec import LanguageModelSpec
 from seqsmith.runtime.predictions import align, copy_unknown
@@ -134,16 +134,13 @@ class Codec:
         return {"features": features, "lengths": lengths}
 
     @functools.cached_property
-    def _segmenter(self) -> Segmenter:
-        """With its dictionary, and no network."""
-        segmenter = Segmenter.__new__(Segmenter)
-        segmenter._use_dictionary(self._labelling.phrases)
-        return segmenter
+    def _boundaries(self) -> Boundaries:
+        return Boundaries(self._labelling.phrases)
 
     def _allowed(self, tokens: Sequence[Sequence[str]], arrays: Arrays) -> NDArray[np.bool_]:
         scores = np.zeros((*arrays["features"].shape[:2], len(self._labelling.labels)), np.float32)
         for text, own in zip(tokens, scores, strict=True):
-            self._segmenter._constrain(text, own)
+            self._boundaries.constrain(text, own)
         return np.isfinite(scores)
 
 

@@ -31,6 +31,28 @@ class Segmentation(NamedTuple):
         return self._asdict()
 
 
+class Boundaries:
+    """What white space and a dictionary settle, whatever the network says."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self._dictionary = Phrases(clusters(word.strip()) for word in words)
+
+    def constrain(self, tokens: Sequence[str], scores: Floats) -> None:
+        """Sets the scores [tokens, tags] of forbidden tags to -infinity."""
+        spaced = []
+        if " " in "".join(tokens):  # seldom, and far quicker to ask than the loop
+            spaced = [place for place, token in enumerate(tokens) if token[0] == " "]
+            scores[spaced, _M] = scores[spaced, _E] = -np.inf
+        if not self._dictionary:
+            return
+        for first, last in pairwise([0, *spaced, len(tokens)]):
+            run = [token.lstrip(" ") for token in tokens[first:last]]
+            for start, end in self._dictionary.find(run, partial(_may_cut, run)):
+                word = scores[first + start : first + end]
+                word[:] = -np.inf
+                word[range(len(word)), _tags_of(len(word))] = 0
+
+
 class Segmenter(chain.ChainModel):
     task = "segmenter"
 
@@ -68,7 +90,7 @@ class Segmenter(chain.ChainModel):
         return {"dictionary": len(self._words)}
 
     def _use_dictionary(self, words: Sequence[str]) -> None:
-        self._words, self._dictionary = words, Phrases(clusters(word.strip()) for word in words)
+        self._words, self._boundaries = words, Boundaries(words)
 
     def _as_answered(self, number: int, item: object, answer: object) -> tuple[list[str], list[int]]:
         runs = as_text(number, item).split()
@@ -81,18 +103,7 @@ class Segmenter(chain.ChainModel):
         )
 
     def _constrain(self, tokens: Sequence[str], scores: Floats) -> None:
-        spaced = []
-        if " " in "".join(tokens):  # seldom, and far quicker to ask than the loop
-            spaced = [place for place, token in enumerate(tokens) if token[0] == " "]
-            scores[spaced, _M] = scores[spaced, _E] = -np.inf
-        if not self._dictionary:
-            return
-        for first, last in pairwise([0, *spaced, len(tokens)]):
-            run = [token.lstrip(" ") for token in tokens[first:last]]
-            for start, end in self._dictionary.find(run, partial(_may_cut, run)):
-                word = scores[first + start : first + end]
-                word[:] = -np.inf
-                word[range(len(word)), _tags_of(len(word))] = 0
+        self._boundaries.constrain(tokens, scores)
 
     def _segment(self, texts: list[str]) -> list[Segmentation]:
         tokens = [characters(text.split()) for text in texts]
