@@ -13,6 +13,7 @@ from benchmarks import (
     memory,
     quality,
     seq2seq_quality,
+    serving,
     training_speed,
 )
 from benchmarks.harness import print_hardware, shakespeare
@@ -22,6 +23,7 @@ _PARTS = {
     "training": lambda given: training_speed.run(given.data, given.rounds),
     "inference": lambda given: inference_speed.run(given.data, given.rounds),
     "memory": lambda given: memory.run(given.data),
+    "serving": lambda given: serving.run(given.data, given.rounds, given.requests),
     "shakespeare": lambda given: quality.loss_against_time(given.data, given.seconds, given.plot),
     "names": lambda given: quality.names(given.data),
     "untuned": lambda given: quality.untuned(given.data),
@@ -46,6 +48,7 @@ def main() -> None:
         "--seconds", type=float, nargs="+", default=[10, 20, 90, 180], help="shakespeare: budgets"
     )
     parser.add_argument("--plot", type=Path, help="shakespeare: draw loss against time into this file")
+    parser.add_argument("--requests", type=int, default=100_000, help="serving: requests in the long run")
     parser.add_argument("--precision", default="fp32", help="gotch: fp32 or bf16")
     parser.add_argument(
         "--runs",

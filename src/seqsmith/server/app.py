@@ -7,7 +7,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import PlainTextResponse, StreamingResponse
+from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
@@ -79,7 +79,7 @@ def create_app(models: Models, *, api_key: str | None = None, **settings: Any) -
 def _add_computing(
     app: FastAPI, catalogue: Catalogue, limits: ServingSettings, workers: Workers, metrics: Metrics
 ) -> None:
-    streamed = {200: {"content": {_EVENTS: {"schema": {"type": "string"}}}}}
+    streamed = description.as_text(_EVENTS)
 
     @app.post("/v1/completions", response_model=description.Completion, responses=WORK_ERRORS | streamed)
     async def complete(body: CompletionRequest, request: Request) -> Response:
@@ -133,7 +133,7 @@ def _add_reporting(app: FastAPI, catalogue: Catalogue, metrics: Metrics) -> None
         """Answers once the models are loaded, however full the queue is."""
         return answer({"status": "ok"})
 
-    @app.get("/metrics", response_class=PlainTextResponse, responses=KEY_ERRORS)
+    @app.get("/metrics", response_class=Response, responses=KEY_ERRORS | description.as_text("text/plain"))
     async def report_metrics() -> Response:
         """In Prometheus's text format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)

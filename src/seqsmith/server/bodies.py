@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from seqsmith.server.refusals import in_request_terms
 from seqsmith.settings.lm import GenerationSettings
@@ -31,6 +31,16 @@ def _setting(settings: type, name: str) -> Any:
 class Body(BaseModel):
     # A misspelt field would silently do nothing.
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_whole_numbers(cls, fields: object) -> object:
+        """JSON does not tell 13.0 from 13."""
+        if not isinstance(fields, dict):
+            return fields
+        return fields | {
+            name: int(own) for name, own in fields.items() if type(own) is float and own.is_integer()
+        }
 
 
 class StreamOptions(Body):

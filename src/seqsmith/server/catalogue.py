@@ -10,7 +10,8 @@ from typing import Any
 from seqsmith.data import Location
 from seqsmith.errors import ModelError, SettingError, warn
 from seqsmith.modelfile import MODEL_NAME, find_model
-from seqsmith.runtime import Model, Seq2SeqModel, load_model
+from seqsmith.runtime import Model, load_model
+from seqsmith.runtime.seq2seq import Seq2SeqModel
 from seqsmith.server.metrics import Metrics
 from seqsmith.server.refusals import Refusal
 from seqsmith.terminal import tell

@@ -9,7 +9,7 @@ from prometheus_client import Counter
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
-from seqsmith.runtime import LanguageModel
+from seqsmith.runtime.lm import LanguageModel
 from seqsmith.runtime.lm_pieces import Piece
 from seqsmith.server.bodies import CompletionRequest
 from seqsmith.server.catalogue import Served
@@ -141,7 +141,7 @@ def _logprobs(piece: Piece, offset: int) -> tuple[dict[str, list[Any]], int]:
         offsets.append(offset if width else max(offset - 1, 0))
         offset += width
         likeliest.append(others | {symbol: logprob})  # the protocol lists the one that was drawn, too
-    scores = {"token_logprobs": piece.logprobs, "top_logprobs": likeliest}
+    scores: dict[str, list[Any]] = {"token_logprobs": piece.logprobs, "top_logprobs": likeliest}
     return {"tokens": piece.symbols, **scores, "text_offset": offsets}, offset
 
 

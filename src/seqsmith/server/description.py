@@ -102,7 +102,12 @@ WORK_ERRORS = MODEL_ERRORS | _errors({
     413: "The body is too large.",
     429: "The queue is full.",
     500: "The server failed.",
+    503: "The server stopped before it could answer.",
 })  # fmt: skip
+
+
+def as_text(media_type: str) -> dict[int | str, dict[str, Any]]:
+    return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}
 
 
 def complete(document: dict[str, Any], limits: ServingSettings, keyed: bool) -> None:
@@ -130,3 +135,7 @@ def complete(document: dict[str, Any], limits: ServingSettings, keyed: bool) -> 
         field = schemas[body]["properties"][name]
         field = field.get("anyOf", [field])[0]
         field[keyword] = min(field.get(keyword, most), most)
+    # FastAPI makes floats of all bounds, and 2**64 would be printed as a larger number.
+    for body in ("CompletionRequest", "PredictRequest"):
+        seed = schemas[body]["properties"]["seed"]["anyOf"][0]
+        seed |= {keyword: int(seed[keyword]) for keyword in ("minimum", "exclusiveMaximum")}

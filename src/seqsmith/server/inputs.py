@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from seqsmith.errors import DataError
-from seqsmith.runtime import Seq2SeqModel
+from seqsmith.runtime.seq2seq import Seq2SeqModel
 from seqsmith.runtime.seq2seq_engine import Ink
 from seqsmith.server.bodies import Answered, Input
 from seqsmith.server.catalogue import Served
@@ -50,7 +50,9 @@ def to_score(served: Served, item: object, number: int, budget: Budget) -> tuple
         raise _misshapen(served, number, f'{{{_form(served)}, "target": {form}}}')
     if isinstance(target, list):  # tags are long beside the characters that they stand for
         budget.check("max_prompt", len(target), "the length of a target", "inputs")
-    return (source[0], target), source[1] + (budget.read([target], "inputs") if kind is str else 0)
+    return (source[0], target), source[1] + (
+        budget.read([target], "inputs") if isinstance(target, str) else 0
+    )
 
 
 def _source(served: Served, fields: dict[str, Any], number: int, budget: Budget) -> tuple[Any, int] | None:

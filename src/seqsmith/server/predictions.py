@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from seqsmith.runtime import Classifier, LanguageModel, Seq2SeqModel
+from seqsmith.runtime.labelling.classifier import Classifier
+from seqsmith.runtime.lm import LanguageModel
+from seqsmith.runtime.seq2seq import Seq2SeqModel
 from seqsmith.server import inputs
 from seqsmith.server.bodies import PredictRequest, ScoreRequest
 from seqsmith.server.catalogue import Served
@@ -42,7 +44,7 @@ def predict(served: Served, body: PredictRequest, budget: Budget, warnings: list
     if isinstance(model, Seq2SeqModel):
         results = _search(model, items, options, budget)
     else:
-        results = (model.predict([item.value for item in part], **options) for _, part in _parts(items))
+        results = _in_parts(model.predict, items, options, numbered=served.task == "tagger")
     yield from _answer(served, ([result.to_json() for result in part] for part in results), warnings)
 
 
@@ -55,10 +57,7 @@ def score(served: Served, body: ScoreRequest, budget: Budget, warnings: list[str
             if "\n" in item.value.removesuffix("\n"):
                 message = f"this model scores one line at a time; split input {number:,} into lines"
                 raise Refusal(400, "invalid_input", message, "inputs")
-    results = (
-        model.score([item.value for item in part], **({} if served.task == "lm" else {"start": first + 1}))
-        for first, part in _parts(items)
-    )
+    results = _in_parts(model.score, items, {}, numbered=served.task != "lm")
     yield from _answer(served, ([result._asdict() for result in part] for part in results), warnings)
 
 
@@ -120,6 +119,14 @@ def _search(
                 max_length=max_length,
                 **options,
             )
+
+
+def _in_parts(
+    method: Callable[..., list[Any]], items: list[_Item], options: dict[str, Any], *, numbered: bool
+) -> Iterator[list[Any]]:
+    """`numbered` is for a method whose messages count inputs: they must count from the request's first."""
+    for first, part in _parts(items):
+        yield method([item.value for item in part], **options, **({"start": first + 1} if numbered else {}))
 
 
 def _parts(items: list[_Item]) -> Iterator[tuple[int, list[_Item]]]:

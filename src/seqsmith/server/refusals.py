@@ -15,11 +15,11 @@ from seqsmith.settings.lm import GenerationSettings
 from seqsmith.settings.schema import definitions, flag
 from seqsmith.settings.seq2seq import SearchSettings
 
-_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
+_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error", 503: "server_error"}
 _FIELDS = {
     flag(name): name for settings in (GenerationSettings, SearchSettings) for name in definitions(settings)
 } | {"--length": "max_tokens", "--no-sample": "sample"}
-_FLAG = re.compile(r"(?<!\S)--[a-z]+(?:-[a-z]+)*")
+_FLAG = re.compile(r"(?<![^\s(])--[a-z]+(?:-[a-z]+)*")
 
 
 class Refusal(Exception):

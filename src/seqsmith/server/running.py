@@ -1,16 +1,20 @@
 """Runs the app on uvicorn, as a process of its own."""
 
+import asyncio
 import gc
 import ipaddress
 import math
 import socket
 import warnings
+from contextlib import suppress
 
 import uvicorn
 from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seqsmith.errors import SettingError, warn
 from seqsmith.interrupts import Interrupts
+from seqsmith.server.refusals import Refusal
 from seqsmith.settings.serving import KEY_VARIABLE, ListeningSettings
 from seqsmith.terminal import tell
 
@@ -22,7 +26,7 @@ def run(app: FastAPI, settings: ListeningSettings) -> None:
     """Returns after SIGTERM or Ctrl-C, once the requests in progress have been answered."""
     warnings.filterwarnings("ignore", module=r"PIL\.")  # about clients' images, which must not fill the log
     config = uvicorn.Config(
-        app,
+        _cut_politely(app),
         ws="none",
         lifespan="on",
         log_level="info" if settings.access_log else "error",
@@ -36,18 +40,27 @@ def run(app: FastAPI, settings: ListeningSettings) -> None:
     # Uvicorn raises the signal again once it has drained; held back, that ends with status 0.
     with _listen(settings) as listener, Interrupts(lambda _: setattr(server, "should_exit", True)):
         host, port = listener.getsockname()[:2]
-        if exposure := exposure_warning(host, app.state.keyed):
-            warn(exposure)
+        if not app.state.keyed and not ipaddress.ip_address(host).is_loopback:
+            warn(f"listening on {host} with no API key: anyone can use the models. Set {KEY_VARIABLE}")
         names = ", ".join(f"{served.name} ({served.task})" for served in app.state.catalogue.all())
         tell(f"serving {names} at http://{f'[{host}]' if ':' in host else host}:{port}")
         gc.freeze()  # what is loaded now stays, so no collection need walk it
         server.run([listener])
 
 
-def exposure_warning(address: str, keyed: bool) -> str | None:
-    if keyed or ipaddress.ip_address(address).is_loopback:
-        return None
-    return f"listening on {address} with no API key: all who reach it can use the models. Set {KEY_VARIABLE}"
+def _cut_politely(app: ASGIApp) -> ASGIApp:
+    """Uvicorn cancels the requests that outlast the drain, and would log a traceback for each."""
+
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        except asyncio.CancelledError:
+            if scope["type"] == "http":
+                with suppress(RuntimeError, TimeoutError):  # the answer had begun
+                    refusal = Refusal(503, "shutting_down", "the server is stopping; send the request again")
+                    await asyncio.wait_for(refusal.response()(scope, receive, send), 0.1)
+
+    return call
 
 
 def _listen(settings: ListeningSettings) -> socket.socket:

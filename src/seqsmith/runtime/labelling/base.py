@@ -91,12 +91,11 @@ class LabellingModel:
         """
 
         def check(number: int, pair: object) -> Any:
-            number += start - 1
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise DataError(f"input {number:,} is {pair!r:.80}; give a list of (input, answer) pairs")
             return self._as_answered(number, *pair)
 
-        return in_parts(pairs, None, check, self._score)
+        return in_parts(pairs, None, check, self._score, start)
 
     def tallies(self, examples: Sequence[Any]) -> Tallies:
         """Counts that add up over the parts of a data set, and from which `rates` works."""
@@ -156,13 +155,14 @@ def in_parts(
     batch: int | None,
     check: Callable[[int, Any], Any],
     work: Callable[[list[Any]], list[Result]],
+    start: int = 1,
 ) -> list[Result]:
     """`check` takes an input's number and the input, and returns it as `work` takes it."""
     size = INPUTS_AT_ONCE if batch is None else whole_number("batch", batch, least=1, most=65536)
     if isinstance(inputs, bytes) or not isinstance(inputs, Iterable):
         raise DataError(f"the input is of type {type(inputs).__name__}; give a string or a list")
     results: list[Result] = []
-    numbered = enumerate(inputs, start=1)
+    numbered = enumerate(inputs, start)
     while part := [check(*entry) for entry in islice(numbered, size)]:
         results += work(part)
     return results

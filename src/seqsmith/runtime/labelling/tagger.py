@@ -39,17 +39,17 @@ class Tagger(ChainModel):
     def predict(self, inputs: str, *, batch: int | None = None) -> Tagging: ...  # type: ignore[overload-overlap]
     @overload
     def predict(
-        self, inputs: Iterable[str | Sequence[str]], *, batch: int | None = None
+        self, inputs: Iterable[str | Sequence[str]], *, batch: int | None = None, start: int = 1
     ) -> list[Tagging]: ...
-    def predict(self, inputs: Any, *, batch: int | None = None) -> Tagging | list[Tagging]:
+    def predict(self, inputs: Any, *, batch: int | None = None, start: int = 1) -> Tagging | list[Tagging]:
         """Each input is tokens with spaces between or, for a tagger of characters, raw text.
 
         It may also be a list of tokens. Offsets then refer to these, joined by spaces or, if they are
-        characters, by nothing.
+        characters, by nothing. Messages number the inputs from `start`.
         """
         if isinstance(inputs, str):
             return self._tag([self._tokenise(1, inputs)])[0]
-        return in_parts(inputs, batch, self._tokenise, self._tag)
+        return in_parts(inputs, batch, self._tokenise, self._tag, start)
 
     def evaluate(
         self,
