@@ -129,8 +129,8 @@ class Seq2SeqTask:
         rows = list(self._references)
         for first in range(0, len(rows), OUTCOMES_AT_ONCE):
             part = rows[first : first + OUTCOMES_AT_ONCE]
-            outputs = _greedy(loaded, [self._references[row][0] for row in part])
-            for row, output in zip(part, outputs, strict=True):
+            predictions = loaded.predict([self._references[row][0] for row in part], beam=1)
+            for row, (output, *_) in zip(part, predictions, strict=True):
                 source, targets = self._references[row]
                 # As a share of the length, or the longest examples would always be the worst.
                 error, nearest = min(
