@@ -41,6 +41,10 @@ class TrainingError(SeqsmithError):
     """Training began but cannot go on."""
 
 
+class TaskError(SeqsmithError):
+    """A custom task does not keep to the protocol."""
+
+
 class SeqsmithWarning(UserWarning):
     """Something was skipped, guessed or repaired, and the work went on."""
 

@@ -71,6 +71,12 @@ class Place:
     local_size: int = 1
     meeting: str = "env://"
 
+    def must_start(self, processes: int) -> bool:
+        """Whether `--processes` calls for workers, which torchrun has not started already."""
+        if self.size > 1 and processes not in (1, self.size, self.local_size):
+            raise SettingError(f"torchrun has started {self.size} processes; drop --processes {processes}")
+        return processes > 1 and self.size == 1
+
     @classmethod
     def from_environment(cls) -> Self:
         """As torchrun describes it."""

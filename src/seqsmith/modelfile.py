@@ -22,6 +22,7 @@ MODEL_NAME = "model.safetensors"
 # A checkpoint is a model file with more: this key in the header, and tensors named "training/...".
 TRAINING = "training"
 SCALE_SUFFIX = ".scale"
+CUSTOM_TASK = "custom"  # the task of every model that `seqsmith.custom.fit` trains
 _METADATA_KEY = "seqsmith"
 
 Arrays = Mapping[str, NDArray[Any]]

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,14 +15,28 @@ from seqsmith import errors
 from seqsmith.errors import SeqsmithError, TrainingError
 from seqsmith.interrupts import Interrupts
 from seqsmith.job import Job
+from seqsmith.working import REPORT_NAME
 
 # Once one worker has left, the others get this long to leave by themselves.
 _GRACE_SECONDS = 10
-# The first error of any worker, in the folder that they share.
-REPORT_NAME = "error.json"
 
 
 def run_in_processes(job: Job, count: int) -> None:
+    def command(folder: str, rank: int) -> list[str]:
+        # -P: a folder or file of the user's must not be taken for one of our modules.
+        return [sys.executable, "-P", "-m", "seqsmith.worker", folder, str(rank), str(count)]
+
+    run_workers(count, command, lambda folder, rank: job.to_json())
+
+
+def run_workers(
+    count: int,
+    command: Callable[[str, int], list[str]],
+    orders: Callable[[str, int], str],
+    variables: Mapping[str, str] = {},
+    directory: Path | None = None,
+) -> None:
+    """`command` and `orders` take the shared folder and a rank. Orders are one line of standard input."""
     workers: list[subprocess.Popen[bytes]] = []
 
     def forward(number: int) -> None:
@@ -29,17 +44,19 @@ def run_in_processes(job: Job, count: int) -> None:
             worker.send_signal(number)
 
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    environment = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback, **os.environ}
+    environment = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback, **os.environ, **variables}
     with tempfile.TemporaryDirectory(prefix="seqsmith-") as folder, Interrupts(forward) as interrupts:
         try:
             for rank in range(count):
-                # -P: a folder or file of the user's must not be taken for one of our modules.
-                command = [sys.executable, "-P", "-m", "seqsmith.worker", folder, str(rank), str(count)]
-                workers.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=environment))
-            for worker in workers:
+                workers.append(
+                    subprocess.Popen(
+                        command(folder, rank), stdin=subprocess.PIPE, env=environment, cwd=directory
+                    )
+                )
+            for rank, worker in enumerate(workers):
                 assert worker.stdin
                 with suppress(BrokenPipeError):  # it has died, which is reported below
-                    worker.stdin.write(job.to_json().encode() + b"\n")
+                    worker.stdin.write(orders(folder, rank).encode() + b"\n")
                     worker.stdin.flush()
             codes = _wait(workers)
         finally:

@@ -3,7 +3,7 @@
 import os
 
 from seqsmith.errors import ModelError
-from seqsmith.modelfile import find_model, read_file, unusable
+from seqsmith.modelfile import CUSTOM_TASK, find_model, read_file, unusable
 from seqsmith.runtime.labelling.classifier import Classifier
 from seqsmith.runtime.labelling.ranker import Ranker
 from seqsmith.runtime.labelling.segmenter import Segmenter
@@ -25,6 +25,11 @@ def load_model(location: str | os.PathLike[str], threads: int | None = None) -> 
     path = find_model(location)
     file = read_file(path).model_only()
     task = file.header.get("task")
+    if task == CUSTOM_TASK:
+        raise ModelError(
+            f"{path} holds the weights of your own task, {file.header.get('class')}, which only its code can "
+            "run; build its network, and call seqsmith.custom.load_weights"
+        )
     if not isinstance(task, str) or task not in MODEL_TYPES:
         raise unusable(path, f"this Seqsmith does not know its task, {task!r}")
     try:

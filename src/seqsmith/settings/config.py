@@ -1,6 +1,7 @@
 """Settings as a TOML file of plain keys."""
 
 import json
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +22,13 @@ def read_config(settings: type, path: Path) -> dict[str, Any]:
         raise SettingError(f"{path} is not valid TOML: {error}") from error
     except SettingError as error:
         raise SettingError(f"{path}: {error}") from error
+
+
+def given_settings(
+    settings: type, keywords: Mapping[str, object], config: str | os.PathLike[str] | None
+) -> dict[str, Any]:
+    given = parse_values(settings, keywords)
+    return given if config is None else override(read_config(settings, Path(config)), given)
 
 
 def override(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

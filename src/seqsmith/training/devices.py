@@ -165,6 +165,15 @@ class Device:
             getattr(torch, self.target.type).set_rng_state(states[self.target.type], self.target)
 
     @contextmanager
+    def generators_kept(self) -> Iterator[None]:
+        """For work that the clock sets off: whatever it draws at random must not shift the dropout."""
+        states = self.generator_states()
+        try:
+            yield
+        finally:
+            self.set_generator_states(states)
+
+    @contextmanager
     def in_use(self, *, threads: int, native: bool = True, deterministic: bool = False) -> Iterator[None]:
         """Sets PyTorch's global switches for training, and gives the caller's back afterwards."""
         with ExitStack() as stack:
@@ -181,7 +190,7 @@ class Device:
                 stack.enter_context(
                     cuda_arithmetic(tf32=self.precision != "fp32", deterministic=deterministic)
                 )
-            stack.callback(self.set_generator_states, self.generator_states())
+            stack.enter_context(self.generators_kept())
             yield
 
 

@@ -40,9 +40,9 @@ class Logs:
         """Those that can be read."""
         with suppress(OSError), self._metrics.open("rb") as file:
             for line in file:
-                with suppress(ValueError, KeyError, TypeError):
+                with suppress(ValueError, KeyError, TypeError, OverflowError):
                     record = json.loads(line)
-                    yield record | {"step": float(record["step"])}
+                    yield record | {"step": int(record["step"])}
 
     def add(self, record: Mapping[str, float]) -> bool:
         """Whether it is new."""

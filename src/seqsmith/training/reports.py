@@ -33,7 +33,7 @@ class Reporter:
         folder: RunFolder | None,
         display: Display,
     ) -> None:
-        self._task, self._settings, self._display = task, settings, display
+        self._task, self._settings, self._device, self._display = task, settings, device, display
         self._logs = Logs(folder) if folder else None
         self._page = ReportPage(task, settings, device, folder) if folder else None
         self.shows_samples = not display.quiet and settings.sample_every != 0
@@ -133,13 +133,17 @@ class Reporter:
     def sample(self, model: ModelFile, step: int) -> None:
         self._sampled_at = time.monotonic()
         try:
-            self._display.sample(step, self._task.sample(model, step))
+            with self._device.generators_kept():
+                if text := self._task.sample(model, step):
+                    self._display.sample(step, text)
         except ModelError as error:  # weights that are not finite; the trainer deals with those
             self._display.say(f"no sample at step {step:,}: {error}")
 
     def _log(self, record: dict[str, float]) -> None:
         if self._logs and self._page and self._logs.add(record):
             self._page.add(record)
+            with self._device.generators_kept():
+                self._task.observe(record)
 
     def _position(self, progress: Progress) -> dict[str, float]:
         return {

@@ -12,7 +12,7 @@ from seqsmith.training.graphs import Replayer
 from seqsmith.training.health import Interval
 from seqsmith.training.memory import Splitter
 from seqsmith.training.optimizers import Optimizer, Scalar
-from seqsmith.training.task import Batch, Task, row_count, take_rows
+from seqsmith.training.task import Batch, Task, on_device, row_count, take_rows
 from seqsmith.training.world import World
 
 _SUMS = Interval._fields.index("extras")
@@ -27,7 +27,11 @@ class Stepper:
             task.network.parameters(), task.hidden_matrices(), settings, len(task.extras)
         )
         self._splitter = Splitter(settings.accumulate)
-        self._carry = dict(task.initial_carry())
+        self._carry = {
+            name: state.to(device.target, copy=True) for name, state in task.initial_carry().items()
+        }
+        self._statistics = list(task.statistics())
+        self._earlier_statistics = [tensor.clone() for tensor in self._statistics]
         self._average_share = settings.average
         self._averages = (
             [weight.detach().clone() for weight in self._optimizer.parameters] if settings.average else []
@@ -49,11 +53,11 @@ class Stepper:
         return self._splitter.row_limit
 
     def step(self, step: int, factor: float) -> None:
-        batch = self._task.batch(step)
+        batch = on_device(self._task.batch(step), self._device.target)
         average_weight = min(1.0, 1 / max(self._average_share * (step + 1), 1e-9))
         if self._device.host_reads_are_free:
             self._gradients(batch)
-            self._world.add_up(self._optimizer.buffer)
+            self._share()
             self._update(factor, average_weight, *self._optimizer.tallies.tolist())
             return
         self._controls[0].fill_(factor)
@@ -63,7 +67,7 @@ class Stepper:
             return
         self._replayers[0](batch)
         if self._world.size > 1:
-            self._world.add_up(self._optimizer.buffer)
+            self._share()
             self._replayers[1]({})
 
     def read_interval(self) -> Interval:
@@ -117,19 +121,27 @@ class Stepper:
             *moments,
             *self._carry.values(),
             *self._averages,
+            *self._earlier_statistics,
             self._interval,
             self._optimizer.buffer,
         ]
 
     def _whole_step(self, batch: Batch) -> None:
         self._gradients(batch)
-        self._world.add_up(self._optimizer.buffer)
+        self._share()
         self._update_on_device({})
+
+    def _share(self) -> None:
+        self._world.add_up(self._optimizer.buffer)
+        for tensor in self._statistics:
+            self._world.follow_leader(tensor)
 
     def _gradients(self, batch: Batch) -> None:
         """Leaves this process's summed gradient, loss, count and skipped examples in the buffer."""
         optimizer = self._optimizer
         optimizer.buffer.zero_()
+        for earlier, tensor in zip(self._earlier_statistics, self._statistics, strict=True):
+            earlier.copy_(tensor)
         total, count, skipped, *extras = optimizer.tallies
 
         def add_part(rows: range) -> None:
@@ -168,6 +180,8 @@ class Stepper:
         live, norm = self._optimizer.step(factor, total, count)
         for average, weight in zip(self._averages, self._optimizer.parameters, strict=False):
             average.lerp_(weight, average_weight * live)
+        for earlier, tensor in zip(self._earlier_statistics, self._statistics, strict=True):
+            torch.where(torch.as_tensor(live > 0), tensor, earlier, out=tensor)
         if isinstance(live, Tensor):
             loss, *more = (torch.where(live > 0, value, 0) for value in (total, *extras))
             sums = (loss, count * live, norm, live, torch.ones_like(live), skipped, *more)

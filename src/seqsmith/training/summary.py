@@ -56,7 +56,10 @@ def shown_rates(metrics: Mapping[str, float]) -> dict[str, str]:
     rates = {name: metrics[name] for name in names if name not in _UNSHOWN_METRICS}
     if "accuracy" in rates and all(rates.get(name) == rates["accuracy"] for name in _SPAN_RATES):
         rates = {"accuracy": rates["accuracy"]}  # as they always are for plain tags
-    return {name: f"{value:.{4 if name in _UP_TO_ONE else 2}f}" for name, value in rates.items()}
+    return {
+        name: f"{value:.{4 if name in _UP_TO_ONE or 0 < abs(value) < 1 else 2}f}"
+        for name, value in rates.items()
+    }
 
 
 def remark_on(progress: Progress, settings: TrainingSettings) -> str | None:

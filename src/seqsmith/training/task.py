@@ -1,14 +1,19 @@
 """What the trainer needs from a task."""
 
+import hashlib
+import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from seqsmith.modelfile import ModelFile
+from seqsmith.modelfile import CUSTOM_TASK, ModelFile
 
 # Tensors with one example a row. The trainer cuts them by rows: between processes, to add up gradients
 # part by part, and when memory runs out.
@@ -18,7 +23,7 @@ Batch = Mapping[str, Tensor]
 class Loss(NamedTuple):
     total: Tensor  # summed, not averaged, so that parts add up
     count: Tensor | int  # type: ignore[assignment]  # what it was summed over: symbols, for one
-    carry: Batch  # for the same rows of the next batch; often empty
+    carry: Batch = MappingProxyType({})  # for the same rows of the next batch
     extras: Sequence[Tensor] = ()  # further sums to log, one for each of `Task.extras`
 
 
@@ -34,54 +39,98 @@ class Outcome(NamedTuple):
 
 # The report looks at the clock after this many outcomes, so it is a good number to work out together.
 OUTCOMES_AT_ONCE = 16
+# Bounds on what a fingerprint reads of each split, so that a run starts promptly.
+_FINGERPRINT_BATCHES, _FINGERPRINT_BYTES = 1000, 1 << 28
 
 
-class Task(Protocol):
-    """A task may also have `outcomes(model: ModelFile) -> Iterator[Outcome]`, over its held-out examples.
+class Task(ABC):
+    """A network, its batches and its loss. docs/custom-tasks.md is the guide.
 
-    The report then lists the worst errors instead of a sample. It stops asking when its time is up.
+    A subclass sets `network` and `steps_per_epoch`, and defines `batch` and `loss`. The rest is optional.
     """
 
-    @property
-    def network(self) -> nn.Module:
-        """Already on the training device."""
+    network: nn.Module
+    steps_per_epoch: int
+    counted: str = "examples"  # what `Loss.count` counts, in the plural
+    extras: Sequence[str] = ()  # the names under which `Loss.extras` are logged, each divided by the count
 
-    @property
-    def steps_per_epoch(self) -> int: ...
-
-    @property
-    def counted(self) -> str:
-        """What `Loss.count` counts, in the plural."""
-
-    @property
-    def extras(self) -> Sequence[str]:
-        """The names under which `Loss.extras` are logged, each divided by the count."""
-
+    @abstractmethod
     def batch(self, step: int) -> Batch:
-        """The whole batch, on the device. It depends on `step` alone, which is what makes resuming exact."""
+        """The whole batch. It depends on `step` alone, which is what makes resuming exact."""
 
-    def initial_carry(self) -> Batch: ...
-
+    @abstractmethod
     def loss(self, batch: Batch, carry: Batch) -> Loss:
-        """Changes nothing and, so that a GPU can replay it, reads no value from the device."""
+        """Changes nothing but `statistics` and, so that a GPU can replay it, reads no device value."""
+
+    def initial_carry(self) -> Batch:
+        """State that each row of a batch hands to the same row of the next."""
+        return {}
+
+    def statistics(self) -> Iterable[Tensor]:
+        """The buffers that `loss` updates. A skipped step puts them back; all processes get the leader's."""
+        saved = self.network.state_dict()
+        return [buffer for name, buffer in self.network.named_buffers() if name in saved]
 
     def hidden_matrices(self) -> Iterable[Tensor]:
         """The parameters that Muon drives: not embeddings, outputs or vectors."""
+        tables = (nn.Embedding, nn.EmbeddingBag)
+        skipped = {id(module.weight) for module in self.network.modules() if isinstance(module, tables)}
+        matrices = [weight for weight in self.network.parameters() if weight.dim() > 1]
+        return [weight for weight in matrices[:-1] if id(weight) not in skipped]
 
     def validation_batches(self) -> Iterable[Batch]:
         """Every held-out example once; none if nothing is held out."""
+        return ()
 
     def measure(self, batch: Batch) -> Mapping[str, Tensor | float]:
         """Sums over a validation batch. The trainer adds them up over batches and processes."""
+        rows = row_count(batch)
+        fresh = {
+            name: state[:1].repeat_interleave(rows, dim=0).to(next(iter(batch.values())).device)
+            for name, state in self.initial_carry().items()
+        }
+        loss = self.loss(batch, fresh)
+        return {"loss": loss.total, "count": loss.count, **dict(zip(self.extras, loss.extras, strict=True))}
 
     def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
         """From those sums, with a "loss". The lowest "criterion", or else loss, makes the best model."""
+        return {name: value / sums["count"] for name, value in sums.items() if name != "count"}
+
+    def details(self) -> Mapping[str, Any]:
+        """JSON values that the model file keeps, and that a resumed run must find unchanged."""
+        return {}
+
+    def fingerprint(self) -> str:
+        """Changes when the data does. This one hashes the start of an epoch and of the held-out part."""
+        digest = hashlib.sha256()
+        for batches in (map(self.batch, range(self.steps_per_epoch)), self.validation_batches()):
+            hashed = 0
+            for batch in itertools.islice(batches, _FINGERPRINT_BATCHES):
+                for tensor in batch.values():
+                    digest.update(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+                    hashed += tensor.nbytes
+                if hashed > _FINGERPRINT_BYTES:
+                    break
+        return digest.hexdigest()
 
     def header(self) -> dict[str, Any]:
         """The model file's header. Its tensors are the network's `state_dict`."""
+        return {"task": CUSTOM_TASK, "class": type(self).__name__, "details": dict(self.details())}
+
+    def observe(self, record: Mapping[str, float]) -> None:  # noqa: B027
+        """Is shown each line of metrics.jsonl as it is written, in the leading process alone."""
 
     def sample(self, model: ModelFile, step: int) -> str:
         """Some output to show. It is made from a copy of the weights, so it cannot disturb training."""
+        return ""
+
+    def outcomes(self, model: ModelFile) -> Iterable[Outcome]:
+        """Of held-out examples, for the report's worst errors. It stops asking when its time is up."""
+        return ()
+
+
+def on_device(batch: Batch, device: torch.device) -> Batch:
+    return {name: tensor.to(device) for name, tensor in batch.items()}
 
 
 def row_count(batch: Batch) -> int:

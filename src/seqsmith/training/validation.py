@@ -9,7 +9,7 @@ import torch
 from seqsmith.errors import warn
 from seqsmith.training.devices import Device
 from seqsmith.training.memory import Splitter
-from seqsmith.training.task import Batch, Task, row_count, take_rows
+from seqsmith.training.task import Batch, Task, on_device, row_count, take_rows
 from seqsmith.training.world import World
 
 _Sums = Mapping[str, torch.Tensor | float]
@@ -31,7 +31,7 @@ class Validator:
 
     def training_loss(self, step: int) -> float | None:
         """The mean loss on that step's batch, from a fresh state; None if none of it fits in memory."""
-        carry = self._task.initial_carry()
+        carry = on_device(self._task.initial_carry(), self._device.target)
 
         def measure(batch: Batch, rows: range) -> _Sums:
             loss = self._task.loss(take_rows(batch, rows), take_rows(carry, rows))
@@ -57,7 +57,7 @@ class Validator:
         try:
             skipped = sum(
                 self._splitter.run(self._world.own_rows(row_count(batch)), partial(add_part, batch))
-                for batch in batches
+                for batch in (on_device(batch, self._device.target) for batch in batches)
             )
         finally:
             self._task.network.train()

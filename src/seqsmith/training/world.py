@@ -59,6 +59,11 @@ class World:
             with _contact():
                 dist.all_reduce(tensor, group=self.gpu_group if tensor.is_cuda else self.host_group)
 
+    def follow_leader(self, tensor: Tensor) -> None:
+        if self.size > 1:
+            with _contact():
+                dist.broadcast(tensor, 0, self.gpu_group if tensor.is_cuda else self.host_group)
+
     def largest(self, *values: float) -> list[float]:
         if self.size == 1:
             return list(values)

@@ -18,7 +18,7 @@ from seqsmith.tasks.batching import Buckets, longest_first, send
 from seqsmith.tasks.labelling.examples import Examples
 from seqsmith.tasks.labelling.feature_dropout import FeatureDropout
 from seqsmith.tasks.labelling.outcomes import OUTCOMES
-from seqsmith.training.task import OUTCOMES_AT_ONCE, Batch, Loss, Outcome
+from seqsmith.training.task import OUTCOMES_AT_ONCE, Batch, Loss, Outcome, Task
 
 _VALIDATION_BATCH_TOKENS = 4096
 _SAMPLES = 3
@@ -27,8 +27,8 @@ _TIE_BREAK = 1e-4
 _LOSS, _COUNT = "nats", "loss_count"
 
 
-class LabellingTask:
-    extras = ()
+class LabellingTask(Task):
+    network: Encoder
 
     def __init__(
         self,
@@ -56,11 +56,11 @@ class LabellingTask:
         self._dropout.apply(arrays, np.random.default_rng([self._settings.seed, step, 1]))
         return send(arrays, self._device)
 
-    def initial_carry(self) -> Batch:
-        return {}
-
     def loss(self, batch: Batch, carry: Batch) -> Loss:
-        return Loss(*self.network.loss(batch), {})
+        return Loss(*self.network.loss(batch))
+
+    def statistics(self) -> Iterable[Tensor]:
+        return ()  # its buffers are constant, and may be large
 
     def hidden_matrices(self) -> Iterable[Tensor]:
         body = (*self.network.layers.parameters(), *self.network.convolutions.parameters())

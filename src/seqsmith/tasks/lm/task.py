@@ -17,13 +17,13 @@ from seqsmith.settings.lm import LanguageModelSettings
 from seqsmith.tasks.lm.windows import LONGEST_ITEM, Text, Windows
 from seqsmith.text.corpus import Corpus
 from seqsmith.text.units import UNIT_NOUNS
-from seqsmith.training.task import Batch, Loss
+from seqsmith.training.task import Batch, Loss, Task
 
 _SAMPLED_ITEMS = 5
 
 
-class LanguageTask:
-    extras = ()
+class LanguageTask(Task):
+    network: LanguageNetwork
 
     def __init__(
         self,

@@ -25,7 +25,7 @@ from seqsmith.tasks.seq2seq.corpus import Examples, PairCorpus
 from seqsmith.tasks.seq2seq.objective import SCHEDULED, Objective
 from seqsmith.text import metrics
 from seqsmith.text.units import UNIT_NOUNS
-from seqsmith.training.task import OUTCOMES_AT_ONCE, Batch, Loss, Outcome
+from seqsmith.training.task import OUTCOMES_AT_ONCE, Batch, Loss, Outcome, Task
 
 _VALIDATION_BATCH_SYMBOLS = 4096
 _SAMPLES = 3
@@ -33,7 +33,8 @@ _SAMPLES = 3
 _TIE_BREAK = 1e-4
 
 
-class Seq2SeqTask:
+class Seq2SeqTask(Task):
+    network: Seq2SeqNetwork
     extras = ("cross_entropy", *SCHEDULED)
 
     def __init__(
@@ -60,9 +61,6 @@ class Seq2SeqTask:
             arrays["source"] = distort(arrays["source"], arrays["lengths"], settings.augment, generator)
         additions = self._objective.additions(arrays, step, step / self.steps_per_epoch, generator)
         return send(arrays | additions, self._device)
-
-    def initial_carry(self) -> Batch:
-        return {}
 
     def loss(self, batch: Batch, carry: Batch) -> Loss:
         return self._objective.loss(batch)

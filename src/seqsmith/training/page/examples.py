@@ -11,19 +11,19 @@ from xml.etree.ElementTree import Element
 from seqsmith.modelfile import ModelFile
 from seqsmith.text.sources import counted
 from seqsmith.training.page.markup import Child, tag
-from seqsmith.training.task import OUTCOMES_AT_ONCE, Outcome
+from seqsmith.training.task import OUTCOMES_AT_ONCE, Outcome, Task
 
 _ERRORS_SHOWN = 20
 _LONGEST_CELL, _LONGEST_SAMPLE = 400, 4000
 _WIDEST_IMAGE = 1024
 
 
-def examples(task: object, model: ModelFile, seconds: float) -> list[Element]:
+def examples(task: Task, model: ModelFile, seconds: float) -> list[Element]:
     """Looks for errors for about that long. A task need offer neither errors nor samples."""
     deadline = time.monotonic() + seconds
-    if (outcomes := getattr(task, "outcomes", None)) and (found := _errors(outcomes(model), deadline)):
+    if found := _errors(task.outcomes(model), deadline):
         return found
-    if (sample := getattr(task, "sample", None)) and (text := sample(model, model.header["metrics"]["step"])):
+    if text := task.sample(model, model.header["metrics"]["step"]):
         return [tag("h2", "Sample"), tag("pre", _cut(text, _LONGEST_SAMPLE), class_="card text", dir="auto")]
     return []
 
@@ -68,7 +68,7 @@ def _with_differences(wanted: str, found: str) -> tuple[list[Child], list[Child]
     joint = " " if " " in wanted + found else ""
     sides = [text.split(" ") if joint else list(text) for text in (wanted, found)]
     matcher = difflib.SequenceMatcher(None, sides[0], sides[1], autojunk=False)
-    if matcher.ratio() < (0.25 if joint else 0.5):
+    if matcher.ratio() < (0.4 if joint else 0.5):
         return [wanted], [found]
     marked: tuple[list[Child], list[Child]] = ([], [])
     for change, *bounds in matcher.get_opcodes():

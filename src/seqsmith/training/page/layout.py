@@ -117,10 +117,12 @@ def _charts(run: Run, history: History, last_step: int, best_step: float | None)
             yield chart(title, curves, last_step, best_step, falling=falling)
 
     yield from take("Loss", {"loss": "training", "valid_loss": "validation"}, falling=True)
+    spans = {"valid_f1": "F1", "valid_precision": "precision", "valid_recall": "recall"}
     if "valid_f1" in left:
-        yield from take(
-            "Validation F1", {"valid_f1": "F1", "valid_precision": "precision", "valid_recall": "recall"}
-        )
+        f1, accuracy = left["valid_f1"], left.get("valid_accuracy")
+        figures = list(take("Validation F1", spans))
+        if not accuracy or accuracy.points != f1.points:  # for plain tags, all four are the same
+            yield from figures
     for name in [name for name in left if name.startswith("valid_")]:
         metric = _in_words(name.removeprefix("valid_"))
         yield from take(f"Validation {metric}", {name: metric})

@@ -92,15 +92,11 @@ class ReportPage:
         self._best, self._model_is_new = model.header["metrics"], False
         limit = self._settings.time
         seconds = min(_MOST_SEARCH_SECONDS, _SEARCH_SHARE * limit) if limit else _MOST_SEARCH_SECONDS
-        # The clock decides when this runs, so a task that draws at random here must not shift the dropout.
-        generators = self._device.generator_states()
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), self._device.generators_kept():
                 self._examples = examples(self._task, model, seconds)
         except Exception as error:
             self._examples = [tag("h2", "Examples"), tag("p", f"None could be made: {error!r}")]
-        finally:
-            self._device.set_generator_states(generators)
 
     def _complain(self, message: str) -> None:
         if not self._has_complained:

@@ -1,0 +1,72 @@
+"""A user's task as a training session sees it: its identity, and the settings that were left open."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from seqsmith.custom.checks import check_task, try_task
+from seqsmith.custom.weights import load_weights
+from seqsmith.settings.training import TrainingSettings
+from seqsmith.text.sources import counted
+from seqsmith.training.recipe import Resources, complete, with_defaults
+from seqsmith.training.task import Task, row_count
+
+MakeTask = Callable[[TrainingSettings], Task]
+
+# A resumed run builds its task before it reads its record, so this must never change.
+_BATCH = 64
+_ADAM_RATE = 0.003
+_EPOCHS_WITHOUT_BUDGET = 50  # a guess, for the warm-up and the logs
+_VALIDATIONS, _FEWEST_STEPS_BETWEEN, _MOST_STEPS_BETWEEN = 50, 20, 2000
+
+
+def build_task(make: MakeTask, given: TrainingSettings) -> Task:
+    """The seed decides the initial weights, and the caller's generator is left alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(given.seed)
+        return check_task(make(with_defaults(given, batch=_BATCH)))
+
+
+class CustomDataset:
+    encoding_seconds = 0.0
+
+    def __init__(self, task: Task, given: TrainingSettings) -> None:
+        self._task, self._given = task, given
+        header = json.loads(json.dumps(task.header()))
+        weights = sum(tensor.numel() for tensor in task.network.state_dict().values())
+        self.identity: dict[str, Any] = {
+            "task's class": type(task).__name__,
+            "number of weights": weights,
+            "number of steps in an epoch": task.steps_per_epoch,
+            **{f"detail {name!r}": value for name, value in header.get("details", {}).items()},
+            "data": task.fingerprint(),
+        }
+
+    def describe(self) -> list[str]:
+        task = self._task
+        steps, rows = counted(task.steps_per_epoch, "step"), counted(row_count(task.batch(0)), "row")
+        return [f"task: {type(task).__name__}; an epoch has {steps} of {rows}"]
+
+    def recipe(self, settings: TrainingSettings, resources: Resources) -> TrainingSettings:
+        epoch = self._task.steps_per_epoch
+        epochs = settings.epochs or _EPOCHS_WITHOUT_BUDGET
+        steps = math.ceil(epochs * epoch) if settings.steps is None else settings.steps
+        between = epoch * math.ceil(max(steps / _VALIDATIONS, _FEWEST_STEPS_BETWEEN) / epoch)
+        between = min(between, _MOST_STEPS_BETWEEN)
+        settings = with_defaults(settings, batch=_BATCH, optimizer="adamw", valid_every=between)
+        if settings.optimizer in ("adam", "adamw") and not settings.rates:
+            settings = with_defaults(settings, rate=_ADAM_RATE)
+        if resources.device.type == "cpu":  # bf16 is for Seqsmith's own layers
+            settings = dataclasses.replace(settings, precision=self._given.precision or "fp32")
+        return complete(settings, steps, between)
+
+    def task(self, settings: TrainingSettings, device: torch.device) -> Task:
+        if settings.from_:
+            load_weights(self._task.network, settings.from_)
+        self._task.network.to(device)
+        try_task(self._task, device)
+        return self._task
