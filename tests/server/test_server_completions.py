@@ -1,5 +1,6 @@
 """OpenAI's protocol, through OpenAI's own client."""
 
+import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -149,6 +150,8 @@ def test_novel_is_a_switch_and_never_a_path(server):
         ({"temperature": -1}, "temperature", "greater than or equal to 0"),
         ({"max_tokens": "5"}, "max_tokens", "valid integer"),
         ({"max_token": 5}, "max_token", "no such field"),
+        ({f"odd{number}": 0 for number in range(50)}, "odd0", "no such field"),
+        ({"logit_bias": {"1": 2}}, "logit_bias", "at most 0"),
         ({"prompt": [1, 2]}, "prompt", r"prompt\[0\]: .* string"),
         ({"frequency_penalty": 1}, "frequency_penalty", "less than or equal to 0"),
         ({"best_of": 3}, "best_of", "must equal n"),
@@ -170,5 +173,6 @@ def test_mistakes_are_named(client, fields, param, cause):
     ids=lambda body: repr(body[:40]),
 )  # fmt: skip
 def test_malformed_bodies(server, body):
-    response = server.http.post("/v1/completions", content=body, headers={"Content-Type": "application/json"})
-    refusal(response, code="malformed_request")
+    for route, kind in itertools.product(("completions", "score"), ("application/json", "text/plain")):
+        response = server.http.post(f"/v1/{route}", content=body, headers={"Content-Type": kind})
+        refusal(response, code="malformed_request")

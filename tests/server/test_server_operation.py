@@ -55,8 +55,8 @@ def test_the_key(tight):
 def test_only_an_open_address_without_a_key_is_warned_of(monkeypatch, recwarn, address, key, warned):
     listen = MagicMock()  # a test opens no port to the network
     listen().__enter__().getsockname.return_value = address, 8000
-    for name, stand_in in (("_listen", listen), ("uvicorn", MagicMock()), ("gc", MagicMock())):
-        monkeypatch.setattr(running, name, stand_in)
+    monkeypatch.setattr(running, "_listen", listen)
+    monkeypatch.setattr(running, "uvicorn", MagicMock())
     monkeypatch.setenv("SEQSMITH_API_KEY", key)
     running.run(create_app(MODELS["lm"], watch=0), ListeningSettings(host=address))
     assert sum("Set SEQSMITH_API_KEY" in str(each.message) for each in recwarn) == warned

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -103,12 +103,20 @@ def _add_computing(
         metrics.inputs.labels(served.name).inc(len(body.inputs))
         return Response(answer, media_type=_JSON)
 
-    @app.post("/v1/predict", response_model=description.Predictions, responses=WORK_ERRORS)
+    async def count_inputs(request: Request) -> None:
+        """Runs before the body is validated, which would make an object of each input."""
+        with suppress(ValueError, RecursionError, TypeError, KeyError):  # validation will say what is wrong
+            if isinstance(given := (await request.json())["inputs"], list):
+                Budget(limits).check("max_inputs", len(given), "the number of inputs", "inputs", "Send fewer")
+
+    listed: dict[str, Any] = {"responses": WORK_ERRORS, "dependencies": [Depends(count_inputs)]}
+
+    @app.post("/v1/predict", response_model=description.Predictions, **listed)
     async def predict(body: PredictRequest, request: Request) -> Response:
         """Translate, tag, segment, classify or rank: one result for each input."""
         return await run(predictions.predict, body, request)
 
-    @app.post("/v1/score", response_model=description.Scores, responses=WORK_ERRORS)
+    @app.post("/v1/score", response_model=description.Scores, **listed)
     async def score(body: ScoreRequest, request: Request) -> Response:
         """The log-probability of each text, or of each answer given its input."""
         return await run(predictions.score, body, request)

@@ -1,5 +1,6 @@
 """The bodies of requests. A field that is a setting takes its bounds and its help from the setting."""
 
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
@@ -34,13 +35,13 @@ class Body(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_whole_numbers(cls, fields: object) -> object:
-        """JSON does not tell 13.0 from 13."""
+    def _prepare(cls, fields: object) -> object:
         if not isinstance(fields, dict):
             return fields
-        return fields | {
-            name: int(own) for name, own in fields.items() if type(own) is float and own.is_integer()
-        }
+        # Among this many, one is sure to be unknown; an error for each of a million would take seconds.
+        few = islice(fields.items(), len(cls.model_fields) + 1)
+        # JSON does not tell 13.0 from 13.
+        return {name: int(own) if type(own) is float and own.is_integer() else own for name, own in few}
 
 
 class StreamOptions(Body):
@@ -81,7 +82,7 @@ class CompletionRequest(Body):
     best_of: int | None = Field(None, ge=1, description="Only 1, or the value of `n`.")
     frequency_penalty: _Zero | None = Field(None, description="Only 0; see `repetition_penalty`.")
     presence_penalty: _Zero | None = Field(None, description="Only 0; see `repetition_penalty`.")
-    logit_bias: Annotated[dict[str, float], Field(max_length=0)] | None = Field(
+    logit_bias: Annotated[dict[Any, Any], Field(max_length=0)] | None = Field(
         None, description="Only an empty one; see `regex`."
     )
     suffix: Literal[""] | None = Field(None, description="Only an empty one.")

@@ -1,8 +1,11 @@
 """The models that are served, by name, and their replacement when a file changes."""
 
+import ctypes
+import gc
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,10 +82,15 @@ class Catalogue:
             self._stop = None
 
     def _watch(self, stop: threading.Event) -> None:
+        changed = False
         while not stop.wait(self._watch_seconds):
+            if changed:  # a round later, when requests have let go of the old model
+                _release_memory()
+            changed = False
             for name, path in self._paths.items():
                 if (signature := _signature(path)) != self._settled[name]:
                     self._replace(name, signature)
+                    changed = True
 
     def _replace(self, name: str, signature: _Signature | None) -> None:
         old = self._served[name]
@@ -138,6 +146,13 @@ def _named(location: Location) -> tuple[str, Location]:
         return name, rest
     path = Path(os.path.abspath(location))  # noqa: PTH100 (not `resolve`: a link has a name of its own)
     return path.parent.name if path.name == MODEL_NAME else path.name.removesuffix(".safetensors"), location
+
+
+def _release_memory() -> None:
+    """A model's objects form cycles, and glibc would keep their freed memory for itself."""
+    gc.collect()
+    with suppress(OSError, AttributeError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _signature(path: Path) -> _Signature | None:

@@ -76,7 +76,8 @@ class Completion:
         size = choices * length + (self._count * read if body.echo else 0)
         budget.work(size, "max_tokens")
         if body.logprobs is not None:
-            budget.numbers(size * (1 + body.logprobs), "logprobs")
+            # Each symbol has an entry in each of four lists.
+            budget.numbers(size * (4 + body.logprobs), "logprobs")
 
     def _choices(self) -> Iterator[dict[str, Any]]:
         """Parts of choices, as a stream sends them."""

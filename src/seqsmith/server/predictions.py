@@ -79,7 +79,6 @@ def _read(
     budget: Budget,
     convert: Callable[[Served, object, int, Budget], tuple[Any, int]],
 ) -> Generator[bytes, None, list[_Item]]:
-    budget.check("max_inputs", len(given), "the number of inputs", "inputs", "Send fewer at a time")
     items = []
     for number, item in enumerate(given, start=1):
         value, characters = convert(served, item, number, budget)

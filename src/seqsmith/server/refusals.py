@@ -72,7 +72,8 @@ def as_refusal(error: Exception) -> Refusal:
 
 def _malformed(errors: Sequence[Any], body: object) -> Refusal:
     # Each member of a union complains, and the one that got furthest is the one that was meant.
-    first = errors[0]["loc"][:2]
+    unknown = (each for each in errors if each["type"] == "extra_forbidden")  # it explains a missing field
+    first = next(unknown, errors[0])["loc"][:2]
     error = max((each for each in errors if each["loc"][:2] == first), key=lambda each: len(each["loc"]))
     path = [part for part in error["loc"][1:] if isinstance(part, int) or _is_field(part)]
     if error["type"] == "json_invalid":

@@ -1,7 +1,6 @@
 """Runs the app on uvicorn, as a process of its own."""
 
 import asyncio
-import gc
 import ipaddress
 import math
 import socket
@@ -44,7 +43,6 @@ def run(app: FastAPI, settings: ListeningSettings) -> None:
             warn(f"listening on {host} with no API key: anyone can use the models. Set {KEY_VARIABLE}")
         names = ", ".join(f"{served.name} ({served.task})" for served in app.state.catalogue.all())
         tell(f"serving {names} at http://{f'[{host}]' if ':' in host else host}:{port}")
-        gc.freeze()  # what is loaded now stays, so no collection need walk it
         server.run([listener])
 
 

@@ -25,7 +25,7 @@ class ServingSettings:
     max_beam: int = setting(32, "The widest beam, and the most samples of one input.", least=1)
     max_search: int = setting(16_384, "Beam × output length, for one input.", least=1)
     max_work: int = setting(250_000, "Symbols that a request may have the model read and write.", least=1)
-    max_numbers: int = setting(250_000, "Probabilities and attention weights in an answer.", least=1)
+    max_numbers: int = setting(250_000, "Entries of logprobs, n_best and attention in an answer.", least=1)
     max_pixels: int = setting(8_000_000, "Pixels in all the images of a request.", least=1)
 
 
