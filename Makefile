@@ -5,9 +5,12 @@ NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
 GPU_PACKAGES := $(CURDIR)/build/gpu-packages
 GPU_MODULES := charset_normalizer click filelock matplotlib nanobind numpy PIL pytest rapidfuzz regex rich \
 	sacrebleu safetensors scikit_build_core sentencepiece tensorboard
+DIST_TOOLS := build/dist-tools
+TORCH ?= 2.11.0
+TORCH_ENV = build/torch-$(TORCH)
 NEEDS_DATA = $(if $(DATA),,$(error name the folder of corpora: make $@ DATA=folder))
 
-.PHONY: install demo lint test test-all bench gpu-check
+.PHONY: install demo lint test test-all dist test-torch bench gpu-check
 
 install: $(INSTALLED)
 
@@ -15,7 +18,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # Python sources are used where they lie; only the native core has to be built again.
-$(INSTALLED): pyproject.toml constraints.txt CMakeLists.txt $(NATIVE) | $(BIN)/pip
+$(INSTALLED): pyproject.toml constraints.txt CMakeLists.txt cmake/compiler.cmake $(NATIVE) | $(BIN)/pip
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]' \
 		--config-settings cmake.define.SEQSMITH_WERROR=ON
 	touch $@
@@ -35,6 +38,26 @@ test: lint
 
 test-all: lint
 	$(BIN)/python -m pytest -m 'slow or not slow'
+
+# An environment of its own, so that packaging needs no PyTorch.
+$(DIST_TOOLS)/.installed:
+	$(PYTHON) -m venv $(DIST_TOOLS)
+	$(DIST_TOOLS)/bin/pip install build wheel
+	touch $@
+
+# The full wheel is built from the sdist, and the slim one from the full one.
+dist: $(DIST_TOOLS)/.installed
+	rm -rf dist
+	$(DIST_TOOLS)/bin/python -m build
+	$(DIST_TOOLS)/bin/python scripts/runtime_wheel.py dist/seqsmith-*.whl
+
+# The demo and the quick tests, on the built wheel and another PyTorch. On Linux that is a download of gigabytes.
+test-torch: dist
+	$(PYTHON) -m venv $(TORCH_ENV)
+	$(TORCH_ENV)/bin/pip uninstall --yes seqsmith
+	$(TORCH_ENV)/bin/pip install 'torch==$(TORCH)' "$$(echo dist/seqsmith-*.whl)[dev]"
+	$(TORCH_ENV)/bin/python examples/demo.py
+	$(TORCH_ENV)/bin/python -m pytest $(TESTS)
 
 bench: install
 	$(NEEDS_DATA)

@@ -6,6 +6,7 @@ import os
 import platform
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from seqsmith import _core
 from seqsmith.errors import DeviceError
@@ -42,3 +43,13 @@ def processor_name() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
+
+
+def describe_processor() -> dict[str, Any]:
+    select_kernels()
+    return {
+        "processor": processor_name(),
+        "cores": usable_cores(),
+        "kernels": _core.active_kernels(),
+        "kernels_available": _core.supported_kernels(),
+    }

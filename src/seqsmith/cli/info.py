@@ -5,12 +5,10 @@ from pathlib import Path
 import click
 
 import seqsmith
-from seqsmith.cli.common import (
-    json_option,
-    print_table,
-)
+from seqsmith.cli.common import json_option, print_table
 from seqsmith.cli.options import PATH, Command
-from seqsmith.machine import select_kernels
+from seqsmith.installation import installed_packages, torch_problem, warn_if_both_are_installed
+from seqsmith.machine import describe_processor
 
 
 @click.command(cls=Command)
@@ -23,10 +21,14 @@ def info(model: Path | None, as_json: bool) -> None:
     Example:
       seqsmith info runs/play
     """
+    warn_if_both_are_installed()
     if model:
         print_table(seqsmith.load(model).info(), as_json)
         return
-    select_kernels()
-    from seqsmith.tasks import describe_machine
+    if problem := torch_problem():
+        machine = describe_processor() | {"devices": ["cpu"], "torch": None if as_json else problem}
+    else:
+        from seqsmith.tasks import describe_machine
 
-    print_table({"version": seqsmith.__version__} | describe_machine(), as_json)
+        machine = describe_machine()
+    print_table({"version": seqsmith.__version__, "packages": installed_packages()} | machine, as_json)

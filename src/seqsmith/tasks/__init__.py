@@ -4,9 +4,8 @@ from typing import Any
 
 import torch
 
-from seqsmith import _core
 from seqsmith.job import Job, Place
-from seqsmith.machine import processor_name, usable_cores
+from seqsmith.machine import describe_processor
 from seqsmith.modelfile import ModelFile
 from seqsmith.runtime import Model
 from seqsmith.runtime.lm import LanguageModel
@@ -53,11 +52,7 @@ def describe_machine() -> dict[str, Any]:
     ]
     if torch.backends.mps.is_available():
         devices.append(torch.device("mps"))
-    return {
-        "processor": processor_name(),
-        "cores": usable_cores(),
+    return describe_processor() | {
         "devices": [describe_device(device) for device in devices],
-        "kernels": _core.active_kernels(),
-        "kernels_available": _core.supported_kernels(),
         "torch": str(torch.__version__),
     }
