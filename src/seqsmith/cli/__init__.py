@@ -7,7 +7,7 @@ import sys
 import click
 
 import seqsmith
-from seqsmith.cli import export, info, models, predictions, serve, training
+from seqsmith.cli import completion, export, info, models, predictions, serve, training
 from seqsmith.errors import SeqsmithError, StorageError, TrainingError
 from seqsmith.terminal import show_warnings_plainly, tell
 
@@ -15,7 +15,13 @@ from seqsmith.terminal import show_warnings_plainly, tell
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(seqsmith.__version__, message="seqsmith %(version)s")
 def cli() -> None:
-    """Train small neural sequence models from plain files, and run them without PyTorch."""
+    """Train small neural sequence models from plain files, and run them without PyTorch.
+
+    \b
+    Example:
+      seqsmith train lm input.txt --out runs/play --time 60s
+      seqsmith generate runs/play --prompt "ROMEO:"
+    """
 
 
 for command in (
@@ -27,6 +33,7 @@ for command in (
     info.info,
     export.export,
     serve.serve,
+    completion.completion,
 ):
     cli.add_command(command)
 
@@ -37,6 +44,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # whatever the locale
     try:
+        completion.complete_if_asked(cli)
         # Not cli(): click would turn Ctrl-C and a closed pipe into status 1.
         with cli.make_context("seqsmith", sys.argv[1:]) as context:
             cli.invoke(context)
