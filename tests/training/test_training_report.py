@@ -17,7 +17,7 @@ from seqsmith.training.page import writer
 from seqsmith.training.page.curves import MOST_POINTS, History, chart
 from seqsmith.training.page.examples import examples
 from seqsmith.training.page.markup import document, tag
-from seqsmith.training.task import OUTCOMES_AT_ONCE, Outcome
+from seqsmith.training.task import OUTCOMES_AT_ONCE, Outcome, Task
 
 
 def page(out) -> str:
@@ -115,14 +115,17 @@ def test_its_faults_and_a_tasks_do_not_touch_the_run(data, out, twin, always_due
 
 
 def test_a_task_need_offer_nothing_and_an_endless_one_is_cut_short():
-    class Endless:
+    class Bare(Task):
+        batch = loss = None
+
+    class Endless(Bare):
         def outcomes(self, model):
             return (
                 Outcome("a\x1b\udc80", "the red cat", "the big cat", row % 2) for row in itertools.count()
             )
 
     model = ModelFile({"metrics": {"step": 1}}, {})
-    assert examples(object(), model, 1) == []
+    assert examples(Bare(), model, 1) == []
     text = document(tag("div", *examples(Endless(), model, -1))).decode()
     assert f"wrong on {OUTCOMES_AT_ONCE // 2} of the first {OUTCOMES_AT_ONCE} validation" in text
     assert "the <mark>red</mark> cat" in text
