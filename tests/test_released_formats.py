@@ -51,3 +51,37 @@ def test_a_released_labelling_model_predicts_as_it_did(release, task):
     result = seqsmith.load(release / "labelling" / f"{task}.safetensors").predict(then["input"]).to_json()
     found = json.loads(json.dumps(result), parse_float=lambda text: pytest.approx(float(text), abs=1e-4))
     assert {key: found[key] for key in then["result"]} == then["result"]
+
+
+@pytest.mark.parametrize("unit", ["byte", "word", "subword"])
+def test_a_released_language_model_of_each_unit_scores_and_writes_as_it_did(release, unit):
+    model, then = seqsmith.load(release / "lm" / f"{unit}.safetensors"), expected(release / "lm")[unit]
+    assert model.score(then["text"]).per_symbol == pytest.approx(then["per_symbol"], abs=1e-4)
+    assert model.generate(greedy=True, length=6) == then["greedy"]
+
+
+def test_a_released_custom_model_computes_as_it_did(release):
+    import torch
+    from released_task import Parity
+
+    from seqsmith.custom import load_weights
+
+    network, then = Parity.new_network().eval(), expected(release / "custom")
+    assert load_weights(network, release / "custom") == then["details"]
+    outputs = network(torch.tensor(then["inputs"])).flatten().tolist()
+    assert outputs == pytest.approx(then["outputs"], abs=1e-5)
+
+
+@pytest.mark.filterwarnings("error::seqsmith.SeqsmithWarning")
+@pytest.mark.parametrize("task", ["seq2seq", "tagger", "segmenter", "classifier", "ranker", "custom"])
+def test_a_released_run_of_each_task_ends_as_an_unbroken_one_did(release, task):
+    from released_task import resume
+
+    folder = release / "runs" / task
+    log = folder / "run" / "metrics.jsonl"
+    before = log.read_text()
+    resume(task, folder)
+    assert log.read_text().startswith(before)  # with its times, so the run did not start over
+    records = map(json.loads, log.read_text().splitlines())
+    losses = [record["valid_loss"] for record in records if "valid_loss" in record]
+    assert losses == pytest.approx(expected(folder)["valid_losses"], rel=1e-3)
