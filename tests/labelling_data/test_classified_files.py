@@ -149,14 +149,6 @@ def test_bad_files(read, contents, message):
         read(*contents)
 
 
-@pytest.mark.parametrize(
-    ("usual", "odd"), [("good", "Good"), ("good", "good."), ("1", "1.0"), ("ok", "ｏｋ")]
-)
-def test_a_label_in_two_spellings_is_pointed_out(read, usual, odd):
-    with pytest.warns(SeqsmithWarning, match=f"line 2: the label '{odd}' is not the same as '{usual}'"):
-        assert read(tsv([HEADER, ("a", odd), ("b", usual), ("c", usual)]))[0] == ("a", (odd,))
-
-
 def test_a_very_long_text_is_whole(read):
     assert read(f"{'ab ' * 33333}c\tx\nd\tx\n")[0] == ("ab " * 33333 + "c", ("x",))
 

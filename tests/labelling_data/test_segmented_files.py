@@ -3,7 +3,8 @@ from labelling_files import conllu, every_saving, lines, write
 
 from seqsmith.data import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.text.labelling.segmented import read_dictionary, read_segmented, read_word_list
+from seqsmith.text.labelling.segmented import read_segmented
+from seqsmith.text.labelling.word_lists import read_dictionary, read_word_list
 
 pytestmark = pytest.mark.filterwarnings("error")
 

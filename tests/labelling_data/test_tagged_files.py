@@ -6,7 +6,7 @@ from labelling_files import conllu, every_saving, jsonl, lines, tsv, write, writ
 
 from seqsmith.data import as_source
 from seqsmith.errors import DataError, SeqsmithWarning, SettingError
-from seqsmith.text.labelling import conll
+from seqsmith.text.labelling.conllu import conllu_row
 from seqsmith.text.labelling.tagged import Sentence, are_characters, as_characters, read_tagged
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -256,7 +256,7 @@ def test_faults_in_conllu(read):
 
 def test_a_row_of_conllu_keeps_every_cell_for_writing_back():
     line = "1\t 10 000\tlemma \t_\t_\tA=b|C=d\t0\troot\t_\tSpaceAfter=No \t"
-    assert "\t".join(conll.conllu_row("file", 1, line).cells) == line
+    assert "\t".join(conllu_row("file", 1, line).cells) == line
 
 
 def test_aligned_files_in_either_order_and_with_a_header(read):

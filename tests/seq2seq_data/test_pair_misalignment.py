@@ -6,7 +6,7 @@ import pytest
 
 from seqsmith.errors import SeqsmithWarning
 from seqsmith.text.misalignment import warn_of_misalignment
-from seqsmith.text.pairs import Pair
+from seqsmith.text.pairs import Pair, read_pairs
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -92,3 +92,27 @@ def test_a_run_that_has_slipped_is_found_and_placed(task, count, shift):
 def test_a_slip_that_lasts_to_the_end_is_found(start):
     with pytest.warns(SeqsmithWarning, match="misaligned"):
         check(slipped(sentences(random.Random(0), 1000), start, 1000, 1))
+
+
+@pytest.mark.parametrize("count", [300, 20_000])
+@pytest.mark.parametrize("fault", ["far", "shuffled", "stumps"])
+def test_a_run_of_unrelated_pairs_is_found(count, fault):
+    rng = random.Random(0)
+    pairs = slipped(sentences(rng, count), 100, 72, 40)
+    sources, targets = map(list, zip(*pairs, strict=True))
+    targets[100:172] = {"far": targets[100:172], "shuffled": rng.sample(targets, 72), "stumps": ["tt"] * 72}[
+        fault
+    ]
+    with pytest.warns(SeqsmithWarning, match=r"misaligned from about pair (9|10|11)\d to 1[5-8]\d"):
+        check(list(zip(sources, targets, strict=True)))
+
+
+def test_a_sentence_that_is_split_and_two_that_are_joined_leave_the_counts_equal(tmp_path):
+    """Reading warns, so that data for validation and for `eval` is checked too."""
+    sources, targets = map(list, zip(*sentences(random.Random(1), 1165), strict=True))
+    sources[1022:1024] = [" ".join(sources[1022:1024])]
+    sources[950:951] = [sources[950][:20], sources[950][20:]]
+    for name, side in (("dev.de", sources), ("dev.en", targets)):
+        (tmp_path / name).write_text("\n".join(side))
+    with pytest.warns(SeqsmithWarning, match=r"dev\.de, line 9[45]\d to 1,0[12]\d.* 1 line below"):
+        read_pairs([tmp_path / "dev.de", tmp_path / "dev.en"])

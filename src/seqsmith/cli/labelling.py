@@ -1,6 +1,8 @@
 """How `predict` and `eval` treat taggers, segmenters, classifiers and rankers."""
 
 import json
+import os
+import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
@@ -12,9 +14,12 @@ from seqsmith.cli.common import input_lines, name_of_input, refuse_options, writ
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.runtime.labelling.base import LabellingModel
 from seqsmith.settings.schema import whole_number
-from seqsmith.text.decoding import read_line_batches
-from seqsmith.text.labelling import conll
-from seqsmith.text.separated import suffix
+from seqsmith.text.decoding import read_chunks, read_line_batches
+from seqsmith.text.labelling import conllu
+from seqsmith.text.one_column import item_rows
+from seqsmith.text.quoting import unquoted
+from seqsmith.text.streams import suffix
+from seqsmith.text.tidying import looks_blank
 
 # The options that each task takes, besides those of every task.
 _PREDICT_OPTIONS = {
@@ -25,7 +30,9 @@ _PREDICT_OPTIONS = {
 }
 _WIDEST_CONFUSION, _CONFUSIONS_SHOWN = 15, 20
 _HITS = 3
-_LABELLED_SUFFIXES = (".csv", ".tsv", ".jsonl", ".conll", ".conllu")
+_LABELLED_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".conll", ".conllu")
+_RANKERS_PAIRS = (("ranker", ".tsv"), ("ranker", ".xlsx"))
+_CANDIDATE_NAMES = ("candidate", "candidates", "answer", "answers", "text", "passage", "document")
 
 _Lines = Callable[[list[str], int], list[str]]  # takes lines, and the number of the first
 
@@ -39,8 +46,6 @@ def predict_labels(
         raise SettingError("--top-k is another name for --n-best here; give one of them")
     name = "top_k" if options["top_k"] else "n_best"
     count = options[name] and whole_number(name, options[name], least=1)
-    # Results quote the text, so its accents stay as they were written.
-    batches = input_lines(file, encoding, compose=False)
     if isinstance(model, seqsmith.Tagger) and (options["conllu"] or (file and suffix(file) == ".conllu")):
         if as_json:
             raise SettingError(
@@ -48,11 +53,11 @@ def predict_labels(
             )
         if model.spec.scheme != "plain" and model.spec.column == "upos" and not options["tag_column"]:
             warn("entity tags replace the parts of speech. To keep those, add --tag-column misc")
-        _tag_conllu(model, batches, name_of_input(file), options["tag_column"] or model.spec.column, batch)
+        _tag_conllu(model, file, encoding, options["tag_column"] or model.spec.column, batch)
         return
     if options["tag_column"]:
         raise SettingError("--tag-column needs CoNLL-U; add --conllu")
-    if file and suffix(file) in _LABELLED_SUFFIXES and (model.task, suffix(file)) != ("ranker", ".tsv"):
+    if file and suffix(file) in _LABELLED_SUFFIXES and (model.task, suffix(file)) not in _RANKERS_PAIRS:
         warn(
             f"each line of {file} is read as one input, with all its columns. "
             "For labelled data, use `seqsmith eval`"
@@ -66,9 +71,21 @@ def predict_labels(
     else:
         convert = _predictor(model, name_of_input(file), count, batch, as_json)
     first = 1
-    for lines in batches:
-        write("".join(f"{line}\n" for line in convert(lines, first)))
+    # Results quote the text, so its accents stay as they were written.
+    for lines in input_lines(file, encoding, compose=False):
+        inputs = [_as_input(line, file, model.task) for line in lines]
+        write("".join(f"{line}\n" for line in convert(inputs, first)))
         first += len(lines)
+
+
+def _as_input(line: str, file: Path | None, task: str) -> str:
+    """Without what a spreadsheet adds."""
+    if looks_blank(line):
+        return ""
+    if task == "ranker" and line.count("\t") > 1:
+        query, _, candidate = line.partition("\t")
+        return query + "\t" + candidate.rstrip("\t")
+    return unquoted(line) if file and suffix(file) == ".csv" else line
 
 
 def _as_json(value: object) -> str:
@@ -101,15 +118,20 @@ def _predictor(model: Any, name: str, count: int | None, batch: int | None, as_j
 
 
 def _searcher(model: seqsmith.Ranker, path: Path, encoding: str | None, count: int, as_json: bool) -> _Lines:
-    texts = list(chain.from_iterable(read_line_batches(path, encoding, compose=False)))
-    if not any(map(str.strip, texts)):
+    rows = item_rows(path, "".join(read_chunks(path, encoding, compose=False)), _CANDIDATE_NAMES)
+    rows = [row for row in rows if not looks_blank(row.cells[0])]
+    if not rows:
         raise DataError(f"{path} is empty. Give a candidate on each line")
-    candidates = model.index(texts)
+    candidates = model.index([row.cells[0] for row in rows])
 
     def shown(hits: list[seqsmith.Hit]) -> str:
         if as_json:
             return _as_json(
-                {"output": [{"text": text, "score": score, "line": row + 1} for text, score, row in hits]}
+                {
+                    "output": [
+                        {"text": text, "score": score, "line": rows[row].line} for text, score, row in hits
+                    ]
+                }
             )
         return "\t".join(f"{' '.join(text.split())}\t{score:.6g}" for text, score, _ in hits)
 
@@ -117,30 +139,33 @@ def _searcher(model: seqsmith.Ranker, path: Path, encoding: str | None, count: i
 
 
 def _tag_conllu(
-    model: seqsmith.Tagger, batches: Iterable[list[str]], name: str, column: str, batch: int | None
+    model: seqsmith.Tagger, file: Path | None, encoding: str | None, column: str, batch: int | None
 ) -> None:
     """Writes each line back, with only the tags' column changed."""
-    place = conll.conllu_column(column)
-    if model.spec.features.unit != "word" or place <= conll.FORM:
+    place = conllu.conllu_column(column)
+    if model.spec.features.unit != "word" or place <= conllu.FORM:
         raise SettingError("writing CoNLL-U needs a tagger of words, and a --tag-column after the form")
-    first = 1
-    for lines in _whole_sentences(batches):
-        rows = [conll.conllu_row(name, *numbered) for numbered in enumerate(lines, start=first)]
-        groups = groupby(zip(lines, rows, strict=True), key=lambda entry: bool(entry[0].strip()))
-        sentences = [[row for _, row in group if row and conll.is_word(row)] for _, group in groups]
+    name, first = name_of_input(file), 1
+    line_ends: list[str] = []
+    source = file if file and str(file) != "-" else sys.stdin.buffer
+    for lines in _whole_sentences(read_line_batches(source, encoding, compose=False, line_ends=line_ends)):
+        rows = [conllu.conllu_row(name, *numbered) for numbered in enumerate(lines, start=first)]
+        groups = groupby(zip(lines, rows, strict=True), key=lambda entry: looks_blank(entry[0]))
+        sentences = [[row for _, row in group if row and conllu.is_word(row)] for _, group in groups]
         results = model.predict(
-            [[row.cells[conll.FORM].strip(" ") or "_" for row in words] for words in sentences], batch=batch
+            [[row.cells[conllu.FORM].strip(" ") or "_" for row in words] for words in sentences], batch=batch
         )
         for row, tag in zip(chain(*sentences), chain(*(result.output for result in results)), strict=True):
             lines[row.line - first] = "\t".join([*row.cells[:place], tag, *row.cells[place + 1 :]])
-        write("".join(f"{line}\n" for line in lines))
+        end = line_ends[0] if line_ends and os.linesep == "\n" else "\n"  # Windows adds the CR itself
+        write("".join(line + end for line in lines))
         first += len(lines)
 
 
 def _whole_sentences(batches: Iterable[list[str]]) -> Iterator[list[str]]:
     waiting: list[str] = []
     for lines in batches:
-        if end := max((number for number, line in enumerate(lines, start=1) if not line.strip()), default=0):
+        if end := max((number for number, line in enumerate(lines, start=1) if looks_blank(line)), default=0):
             yield waiting + lines[:end]
             waiting = []
         waiting += lines[end:]

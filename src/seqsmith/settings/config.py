@@ -2,26 +2,57 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from seqsmith.errors import SettingError
-from seqsmith.settings.schema import parse_values
+from seqsmith.settings.schema import definitions, parse_values
 from seqsmith.text.decoding import read_chunks
+from seqsmith.text.streams import as_argument, from_argument
+from seqsmith.text.tidying import without_fence
 
 BUDGETS = ("time", "steps", "epochs")
 _BATCH_SIZES = ("batch", "batch_tokens")
+_FROM_A_WORD_PROCESSOR = str.maketrans("\xa0\u3000“”„‘’", '  """\'\'')
+_QUOTED_VALUE = re.compile(r"""^([^=#\n]*+=[ \t]*+)"([^"'\n]*+)"(?=[ \t]*+(?:#|$))""", re.MULTILINE)
 
 
 def read_config(settings: type, path: Path) -> dict[str, Any]:
+    text = without_fence("".join(read_chunks(path)))
     try:
-        return parse_values(settings, tomllib.loads("".join(read_chunks(path))))
-    except tomllib.TOMLDecodeError as error:
-        raise SettingError(f"{path} is not valid TOML: {error}") from error
+        values = _parse(text)
+    except (ValueError, RecursionError) as error:
+        raise SettingError(
+            f'{path} is not valid TOML: {error}. Give a setting on each line, such as arch = "lstm"'
+        ) from error
+    try:
+        return parse_values(settings, dict(_as_typed(settings, *item) for item in values.items()))
     except SettingError as error:
         raise SettingError(f"{path}: {error}") from error
+
+
+def _parse(text: str) -> dict[str, Any]:
+    with suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(_QUOTED_VALUE.sub(_literal_if_path, text))
+    return tomllib.loads(_QUOTED_VALUE.sub(_literal_if_path, text.translate(_FROM_A_WORD_PROCESSOR)))
+
+
+def _literal_if_path(line: re.Match[str]) -> str:
+    """To TOML, a path of Windows such as "lists\\new.txt" holds a line break."""
+    unescaped = re.sub(r"\\(?:\\|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})", "", line[2])
+    return f"{line[1]}'{line[2]}'" if "\\" in unescaped else line[0]
+
+
+def _as_typed(settings: type, key: str, value: object) -> tuple[str, object]:
+    """Keys and choices may be in any case."""
+    definition = definitions(settings).get(key.lower().replace("-", "_"))
+    if isinstance(value, str):
+        value = value.strip().lower() if definition and definition.choices else as_argument(value)
+    return key.lower(), value
 
 
 def given_settings(
@@ -46,7 +77,7 @@ def override(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, A
 def format_config(values: Mapping[str, Any]) -> str:
     # JSON writes booleans, finite numbers, strings and lists of them as TOML does.
     return "".join(
-        f"{name.rstrip('_')} = {json.dumps(value, ensure_ascii=False)}\n"
+        f"{name.rstrip('_')} = {from_argument(json.dumps(value, ensure_ascii=False))}\n"
         for name, value in values.items()
         if value is not None
     )

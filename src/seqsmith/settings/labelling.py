@@ -9,11 +9,14 @@ from seqsmith.settings.schema import AUTO, setting
 from seqsmith.settings.training import TrainingSettings
 from seqsmith.text.labelling.features import Unit
 from seqsmith.text.labelling.schemes import Scheme
+from seqsmith.text.labelling.spellings import Spellings
+from seqsmith.text.streams import from_argument
 
 Arch = Literal["lstm", "gru", "cnn"]
 Pool = Literal["max", "average"]
 
 _COLUMN = "column: its name, or its number from 1."
+_SPELLINGS = "Labels that differ only in case or spaces. auto merges them, unless case evidently matters."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +61,7 @@ class _SequenceSettings(LabellingSettings):
 class TaggerSettings(_SequenceSettings):
     token_column: str | None = setting(None, f"The tokens' {_COLUMN}")
     tag_column: str | None = setting(None, f"The tags' {_COLUMN} By default the last or, in CoNLL-U, upos.")
+    label_spellings: Spellings = setting("auto", _SPELLINGS, free=True)
     unit: Unit = setting(AUTO, "What gets a tag: each word, or each character of raw text.")
     scheme: Scheme = setting(AUTO, "How tags mark entities. bioes covers BILOU and BMES too.")
     vectors: str | None = setting(None, "A text file of word vectors, which the model keeps.", free=True)
@@ -102,6 +106,7 @@ class PooledSettings(LabellingSettings):
 @dataclass(frozen=True, kw_only=True)
 class ClassifierSettings(PooledSettings):
     text_column: str | None = setting(None, f"The texts' {_COLUMN}")
+    label_spellings: Spellings = setting("auto", _SPELLINGS, free=True)
     class_weights: str | None = setting(
         None, "balanced, to make all labels count alike; or weights, such as spam=5,ham=1."
     )
@@ -116,7 +121,7 @@ class ClassifierSettings(PooledSettings):
     def named_weights(self) -> dict[str, float]:
         weights = {}
         for part in self.class_weights.split(",") if self.class_weights not in (None, "balanced") else ():
-            label, _, number = part.rpartition("=")
+            label, _, number = from_argument(part).rpartition("=")
             try:
                 weights[label.strip()] = weight = float(number)
             except ValueError:

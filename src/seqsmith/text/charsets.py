@@ -7,6 +7,7 @@ from itertools import chain
 from seqsmith.errors import DataError, SettingError
 from seqsmith.text import detection
 from seqsmith.text.streams import ByteStream
+from seqsmith.text.workbooks import workbook_text
 
 _SAMPLE_BYTES = 1 << 16
 _ASCII = bytes(range(128))
@@ -38,6 +39,11 @@ def opening_encoding(head: bytes, name: str, requested: str | None) -> str | Non
     """The encoding that the start of a file settles, or None if it is UTF-8 until proven otherwise."""
     if marked := detection.marked_encoding(head):
         return marked
+    if kind := detection.signed_kind(head):
+        raise BinaryFileError(
+            f"{name} is a binary file, not text: it is {kind}. Unpack it, or save it as plain text, CSV "
+            "or .xlsx"
+        )
     if requested in ("utf-16", "utf-32"):
         order = (detection.wide_encoding(head) or "le")[-2:]
         return f"{requested}-{order}"
@@ -56,6 +62,9 @@ def opening_encoding(head: bytes, name: str, requested: str | None) -> str | Non
 def decode(stream: ByteStream, requested: str | None, announce: Callable[[str], None]) -> Iterator[str]:
     """The characters of `stream`, not yet normalised. A guessed encoding is passed to `announce`."""
     head = stream.look_ahead(detection.HEAD_BYTES)
+    if detection.is_office_file(head):
+        yield workbook_text(chain([head], stream), stream.name, announce)
+        return
     encoding = opening_encoding(head, stream.name, requested)
     decoder = _Decoder(stream.name, encoding or "utf-8")
     chunks = chain([head], stream)

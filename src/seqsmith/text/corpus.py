@@ -15,6 +15,7 @@ from seqsmith.text.preparation import Preparation, Prepared, Settings, id_type
 from seqsmith.text.sources import Source, Texts, counted, name_of
 from seqsmith.text.store import MemoryStore, Store
 from seqsmith.text.streams import content_size
+from seqsmith.text.tidying import is_tidy
 from seqsmith.text.units import UNIT_NOUNS
 from seqsmith.text.vocabulary import Unit, Vocabulary
 
@@ -140,6 +141,8 @@ def _cache_key(given: Sequence[Source], found: Sequence[Source], settings: Setti
     The subject names a folder and not its files, so that adding a file replaces the entry.
     """
     subject: list[object] = [vars(settings) | {"base": settings.base.to_json() if settings.base else None}]
+    if settings.lines and is_tidy():
+        subject.append("tidy")
     for source in given:
         subject.append(None if isinstance(source, Texts) else [str(Path(path).resolve()) for path in source])
     state = [

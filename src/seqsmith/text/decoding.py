@@ -11,7 +11,7 @@ from seqsmith.errors import DataError, warn
 from seqsmith.text import charsets
 from seqsmith.text.detection import HEAD_BYTES
 from seqsmith.text.normalisation import BYTE_ORDER_MARK, normalise, normalise_chunks
-from seqsmith.text.streams import ByteStream, open_file, reading
+from seqsmith.text.streams import ByteStream, as_argument, open_file, reading
 
 __all__ = ["find_files", "normalise", "read_chunks", "read_line_batches", "read_lines", "read_raw_chunks"]
 
@@ -20,7 +20,7 @@ def find_files(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
     """The files that `paths` name. A folder stands for the text files under it, sorted by path."""
     files: list[Path] = []
     skipped: list[Path] = []
-    for path in map(Path, paths):
+    for path in (Path(as_argument(os.fspath(path))) for path in paths):
         with reading(path):
             if not path.exists():
                 raise DataError(f"{path} does not exist. Check the path")
@@ -47,13 +47,24 @@ def read_chunks(
     *,
     announce: Callable[[str], None] = warn,
     compose: bool = True,
+    line_ends: list[str] | None = None,
 ) -> Iterator[str]:
     """Normalised text, in chunks that are never empty. From a pipe, each line comes as it arrives.
 
-    Without `compose`, accents stay as they were written, for results that quote the text.
+    Without `compose`, accents stay as they were written, for results that quote the text. For those too,
+    `line_ends` is given the end of the first line, LF or CRLF, before that line comes.
     """
     encoding = charsets.check_encoding(encoding)
-    return _read(source, lambda stream: charsets.decode(stream, encoding, announce), compose)
+
+    def decode(stream: ByteStream) -> Iterator[str]:
+        last = ""
+        for chunk in filter(None, charsets.decode(stream, encoding, announce)):
+            if line_ends == [] and "\n" in chunk:
+                line_ends.append("\r\n" if (last + chunk).partition("\n")[0].endswith("\r") else "\n")
+            last = chunk[-1]
+            yield chunk
+
+    return _read(source, decode, compose)
 
 
 def read_raw_chunks(source: Path | BinaryIO) -> Iterator[str]:
@@ -67,11 +78,15 @@ def read_lines(source: Path | BinaryIO, encoding: str | None = None) -> Iterator
 
 
 def read_line_batches(
-    source: Path | BinaryIO, encoding: str | None = None, *, compose: bool = True
+    source: Path | BinaryIO,
+    encoding: str | None = None,
+    *,
+    compose: bool = True,
+    line_ends: list[str] | None = None,
 ) -> Iterator[list[str]]:
     """The same lines as they arrive: many at a time from a file, one at a time from a person."""
     unfinished: list[str] = []
-    for chunk in read_chunks(source, encoding, compose=compose):
+    for chunk in read_chunks(source, encoding, compose=compose, line_ends=line_ends):
         *lines, rest = chunk.split("\n")
         if lines:
             lines[0] = "".join([*unfinished, lines[0]])

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections import Counter
 
+from seqsmith.text.east_asian import east_asian_encoding
+
 HEAD_BYTES = 8192
 
 # UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
@@ -18,7 +20,9 @@ _MARKS = {
 _WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 
 _SIGNATURES = {
+    rb"PK\x03\x04.{26}mimetype.{0,40}opendocument": "an OpenDocument file (.ods or .odt)",
     rb"PK\x03\x04|PK\x05\x06": "a zip archive or an office document",
+    rb"\xd0\xcf\x11\xe0\xa1\xb1": "an old Office file (.xls or .doc), or one with a password",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a.{0,8}[\0-\x08]": "an image",
     rb"%PDF-\d": "a PDF document",
     rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "compressed, and not with gzip",
@@ -74,12 +78,19 @@ def wide_encoding(head: bytes) -> str | None:
     return max(evidence, key=evidence.__getitem__, default=None)
 
 
+def is_office_file(head: bytes) -> bool:
+    """A workbook, or one of its kin such as .docx."""
+    return bool(re.match(rb"PK\x03\x04.{26}(?:\[Content_Types\]|_rels/|docProps/|xl/)", head, re.DOTALL))
+
+
+def signed_kind(head: bytes) -> str | None:
+    """What a file's first bytes say that it is, if not text."""
+    return next((kind for sign, kind in _SIGNATURES.items() if re.match(sign, head, re.DOTALL)), None)
+
+
 def binary_kind(head: bytes) -> str | None:
-    """What the start of a file is if it is not text. Rule out UTF-16 and UTF-32 first."""
+    """What the start of a file with no signature is if it is not text. Rule out UTF-16 and UTF-32 first."""
     head = head[:HEAD_BYTES]
-    for signature, kind in _SIGNATURES.items():
-        if re.match(signature, head, re.DOTALL):
-            return kind
     if _has_many_controls(head) or (head and not head.strip(b"\0")):
         return "full of control bytes"
     return None
@@ -96,9 +107,14 @@ def legacy_encoding(sample: bytes) -> str | None:
     good = _count_non_ascii(as_utf8) - bad
     if good >= bad:
         return None
+    # Whole lines only, since a character cut in two would rule out the right encoding.
+    whole = sample[: sample.rfind(b"\n") + 1] or sample
+    lines = b"\n".join(line for line in whole.split(b"\n") if not line.isascii())
+    if east_asian := east_asian_encoding(lines):
+        return east_asian
     if _is_western(sample):
         return None if has_utf8_characters(sample) else "cp1252"
-    return _other_encoding(sample)
+    return _other_encoding(lines)
 
 
 def _is_western(sample: bytes) -> bool:
@@ -115,12 +131,9 @@ def _is_western(sample: bytes) -> bool:
     return odd <= non_ascii / 10 and not foreign
 
 
-def _other_encoding(sample: bytes) -> str | None:
+def _other_encoding(lines: bytes) -> str | None:
     from charset_normalizer import from_bytes
 
-    # Whole lines only, since a character cut in two would rule out the right encoding.
-    whole = sample[: sample.rfind(b"\n") + 1] or sample
-    lines = b"\n".join(line for line in whole.split(b"\n") if not line.isascii())
     if _count_non_ascii(lines.decode("latin-1")) < _ENOUGH_EVIDENCE_BYTES:
         return None
     matches = list(from_bytes(lines, cp_isolation=list(_OTHER_ENCODINGS), preemptive_behaviour=False))

@@ -8,11 +8,35 @@ from itertools import chain
 from pathlib import Path
 
 from seqsmith.errors import DataError
-from seqsmith.text.separated import Row
+from seqsmith.text.separated import Row, share_with
+from seqsmith.text.streams import suffix
+
+_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 class Nested(str):
     """A JSON value that is neither one text nor the tokens of one."""
+
+
+class Listed(str):
+    """A JSON list of strings or numbers, joined by spaces."""
+
+    items: list[str]
+
+    def __new__(cls, items: list[str]) -> "Listed":
+        joined = super().__new__(cls, " ".join(items))
+        joined.items = items
+        return joined
+
+    @property
+    def is_one_text(self) -> bool:
+        return len(self.items) == 1 or not any(" " in item.strip() for item in self.items)
+
+
+def is_json(path: Path, text: str) -> bool:
+    opening = r'\s*+(?:\[\s*+)?(?:\{\s*"[^"\n]*"\s*:|\[\s*"[^\t\n]*"\s*\],?[ \t]*(?:\n|$))'
+    # The first column of a TSV file may hold JSON.
+    return suffix(path) in _SUFFIXES or bool(re.match(opening, text) and share_with(text, "\t") <= 0.9)
 
 
 def json_rows(path: Path, text: str) -> list[Row]:
@@ -34,7 +58,7 @@ def _json_records(path: Path, text: str) -> Iterator[tuple[int, object]]:
     # Numbers keep their spelling: 1.50 is not 1.5 to a model that reads it.
     decode = json.JSONDecoder(parse_float=str, parse_int=str, strict=False).decode
     lines = [(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
-    if re.fullmatch(r"\s*(?:\{|.*[\[,]|\[\s*\{.*)\s*", lines[0][1]):  # one document, not one a line
+    if re.fullmatch(r"\{|.*[\[,]|\[\s*+\{.*", lines[0][1].strip()):  # one document, not one a line
         lines = [(1, text)]
     for number, line in lines:
         try:
@@ -71,10 +95,8 @@ def _flattened(record: object) -> object:
 
 
 def _json_cell(value: object) -> str:
-    if isinstance(value, list) and all(
-        isinstance(item, str) and (len(value) == 1 or " " not in item.strip()) for item in value
-    ):
-        return " ".join(value)
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return Listed(value)
     if isinstance(value, list | dict):
         return Nested(json.dumps(value, ensure_ascii=False))
     if value is None or value != value:  # pandas writes a missing text as NaN

@@ -1,19 +1,37 @@
 """The one form in which models see text: NFC, lines that end in LF, no byte order marks."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, groupby
+from typing import Literal
 
 BYTE_ORDER_MARK = "\ufeff"
 
 # These two keep memory level on any input. Real text comes nowhere near either.
 _LF_SEARCH_CHARACTERS = 1 << 22
 _LONGEST_RUN_OF_MARKS = 1024
+_RUN_OF_SIGNS = re.compile(r"[^\w\0-\u02ff]{64,}")  # combining marks are among them
+
+
+def in_form(form: Literal["NFC", "NFD"], text: str) -> str:
+    """`unicodedata.normalize`, which takes quadratic time to put a long run of marks in order."""
+    if len(text) >= 64:
+        if unicodedata.is_normalized(form, text):
+            return text
+        text = _RUN_OF_SIGNS.sub(_in_order, text)
+    return unicodedata.normalize(form, text)
+
+
+def _in_order(run: re.Match[str]) -> str:
+    parts = "".join(unicodedata.normalize("NFD", sign) for sign in run[0])
+    groups = groupby(parts, key=lambda part: unicodedata.combining(part) > 0)
+    return "".join(part for _, group in groups for part in sorted(group, key=unicodedata.combining))
 
 
 def normalise(text: str) -> str:
     """Text given in memory, in NFC, with CRLF turned to LF and byte order marks dropped."""
-    return unicodedata.normalize("NFC", _crlf_to_lf(text.replace(BYTE_ORDER_MARK, "")))
+    return in_form("NFC", _crlf_to_lf(text.replace(BYTE_ORDER_MARK, "")))
 
 
 def normalise_chunks(chunks: Iterable[str], *, compose: bool = True) -> Iterator[str]:
@@ -63,7 +81,7 @@ def _crlf_to_lf(text: str) -> str:
 def _compose(chunks: Iterable[str]) -> Iterator[str]:
     unfinished = ""
     for chunk in chunks:
-        text = unicodedata.normalize("NFC", unfinished + chunk)
+        text = in_form("NFC", unfinished + chunk)
         settled = _settled_length(text)
         unfinished = text[settled:]
         yield text[:settled]

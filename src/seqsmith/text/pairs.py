@@ -7,15 +7,20 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from seqsmith.errors import DataError, warn
 from seqsmith.text.decoding import normalise
+from seqsmith.text.headers import Column, warn_of_idle
+from seqsmith.text.images import are_images
+from seqsmith.text.lexicons import lexicon_as_tsv
+from seqsmith.text.misalignment import warn_of_misalignment
+from seqsmith.text.one_column import aligned_rows, are_aligned, below_header, is_sheet
 from seqsmith.text.sources import Source, Texts, counted
 from seqsmith.text.tables import (
-    Column,
-    aligned_rows,
+    Table,
     is_table,
     name_forms,
     parse_table,
     read_texts,
     records_of,
+    refuse_surrogates,
 )
 
 # From the plainest to the vaguest.
@@ -80,27 +85,34 @@ def read_pairs(
             Column("source", _SOURCE_NAMES, source_column),
             Column("target", _TARGET_NAMES, target_column),
         ]
-        if len(texts) == 2 and not all(is_table(*text) for text in texts):
-            items = [
-                Pair(cells[0], cells[1], texts[0][0], line)
-                for line, cells in aligned_rows(*texts[0], *texts[1])
-            ]
+        if are_aligned(texts, columns, is_table):
+            rows = aligned_rows(*texts)
+            if all(is_sheet(*file) for file in texts):  # in plain files, `word` and `text` may be a pair
+                rows = below_header(rows, columns)
+            else:
+                warn_of_idle(columns, "aligned files")
+            items = [Pair(cells[0], cells[1], texts[0][0], line) for line, cells in rows]
             form = f"aligned lines: {texts[0][0]} and {texts[1][0]}"
         else:
-            tables = [(path, parse_table(path, text, columns)) for path, text in texts]
+            tables = [(path, _as_table(path, text, columns)) for path, text in texts]
             items = [
                 Pair(cells[0], cells[1], path, line) for path, table in tables for line, cells in table.rows
             ]
             form = name_forms([(path, table.form) for path, table in tables])
     items = [Pair(one_line(source), one_line(target), file, line) for source, target, file, line in items]
     for pair in items:
-        if surrogate := re.search("[\ud800-\udfff]", pair.source + pair.target):
-            raise DataError(
-                f"{pair.place} holds the lone surrogate {surrogate[0]!r}, which is not a character"
-            )
-    return Pairs(
-        keep(items, [bool(pair.source and pair.target) for pair in items], "with an empty side"), form
-    )
+        refuse_surrogates(pair.place, pair.source, pair.target)
+    items = keep(items, [bool(pair.source and pair.target) for pair in items], "with an empty side")
+    if not are_images([pair.source for pair in items]):
+        warn_of_misalignment(items)
+    return Pairs(items, form)
+
+
+def _as_table(path: Path, text: str, columns: Sequence[Column]) -> Table:
+    if is_table(path, text) or not (lexicon := lexicon_as_tsv(text)):
+        return parse_table(path, text, columns)
+    table = parse_table(path, lexicon, columns)
+    return table._replace(form=table.form.replace("TSV", "lexicon with spaces between the sides"))
 
 
 def keep(items: Sequence[Example], wanted: Sequence[bool], fault: str, noun: str = "pair") -> list[Example]:

@@ -1,19 +1,20 @@
 """Cuts TSV and CSV text into rows of cells, whatever its separator and its habits with quotes."""
 
 import csv
-import io
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from seqsmith.errors import DataError, warn
+from seqsmith.text.quoting import QUOTED_CELL, has_added_quotes, unquoted
 from seqsmith.text.sources import counted
+from seqsmith.text.streams import suffix
 
 _SEPARATORS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _LINES_SAMPLED = 1000
-_QUOTED_CELL = r'"(?:[^"\t]|"")*+"'
 
 
 class Row(NamedTuple):
@@ -21,8 +22,16 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def width_of(cells: Sequence[str]) -> int:
+    """Without the empty cells that trailing separators leave."""
+    width = len(cells)
+    while width and not cells[width - 1].strip():
+        width -= 1
+    return width
+
+
+def mostly(answers: Sequence[bool]) -> bool:
+    return sum(answers) > max(0.9 * len(answers), 1)
 
 
 def _sample(text: str) -> list[str]:
@@ -34,42 +43,71 @@ def share_with(text: str, separator: str) -> float:
     return sum(separator in line.strip(separator) for line in lines) / max(len(lines), 1)
 
 
+def declared_separator(text: str) -> str | None:
+    """By Excel's own first line, which a second saving pads like a row."""
+    declared = re.match(r'"?sep=([^"\r\n])"?[ \t,;|]*\n', text, re.IGNORECASE)
+    return declared and declared[1]
+
+
 def separated_rows(path: Path, text: str) -> tuple[list[Row], str]:
-    # A cell may be a whole document. The limit is the process's, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):  # Excel's own first line
-        separator, text = declared[1], "\n" + text[declared.end() :]
-    else:
-        separator = _find_separator(path, text)
-    form = _SEPARATORS.get(separator, "CSV")
-    if separator == "\t" and not _quotes_are_syntax(text):
-        return [Row(number, line.split("\t")) for number, line in enumerate(text.split("\n"), start=1)], form
-    rows, line = [], 1
-    reader = csv.reader(
-        io.StringIO(text.replace("\r", " ")), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    try:
-        for cells in reader:
-            rows.append(Row(line, cells))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise DataError(
-            f"{path}, line {line:,}: a quoted cell does not end well ({error}). "
-            "Close its quote, and write a quote inside it twice"
-        ) from None
+    separator = declared_separator(text) or _find_separator(path, text)
+    rows = _cut(path, text, separator)
     # Two stray quotes swallow the rows between them, and that is still valid CSV.
     if broken := [row.line for row in rows if any("\n" in cell for cell in row.cells)]:
         warn(
             f"{path}: {counted(len(broken), 'row')} with a line break inside quotes, which is read as a "
             f"space; the first is at line {broken[0]:,}"
         )
-    return rows, form
+    return rows, "Excel workbook" if suffix(path) == ".xlsx" else _SEPARATORS.get(separator, "CSV")
+
+
+def rows_of_any_width(path: Path, text: str) -> list[Row]:
+    """Of a sheet that may have one column only; no rows if it is no valid CSV."""
+    lines = _sample(text)
+    usual = (mark for mark in "\t;" if 2 * sum(mark in line for line in lines) > len(lines))
+    separator = declared_separator(text) or (next(usual, ",") if suffix(path) == ".csv" else "\t")
+    with suppress(DataError):
+        return _cut(path, text, separator)
+    return []
+
+
+def _cut(path: Path, text: str, separator: str) -> list[Row]:
+    skipped = bool(declared_separator(text))
+    text = text.partition("\n")[2] if skipped else text
+    lines = text.removesuffix("\n").split("\n")
+    if separator == "\t" and not has_added_quotes(path, text):
+        return [Row(number, line.split("\t")) for number, line in enumerate(lines, start=1 + skipped)]
+    _allow_cells_of(len(text))
+    ended = (line.replace("\r", " ") + "\n" for line in lines)
+    reader = csv.reader(ended, delimiter=separator, skipinitialspace=separator != " ", strict=True)
+    rows: list[Row] = []
+    while (done := reader.line_num) < len(lines):
+        try:
+            cells = next(reader)
+        except csv.Error as error:
+            if reader.line_num > done + 1 or not (cells := _typed_cells(lines[done], separator)):
+                raise DataError(
+                    f"{path}, line {done + 1 + skipped:,}: a quoted cell does not end well ({error}). "
+                    "Close its quote, and write a quote inside it twice"
+                ) from None
+        rows.append(Row(done + 1 + skipped, cells))
+    return rows
+
+
+def _typed_cells(line: str, separator: str) -> list[str]:
+    """A person may put a space after a cell's quotes, or begin a cell with a quotation. None if unsure."""
+    mark = re.escape(separator)
+    cells = re.findall(f"(?: *+({QUOTED_CELL}) *+|([^{mark}]*+)){mark}", line + separator)
+    if any(plain.count('"') % 2 for _, plain in cells):
+        return []
+    return [plain or unquoted(quoted) for quoted, plain in cells]
 
 
 def _find_separator(path: Path, text: str) -> str:
-    if share_with(text, "\t") > 0.5 or (suffix(path) == ".tsv" and "\t" in text):
+    if share_with(text, "\t") > 0.5 or (suffix(path) in (".tsv", ".xlsx") and "\t" in text):
         return "\t"
     lines = [line.replace("\r", " ") for line in _sample(text)]
+    _allow_cells_of(len(text))
 
     def regularity(separator: str) -> float:
         """The share of rows that have the usual number of cells, if that is more than one."""
@@ -87,7 +125,7 @@ def _find_separator(path: Path, text: str) -> str:
     if shares[separator] < 0.5:
         raise DataError(
             f"{path} has no columns: most of its lines hold no tab, comma or semicolon. "
-            "Put a tab between the columns, or give two aligned files that are not named .tsv or .csv"
+            "Put a tab between the columns, or give two aligned files"
         )
     if shares[rival] == shares[separator]:
         warn(
@@ -97,13 +135,6 @@ def _find_separator(path: Path, text: str) -> str:
     return separator
 
 
-def _quotes_are_syntax(text: str) -> bool:
-    """In TSV a quote is text, unless a spreadsheet or a CSV library evidently put it there."""
-    if '"' not in text:
-        return False
-    quoted = re.compile(rf"(?:^|(?<=\t)){_QUOTED_CELL}(?=\t|$)", re.MULTILINE)
-    rest = quoted.sub("", text)
-    if '"' in rest:
-        return False
-    all_but_numbers = re.fullmatch(r"[\s\d.-]*", rest)
-    return bool(all_but_numbers) or all(re.search('[",\n]', cell[1:-1]) for cell in quoted.findall(text))
+def _allow_cells_of(size: int) -> None:
+    """A cell may be a whole document. The limit is the process's, so it is only ever raised."""
+    csv.field_size_limit(max(csv.field_size_limit(), min(size + 1, 2**31 - 1)))

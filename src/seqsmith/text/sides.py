@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from seqsmith.errors import ModelError
 from seqsmith.text.learning import learn_vocabulary
+from seqsmith.text.normalisation import in_form
 from seqsmith.text.subwords import Subwords, train_subwords
 from seqsmith.text.units import SPLITTERS, UNKNOWN, UNKNOWN_SYMBOL, Ids, Unit
 from seqsmith.text.vocabulary import Vocabulary
@@ -85,12 +86,12 @@ class Side:
 
 
 def joined(pieces: Sequence[str]) -> str:
-    return unicodedata.normalize("NFC", "".join(pieces).strip().replace("\r", " "))
+    return in_form("NFC", "".join(pieces).strip().replace("\r", " "))
 
 
 def _prepared(text: str, unit: Unit, decompose: bool) -> str:
     if decompose:
-        text = unicodedata.normalize("NFD", text)
+        text = in_form("NFD", text)
     if unit == "symbols":
         text = " ".join(text.split())
     # With a space before it, a first word is the same symbol as anywhere else.
@@ -138,7 +139,7 @@ def _letters(token: str) -> int:
 def decomposing_helps(texts: Sequence[str]) -> bool:
     """It does where many characters share a few parts, as in Korean and Vietnamese."""
     alphabet = "".join(set("".join(_spread(texts, _LINES_SAMPLED))))
-    return len(set(unicodedata.normalize("NFD", alphabet))) < 0.7 * len(alphabet)
+    return len(set(in_form("NFD", alphabet))) < 0.7 * len(alphabet)
 
 
 def learn_side(

@@ -1,5 +1,6 @@
 """Joins files, or texts in memory, into one spool of normalised text."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,8 +11,10 @@ from seqsmith.text.charsets import UndecodableError
 from seqsmith.text.decoding import normalise, read_chunks, read_raw_chunks
 from seqsmith.text.spool import Spool
 from seqsmith.text.streams import open_file
+from seqsmith.text.tidying import INVISIBLE, is_tidy
 
 _GUESSES_SHOWN = 3
+_SPACES = "".join(re.findall(r"\s", "".join(map(chr, range(0x3001)))))  # what str.strip removes
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ def name_of(source: Source) -> str:
 class _Tally:
     lines: int = 0
     blank_lines: int = 0
+    padded_items: int = 0
     has_content: bool = False
 
 
@@ -74,6 +78,8 @@ class Joiner:
             self.notes.append(
                 f"dropped {counted(self._tally.blank_lines, 'blank line')} of {name_of(source)}"
             )
+        if padded := self._tally.padded_items:
+            self.notes.append(f"dropped white space at the end of {counted(padded, 'item')}")
 
     def _add_texts(self, texts: Sequence[str]) -> None:
         for number, text in enumerate(texts, start=1):
@@ -135,20 +141,21 @@ class Joiner:
             yield "\n"
 
     def _without_blank_lines(self, chunks: Iterable[str]) -> Iterator[str]:
-        # A line may be of any length, so only white space at its start is ever held back.
-        indent = ""
+        # A line may be of any length, so only what may yet prove to be padding is ever held back.
+        blank, padding = (_SPACES + INVISIBLE, _SPACES + "\0") if is_tidy() else (_SPACES, "")
+        held = ""
         inside_item = False
         for chunk in chunks:
-            *lines, rest = (indent + chunk).split("\n")
-            kept = []
-            if inside_item and lines:
-                kept.append(lines.pop(0))
-                inside_item = False
-            items = list(filter(str.strip, lines))
-            self._tally.blank_lines += len(lines) - len(items)
-            inside_item = inside_item or bool(rest.strip())
-            indent, rest = ("", rest) if inside_item else (rest, "")
-            yield "\n".join([*kept, *items, rest])
+            *lines, rest = (held + chunk).split("\n")
+            ended = lines[:inside_item]
+            kept = ended + [line for line in lines[inside_item:] if line.strip(blank)]
+            items = [line.rstrip(padding) for line in kept]
+            self._tally.blank_lines += len(lines) - len(kept)
+            self._tally.padded_items += sum(map(str.__ne__, kept, items))
+            inside_item = (inside_item and not ended) or bool(rest.strip(blank))
+            begun = rest.rstrip(padding) if inside_item else ""
+            held = rest[len(begun) :]
+            yield "\n".join([*items, begun])
 
 
 def _watched(chunks: Iterator[str], file: BinaryIO, advance: Callable[[int], None]) -> Iterator[str]:

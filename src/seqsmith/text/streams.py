@@ -1,8 +1,9 @@
 """Bytes from a file or a pipe, a chunk at a time, with gzip undone."""
 
+import os
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -51,9 +52,31 @@ def reading(name: Path | str) -> Iterator[None]:
         ) from error
 
 
+def suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def as_argument(text: str) -> str:
+    """As the command line would give it. In an ASCII locale, only this spelling of a path opens."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode("utf-8", "replace"))
+    return text
+
+
+def from_argument(text: str) -> str:
+    """In an ASCII locale, Python leaves the bytes of an argument undecoded."""
+    with suppress(UnicodeError):
+        return text.encode("utf-8", "surrogateescape").decode()
+    return text
+
+
 def open_file(path: Path) -> BinaryIO:
+    if "\0" in str(path):
+        raise DataError(f"cannot read {str(path)!r}: no path holds a NUL. Check the path")
     with reading(path):
-        return path.open("rb")
+        return Path(as_argument(str(path))).open("rb")
 
 
 def content_size(path: Path) -> int:

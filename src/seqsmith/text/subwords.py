@@ -17,6 +17,7 @@ from seqsmith.text.units import UNKNOWN, Ids, Tokeniser, lengths
 _SPACE_MARK = "\u2581"
 _SURROGATES = "\ud800-\udfff"
 _BYTE_PIECES = 256
+_PROBE = " a  b\t\ufb01 "  # what a normaliser would change
 _SMALLEST_SIZE = 300
 _DEFAULT_SIZES = (500, 8000)
 _ALPHABET_SHARE = 0.75  # of the pieces beyond the bytes; the rest is left for merges
@@ -47,6 +48,8 @@ class Subwords(Tokeniser):
         symbols[byte_ids[ord("\n")]] = "\n"
         super().__init__(symbols[1:], spellings[1:])
         self._space_mark_ids = [byte_ids[value] for value in _SPACE_MARK.encode()]
+        if b"".join(spellings[index] for index in processor.encode(_PROBE)) != _PROBE.encode():
+            raise ValueError("the subword model changes or loses text")
 
     def encode(self, text: str) -> Ids:
         # Line by line is the same, and faster: merging takes n log n.

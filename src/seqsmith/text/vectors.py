@@ -1,5 +1,6 @@
 """Reads word vectors in GloVe's or word2vec's text format."""
 
+import re
 from collections.abc import Container
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from seqsmith.errors import DataError
 from seqsmith.text.decoding import read_lines
+from seqsmith.text.tidying import looks_blank
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -20,12 +22,14 @@ def vectors_of(
     width = width_line = 0
     for number, line in enumerate(read_lines(path, encoding), start=1):
         # Not split(): a word may hold a no-break space.
-        fields = [field for field in line.replace("\t", " ").split(" ") if field]
-        if not fields:
+        fields = [field for field in line.rstrip().replace("\t", " ").split(" ") if field]
+        if looks_blank(line):
             continue
         if not width:
             width_line = number
-            if len(fields) == 2 and all(map(str.isdecimal, fields)):  # word2vec's count and width
+            if len(fields) == 2 and all(
+                re.fullmatch(r"\d{1,12}", field) for field in fields
+            ):  # word2vec's count and width
                 width = int(fields[1])
                 continue
             width = len(fields) - 1

@@ -13,6 +13,7 @@ from seqsmith.data import Data, as_source
 from seqsmith.runtime.common import Score
 from seqsmith.runtime.labelling.base import PooledModel, as_text, finite, in_parts
 from seqsmith.settings.schema import whole_number
+from seqsmith.text.headers import recalled
 from seqsmith.text.labelling import metrics
 from seqsmith.text.labelling.classified import Classified, read_classified
 
@@ -59,7 +60,10 @@ class Classifier(PooledModel):
         label_column: str | None = None,
     ) -> dict[str, Any]:
         """`confusion` counts each true label's predictions. Macro F1 is over the labels that it names."""
-        examples, _ = read_classified(as_source(data), encoding, text_column, label_column)
+        text, label, spellings = recalled(
+            self._file.header, text_column=text_column, label_column=label_column, label_spellings=None
+        )
+        examples, _ = read_classified(as_source(data), encoding, text, label, spellings, self._spec.labels)
         unknown = metrics.unknown_labels(
             (label for each in examples for label in each.labels), self._spec.labels, "the data"
         )

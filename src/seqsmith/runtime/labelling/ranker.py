@@ -15,6 +15,7 @@ from seqsmith.runtime.common import Score
 from seqsmith.runtime.labelling.base import Floats, PooledModel, as_text, finite, in_parts
 from seqsmith.runtime.labelling.overlap import overlaps, terms_of
 from seqsmith.settings.schema import whole_number
+from seqsmith.text.headers import recalled
 from seqsmith.text.labelling import metrics
 from seqsmith.text.labelling.judged import Judged, by_query, read_judged
 
@@ -104,7 +105,13 @@ class Ranker(PooledModel):
         label_column: str | None = None,
     ) -> dict[str, Any]:
         """MAP and MRR, from 0 to 1, over the queries that have both relevant and other candidates."""
-        pairs, _ = read_judged(as_source(data), encoding, query_column, candidate_column, label_column)
+        columns = recalled(
+            self._file.header,
+            query_column=query_column,
+            candidate_column=candidate_column,
+            label_column=label_column,
+        )
+        pairs, _ = read_judged(as_source(data), encoding, *columns)
         sums = self.tallies(by_query(pairs))
         counts = {name: int(sums.get(name, 0)) for name in ("queries", "skipped_queries")}
         if not counts["queries"]:

@@ -16,8 +16,9 @@ from seqsmith.errors import DataError
 from seqsmith.runtime.labelling import chain
 from seqsmith.runtime.labelling.base import Floats, as_text, in_parts
 from seqsmith.text.labelling import metrics
-from seqsmith.text.labelling.segmented import TAGS, read_dictionary, read_segmented
+from seqsmith.text.labelling.segmented import TAGS, read_segmented
 from seqsmith.text.labelling.tokens import Phrases, Span, characters, clusters, spans_in
+from seqsmith.text.labelling.word_lists import read_dictionary
 
 _B, _M, _E, _S = map(TAGS.index, "BMES")
 

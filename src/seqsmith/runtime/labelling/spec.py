@@ -10,11 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith._core import OVERLAPS
-from seqsmith.errors import ModelError, SettingError
-from seqsmith.runtime.common import NORMALISATION, Shapes, check_header, linear_shapes, recurrent_shapes
+from seqsmith.errors import ModelError
+from seqsmith.runtime.common import (
+    NORMALISATION,
+    Shapes,
+    check_header,
+    linear_shapes,
+    reading_header,
+    recurrent_shapes,
+    stored_settings,
+)
 from seqsmith.settings.labelling import Arch, LabellingSettings, Pool, PooledSettings
-from seqsmith.settings.schema import build
-from seqsmith.text.labelling.conll import CONLLU_COLUMNS
+from seqsmith.text.labelling.conllu import CONLLU_COLUMNS
 from seqsmith.text.labelling.features import Features, strings
 from seqsmith.text.labelling.schemes import OUTSIDE, Scheme, may_follow
 from seqsmith.text.labelling.segmented import TAGS
@@ -72,6 +79,8 @@ class LabellingSpec:
     column: str = "upos"  # of CoNLL-U
     phrases: tuple[str, ...] = ()  # a segmenter's dictionary, or stop words
     usual_length: float = 1.0  # of a ranker's candidates
+    # The settings by which training read its files. Only written: `eval` looks in the header.
+    reading: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
     @property
     def heads(self) -> dict[str, int]:
@@ -107,7 +116,7 @@ class LabellingSpec:
 
     def to_header(self) -> dict[str, Any]:
         return {
-            **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)},
+            **{name: value for name, value in vars(self).items() if value or name != "reading"},
             "architecture": self.architecture.as_settings(),
             "features": self.features.to_json(),
             "labels": list(self.labels),
@@ -117,10 +126,11 @@ class LabellingSpec:
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any], task: str) -> Self:
-        try:
+        with reading_header():
+            sizes = stored_settings(PooledSettings, header["architecture"], Architecture.__match_args__)
             spec = cls(
                 header["task"],
-                Architecture.of(build(PooledSettings, header["architecture"])),
+                Architecture.of(PooledSettings(**sizes)),
                 Features.from_json(header["features"]),
                 strings(header["labels"]),
                 header["vector_width"],
@@ -129,8 +139,6 @@ class LabellingSpec:
                 strings(header["phrases"]),
                 header["usual_length"],
             )
-        except (KeyError, TypeError, AttributeError, SettingError) as error:
-            raise ModelError(f"its header is incomplete or malformed ({error})") from error
         shape, pooled = spec.architecture, task in ("classifier", "ranker")
         faults = {
             "task": spec.task != task,
@@ -139,11 +147,12 @@ class LabellingSpec:
             or bool(spec.labels) == (task == "ranker")
             or (not pooled and len(spec.labels) > MOST_TAGS)
             or (task == "segmenter" and (spec.labels, spec.scheme) != (TAGS, "bioes")),
-            "features": task == "segmenter" and spec.features.unit != "char",
+            "features": (task == "segmenter" and spec.features.unit != "char")
+            or not isinstance(header["features"]["spacing"], bool),
             "vector_width": type(spec.vector_width) is not int
             or bool(spec.vector_width) != bool(spec.features.vector_words),
             "scheme": spec.scheme not in typing.get_args(Scheme),
-            "column": spec.column not in CONLLU_COLUMNS,
+            "column": not isinstance(spec.column, str) or spec.column not in CONLLU_COLUMNS,
             "usual_length": type(spec.usual_length) not in (int, float)
             or not 1e-6 < spec.usual_length < 1e12,
         }

@@ -7,6 +7,7 @@ from seqsmith.data import Data, as_source
 from seqsmith.errors import DataError
 from seqsmith.runtime.labelling.base import in_parts
 from seqsmith.runtime.labelling.chain import ChainModel
+from seqsmith.text.headers import recalled
 from seqsmith.text.labelling import metrics
 from seqsmith.text.labelling.schemes import chunks
 from seqsmith.text.labelling.tagged import as_characters, read_tagged
@@ -61,7 +62,12 @@ class Tagger(ChainModel):
     ) -> dict[str, Any]:
         """Accuracy over tokens; F1, precision and recall over entities or, if the tags are plain, tokens."""
         spec = self._spec
-        sentences = read_tagged(as_source(data), encoding, token_column, tag_column, spec.column).items
+        token, tag, spellings = recalled(
+            self._file.header, token_column=token_column, tag_column=tag_column, label_spellings=None
+        )
+        sentences = read_tagged(
+            as_source(data), encoding, token, tag, spec.column, spellings, spec.labels
+        ).items
         if spec.features.unit == "char":
             sentences = as_characters(sentences, spec.scheme)
         unknown = metrics.unknown_labels(

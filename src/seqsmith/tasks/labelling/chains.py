@@ -23,9 +23,10 @@ from seqsmith.text.labelling.classified import require_two_labels
 from seqsmith.text.labelling.features import Features, Unit
 from seqsmith.text.labelling.metrics import unknown_labels
 from seqsmith.text.labelling.schemes import OUTSIDE, Scheme, Speller, chunks, detect_scheme, misfits
-from seqsmith.text.labelling.segmented import TAGS, read_dictionary, read_segmented
+from seqsmith.text.labelling.segmented import TAGS, read_segmented
 from seqsmith.text.labelling.tagged import Sentence, are_characters, as_characters, read_tagged
 from seqsmith.text.labelling.tokens import folded
+from seqsmith.text.labelling.word_lists import read_dictionary
 from seqsmith.text.sources import Source, counted
 from seqsmith.text.tables import read_valid
 from seqsmith.text.vectors import vectors_of
@@ -59,11 +60,13 @@ class _ChainDataset(LabellingDataset[Settings]):
 
 class TaggerDataset(_ChainDataset[TaggerSettings]):
     def _read(self, job: Job, settings: TaggerSettings) -> None:
-        def read(source: Source) -> list[Sentence]:
-            return read_tagged(source, *how).items
-
         how = settings.encoding, settings.token_column, settings.tag_column, self._spec.column
-        train, form, column = read_tagged(job.data, *how)
+        spellings = settings.label_spellings
+        train, form, column = read_tagged(job.data, *how, spellings, self._spec.labels)
+
+        def read(source: Source) -> list[Sentence]:
+            return read_tagged(source, *how, spellings, {*self._spec.labels, *_tags_of(train)}).items
+
         valid = read_valid(read, job.valid, job.data) if job.valid else []
         if statistics.median(token.count(" ") for each in train[:100] for token in each.tokens) > 3:
             warn(

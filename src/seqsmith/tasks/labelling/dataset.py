@@ -18,6 +18,8 @@ from seqsmith.tasks.fine_tuning import copy_weights, fingerprint, open_base
 from seqsmith.tasks.labelling.examples import Examples
 from seqsmith.tasks.labelling.recipe import choose_recipe
 from seqsmith.tasks.labelling.task import LabellingTask
+from seqsmith.tasks.rereading import read_as_begun
+from seqsmith.text.headers import choices_to_remember
 from seqsmith.text.labelling.features import SLOTS, Features, Unit
 from seqsmith.text.sources import counted
 from seqsmith.training.recipe import Resources, with_defaults
@@ -46,11 +48,19 @@ class LabellingDataset(Generic[Settings]):
             return {name: value for name, value in values.items() if hasattr(settings, name)}
 
         self._base = base = open_base(LABELLING_TYPES[job.task], settings, job.out, fixed_by)
-        self._fixed = fixed_by(base) if base else {}
+        self.identity = read_as_begun(
+            job, lambda: self._identify(job, settings, fixed_by(base) if base else {})
+        )
+
+    def _identify(self, job: Job, settings: Settings, fixed: dict[str, Any]) -> dict[str, Any]:
+        base, self._fixed = self._base, fixed
         self._spec = base.spec if base else LabellingSpec(job.task, _UNCHOSEN, Features("word"))
-        self._read(job, with_defaults(settings, **self._fixed))
+        self._read(job, with_defaults(settings, **fixed))
+        self._reading = choices_to_remember(settings)
+        if (spellings := getattr(settings, "label_spellings", "auto")) != "auto":
+            self._reading["label_spellings"] = spellings
         parts = [self._spec.to_header(), *(each.fingerprint() for each in (self._train, self._valid) if each)]
-        self.identity = {
+        return {
             "data": hashlib.sha256(json.dumps([*parts, self._other_content()]).encode()).hexdigest()[:32],
             f"number of training {self.noun}s": len(self._train),
             f"number of validation {self.noun}s": len(self._valid or ()),
@@ -83,7 +93,7 @@ class LabellingDataset(Generic[Settings]):
         )
 
     def task(self, settings: Settings, device: torch.device) -> LabellingTask:
-        spec = dataclasses.replace(self._spec, architecture=Architecture.of(settings))
+        spec = dataclasses.replace(self._spec, architecture=Architecture.of(settings), reading=self._reading)
         network = NETWORKS[spec.task](spec, settings.dropout, settings.weight_dropout or 0.0)
         with torch.no_grad():
             self._start(network, settings)

@@ -28,9 +28,9 @@ from seqsmith.text.labelling.classified import Classified, read_classified, requ
 from seqsmith.text.labelling.features import Unit
 from seqsmith.text.labelling.judged import Judged, by_query, read_judged
 from seqsmith.text.labelling.metrics import unknown_labels
-from seqsmith.text.labelling.segmented import read_word_list
 from seqsmith.text.labelling.tokens import Reader, words
-from seqsmith.text.sources import Source, counted
+from seqsmith.text.labelling.word_lists import read_word_list
+from seqsmith.text.sources import counted
 from seqsmith.text.tables import read_valid
 from seqsmith.training.recipe import with_defaults
 
@@ -83,12 +83,11 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
     noun = "example"
 
     def _read(self, job: Job, settings: ClassifierSettings) -> None:
-        def read(source: Source) -> tuple[list[Classified], str]:
-            return read_classified(source, settings.encoding, settings.text_column, settings.label_column)
-
-        train, form = read(job.data)
+        how = settings.encoding, settings.text_column, settings.label_column, settings.label_spellings
+        train, form = read_classified(job.data, *how, self._spec.labels)
         if job.valid:
-            valid, _ = read_valid(read, job.valid, job.data)
+            known = {*self._spec.labels, *(label for example in train for label in example.labels)}
+            valid, _ = read_valid(lambda source: read_classified(source, *how, known), job.valid, job.data)
         else:
             train, valid = hold_out(train, settings.holdout, [example.labels[0] for example in train])
         if several := [example.place for example in train if len(example.labels) > 1]:

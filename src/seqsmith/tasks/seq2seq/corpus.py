@@ -15,7 +15,6 @@ from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.seq2seq import BAND_HEIGHT, Seq2SeqSettings
 from seqsmith.text.holdout import is_held
 from seqsmith.text.images import are_images, locate, read_image
-from seqsmith.text.misalignment import warn_of_misalignment
 from seqsmith.text.pairs import Pair, keep, read_pairs
 from seqsmith.text.sides import Side, decomposing_helps, detect_unit, learn_side
 from seqsmith.text.sources import Source, counted
@@ -59,8 +58,6 @@ class PairCorpus:
         how = (settings.encoding, settings.source_column, settings.target_column)
         pairs, self._form = read_pairs(data, *how)
         self.settings = settings = _with_units(settings, pairs)
-        if settings.source_unit != "image":
-            warn_of_misalignment(pairs)
         valid_pairs = (
             read_valid(lambda source: read_pairs(source, *how).items, valid, data) if valid else None
         )

@@ -1,35 +1,30 @@
 """Reads texts with their labels: from tables, fastText's format, two aligned files or memory."""
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from seqsmith.errors import DataError, warn
-from seqsmith.text.labelling.cells import (
-    as_list,
-    is_name,
-    refuse_surrogates,
-    with_lists_as_cells,
-    with_unusual_name,
-)
+from seqsmith.text.headers import Column, Remembered, is_name, warn_of_idle, with_unusual_name
+from seqsmith.text.labelling.cells import as_list
+from seqsmith.text.labelling.spellings import respellings
 from seqsmith.text.labelling.tokens import words
+from seqsmith.text.one_column import aligned_rows, are_aligned, below_header
 from seqsmith.text.pairs import keep, one_line
 from seqsmith.text.separated import Row
 from seqsmith.text.sources import Source, Texts
 from seqsmith.text.tables import (
-    Column,
-    aligned_rows,
-    is_json,
     is_table,
     name_forms,
     parse_table,
     place_of,
     read_texts,
     records_of,
+    refuse_surrogates,
 )
+from seqsmith.text.tidying import is_tidy
 
 # From the plainest to the vaguest.
 _TEXT_NAMES = re.findall(
@@ -53,44 +48,51 @@ class Classified(NamedTuple):
 
 
 def read_classified(
-    data: Source, encoding: str | None = None, text_column: str | None = None, label_column: str | None = None
+    data: Source,
+    encoding: str | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    spellings: str | None = None,
+    known: Collection[str] = (),
 ) -> tuple[list[Classified], str]:
-    """The examples, and their form. Those with no text or no label are dropped, and counted in a warning."""
+    """The examples, and their form. Those with no text or no label are dropped, and counted in a warning.
+
+    A label that differs from a `known` one only in case or spaces is spelt like it.
+    """
     if isinstance(data, Texts):
         items, form = _from_rows(None, records_of(data, ("text", "label"))), "examples in memory"
     else:
         texts = read_texts(data, encoding)
-        if len(texts) == 2 and not all(_is_fasttext(*each) or is_table(*each) for each in texts):
-            if _labels_come_first(aligned_rows(*texts[0], *texts[1])):
+        columns = [
+            Column("text", _TEXT_NAMES, text_column),
+            Column("label", _LABEL_NAMES, label_column, True),
+        ]
+        if are_aligned(texts, columns, lambda *file: _is_fasttext(*file) or is_table(*file)):
+            rows = aligned_rows(*texts)
+            if _labels_come_first(rows):
                 texts.reverse()
-            rows = [row for row in aligned_rows(*texts[0], *texts[1]) if any(map(str.strip, row.cells))]
-            names = [cell.strip().casefold() for cell in rows[0].cells]
-            items = _from_rows(texts[0][0], rows[names[0] in _TEXT_NAMES and names[1] in _LABEL_NAMES :])
+                rows = _swapped(rows)
+            rows = [row for row in rows if any(map(str.strip, row.cells))]
+            items = _from_rows(texts[0][0], below_header(rows, columns))
             form = f"aligned lines: texts in {texts[0][0]}, labels in {texts[1][0]}"
         else:
-            parts = [_from_file(path, text, text_column, label_column) for path, text in texts]
+            parts = [_from_file(path, text, columns) for path, text in texts]
             items = [item for part, _ in parts for item in part]
             form = name_forms([(path, part[1]) for (path, _), part in zip(texts, parts, strict=True)])
     for item in items:
         refuse_surrogates(item.place, item.text, *item.labels)
     wanted = [bool(item.text and item.labels and all(item.labels)) for item in items]
     items = keep(items, wanted, "with no text or no label", "example")
-    _point_out_respellings(items)
+    if changes := respellings(((item.labels, item.place) for item in items), known, spellings):
+        items = [
+            item._replace(labels=tuple(dict.fromkeys(changes.get(label, label) for label in item.labels)))
+            for item in items
+        ]
     return items, form
 
 
-def _point_out_respellings(items: Sequence[Classified]) -> None:
-    """They stay apart, because some sets of labels do tell a from A."""
-    places = {label: item.place for item in reversed(items) for label in item.labels}
-    usual: dict[str, str] = {}
-    for label, _ in Counter(label for item in items for label in item.labels).most_common():
-        key = re.sub(r"(?<=\w)\.0?$", "", unicodedata.normalize("NFKC", label).casefold())
-        if usual.setdefault(key, label) != label:
-            warn(
-                f"{places[label]}: the label {label!r:.40} is not the same as {usual[key]!r:.40}. "
-                "If it should be, spell them alike"
-            )
-            return
+def _swapped(rows: Sequence[Row]) -> list[Row]:
+    return [Row(line, cells[::-1]) for line, cells in rows]
 
 
 def _is_fasttext(path: Path, text: str) -> bool:
@@ -100,10 +102,10 @@ def _is_fasttext(path: Path, text: str) -> bool:
     return 2 * marked > len(labels) and (bool(labels[0]) or not is_table(path, text))
 
 
-def _from_file(
-    path: Path, text: str, text_column: str | None, label_column: str | None
-) -> tuple[list[Classified], str]:
-    if _is_fasttext(path, text) and not ((text_column or label_column) and is_table(path, text)):
+def _from_file(path: Path, text: str, columns: Sequence[Column]) -> tuple[list[Classified], str]:
+    is_chosen = any(own.chosen and not isinstance(own.chosen, Remembered) for own in columns)
+    if _is_fasttext(path, text) and not (is_chosen and is_table(path, text)):
+        warn_of_idle(columns, "fastText's format")
         items = [
             Classified(
                 one_line(_MARKED_LABEL.sub("", line)),
@@ -114,17 +116,12 @@ def _from_file(
             if line.strip()
         ]
         return items, "fastText's format"
-    columns = [Column("text", _TEXT_NAMES, text_column), Column("label", _LABEL_NAMES, label_column)]
     table = parse_table(path, text, with_unusual_name(text, columns), warns_of_doubt=False)
     rows, form = table.rows, table.form
-    if is_json(path, text) and any(" " in row.cells[1] for row in rows):  # they may have been a list
-        listed = parse_table(path, with_lists_as_cells(text), columns).rows
-        labels = {row.line: row.cells[1] for row in listed}
-        rows = [Row(line, [cells[0], labels[line]]) for line, cells in rows]
     if not table.has_header:
-        if not (text_column or label_column):
+        if not table.is_chosen:
             swapped = _labels_come_first(rows)
-            rows = [Row(line, cells[::-1]) for line, cells in rows] if swapped else rows
+            rows = _swapped(rows) if swapped else rows
             form += f", labels in the {'first' if swapped else 'last'} column"
         if _begins_with_names(rows):
             warn(
@@ -157,8 +154,9 @@ def _is_number(cell: str) -> bool:
 
 def _begins_with_names(rows: Sequence[Row]) -> bool:
     """A header whose names are not the usual ones."""
-    counts = Counter(row.cells[1].strip() for row in rows)
-    if not all(map(is_name, rows[0].cells)) or counts.pop(rows[0].cells[1].strip()) > 1 or not counts:
+    fold = str.lower if is_tidy() else str  # a stray spelling is no header
+    counts = Counter(fold(row.cells[1].strip()) for row in rows)
+    if not all(map(is_name, rows[0].cells)) or counts.pop(fold(rows[0].cells[1].strip())) > 1 or not counts:
         return False
     rare = sum(count for count in counts.values() if count < 3)
     return 50 * rare < len(rows) or all(map(_is_number, counts))

@@ -1,47 +1,43 @@
-"""Reads files of one token a line: CoNLL columns and CoNLL-U."""
+"""Reads CoNLL columns: a token and its tags on each line."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import pairwise
 from pathlib import Path
 
-from seqsmith.errors import DataError, SettingError, warn
+from seqsmith.errors import DataError, warn
+from seqsmith.text.headers import (
+    LONGEST_TITLE,
+    Column,
+    applicable,
+    as_name,
+    below_title,
+    chosen_places,
+    is_header,
+    without_header,
+)
 from seqsmith.text.labelling.schemes import is_marked, tags_come_first
-from seqsmith.text.separated import Row, suffix
+from seqsmith.text.labelling.token_lines import WORD_NUMBER, cut, first_lines, sentences_of
+from seqsmith.text.quoting import without_added_quotes
+from seqsmith.text.separated import Row
 from seqsmith.text.sources import counted
-from seqsmith.text.tables import LONGEST_TITLE
+from seqsmith.text.streams import suffix
 
-CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-FORM, MISC = 1, 9
 TOKEN_NAMES = ("token", "tokens", "word", "words", "form", "char", "character", "text", "sentence")
 TAG_NAMES = re.findall(
     r"\w+", "tag tags label labels ner_tags ner_tag ner entity bio iob pos_tags pos_tag pos upos slots slot"
 )
 DOCUMENT_START = "-DOCSTART-"
 
-_CONLLU_ID = re.compile(r"\d+(?:[-.]\d+)?")
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
-_LINES_SAMPLED = 1000
 
-
-def _sample(text: str) -> list[str]:
-    return text.strip().split("\n", _LINES_SAMPLED)[:_LINES_SAMPLED]
-
-
-def is_conllu(path: Path, text: str) -> bool:
-    lines = [line.strip() for line in _sample(text) if line.strip() and not line.startswith("#")]
-    # Also with spaces for tabs, which is then reported: read as columns, its tags would be MISC.
-    rows = [line.split("\t" if "\t" in line else None) for line in lines]
-    fitting = sum(
-        len(cells) == len(CONLLU_COLUMNS) and bool(_CONLLU_ID.fullmatch(cells[0])) for cells in rows
-    )
-    return suffix(path) == ".conllu" or 2 * fitting > len(rows)
+def tag_columns(token_column: str | None, tag_column: str | None) -> list[Column]:
+    return [Column("token", TOKEN_NAMES, token_column, True), Column("tag", TAG_NAMES, tag_column, True)]
 
 
 def has_columns(path: Path, text: str) -> bool:
     """Rather than a sentence on each line."""
-    lines = [line for line in _sample(text) if not line.startswith(("# ", DOCUMENT_START))]
+    lines = [line for line in first_lines(text) if not line.startswith(("# ", DOCUMENT_START))]
     split = _splitter(lines)
     widths = Counter(len(split(line)) for line in lines)
     breaks = widths.pop(0, 0)
@@ -50,90 +46,34 @@ def has_columns(path: Path, text: str) -> bool:
     return suffix(path).startswith(".conll") or (regular and (breaks > 0 or split is _split_at_tabs))
 
 
-def conllu_column(name: str) -> int:
-    """From 0, by its name or its number from 1."""
-    if name.isdecimal() and 1 <= int(name) <= len(CONLLU_COLUMNS):
-        return int(name) - 1
-    if name.lower() not in CONLLU_COLUMNS:
-        raise SettingError(f"CoNLL-U has no column {name!r}; give one of {', '.join(CONLLU_COLUMNS[2:])}")
-    return CONLLU_COLUMNS.index(name.lower())
-
-
-def conllu_row(name: object, number: int, line: str) -> Row | None:
-    """None for a comment or an empty line."""
-    if line.startswith("#") or not line.strip():
-        return None
-    cells = line.split("\t")
-    if len(cells) < len(CONLLU_COLUMNS) or any(map(str.strip, cells[len(CONLLU_COLUMNS) :])):
-        raise DataError(
-            f"{name}, line {number:,}: {counted(len(cells), 'column')} where CoNLL-U has 10, with tabs "
-            "between. Write _ in an empty column"
-        )
-    if not _CONLLU_ID.fullmatch(cells[0]) or not cells[FORM]:
-        raise DataError(f"{name}, line {number:,}: a row of CoNLL-U begins with a word's number and its form")
-    return Row(number, cells)
-
-
-def conllu_sentences(path: Path, text: str) -> list[list[Row]]:
-    """With their multiword tokens and empty nodes."""
-    lines = enumerate(text.split("\n"), start=1)
-    sentences = _sentences(conllu_row(path, *each) for each in lines if not each[1].startswith("#"))
-    # Where files were joined without an empty line, only the numbers show it.
-    return [part for sentence in sentences for part in cut(sentence, _starts_again)]
-
-
-def _starts_again(before: Row, row: Row) -> bool:
-    return row.cells[0].partition("-")[0] == "1" and not before.cells[0].startswith(("0", "1-"))
-
-
-def cut(rows: Sequence[Row], between: Callable[[Row, Row], bool]) -> list[list[Row]]:
-    starts = [place for place, pair in enumerate(pairwise(rows), start=1) if between(*pair)]
-    return [list(rows[start:end]) for start, end in pairwise([0, *starts, len(rows)])]
-
-
-def is_word(row: Row) -> bool:
-    """Neither a multiword token (1-2) nor an empty node (1.1)."""
-    return row.cells[0].isdecimal()
-
-
-def surface_tokens(sentence: Iterable[Row]) -> Iterator[Row]:
-    """As they were written: a multiword token stands for its words."""
-    covered = 0
-    for row in sentence:
-        if "-" in row.cells[0]:
-            covered = int(row.cells[0].partition("-")[2])
-            yield row
-        elif is_word(row) and int(row.cells[0]) > covered:
-            yield row
-
-
-def column_sentences(
-    path: Path, text: str, token_column: str | None, tag_column: str | None
-) -> tuple[list[list[Row]], str]:
+def column_sentences(path: Path, text: str, columns: Sequence[Column]) -> tuple[list[list[Row]], str]:
     """Each row's cells are its token and its tag. Also says which columns those were."""
-    split = _splitter(_sample(text))
+    split = _splitter(first_lines(text))
+    text = without_added_quotes(path, text) if split is _split_at_tabs else text
     lines = [Row(number, split(line)) for number, line in enumerate(text.split("\n"), start=1)]
-    if split is _split_at_tabs and '"' in text:
-        lines = _without_added_quotes(lines)
     plain = [row.cells for row in lines if row.cells and not row.cells[0].startswith(("#", DOCUMENT_START))]
     widths = Counter(map(len, plain)) or Counter(len(row.cells) for row in lines if row.cells)
-    width = max(widths, key=lambda width: (widths[width], width))
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
     if width < 2 or 2 * widths[width] < widths.total():
         fault = "one column" if width < 2 else "no regular columns"
         raise DataError(
             f"{path} has {fault}. Give a token and its tag on each line, or two aligned files of tokens "
             "and tags"
         )
-    names, lines = _split_header(path, lines, width, [token_column, tag_column])
+    names, lines = _split_header(path, lines, width, columns)
+    columns = applicable(columns, names, width)
     tags = {cells[-1] for cells in plain if len(cells) == width}
-    sentences = _sentences(_token_rows(path, lines, width, tags, tabs=split is _split_at_tabs))
+    sentences = sentences_of(_token_rows(path, lines, width, tags, tabs=split is _split_at_tabs))
     if not sentences:
         raise DataError(f"{path} has no rows of data. Give a file with examples in it")
-    numbered = width > 2 and token_column != "1" and _are_numbered(sentences)
+    numbered = width > 2 and columns[0].chosen != "1" and _are_numbered(sentences)
     if numbered and len(sentences) == 1:
         sentences = _cut_by_numbers(sentences[0])
-    token = _column(path, "token", token_column, names, TOKEN_NAMES, width)
-    tag = _column(path, "tag", tag_column, names, TAG_NAMES, width)
+    chosen = chosen_places(path, columns, names, width, f"; give a number from 1 to {width}")
+    token, tag = (
+        chosen.get(role, next((names.index(name) for name in usual if name in names), None))
+        for role, usual, *_ in columns
+    )
     if token is None and tag is None and width - numbered == 2:
         sides = ([row.cells[side] for sentence in sentences for row in sentence] for side in (-2, -1))
         tag = width - 1 - tags_come_first(*sides)
@@ -163,46 +103,29 @@ def _split_at_spaces(line: str) -> list[str]:
     return re.findall("[^ \t]+", line) if line.strip() else []
 
 
-def _without_added_quotes(lines: list[Row]) -> list[Row]:
-    """A spreadsheet quotes every cell, or those with a quote or a comma. Otherwise quotes are text."""
-    cells = [cell for row in lines for cell in row.cells if cell and not cell.isdecimal()]
-    quoted = [cell for cell in cells if '"' in cell]
-    needed = len(quoted) == len(cells) or all(re.search('[",]', cell[1:-1]) for cell in quoted)
-    if not (needed and all(map(_QUOTED.fullmatch, quoted))):
-        return lines
-    return [
-        Row(
-            line,
-            _split_at_tabs("\t".join(cell[1:-1].replace('""', '"') if '"' in cell else cell for cell in own)),
-        )
-        for line, own in lines
-    ]
-
-
 def _split_header(
-    path: Path, lines: list[Row], width: int, choices: Iterable[str | None]
+    path: Path, lines: list[Row], width: int, columns: Sequence[Column]
 ) -> tuple[list[str], list[Row]]:
-    """The names of the columns, if there are any, and the lines below them."""
-    chosen = {name.casefold() for name in choices if name and not name.isdecimal()}
-    rows = [row for row in lines if row.cells and not row.cells[0].startswith("#")]
-    above, header = next(
-        ((above, row) for above, row in enumerate(rows) if len(row.cells) == width), (0, None)
-    )
-    names = [cell.strip().casefold() for cell in header.cells] if header else []
-    is_usual = set(names) & set(TOKEN_NAMES) and set(names) & set(TAG_NAMES)
-    if not header or above > LONGEST_TITLE or not (is_usual or chosen & set(names)):
+    """The names of the columns, if there are any, and the lines of data."""
+    rows = [row for row in lines if row.cells and not row.cells[0].startswith(("#", DOCUMENT_START))]
+    above = next((above for above, row in enumerate(rows) if len(row.cells) == width), None)
+    if above is None or above > LONGEST_TITLE:
         return [], lines
-    if above:
-        warn(f"{path}: skipped {counted(above, 'row')} above the table")
-    below = lines[header.line :]
-    if repeats := sum(row.cells == header.cells for row in below):  # files get concatenated
-        warn(f"{path}: skipped {counted(repeats, 'repeat')} of the header")
-    return names, [Row(line, [] if cells == header.cells else cells) for line, cells in below]
+    start, names = rows[above].line - 1, list(map(as_name, rows[above].cells))
+    has_header = is_header(names, columns)
+    # Without a header, only an empty line tells a title from a broken row.
+    if not has_header and (not above or lines[start - 1].cells):
+        return [], lines
+    below_title(path, rows, above)
+    if not has_header:
+        return [], lines[start:]
+    kept = {row.line for row in without_header(path, lines[start:])}
+    return names, [row if row.line in kept else Row(row.line, []) for row in lines[start:]]
 
 
 def _are_numbered(sentences: Sequence[Sequence[Row]]) -> bool:
     """Whether the first column counts words or sentences, rather than holding tokens that are digits."""
-    if not all(_CONLLU_ID.fullmatch(row.cells[0]) for sentence in sentences for row in sentence):
+    if not all(WORD_NUMBER.fullmatch(row.cells[0]) for sentence in sentences for row in sentence):
         return False
     steps = [
         _number(row) - _number(before)
@@ -264,21 +187,3 @@ def _is_comment(cells: Sequence[str], width: int, tags: set[str], tabs: bool, in
     if inside:
         return words[0] == "#" and len(words) > 1 and tags.isdisjoint(words[1:width])
     return words[0] == "#" or tags.isdisjoint(words[1:width])
-
-
-def _sentences(rows: Iterable[Row | None]) -> list[list[Row]]:
-    return [list(filter(None, group)) for real, group in groupby(rows, key=bool) if real]
-
-
-def _column(
-    path: Path, role: str, chosen: str | None, header: Sequence[str], usual: Sequence[str], width: int
-) -> int | None:
-    if chosen is None:
-        return next((header.index(name) for name in usual if name in header), None)
-    if chosen.isdecimal() and 1 <= int(chosen) <= width:
-        return int(chosen) - 1
-    if chosen.casefold() not in header:
-        raise DataError(
-            f"{path} has no column {chosen!r} for --{role}-column; give a number from 1 to {width}"
-        )
-    return header.index(chosen.casefold())

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.text.labelling.tokens import folded
+from seqsmith.text.normalisation import in_form
 
 Unit = Literal["word", "char"]
 Value = TypeVar("Value")
@@ -51,7 +52,7 @@ def form_of(token: str) -> str:
 
 
 def _word_features(word: str) -> list[str]:
-    word = unicodedata.normalize("NFC", word)
+    word = in_form("NFC", word)
     form = word.lower()
     shape = "".join(
         [_KINDS.get(unicodedata.category(letter), letter) for letter in word[:_LONGEST_REMEMBERED]]
@@ -66,7 +67,7 @@ def _word_features(word: str) -> list[str]:
 
 
 def _character_features(token: str, spacing: bool) -> list[str]:
-    letter = unicodedata.normalize("NFC", token.lstrip(" "))[0]
+    letter = in_form("NFC", token.lstrip(" "))[0]
     script = unicodedata.name(letter, "").partition(" ")[0] if letter.isalpha() else ""
     space = " " if spacing and token[0] == " " else ""
     return [
@@ -138,7 +139,7 @@ class Features:
         rows = [self._rows.get(name, slot) for slot, name in enumerate(names)]
         rows += [0] * (self.slots - len(rows))
         if self.vector_words:
-            exact = self._vector_rows.get(unicodedata.normalize("NFC", token.lstrip(" ")))
+            exact = self._vector_rows.get(in_form("NFC", token.lstrip(" ")))
             rows.append(exact or self._vector_rows.get(names[0][2:], 0))
         return struct.pack(f"{len(rows)}i", *rows)
 

@@ -6,11 +6,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqsmith.errors import DataError, warn
-from seqsmith.text.labelling.cells import refuse_surrogates, with_unusual_name
+from seqsmith.text.headers import Column, with_unusual_name
 from seqsmith.text.pairs import keep, one_line
 from seqsmith.text.separated import Row
 from seqsmith.text.sources import Source, Texts, counted
-from seqsmith.text.tables import Column, Table, name_forms, parse_table, place_of, read_texts, records_of
+from seqsmith.text.tables import (
+    Table,
+    name_forms,
+    parse_table,
+    place_of,
+    read_texts,
+    records_of,
+    refuse_surrogates,
+)
 
 # From the plainest to the vaguest.
 _NAMES = {
@@ -50,9 +58,7 @@ def read_judged(
         items, forms = [], []
         for path, text in read_texts(data, encoding):
             table = parse_table(path, text, with_unusual_name(text, columns), warns_of_doubt=False)
-            items += _from_rows(
-                path, table.rows if table.has_header else _without_header(path, table, any(chosen))
-            )
+            items += _from_rows(path, table.rows if table.has_header else _without_header(path, table))
             forms.append((path, table.form))
         form = name_forms(forms)
     return keep(items, [bool(item.query and item.candidate) for item in items], "with an empty side"), form
@@ -72,7 +78,7 @@ def _grade(cell: str) -> float | None:
     return _ANSWERS.get(cell)
 
 
-def _without_header(path: Path, table: Table, columns_are_chosen: bool) -> list[Row]:
+def _without_header(path: Path, table: Table) -> list[Row]:
     """The label may stand in any column, and unusual names in the first row."""
     rows = table.rows
 
@@ -81,7 +87,7 @@ def _without_header(path: Path, table: Table, columns_are_chosen: bool) -> list[
         grades = [_grade(row.cells[place]) for row in rows]
         return 2 * grades.count(None) <= len(grades), sum(map(grades.count, (-1, 0, 1)))
 
-    if not columns_are_chosen:
+    if not table.is_chosen:
         label = max((2, 0, 1), key=fit)
         rows = [Row(line, [*cells[:label], *cells[label + 1 :], cells[label]]) for line, cells in rows]
     is_short = all(0 < len(cell.split()) <= 3 for cell in rows[0].cells)

@@ -1,28 +1,29 @@
-"""Reads text that has been cut into words, and lists of words."""
+"""Reads text that has been cut into words."""
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any
 
 from seqsmith.errors import DataError, warn
 from seqsmith.text.decoding import normalise
-from seqsmith.text.labelling import conll
-from seqsmith.text.labelling.cells import as_list, refuse_surrogates
+from seqsmith.text.json_rows import is_json
+from seqsmith.text.labelling import conll, conllu
 from seqsmith.text.labelling.schemes import chunks
-from seqsmith.text.labelling.tagged import Sentence, Sentences
+from seqsmith.text.labelling.sentences import Sentence, Sentences
 from seqsmith.text.labelling.tokens import characters
-from seqsmith.text.separated import suffix
+from seqsmith.text.one_column import item_rows
+from seqsmith.text.separated import mostly
 from seqsmith.text.sources import Source, Texts, counted
-from seqsmith.text.tables import is_json, name_forms, place_of, read_text, read_texts
+from seqsmith.text.tables import name_forms, place_of, read_texts, refuse_surrogates
 
 # A character begins a word, lies in its middle, ends it, or is a word on its own.
 TAGS = ("B", "M", "E", "S")
 
+_NAMES = ("text", "sentence", "sentences", "words", "tokens", "segmented", "segmentation")  # of a column
 _TAGGED_CHARACTER = re.compile(r"\S+[ \t]+[BMIES](?:-\S+)?")
 _TAGGED_WORD = re.compile(r"(.+)/[A-Za-z]+")
-_LISTED = re.compile(r"(?<=\w)[,;]+(?!\d)|\t")  # between words; a mark on its own is a word, and so is 1,000
 
 _Line = tuple[str, list[str], str]  # as it is written, its words, and its place
 
@@ -57,22 +58,18 @@ def read_segmented(data: Source, encoding: str | None = None) -> Sentences:
 
 
 def _from_file(path: Path, text: str) -> tuple[list[_Line], str]:
-    if conll.is_conllu(path, text):
+    if conllu.is_conllu(path, text):
         return _from_conllu(path, text), "CoNLL-U"
-    lines = text.split("\n")
-    sample = list(filter(None, map(str.strip, lines[:1000])))
-    if is_json(path, text) or _mostly([_is_doubled(line) for line in sample]):
+    lines = {number: line for number, (line,) in item_rows(path, text, _NAMES)}
+    sample = list(filter(None, map(str.strip, islice(lines.values(), 1000))))
+    if is_json(path, text) or mostly([_is_doubled(line) for line in sample]):
         raise DataError(f"{path} is a table. Give only its sentences, one a line, with spaces between words")
-    if _mostly([bool(_TAGGED_CHARACTER.fullmatch(line)) for line in sample]):
+    if mostly([bool(_TAGGED_CHARACTER.fullmatch(line)) for line in sample]):
         return _from_characters(path, text), "a character and its tag on each line"
-    if _mostly([bool(_TAGGED_WORD.fullmatch(word)) for line in sample for word in line.split()]):
-        bare = (re.sub(r"(?<=\S)/[A-Za-z]+(?!\S)", "", line) for line in lines)
+    if mostly([bool(_TAGGED_WORD.fullmatch(word)) for line in sample for word in line.split()]):
+        bare = ((number, re.sub(r"(?<=\S)/[A-Za-z]+(?!\S)", "", line)) for number, line in lines.items())
         return _from_lines(path, bare), "word/TAG with spaces between, without the tags"
-    return _from_lines(path, lines), "words with spaces between"
-
-
-def _mostly(answers: Sequence[bool]) -> bool:
-    return sum(answers) > max(0.9 * len(answers), 1)
+    return _from_lines(path, lines.items()), "words with spaces between"
 
 
 def _is_doubled(line: str) -> bool:
@@ -83,7 +80,7 @@ def _is_doubled(line: str) -> bool:
 
 def _from_characters(path: Path, text: str) -> list[_Line]:
     lines = []
-    for rows in conll.column_sentences(path, text, "1", "2")[0]:
+    for rows in conll.column_sentences(path, text, conll.tag_columns("1", "2"))[0]:
         tokens, tags = ([row.cells[side].strip() for row in rows] for side in (0, 1))
         for row, tag in zip(rows, tags, strict=True):
             if tag[:1] not in tuple("BMIES"):
@@ -93,8 +90,8 @@ def _from_characters(path: Path, text: str) -> list[_Line]:
     return lines
 
 
-def _from_lines(path: Path | None, lines: Iterable[str]) -> list[_Line]:
-    numbered = enumerate(map(str.split, lines), start=1)
+def _from_lines(path: Path | None, lines: Iterable[tuple[int, str]]) -> list[_Line]:
+    numbered = ((number, line.split()) for number, line in lines)
     return [("".join(words), words, place_of(path, number)) for number, words in numbered]
 
 
@@ -102,13 +99,14 @@ def _from_conllu(path: Path, text: str) -> list[_Line]:
     # A treebank that never marks a missing space is of a script that has none.
     spaced = bool(re.search(r"\bSpaceAfter=No", text))
     lines = []
-    for sentence in conll.conllu_sentences(path, text):
-        rows = [row.cells for row in conll.surface_tokens(sentence)]
+    for sentence in conllu.conllu_sentences(path, text):
+        rows = [row.cells for row in conllu.surface_tokens(sentence)]
         written = "".join(
-            cells[conll.FORM] + " " * (spaced and "SpaceAfter=No" not in cells[conll.MISC].strip().split("|"))
+            cells[conllu.FORM]
+            + " " * (spaced and "SpaceAfter=No" not in cells[conllu.MISC].strip().split("|"))
             for cells in rows
         )
-        words = [word for cells in rows for word in cells[conll.FORM].split()]
+        words = [word for cells in rows for word in cells[conllu.FORM].split()]
         lines.append((written, words, place_of(path, sentence[0].line)))
     return lines
 
@@ -120,32 +118,5 @@ def _from_memory(items: Sequence[Any]) -> list[_Line]:
                 f"example {number:,} is {item!r:.80}; give a list of words, or a text with spaces between "
                 "them"
             )
-    return _from_lines(None, (normalise(item if isinstance(item, str) else " ".join(item)) for item in items))
-
-
-def _entries(path: Path, encoding: str | None) -> list[str]:
-    """The items of a JSON list, or the lines but for comments that begin with # and a space."""
-    text = read_text(path, encoding)
-    listed = as_list(text)
-    if listed is None and is_json(path, text):
-        raise DataError(f"{path} is not a list of words. Give one word on each line")
-    lines = [line.strip() for line in (text.split("\n") if listed is None else map(normalise, listed))]
-    refuse_surrogates(str(path), *lines)
-    return [line for line in lines if line and not line.startswith("# ")]
-
-
-def read_word_list(path: Path, encoding: str | None) -> list[str]:
-    """Words or phrases: one on each line, or several with commas or tabs between."""
-    lines = _entries(path, encoding)
-    if len(lines) == 1 and len(lines[0].split()) > 3 and not _LISTED.search(lines[0]):
-        lines = lines[0].split()  # too long for a phrase
-    words = (word.strip() for line in lines for word in _LISTED.split(line))
-    return list(dict.fromkeys(filter(None, words)))
-
-
-def read_dictionary(path: Path, encoding: str | None) -> list[str]:
-    """The first field of each line. Other segmenters' dictionaries go on with a count and a tag."""
-    words = [line.split()[0] for line in _entries(path, encoding)]
-    if suffix(path) == ".csv" or _mostly([bool(re.search(".[,;]", word)) for word in words]):
-        words = [re.sub(r'^"([^"]+)".*|^(.+?)[,;].*', r"\1\2", word) for word in words]
-    return list(dict.fromkeys(words))
+    texts = (normalise(item if isinstance(item, str) else " ".join(item)) for item in items)
+    return _from_lines(None, enumerate(texts, start=1))

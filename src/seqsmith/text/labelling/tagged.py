@@ -1,35 +1,30 @@
 """Reads tagged sentences: from CoNLL columns, CoNLL-U, aligned files, tables or memory."""
 
 import re
-from collections.abc import Callable, Sequence
-from itertools import accumulate, chain, groupby, pairwise
+from collections.abc import Collection, Sequence
+from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from seqsmith.errors import DataError, warn
-from seqsmith.text.decoding import normalise
-from seqsmith.text.labelling import conll
-from seqsmith.text.labelling.cells import as_list, refuse_surrogates, top_rows, with_lists_as_cells
-from seqsmith.text.labelling.schemes import Chunk, Scheme, Speller, chunks, is_marked, tags_come_first
-from seqsmith.text.labelling.tokens import characters, clusters, is_unspaced
+from seqsmith.text.headers import Column, Remembered, applicable, top_rows
+from seqsmith.text.json_rows import is_json
+from seqsmith.text.labelling import conll, conllu
+from seqsmith.text.labelling.cells import as_list
+from seqsmith.text.labelling.schemes import is_marked, tags_come_first
+from seqsmith.text.labelling.sentences import Sentence, Sentences, from_lines, from_memory
+from seqsmith.text.labelling.spellings import respellings
+from seqsmith.text.labelling.spreading import are_characters, as_characters
+from seqsmith.text.labelling.token_lines import cut
+from seqsmith.text.one_column import aligned_rows, are_aligned, below_header
 from seqsmith.text.pairs import one_line
-from seqsmith.text.separated import Row, share_with, suffix
-from seqsmith.text.sources import Source, Texts, counted
-from seqsmith.text.tables import Column, aligned_rows, is_json, name_forms, parse_table, place_of, read_texts
+from seqsmith.text.separated import Row, declared_separator, share_with
+from seqsmith.text.sources import Source, Texts
+from seqsmith.text.streams import suffix
+from seqsmith.text.tables import File, name_forms, parse_table, place_of, read_texts
+
+__all__ = ["Sentence", "Sentences", "are_characters", "as_characters", "read_tagged"]
 
 _SENTENCE_NUMBER = re.compile(r"sent(?:ence)?[ _-]?(?:#|id|idx|no|number)?")  # a column's name
-
-
-class Sentence(NamedTuple):
-    tokens: list[str]
-    tags: list[str]
-    place: str
-
-
-class Sentences(NamedTuple):
-    items: list[Sentence]
-    form: str
-    column: str | None = None  # of CoNLL-U
 
 
 def read_tagged(
@@ -38,24 +33,44 @@ def read_tagged(
     token_column: str | None = None,
     tag_column: str | None = None,
     usual_column: str = "upos",
+    spellings: str | None = None,
+    known: Collection[str] = (),
 ) -> Sentences:
-    """`usual_column` is that of CoNLL-U's tags, unless `tag_column` is given."""
+    """`usual_column` is that of CoNLL-U's tags, unless `tag_column` is given.
+
+    A tag that differs from a `known` one only in case or spaces is spelt like it.
+    """
     if isinstance(data, Texts):
-        return _checked(Sentences(_from_memory(data.items), "sentences in memory"))
-    texts = read_texts(data, encoding)
-    if len(texts) == 2 and _are_aligned(*texts):
-        return _checked(_from_aligned(*texts))
-    parts = [_from_file(path, text, token_column, tag_column, usual_column) for path, text in texts]
-    form = name_forms([(path, part.form) for (path, _), part in zip(texts, parts, strict=True)])
-    return _checked(Sentences([item for part in parts for item in part.items], form, parts[0].column))
+        found = Sentences(from_memory(data.items), "sentences in memory")
+    else:
+        found = _from_files(
+            read_texts(data, encoding), conll.tag_columns(token_column, tag_column), usual_column
+        )
+    _check(found)
+    if changes := respellings(
+        ((each.tags, each.place) for each in found.items), known, spellings, are_tags=True
+    ):
+        for sentence in found.items:
+            sentence.tags[:] = [changes.get(tag, tag) for tag in sentence.tags]
+    return found
 
 
-def _are_aligned(first: tuple[Path, str], second: tuple[Path, str]) -> bool:
-    if any(conll.is_conllu(*each) or is_json(*each) for each in (first, second)):
-        return False
+def _from_files(files: Sequence[File], columns: Sequence[Column], usual_column: str) -> Sentences:
+    if len(files) == 2 and not any(conllu.is_conllu(*file) or is_json(*file) for file in files):
+        are_whole = not _look_aligned(*files)
+        if are_aligned(files, columns, lambda *_: are_whole):
+            return _from_aligned(files[0], files[1], columns)
+    parts = [_from_file(path, text, columns, usual_column) for path, text in files]
+    form = name_forms([(path, part.form) for (path, _), part in zip(files, parts, strict=True)])
+    return Sentences(
+        [item for part in parts for item in part.items], form, parts[0].column if parts else None
+    )
+
+
+def _look_aligned(first: File, second: File) -> bool:
     if not all(_is_table(*each) or conll.has_columns(*each) for each in (first, second)):
         return True
-    if any(suffix(path).startswith((".conll", ".csv", ".tsv")) for path, _ in (first, second)):
+    if any(suffix(path).startswith((".conll", ".csv", ".tsv", ".xlsx")) for path, _ in (first, second)):
         return False
     # Sentences of one length look like columns. But two such files would differ in shape, and share tags.
     rows = [[line.split() for line in text.rstrip().split("\n")] for _, text in (first, second)]
@@ -64,16 +79,14 @@ def _are_aligned(first: tuple[Path, str], second: tuple[Path, str]) -> bool:
     return shapes[0] == shapes[1] and lasts[0].isdisjoint(lasts[1])
 
 
-def _from_aligned(first: tuple[Path, str], second: tuple[Path, str]) -> Sentences:
+def _from_aligned(first: File, second: File, columns: Sequence[Column]) -> Sentences:
     if tags_come_first(first[1].split(), second[1].split()):
         first, second = second, first
-    rows = aligned_rows(*first, *second)
-    names = [cell.strip().casefold() for cell in rows[0].cells]
-    has_header = names[0] in conll.TOKEN_NAMES and names[1] in conll.TAG_NAMES
-    items = _from_lines(first[0], rows[has_header:], f" of {second[0]}")
+    rows = below_header(aligned_rows(first, second), columns)
+    items = from_lines(first[0], rows, f" of {second[0]}")
     form = f"aligned lines: tokens in {first[0]}, tags in {second[0]}"
     if all(len(item.tokens) == 1 for item in items) and re.search(r"\n\s*\n", second[1].strip()):
-        runs = groupby(rows[has_header:], key=lambda row: bool(row.cells[1].strip()))
+        runs = groupby(rows, key=lambda row: bool(row.cells[1].strip()))
         return Sentences(
             _from_tokens(first[0], [list(run) for full, run in runs if full]), f"{form}, one a line"
         )
@@ -82,7 +95,9 @@ def _from_aligned(first: tuple[Path, str], second: tuple[Path, str]) -> Sentence
 
 def _is_table(path: Path, text: str) -> bool:
     """Rather than CoNLL columns, which have comments and no quoting."""
-    if is_json(path, text) or suffix(path) == ".csv":
+    if is_json(path, text) or suffix(path) == ".csv" or declared_separator(text):
+        return True
+    if max(share_with(text, ","), share_with(text, ";")) > 0.9 and not re.search(r"\S[ \t]+\S", text):
         return True
     lines = [line for line in text.split("\n", 100)[:100] if line.strip()]
     names = _header(text)
@@ -111,22 +126,23 @@ def _are_several(tags: str) -> bool:
     return not is_one or as_list(tags) is not None
 
 
-def _from_file(
-    path: Path, text: str, token_column: str | None, tag_column: str | None, usual: str
-) -> Sentences:
-    if conll.is_conllu(path, text):
-        return _from_conllu(path, text, token_column or "form", tag_column or usual)
+def _from_file(path: Path, text: str, columns: Sequence[Column], usual: str) -> Sentences:
+    if conllu.is_conllu(path, text):
+        # A number from training belongs to another format; a model knows its column of CoNLL-U as `usual`.
+        token, tag = (
+            None if isinstance(own.chosen, Remembered) and own.chosen.isdecimal() else own.chosen
+            for own in applicable(columns, conllu.CONLLU_COLUMNS, len(conllu.CONLLU_COLUMNS))
+        )
+        return _from_conllu(path, text, token or "form", tag or usual)
     if not _is_table(path, text):
-        return _from_groups(path, *conll.column_sentences(path, text, token_column, tag_column))
-    columns = [Column("token", conll.TOKEN_NAMES, token_column), Column("tag", conll.TAG_NAMES, tag_column)]
-    table = parse_table(path, with_lists_as_cells(text) if is_json(path, text) else text, columns)
+        return _from_groups(path, *conll.column_sentences(path, text, columns))
+    table = parse_table(path, text, columns, extra=_SENTENCE_NUMBER)
+    groups = [[Row(line, cells[:2]) for line, cells in group] for group in table.groups()]
     if any(_are_several(row.cells[1]) for row in table.rows) or is_json(path, text):
-        return _from_groups(path, table.groups(), table.form, is_json(path, text))
-    groups = table.groups()
-    for name in filter(_SENTENCE_NUMBER.fullmatch, _header(text) or chain(*top_rows(text)[:1])):
-        if table.has_header and repr(name) not in table.form:  # `sentence` may also hold the tokens
-            groups = _by_sentence(parse_table(path, text, [*columns, Column("sentence", (), name)]).rows)
-    parts = [part for group in groups for part in conll.cut(group, lambda before, _: _opens(before))]
+        return _from_groups(path, groups, table.form, is_json(path, text))
+    if len(table.rows[0].cells) > len(columns):
+        groups = _by_sentence(table.rows)
+    parts = [part for group in groups for part in cut(group, lambda before, _: _opens(before))]
     groups = [[row for row in part if not _opens(row)] for part in parts]
     return Sentences(_from_tokens(path, groups), f"{table.form}, a token a row")
 
@@ -148,20 +164,20 @@ def _by_sentence(rows: Sequence[Row]) -> list[list[Row]]:
 
 
 def _from_conllu(path: Path, text: str, token_column: str, tag_column: str) -> Sentences:
-    token, tag = conll.conllu_column(token_column), conll.conllu_column(tag_column)
+    token, tag = conllu.conllu_column(token_column), conllu.conllu_column(tag_column)
     if token == tag:
         raise DataError(
             f"{path}: the tokens and the tags are both column {tag + 1}; set another --tag-column"
         )
-    column = conll.CONLLU_COLUMNS[tag]
+    column = conllu.CONLLU_COLUMNS[tag]
     sentences = [
-        [Row(row.line, [row.cells[token], row.cells[tag]]) for row in sentence if conll.is_word(row)]
-        for sentence in conll.conllu_sentences(path, text)
+        [Row(row.line, [row.cells[token], row.cells[tag]]) for row in sentence if conllu.is_word(row)]
+        for sentence in conllu.conllu_sentences(path, text)
     ]
     for place, side, flag in ((token, 0, "token"), (tag, 1, "tag")):
         if sentences and all(row.cells[side] == "_" for sentence in sentences for row in sentence):
             raise DataError(
-                f"{path}: its column {conll.CONLLU_COLUMNS[place].upper()} is empty. Choose another with "
+                f"{path}: its column {conllu.CONLLU_COLUMNS[place].upper()} is empty. Choose another with "
                 f"--{flag}-column"
             )
     return Sentences(_from_tokens(path, sentences), f"CoNLL-U, column {column.upper()}", column)
@@ -172,7 +188,7 @@ def _from_groups(path: Path, groups: list[list[Row]], form: str, are_sentences: 
     rows = [row for group in groups for row in group]
     several = [row for row in rows if _are_several(row.cells[1])]
     if are_sentences or 2 * len(several) >= len(rows) or (several and len(groups) == 1):
-        return Sentences(_from_lines(path, rows), form)
+        return Sentences(from_lines(path, rows), form)
     if several:
         raise DataError(
             f"{place_of(path, several[0].line)}: {several[0].cells[1]!r:.80} is several tags, where most "
@@ -198,86 +214,7 @@ def _from_tokens(path: Path, groups: Sequence[Sequence[Row]]) -> list[Sentence]:
     ]
 
 
-# A line's tags may belong to its words, to its characters, or to those and its spaces.
-_READINGS: list[Callable[[str], list[str]]] = [
-    str.split,
-    lambda text: characters(text.split()),
-    lambda text: clusters(text.strip()),
-]
-
-
-def _from_lines(path: Path | None, rows: Sequence[Row], tags_file: str = "") -> list[Sentence]:
-    lines = []
-    for line, cells in rows:
-        text, tags = map(one_line, cells)
-        listed = as_list(tags)
-        # A text may look like a list; it is one only beside a list of tags, or if its tokens are quoted.
-        tokens = as_list(text) if listed is not None or text.lstrip().startswith(('["', "['")) else None
-        lines.append((line, text if tokens is None else tokens, tags.split() if listed is None else listed))
-    return _from_sides(path, lines, tags_file)
-
-
-def _from_sides(
-    path: Path | None, lines: Sequence[tuple[int, str | list[str], list[str]]], tags_file: str = ""
-) -> list[Sentence]:
-    """Each is a line's number, its text or its tokens, and its tags."""
-    sample = [(normalise(text), len(tags)) for _, text, tags in lines[:1000] if isinstance(text, str)]
-    read = max(_READINGS, key=lambda read: sum(len(read(text)) == count for text, count in sample))
-    sentences = []
-    for line, text, tags in lines:
-        tokens = read(normalise(text)) if isinstance(text, str) else list(map(normalise, text))
-        tags, place = [normalise(tag).strip() for tag in tags], place_of(path, line)
-        if len(tokens) != len(tags):
-            where = f" on the same line{tags_file}" if tags_file else ""
-            raise DataError(
-                f"{place}: {counted(len(tokens), 'token')}, but {counted(len(tags), 'tag')}{where}. "
-                "Give one tag for each token"
-            )
-        if not (all(tokens) and all(tags)):
-            raise DataError(f"{place}: one of its {'tags' if all(tokens) else 'tokens'} is empty. Mend it")
-        refuse_surrogates(place, *tokens, *tags)
-        if tokens:
-            sentences.append(Sentence(tokens, tags, place))
-    return sentences
-
-
-def _from_memory(items: Sequence[Any]) -> list[Sentence]:
-    """Each is (tokens, tags), as lists or with spaces between, or a list of (token, tag)."""
-    if _are_lists_of_pairs(items):
-        items = [[[token for token, _ in item], [tag for _, tag in item]] for item in items]
-    lines: list[tuple[int, str | list[str], list[str]]] = []
-    for number, item in enumerate(items, start=1):
-        if not (_is_pair(item) and all(isinstance(side, str) or _is_flat(side) for side in item)):
-            raise DataError(
-                f"example {number:,} is {item!r:.80}; give (tokens, tags), a list of (token, tag), or the "
-                "paths of files"
-            )
-        text, tags = (side if isinstance(side, str) else list(map(str, side)) for side in item)
-        lines.append((number, text, tags.split() if isinstance(tags, str) else tags))
-    return _from_sides(None, lines)
-
-
-def _is_pair(item: object) -> bool:
-    return isinstance(item, list) and len(item) == 2
-
-
-def _is_flat(side: object) -> bool:
-    return isinstance(side, list) and all(isinstance(cell, str | int) for cell in side)
-
-
-def _are_lists_of_pairs(items: Sequence[Any]) -> bool:
-    if not all(isinstance(item, list) and all(map(_is_pair, item)) for item in items):
-        return False
-    if not all(map(_is_pair, items)):
-        return True
-    # Sentences of two tokens fit both readings. Tags are few, and mostly in capitals.
-    paired = {str(pair[1]) for item in items for pair in item}
-    listed = {str(tag) for item in items for tag in item[1]}
-    tidy = [all(tag.isupper() or is_marked(tag) for tag in tags) for tags in (paired, listed)]
-    return tidy[0] if tidy[0] != tidy[1] else 2 * len(paired) < len(listed)
-
-
-def _checked(sentences: Sentences) -> Sentences:
+def _check(sentences: Sentences) -> None:
     if not sentences.items:
         raise DataError(f"there are no sentences ({sentences.form}). Give data with examples in it")
     if len(sentences.items) > 2 and all(len(sentence.tokens) == 1 for sentence in sentences.items):
@@ -285,37 +222,3 @@ def _checked(sentences: Sentences) -> Sentences:
             f"every sentence has one token ({sentences.form}). If those are the words of longer sentences, "
             "give a token and its tag on each line, and an empty line after each sentence"
         )
-    return sentences
-
-
-def are_characters(sentences: Sequence[Sentence]) -> bool:
-    """Rather than words."""
-    tokens = [token.strip() for sentence in sentences for token in sentence.tokens]
-    return sum(len(token) > 1 and len(clusters(token)) > 1 for token in tokens) <= len(tokens) // 100
-
-
-def as_characters(sentences: Sequence[Sentence], scheme: Scheme) -> list[Sentence]:
-    """A tag for each cluster that is not white space. A word's tag is spread over its clusters."""
-    speller = Speller(scheme, (tag for sentence in sentences for tag in sentence.tags))
-    are_words = not are_characters(sentences)
-    # Raw Chinese has a space only between two Latin words.
-    unspaced = are_words and is_unspaced("".join(token for each in sentences[:1000] for token in each.tokens))
-    results = []
-    for tokens, tags, place in sentences:
-        pieces = []
-        for before, token in pairwise(["-", *tokens]):
-            own, edge = characters(token.split()), before[-1] + token[0]
-            gap = are_words and (not unspaced or (edge.isascii() and edge.isalnum()))
-            if own and (gap or any(map(str.isspace, edge))):
-                own[0] = f" {own[0]}"
-            pieces.append(own)
-        starts = [0, *accumulate(map(len, pieces))]
-        if scheme == "plain":
-            spread = [tag for tag, own in zip(tags, pieces, strict=True) for _ in own]
-        else:
-            entities = (Chunk(label, starts[start], starts[end]) for label, start, end in chunks(tags))
-            spread = speller.tags((entity for entity in entities if entity.end > entity.start), starts[-1])
-        if spread:
-            first, *rest = (cluster for own in pieces for cluster in own)
-            results.append(Sentence([first.lstrip(" "), *rest], spread, place))
-    return results

@@ -2,11 +2,10 @@
 
 import functools
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from seqsmith.text.normalisation import normalise
+from seqsmith.text.normalisation import in_form, normalise
 
 Span = tuple[int, int]  # start and end
 
@@ -34,7 +33,7 @@ def _finder(pattern: str) -> Callable[[str], list[str]]:
 
 def folded(token: str) -> str:
     """The form under which a token is looked up."""
-    return unicodedata.normalize("NFC", token).lower()
+    return in_form("NFC", token).lower()
 
 
 def clusters(word: str) -> list[str]:
