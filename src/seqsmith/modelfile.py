@@ -2,8 +2,7 @@
 
 import json
 import os
-import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from seqsmith.errors import ModelError
 from seqsmith.files import write_atomically
+from seqsmith.stored import NewerFormat, parse_object, sealed, unseal
 
 FORMAT_VERSION = 1
 MODEL_NAME = "model.safetensors"
@@ -24,6 +24,9 @@ TRAINING = "training"
 SCALE_SUFFIX = ".scale"
 CUSTOM_TASK = "custom"  # the task of every model that `seqsmith.custom.fit` trains
 _METADATA_KEY = "seqsmith"
+# No training that works comes near this. Below it, no sum in a language model of any size can overflow fp32.
+LARGEST_WEIGHT = 1e12
+_LARGEST_INT8 = 127
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -35,9 +38,7 @@ class ModelFile:
 
     def to_bytes(self) -> bytes:
         tensors = {name: np.asarray(tensor, order="C") for name, tensor in self.tensors.items()}
-        # The checksum is of the header as it will be read back: keys that are numbers sort otherwise.
-        header = json.loads(json.dumps({**self.header, "format_version": FORMAT_VERSION}))
-        header["checksum"] = _checksum(header, tensors)
+        header = sealed(self.header, FORMAT_VERSION, _contents(tensors))
         # One key only: safetensors writes several in a random order, and equal models must be equal files.
         return safetensors.numpy.save(tensors, {_METADATA_KEY: json.dumps(header, sort_keys=True)})
 
@@ -51,20 +52,13 @@ class ModelFile:
             tensors = safetensors.numpy.load(content)
         except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
             raise ModelError(f"it is cut short, damaged or not a safetensors file ({error})") from error
-        index_end = 8 + int.from_bytes(content[:8], "little")
+        header = _header_in(content[8 : 8 + int.from_bytes(content[:8], "little")])
         try:
-            header = json.loads(json.loads(content[8:index_end])["__metadata__"][_METADATA_KEY])
-            version = header["format_version"]
-        except (KeyError, ValueError, TypeError, RecursionError) as error:
-            raise ModelError("it has no readable Seqsmith header") from error
-        if version != FORMAT_VERSION:
-            raise ModelError(
-                f"its format version is {version!r}, and this Seqsmith reads version {FORMAT_VERSION}; "
-                "install a newer Seqsmith"
-            )
-        checksum = header.pop("checksum", None)
-        if checksum is not None and checksum != _checksum(header, tensors):
-            raise ModelError("it is damaged (its checksum does not match)")
+            unseal(header, FORMAT_VERSION, _contents(tensors))
+        except NewerFormat as error:
+            raise ModelError(str(error)) from error
+        except ValueError as error:
+            raise ModelError(f"it is damaged ({error})") from error
         return cls(header, tensors)
 
     def model_only(self) -> "ModelFile":
@@ -83,7 +77,7 @@ class ModelFile:
         tensors = dict(self.tensors)
         for name, weight in self.tensors.items():
             if weight.ndim == 2 and weight.dtype == np.float32:
-                scale = np.maximum(np.abs(weight).max(axis=1) / 127, np.finfo(np.float32).tiny)
+                scale = np.maximum(np.abs(weight).max(axis=1) / _LARGEST_INT8, np.finfo(np.float32).tiny)
                 tensors[name] = np.rint(weight / scale[:, None]).astype(np.int8)
                 tensors[name + SCALE_SUFFIX] = scale
         return ModelFile(self.header, tensors)
@@ -109,15 +103,37 @@ class ModelFile:
                     f"its tensor {name!r} is {array.dtype} {list(array.shape)}, "
                     f"where its architecture needs {np.dtype(dtype)} {list(shape)}"
                 )
+        self.check_finite()
+
+    def check_finite(self) -> None:
+        for name, array in self.tensors.items():
             if not np.isfinite(array).all():
                 raise ModelError(f"its tensor {name!r} holds numbers that are not finite")
 
+    def check_ranges(self) -> None:
+        """Raises ModelError for weights, or their int8 parts, that no training or export gives."""
+        for name, array in self.tensors.items():
+            least, most = -LARGEST_WEIGHT, LARGEST_WEIGHT
+            if array.dtype == np.int8:
+                least, most = -_LARGEST_INT8, _LARGEST_INT8
+            elif name.endswith(SCALE_SUFFIX):
+                least, most = 0, 1.001 * LARGEST_WEIGHT / _LARGEST_INT8  # an export rounds
+            if array.dtype not in (np.int8, np.float32) or not array.size:
+                continue  # `check_tensors` names it
+            if not least <= array.min() <= array.max() <= most:
+                fault = f"outside {least:.3g} to {most:.3g}" if np.isfinite(array).all() else "not finite"
+                raise ModelError(f"its tensor {name!r} holds numbers that are {fault}")
 
-def _checksum(header: Mapping[str, Any], tensors: Arrays) -> int:
-    checksum = zlib.crc32(json.dumps(header, sort_keys=True).encode())
-    for name in sorted(tensors):
-        checksum = zlib.crc32(tensors[name].data, checksum)
-    return checksum
+
+def _contents(tensors: Arrays) -> Iterator[memoryview]:
+    return (tensors[name].data for name in sorted(tensors))
+
+
+def _header_in(index: bytes) -> dict[str, Any]:
+    try:
+        return parse_object(json.loads(index)["__metadata__"][_METADATA_KEY])
+    except (KeyError, ValueError, TypeError, RecursionError) as error:
+        raise ModelError("it has no readable Seqsmith header") from error
 
 
 def find_model(location: str | os.PathLike[str]) -> Path:
@@ -150,13 +166,24 @@ def is_model_file(path: Path) -> bool:
     return False
 
 
+def peek_at_header(path: Path) -> dict[str, Any] | None:
+    """Reads no tensor, and so checks nothing."""
+    with suppress(OSError, ModelError), path.open("rb") as file:
+        return _header_in(file.read(min(int.from_bytes(file.read(8), "little"), path.stat().st_size)))
+    return None
+
+
 def read_file(path: Path) -> ModelFile:
     try:
         with path.open("rb") as file:
             # Spares reading all of a large file that was named by mistake.
             if file.peek(9)[8:9] != b"{":
                 raise ModelError("it is empty, damaged or not a safetensors file")
-            return ModelFile.from_bytes(file.read())
+            found = ModelFile.from_bytes(file.read())
+        # A checkpoint may have caught a run as it diverged, and resuming turns back from it.
+        if found.header.get("task") == CUSTOM_TASK and TRAINING not in found.header:
+            found.check_finite()
+        return found
     except OSError as error:
         raise unusable(path, error.strerror) from error
     except ModelError as error:

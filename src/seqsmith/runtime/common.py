@@ -1,15 +1,18 @@
 """What the models of all tasks share."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from seqsmith import _core
-from seqsmith.errors import ModelError
+from seqsmith.errors import ModelError, SettingError
 from seqsmith.modelfile import SCALE_SUFFIX, ModelFile
 from seqsmith.settings.lm import GATES
+from seqsmith.settings.schema import definitions, parse_values
+from seqsmith.stored import are_numbers
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -47,10 +50,29 @@ def recurrent_shapes(prefix: str, cell: str, inputs: int, units: int) -> Shapes:
     return linear_shapes(f"{prefix}input_", terms, inputs) | recurrent
 
 
+@contextmanager
+def reading_header() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError, SettingError) as error:
+        raise ModelError(f"its header is incomplete or malformed ({error!s:.200})") from error
+
+
+def stored_settings(kind: type, stored: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Stricter than with a user's values: only these settings, and no number in the form of text."""
+    for name, value in stored.items():
+        if name not in names:
+            raise TypeError(f"{name!r} has no place there")
+        texts = any(isinstance(item, str) for item in (value if isinstance(value, list) else [value]))
+        if texts and not definitions(kind)[name].choices:
+            raise TypeError(f"{name!r} is text")
+    return parse_values(kind, stored)
+
+
 def check_header(header: Mapping[str, Any]) -> None:
-    if header.get("normalisation") != NORMALISATION:
-        raise ModelError(f"this Seqsmith does not know its normalisation, {header.get('normalisation')!r}")
-    if not isinstance(header.get("metrics", {}), dict):
+    if (found := header.get("normalisation")) != NORMALISATION:
+        raise ModelError(f"this Seqsmith does not know its normalisation, {found!r:.80}")
+    if not are_numbers(header.get("metrics", {})):
         raise ModelError("its metrics are malformed")
 
 

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from seqsmith.errors import ModelError, SettingError
-from seqsmith.runtime.common import NORMALISATION, check_header
+from seqsmith.errors import ModelError
+from seqsmith.runtime.common import NORMALISATION, check_header, reading_header, stored_settings
 from seqsmith.settings.lm import GATES, CellName, GenerationSettings, LanguageModelSettings
-from seqsmith.settings.schema import build, parse_values
 from seqsmith.text.vocabulary import Vocabulary
+
+# Only these are stored: a file from elsewhere must not choose any other setting.
+_DECODING = ("length", "temperature", "greedy", "top_k", "top_p", "seed")
+_LONGEST_DEFAULT = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -62,21 +65,27 @@ class LanguageModelSpec:
             "normalisation": NORMALISATION,
             "lines": self.lines,
             "start": self.start,
-            "decoding": dataclasses.asdict(self.decoding),
+            "decoding": {name: getattr(self.decoding, name) for name in _DECODING},
         }
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> "LanguageModelSpec":
-        try:
+        with reading_header():
+            sizes = stored_settings(
+                LanguageModelSettings, header["architecture"], Architecture.__match_args__
+            )
+            decoding = stored_settings(GenerationSettings, header["decoding"], _DECODING)
+            if decoding.get("length", 0) > _LONGEST_DEFAULT:
+                if header["lines"] is not True:
+                    raise ModelError(f"its default length is over {_LONGEST_DEFAULT:,} symbols")
+                decoding["length"] = _LONGEST_DEFAULT  # training writes twice its --window, however large
             spec = cls(
-                Architecture(**parse_values(LanguageModelSettings, header["architecture"])),
+                Architecture(**sizes),
                 Vocabulary.from_json(header["vocabulary"]),
                 header["lines"],
                 header["start"],
-                build(GenerationSettings, header["decoding"]),
+                GenerationSettings(**decoding),
             )
-        except (KeyError, TypeError, AttributeError, SettingError) as error:
-            raise ModelError(f"its header is incomplete or malformed ({error})") from error
         if type(spec.start) is not int or not 0 < spec.start < len(spec.vocabulary):
             raise ModelError("its start symbol is not in its vocabulary")
         if not isinstance(spec.lines, bool) or (spec.lines and spec.start != spec.vocabulary.newline):

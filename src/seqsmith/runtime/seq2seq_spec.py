@@ -6,13 +6,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from seqsmith.errors import ModelError, SettingError
-from seqsmith.runtime.common import NORMALISATION, Shapes, check_header, linear_shapes, recurrent_shapes
-from seqsmith.settings.schema import build
+from seqsmith.errors import ModelError
+from seqsmith.runtime.common import (
+    NORMALISATION,
+    Shapes,
+    check_header,
+    linear_shapes,
+    reading_header,
+    recurrent_shapes,
+    stored_settings,
+)
 from seqsmith.settings.seq2seq import BAND_HEIGHT, MOST_SYMBOLS, Arch, SearchSettings, Seq2SeqSettings
 from seqsmith.text.sides import Side
 
 LENGTH_MARGIN = 10
+_DECODING = ("beam", "length_penalty")
+_WIDEST_DEFAULT_BEAM = 64
 
 
 class Stage(NamedTuple):
@@ -130,21 +139,20 @@ class Seq2SeqSpec:
             "target": self.target.to_json(),
             "normalisation": NORMALISATION,
             "length_ratio": self.length_ratio,
-            "decoding": {"beam": self.decoding.beam, "length_penalty": self.decoding.length_penalty},
+            "decoding": {name: getattr(self.decoding, name) for name in _DECODING},
         }
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> Self:
-        try:
+        with reading_header():
+            sizes = stored_settings(Seq2SeqSettings, header["architecture"], Architecture.__match_args__)
             spec = cls(
-                Architecture.of(build(Seq2SeqSettings, header["architecture"])),
+                Architecture.of(Seq2SeqSettings(**sizes)),
                 None if header["source"] == {"unit": "image"} else Side.from_json(header["source"]),
                 Side.from_json(header["target"]),
                 header["length_ratio"],
-                build(SearchSettings, header["decoding"]),
+                SearchSettings(**stored_settings(SearchSettings, header["decoding"], _DECODING)),
             )
-        except (KeyError, TypeError, AttributeError, SettingError) as error:
-            raise ModelError(f"its header is incomplete or malformed ({error})") from error
         shape = spec.architecture
         if (shape.arch == "transformer") != bool(shape.heads and shape.feed_forward):
             raise ModelError("its architecture lacks a size")
@@ -156,5 +164,7 @@ class Seq2SeqSpec:
             raise ModelError("its length ratio is out of range")
         if spec.decoding.beam is None or spec.decoding.length_penalty is None:
             raise ModelError("its decoding defaults are incomplete")
+        if spec.decoding.beam > _WIDEST_DEFAULT_BEAM:
+            raise ModelError(f"its default beam is wider than {_WIDEST_DEFAULT_BEAM}")
         check_header(header)
         return spec

@@ -48,7 +48,8 @@ class Subwords(Tokeniser):
         symbols[byte_ids[ord("\n")]] = "\n"
         super().__init__(symbols[1:], spellings[1:])
         self._space_mark_ids = [byte_ids[value] for value in _SPACE_MARK.encode()]
-        if b"".join(spellings[index] for index in processor.encode(_PROBE)) != _PROBE.encode():
+        spelt = b"".join(spellings[index] for index in processor.encode(_PROBE))
+        if spelt.replace(_SPACE_MARK.encode(), b" ") != _PROBE.encode():
             raise ValueError("the subword model changes or loses text")
 
     def encode(self, text: str) -> Ids:

@@ -31,6 +31,7 @@ class Checkpointer:
     ) -> None:
         self._task, self._stepper, self._device, self._world = task, stepper, device, world
         self._settings, self._header = settings, task.header()
+        self.task_name = self._header.get("task")
 
     def model(self, metrics: Mapping[str, float]) -> ModelFile:
         with self._stepper.shipped_weights():
@@ -56,17 +57,19 @@ class Checkpointer:
         _copy_into(self._stepper.state(), checkpoint, f"{TRAINING}/")
 
         then, now = checkpoint.header[TRAINING]["setup"], self._setup()
-        if all(then[key] == now[key] for key in ("processes", "device")):
+        if all(then.get(key) == now[key] for key in ("processes", "device")):
+            states = self._device.generator_states()
             prefix = f"{TRAINING}/generators/{self._world.rank}/"
-            self._device.set_generator_states(
-                {
-                    kind: torch.tensor(checkpoint.tensors[prefix + kind])
-                    for kind in self._device.generator_states()
-                }
-            )
+            _copy_into(states, checkpoint, prefix)
+            try:
+                self._device.set_generator_states(states)
+            except RuntimeError as error:
+                raise _misfit(prefix) from error
         else:
             self.seed_generators(progress_of(checkpoint).step)
-        return [f"{key} {now[key]} instead of {then[key]}" for key in then if then[key] != now[key]]
+        return [
+            f"{key} {now[key]} instead of {then[key]}" for key in now if then.get(key, now[key]) != now[key]
+        ]
 
     def seed_generators(self, step: int) -> None:
         """Each process draws its own dropout."""
@@ -90,6 +93,17 @@ def _copy_into(live: Mapping[str, Tensor], checkpoint: ModelFile, prefix: str) -
     # One tensor at a time from the host, so that resuming needs no more device memory than starting.
     for name, tensor in live.items():
         saved = checkpoint.tensors.get(prefix + name)
-        if saved is None or saved.shape != tensor.shape:
-            raise RunError(f"the checkpoint does not fit this run at {name!r}; add --restart to start over")
+        if saved is None or saved.shape != tensor.shape or saved.dtype != _numpy_type(tensor):
+            raise _misfit(prefix + name)
         tensor.copy_(torch.tensor(saved))
+
+
+def _numpy_type(tensor: Tensor) -> np.dtype[Any]:
+    return torch.empty(0, dtype=tensor.dtype, device="cpu").numpy().dtype
+
+
+def _misfit(name: str) -> RunError:
+    return RunError(
+        f"the checkpoint does not fit this run at {name!r}; remove it to go on from an earlier one, or add "
+        "--restart to start over"
+    )

@@ -1,8 +1,14 @@
 """All that a run remembers apart from tensors. A checkpoint holds it as JSON."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any
 
+from seqsmith.errors import ModelError
 from seqsmith.modelfile import TRAINING, ModelFile
+from seqsmith.stored import is_count, is_measurement, is_number
+
+_LONGEST_SECONDS = 1e10
 
 
 @dataclass
@@ -45,5 +51,38 @@ class Progress:
         return bool(self.history) and self.history[-1]["step"] == self.step
 
 
+_STORED_AS: dict[Any, Any] = {
+    int: is_count,
+    int | None: lambda value: value is None or is_count(value),
+    float: lambda value: is_number(value) and math.isfinite(value),
+    float | None: lambda value: value is None or is_number(value),
+    bool: lambda value: isinstance(value, bool),
+    list[dict[str, float]]: lambda value: isinstance(value, list) and all(map(is_measurement, value)),
+}
+
+
 def progress_of(checkpoint: ModelFile) -> Progress:
-    return Progress(**checkpoint.header[TRAINING]["progress"])
+    """Raises ModelError unless training can have left it so."""
+    try:
+        stored = checkpoint.header[TRAINING]["progress"]
+        progress = Progress(**stored)
+    except (KeyError, TypeError) as error:
+        raise ModelError("it holds no readable progress of a run") from error
+    for each in fields(Progress):
+        if each.name not in stored or not _STORED_AS[each.type](stored[each.name]):
+            raise ModelError(f"its progress has no valid {each.name!r}")
+    if not _is_consistent(progress):
+        raise ModelError("its progress contradicts itself")
+    return progress
+
+
+def _is_consistent(progress: Progress) -> bool:
+    earlier = [progress.good_step, progress.trial_step or 0, progress.closing_from]
+    return (
+        max(earlier + [entry["step"] for entry in progress.history]) <= progress.step
+        and (progress.last_step is None or progress.last_step > progress.closing_from)
+        and 0 <= (progress.decay_from or 0) <= 1
+        and 0 <= progress.rate_scale <= 1
+        and abs(progress.elapsed) + abs(progress.began) < _LONGEST_SECONDS
+        and (progress.validated or not progress.finished)
+    )

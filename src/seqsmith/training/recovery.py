@@ -8,6 +8,7 @@ from seqsmith.modelfile import ModelFile
 from seqsmith.settings.training import TrainingSettings
 from seqsmith.training.checkpoints import Checkpointer
 from seqsmith.training.display import Display
+from seqsmith.training.inspection import is_sound_model
 from seqsmith.training.progress import Progress, progress_of
 from seqsmith.training.runfolder import RunFolder
 from seqsmith.training.world import World
@@ -108,12 +109,17 @@ class Recovery:
 
     def _mend_model(self, checkpoint: ModelFile) -> None:
         progress = progress_of(checkpoint)
-        if not progress.history or self._folder.best_metrics() is not None:
+        if self._folder.best_metrics(self._checkpointer.task_name) is not None or not progress.history:
             return
-        if progress.validated and not progress.strikes:
+        self._checkpointer.restore(checkpoint)
+        model = self._checkpointer.model(progress.history[-1])
+        if progress.validated and not progress.strikes and is_sound_model(model):
             warn(f"{self._folder.model} was missing or damaged; the last checkpoint's weights replace it")
-            model = checkpoint.model_only()
-            self._folder.offer(ModelFile({**model.header, "metrics": progress.history[-1]}, model.tensors))
+            self._folder.offer(model)
+        elif progress.finished:
+            raise RunError(
+                f"{self._folder.model} and the last checkpoint are damaged; restore one, or add --restart"
+            )
         else:
             warn(f"{self._folder.model} is missing or damaged; the next validation replaces it")
 

@@ -6,19 +6,22 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from seqsmith.errors import ModelError, RunError, warn
+from seqsmith.errors import RunError, warn
 from seqsmith.files import PARTIAL_SUFFIX, write_atomically, writing
-from seqsmith.modelfile import MODEL_NAME, TRAINING, ModelFile, read_file
+from seqsmith.modelfile import MODEL_NAME, ModelFile, peek_at_header
 from seqsmith.settings.config import format_config
+from seqsmith.stored import sealed
+from seqsmith.text.sources import counted
+from seqsmith.training.inspection import RECORD_VERSION, is_log_line, read_best, read_checkpoint, read_record
 from seqsmith.training.progress import progress_of
 from seqsmith.training.task import criterion
 
-FORMAT_VERSION = 1
 REPORT_MARK = "Seqsmith training report"
 _RECORD, _CONFIG, _BEFORE_DECAY = "run.json", "config.toml", "before-decay.safetensors"
 # Long enough for the processes of a command that was just killed to let go.
@@ -59,23 +62,9 @@ class RunFolder:
         path = self.path / _RECORD
         if not path.exists():
             return None
-        try:
-            record: dict[str, Any] = json.loads(path.read_bytes())
-            version = record["format_version"]
-            whole = version != FORMAT_VERSION or all(
-                isinstance(record[key], dict) for key in ("given", "settings", "data")
-            )
-        except (OSError, ValueError, KeyError, TypeError):
-            whole = False
-        if not whole:
-            raise RunError(
-                f"{path} is damaged; restore it, use another --out, or add --restart to start over"
-            )
-        if version != FORMAT_VERSION:
-            raise RunError(
-                f"{self.path} has format version {version!r}; install a newer Seqsmith to go on with it"
-            )
-        return record
+        # Step 0 has the shortest history, and so the shortest header.
+        saved = [path for _, path in reversed(self._numbered())]
+        return read_record(path, filter(None, map(peek_at_header, saved)))
 
     def begin(self, record: Mapping[str, Any], *, fresh: bool) -> None:
         """A fresh start removes an earlier run's files, and nothing else."""
@@ -96,11 +85,20 @@ class RunFolder:
                 for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
             write_atomically(
-                self.path / _RECORD,
-                json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2).encode(),
+                self.path / _RECORD, json.dumps(sealed(record, RECORD_VERSION), indent=2).encode()
             )
             write_atomically(self.path / _CONFIG, format_config(record["settings"]).encode(errors="replace"))
             self._checkpoints.mkdir(exist_ok=True)
+            self._drop_damaged_log_lines()
+
+    def _drop_damaged_log_lines(self) -> None:
+        lines = self.metrics.read_bytes().splitlines(keepends=True) if self.metrics.exists() else []
+        sound = list(map(is_log_line, lines))
+        # A kill can cut the last line short, which is no damage: the run writes that record again.
+        if damaged := sum(not ok and line.endswith(b"\n") for ok, line in zip(sound, lines, strict=True)):
+            warn(f"dropped {counted(damaged, 'damaged line')} of {self.metrics}")
+        if not all(sound):
+            write_atomically(self.metrics, b"".join(compress(lines, sound)))
 
     def report_opening(self) -> bytes:
         with suppress(OSError), self.report.open("rb") as file:
@@ -111,16 +109,15 @@ class RunFolder:
         """One of ours. The name is a common one, and a user's own file must not be lost."""
         return REPORT_MARK.encode() in self.report_opening()
 
-    def best_metrics(self) -> dict[str, float] | None:
-        try:
-            return dict(read_file(self.model).header["metrics"])
-        except (ModelError, KeyError):
-            return None
+    def best_metrics(self, task: object) -> dict[str, float] | None:
+        """None if the model is missing or damaged."""
+        best = read_best(self.model, task)
+        return dict(best.header["metrics"]) if best else None
 
     def offer(self, model: ModelFile) -> bool:
         """Writes the model unless the one on disk is better: after a kill, that may be a later one."""
         if self._best is None:
-            self._best = criterion(self.best_metrics() or {})
+            self._best = criterion(self.best_metrics(model.header.get("task")) or {})
         # Of models that have no loss the latest is the best, but none of them beats one that has.
         own = criterion(model.header["metrics"])
         if not (own < self._best or own == self._best == math.inf):
@@ -144,9 +141,9 @@ class RunFolder:
     def newest(self, at_most: float = math.inf, *, undecayed: bool = False) -> ModelFile | None:
         """The latest whole checkpoint up to step `at_most`; if `undecayed`, from before the rate fell."""
         found = []
-        paths = [path for _, path in self._numbered(at_most)]
-        for candidates in (paths, self._checkpoints.glob(_BEFORE_DECAY)):
-            for checkpoint in filter(None, map(_read_checkpoint, candidates)):
+        before_decay = [(None, path) for path in self._checkpoints.glob(_BEFORE_DECAY)]
+        for candidates in (self._numbered(at_most), before_decay):
+            for checkpoint in filter(None, (read_checkpoint(path, step) for step, path in candidates)):
                 progress = progress_of(checkpoint)
                 if progress.step <= at_most and not (undecayed and progress.decaying):
                     found.append((progress.step, checkpoint))
@@ -164,26 +161,15 @@ class RunFolder:
                     path.unlink()
             before_decay = self._checkpoints / _BEFORE_DECAY
             if before_decay.exists():
-                checkpoint = _read_checkpoint(before_decay)
+                checkpoint = read_checkpoint(before_decay)
                 if checkpoint is None or progress_of(checkpoint).step > step:
                     before_decay.unlink()
 
     def _numbered(self, at_most: float = math.inf) -> list[tuple[int, Path]]:
         """Newest first."""
         matches = (
-            (re.fullmatch(r"step-(\d+)\.safetensors", path.name), path)
+            (re.fullmatch(r"step-([0-9]{1,18})\.safetensors", path.name), path)
             for path in self._checkpoints.glob("step-*")
         )
         numbered = ((int(match[1]), path) for match, path in matches if match)
         return sorted((pair for pair in numbered if pair[0] <= at_most), reverse=True)
-
-
-def _read_checkpoint(path: Path) -> ModelFile | None:
-    try:
-        checkpoint = read_file(path)
-        if TRAINING in checkpoint.header:
-            return checkpoint
-    except ModelError:
-        pass
-    warn(f"the checkpoint {path} is damaged; an earlier one is used instead")
-    return None
