@@ -37,6 +37,9 @@ void Buffer::grow(Index count) {
   std::size_t room = size + std::size_t(alignment);
   memory_.reset(new std::byte[room]);
   start_ = memory_.get();
+#if defined(SEQSMITH_POISON_BUFFERS)
+  ASAN_POISON_MEMORY_REGION(start_, room);
+#endif
   std::align(std::size_t(alignment), size, start_, room);
 #if defined(MADV_HUGEPAGE)
   if (alignment == huge_page) madvise(start_, size, MADV_HUGEPAGE);

@@ -5,6 +5,10 @@
 
 #include "kernels.h"
 
+#if defined(SEQSMITH_POISON_BUFFERS)
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace seqsmith {
 
 constexpr Index divide_up(Index value, Index unit) { return (value + unit - 1) / unit; }
@@ -19,6 +23,11 @@ class Buffer {
   template <class T>
   T* reserve(Index count) {
     if (count > capacity_) grow(count);
+#if defined(SEQSMITH_POISON_BUFFERS)
+    // AddressSanitizer would take the room that is left from earlier, larger uses for ours.
+    ASAN_POISON_MEMORY_REGION(start_, std::size_t(capacity_) * 4);
+    ASAN_UNPOISON_MEMORY_REGION(start_, std::size_t(count) * 4);
+#endif
     return data<T>();
   }
 

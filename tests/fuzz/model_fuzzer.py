@@ -143,7 +143,9 @@ def resuming(random: Random, folder: Path, tell) -> None:
         content = "".join(to_json(record) + "\n" for record in records).encode()
     tell(f"{task}, {path.name}: {what}")
     path.write_bytes(content)
-    result = resume(task, RUNS[task], out=run, **random.choice([{}, {}, {"steps": 32}]))
+    # The custom task's batch normalisation cannot take parts of one row, which is no fault of the folder.
+    given = random.choice([{}, {}, {"steps": 32}]) | ({"accumulate": 1} if task == "custom" else {})
+    result = resume(task, RUNS[task], out=run, **given)
     if task != "custom":
         use(result)
 

@@ -49,7 +49,8 @@ class Subwords(Tokeniser):
         super().__init__(symbols[1:], spellings[1:])
         self._space_mark_ids = [byte_ids[value] for value in _SPACE_MARK.encode()]
         spelt = b"".join(spellings[index] for index in processor.encode(_PROBE))
-        if spelt.replace(_SPACE_MARK.encode(), b" ") != _PROBE.encode():
+        # A model that has learnt no space falls back to the bytes of the mark.
+        if spelt != (_PROBE if " " in symbols else _PROBE.replace(" ", _SPACE_MARK)).encode():
             raise ValueError("the subword model changes or loses text")
 
     def encode(self, text: str) -> Ids:

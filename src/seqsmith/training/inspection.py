@@ -40,7 +40,8 @@ def _sizes_are_confirmed(settings: Mapping[str, Any], headers: Iterable[Mapping[
     contradicted = False
     for header in headers:
         if isinstance(sizes := header.get("architecture"), dict):
-            if all(settings.get(name, value) == value for name, value in sizes.items()):
+            stated = sizes | {"lines": header.get("lines")}
+            if all(settings.get(name, value) == value for name, value in stated.items()):
                 return True
             contradicted = True
     return not contradicted

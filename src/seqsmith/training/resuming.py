@@ -12,6 +12,7 @@ from seqsmith.training.inspection import REMEDY
 # They belong to one command or one machine, so a later command never inherits them.
 TRANSIENT = ("quiet", "device", "threads", "processes")
 
+_LARGEST_FP32 = 3.4e38
 _CHOSEN_FOR_ALL = (
     "accumulate optimizer rate adam_rate momentum beta2 epsilon weight_decay average schedule warmup decay "
     "rate_factor rate_period valid_every log_every checkpoint_every "
@@ -67,6 +68,8 @@ def _frozen_settings(record: Mapping[str, Any], settings_type: type) -> dict[str
         settings_type(**frozen)
         if missing := [name for name in _always_chosen(record["task"], frozen) if name not in frozen]:
             raise SettingError(f"it lacks {flag(missing[0])}")
+        if max(frozen["rate"], frozen["adam_rate"]) * max(frozen["weight_decay"], 1) > _LARGEST_FP32:
+            raise SettingError("its rates overflow")
     except SettingError as error:
         raise RunError(
             f"the run folder's run.json is damaged, or from a newer Seqsmith ({error!s:.200}); {REMEDY}"
