@@ -39,14 +39,11 @@ test: lint
 test-all: lint
 	$(BIN)/python -m pytest -m 'slow or not slow'
 
-# An environment of its own, so that packaging needs no PyTorch.
-$(DIST_TOOLS)/.installed:
-	$(PYTHON) -m venv $(DIST_TOOLS)
-	$(DIST_TOOLS)/bin/pip install build wheel
-	touch $@
-
+# In an environment of its own, so that packaging needs no PyTorch.
 # The full wheel is built from the sdist, and the slim one from the full one.
-dist: $(DIST_TOOLS)/.installed
+dist:
+	$(PYTHON) -m venv --clear $(DIST_TOOLS)
+	$(DIST_TOOLS)/bin/pip install build wheel
 	rm -rf dist
 	$(DIST_TOOLS)/bin/python -m build
 	$(DIST_TOOLS)/bin/python scripts/runtime_wheel.py dist/seqsmith-*.whl

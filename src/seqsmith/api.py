@@ -7,11 +7,12 @@ from typing import Any
 from seqsmith.data import Data, Location, as_source
 from seqsmith.errors import SettingError
 from seqsmith.exporting import export as export
+from seqsmith.installation import require_torch_for, require_training, torch_problem
 from seqsmith.job import Job, Place, settings_type
 from seqsmith.modelfile import ModelFile, find_model, read_file
 from seqsmith.runtime import MODEL_TYPES, Model, load_model
-from seqsmith.settings.config import override, read_config
-from seqsmith.settings.schema import build, parse_values, whole_number
+from seqsmith.settings.config import given_settings
+from seqsmith.settings.schema import build, whole_number
 from seqsmith.text.sources import Texts
 
 
@@ -47,9 +48,8 @@ def run_training(
 ) -> ModelFile:
     """`started` is the `time.monotonic()` from which --time counts."""
     kind = settings_type(task)
-    given = parse_values(kind, settings)
-    if config is not None:
-        given = override(read_config(kind, Path(config)), given)
+    require_training()
+    given = given_settings(kind, settings, config)
     processes = build(kind, given).processes
     job = Job(
         task, as_source(data), None if valid is None else as_source(valid), Path(out), given, restart, started
@@ -59,9 +59,7 @@ def run_training(
     ):
         raise SettingError(f"--out {job.out} is the data's own folder; name another, which may lie inside it")
     place = Place.from_environment()
-    if place.size > 1 and processes not in (1, place.size, place.local_size):
-        raise SettingError(f"torchrun has started {place.size} processes; drop --processes {processes}")
-    if processes > 1 and place.size == 1:
+    if place.must_start(processes):
         from seqsmith.processes import run_in_processes
 
         run_in_processes(job, processes)
@@ -76,8 +74,9 @@ def load(model: Location, *, device: str = "cpu", threads: int | None = None) ->
     if threads is not None:
         threads = whole_number("threads", threads, least=1, most=1024)
     loaded = load_model(model, threads)
-    if device == "cpu":
+    if device == "cpu" or (device == "auto" and torch_problem()):
         return loaded
+    require_torch_for(device)
     from seqsmith.tasks import move
 
     return move(loaded, device)
