@@ -1,12 +1,14 @@
 """Files written by earlier releases still open, score the same and resume."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 import seqsmith
+from seqsmith.modelfile import read_file
 
 
 @pytest.fixture(
@@ -85,3 +87,27 @@ def test_a_released_run_of_each_task_ends_as_an_unbroken_one_did(release, task):
     records = map(json.loads, log.read_text().splitlines())
     losses = [record["valid_loss"] for record in records if "valid_loss" in record]
     assert losses == pytest.approx(expected(folder)["valid_losses"], rel=1e-3)
+
+
+def names_in(release):
+    """The keys of every header and record, and the parts of the built-in networks' tensor names."""
+    for path in release.rglob("*.safetensors"):
+        file = read_file(path)
+        parts = [file.header, *file.header.get("training", {}).values()]
+        parts += [value for key, value in file.header.items() if key not in ("metrics", "details")]
+        yield from (key for part in parts if isinstance(part, dict) for key in part)
+        if file.header["task"] != "custom":
+            yield from re.findall("[a-z_]+", " ".join(file.tensors))
+    for folder in release.rglob("run"):
+        yield from json.loads((folder / "run.json").read_bytes())
+        for line in (folder / "metrics.jsonl").read_text().splitlines():
+            yield from json.loads(line)
+
+
+def test_the_specification_names_all_that_the_files_hold(release):
+    page = Path(__file__).parents[1] / "docs" / "formats.md"
+    if not page.exists():
+        pytest.skip("a wheel's tests run without the docs")
+    quoted = " ".join(re.findall("`([^`\n]+)`", page.read_text(encoding="utf-8")))
+    optimisers = {"adam", "nesterov", "rmsprop"}  # the page's RULE
+    assert set(names_in(release)) - set(re.findall(r"\w+", quoted)) == optimisers

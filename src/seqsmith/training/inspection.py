@@ -31,7 +31,7 @@ def read_record(path: Path, checkpoint_headers: Iterable[Mapping[str, Any]]) -> 
     except (OSError, ValueError) as error:
         raise RunError(f"{path} is damaged ({error}); {REMEDY}") from error
     if not _sizes_are_confirmed(record["settings"], checkpoint_headers):
-        raise RunError(f"{path} is damaged (no checkpoint has the network that it describes); {REMEDY}")
+        raise RunError(f"no checkpoint has the network of {path}, so that or they are damaged; {REMEDY}")
     return record
 
 
