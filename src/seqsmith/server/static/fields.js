@@ -13,7 +13,7 @@ export function field(label, control, read, { help, beside } = {}) {
   return { node: element("div", { class: "field" }, heading, control, note), control, read };
 }
 
-/** `off` is the value at which the setting does nothing. */
+/** `off` is the value at which the setting does nothing, and is not sent. */
 export function slider(name, label, { min, max, step = 1, value, off }) {
   const control = element("input", { type: "range", name, min, max, step, value });
   const shown = element("span", { class: "value", "aria-hidden": "true" });
@@ -24,7 +24,8 @@ export function slider(name, label, { min, max, step = 1, value, off }) {
   };
   control.addEventListener("input", update);
   update();
-  return field(label, control, () => control.valueAsNumber, { beside: shown });
+  const read = () => (control.valueAsNumber === off ? undefined : control.valueAsNumber);
+  return field(label, control, read, { beside: shown });
 }
 
 export function line(name, label, { help, ...attributes } = {}) {
