@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.21)
-project(seqsmith LANGUAGES CXX)
+project(seqsmith LANGUAGES NONE)
+include(cmake/compiler.cmake)
 
 option(SEQSMITH_WERROR "Treat compiler warnings as errors" OFF)
 option(SEQSMITH_SELF_TEST "Build tests/native/self_test.cpp instead of the Python module" OFF)
@@ -14,10 +15,12 @@ find_package(Threads REQUIRED)
 add_library(options INTERFACE)
 target_include_directories(options INTERFACE native)
 # Without contraction, a result does not depend on which copy of a loop computed it.
-target_compile_options(options INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow
-                       $<$<BOOL:${SEQSMITH_WERROR}>:-Werror>)
+add_gnu_options(options INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow)
+target_compile_options(options INTERFACE $<$<BOOL:${SEQSMITH_WERROR}>:-Werror>)
 
 add_library(core STATIC native/attention.cpp native/buffer.cpp native/dense.cpp native/dispatch.cpp
+            native/guidance/automaton.cpp native/guidance/constraints.cpp native/guidance/guide.cpp
+            native/guidance/originals.cpp
             native/labelling/crf.cpp native/labelling/encoder.cpp native/labelling/matching.cpp
             native/language_model.cpp native/linear.cpp native/parallel.cpp native/recurrent.cpp
             native/recurrent_layers.cpp native/rows.cpp native/sampling.cpp native/search.cpp
@@ -30,18 +33,19 @@ function(add_kernels name)
   add_library(kernels_${name} OBJECT native/kernels/table.cpp)
   target_link_libraries(kernels_${name} PRIVATE options)
   target_compile_definitions(kernels_${name} PRIVATE SEQSMITH_ISA=${name})
-  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  add_gnu_options(kernels_${name} PRIVATE ${ARGN})
   target_sources(core PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
 endfunction()
 
 add_kernels(portable)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+if(target_processor MATCHES "^(x86_64|AMD64|amd64|x64)$")
   set(avx512 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
   add_kernels(avx2 -mavx2 -mfma)
   add_kernels(avx512 ${avx512})
   add_kernels(avx512bf16 ${avx512} -mavx512bf16)
   target_compile_definitions(core PRIVATE SEQSMITH_X86)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  link_processor_detection(core)
+elseif(target_processor MATCHES "^(aarch64|arm64|ARM64)$")
   add_kernels(neon -march=armv8.2-a+dotprod)
   target_compile_definitions(core PRIVATE SEQSMITH_ARM)
 endif()
@@ -52,7 +56,8 @@ if(SEQSMITH_SELF_TEST)
 else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS native/bindings/inference.cpp
+  nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS native/bindings/guidance.cpp
+                      native/bindings/inference.cpp
                       native/bindings/labelling.cpp native/bindings/module.cpp native/bindings/seq2seq.cpp
                       native/bindings/training.cpp)
   target_link_libraries(_core PRIVATE core)

@@ -31,6 +31,12 @@ void check_shapes(Cell cell, std::optional<Matrix<const float>> embedding,
   }
 }
 
+void log_softmax(const Kernels& kernels, const float* logits, float* out, Index size) {
+  const auto [largest, sum] = kernels.exponentiate(logits, out, size, 1);
+  const float log_sum = std::log(sum);
+  for (Index id = 0; id < size; ++id) out[id] = (logits[id] - largest) - log_sum;
+}
+
 thread_local Buffer state_buffer, embedded_buffer, input_buffer, recurrent_buffer, head_buffers[2];
 
 }  // namespace
@@ -152,35 +158,56 @@ void LanguageModel::run(Streams streams, Index steps, bool need_logits, int thre
   });
 }
 
-void LanguageModel::read(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
-                         float* log_probabilities, int threads) const {
+// Calls visit(stream, position, scores) before each symbol of `ids` is read.
+template <class Visit>
+void LanguageModel::scan(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
+                         bool need_logits, int threads, Visit visit) const {
   std::vector<Index> bounds{0};
   for (const Index length : lengths) bounds.push_back(bounds.back() + length);
   const Index* starts = bounds.data();
   auto is_empty = [&](Index stream) { return starts[stream] == starts[stream + 1]; };
-  auto next = [&](Index stream, Index step, float* logits) {
+  auto next = [&](Index stream, Index step, float* scores) {
     const Index position = starts[stream] + step;
-    if (log_probabilities) {
-      const float logit = logits[ids[position]];
-      const auto [largest, sum] = kernels_.exponentiate(logits, logits, symbols(), 1);
-      log_probabilities[position] = (logit - largest) - std::log(sum);
-    }
+    visit(stream, position, scores);
     return std::pair{ids[position], position + 1 == starts[stream + 1]};
   };
-  run(streams, bounds.back(), log_probabilities != nullptr, threads, is_empty, next);
+  run(streams, bounds.back(), need_logits, threads, is_empty, next);
+}
+
+void LanguageModel::read(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
+                         float* log_probabilities, int threads, Matrix<float> table) const {
+  scan(streams, lengths, ids, log_probabilities || table.data, threads,
+       [&](Index, Index position, float* logits) {
+         if (table.data) log_softmax(kernels_, logits, table[position], symbols());
+         if (!log_probabilities) return;
+         const float logit = logits[ids[position]];
+         const auto [largest, sum] = kernels_.exponentiate(logits, logits, symbols(), 1);
+         log_probabilities[position] = (logit - largest) - std::log(sum);
+       });
+}
+
+void LanguageModel::pool(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
+                         Matrix<float> sums, int threads) const {
+  for (Index row = 0; row < sums.rows; ++row) std::fill_n(sums[row], hidden_, 0.0f);
+  scan(streams, lengths, ids, false, threads,
+       [&](Index stream, Index, float* top) { kernels_.add(top, sums[stream], hidden_); });
 }
 
 void LanguageModel::write(Streams streams, const Sampling& sampling, const std::int64_t* numbers,
                           Index position, std::int32_t stop, Matrix<std::int32_t> out, std::int64_t* lengths,
-                          int threads) const {
+                          int threads, Matrix<float> table, Guide* guide) const {
   std::fill_n(lengths, out.rows, 0);
   auto is_empty = [&](Index) { return out.columns == 0; };
   auto next = [&](Index stream, Index step, float* logits) {
-    const std::int32_t id = sample(kernels_, sampling, {logits, std::size_t(symbols())},
-                                   std::uint64_t(numbers[stream]), std::uint64_t(position + step));
+    if (table.data) log_softmax(kernels_, logits, table[stream * out.columns + step], symbols());
+    const std::span scores{logits, std::size_t(symbols())};
+    const Index number = numbers[stream];
+    const std::int32_t id =
+        guide ? guide->draw(kernels_, sampling, scores, number)
+              : sample(kernels_, sampling, scores, std::uint64_t(number), std::uint64_t(position + step));
     out[stream][step] = id;
-    const bool ended = id == stop || step + 1 == out.columns;
-    if (ended) lengths[stream] = step + 1;
+    const bool ended = (guide ? !guide->is_running(number) : id == stop) || step + 1 == out.columns;
+    if (ended) lengths[stream] = step + (id != Guide::nothing);
     return std::pair{id, ended};
   };
   run(streams, out.rows * out.columns, true, threads, is_empty, next);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "dense.h"
+#include "guidance/guide.h"
 #include "recurrent.h"
 #include "sampling.h"
 
@@ -27,16 +28,24 @@ class LanguageModel {
                 const std::vector<LayerWeights>& layers, const std::vector<Weights>& head);
 
   Index symbols() const { return head_.back().outputs(); }
+  Index hidden() const { return hidden_; }
   Index state_size() const { return Index(layers_.size()) * 2 * hidden_; }
 
   // Reads lengths[s] symbols of `ids` into each stream s, and writes their log-probabilities unless null.
+  // `table`, unless null, gets a row for each position, with the log-probabilities of all symbols.
   void read(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
-            float* log_probabilities, int threads) const;
+            float* log_probabilities, int threads, Matrix<float> table = {}) const;
+
+  // Reads like `read`, and writes the sum of the last layer's outputs to each stream's row of `sums`.
+  void pool(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
+            Matrix<float> sums, int threads) const;
 
   // Fills each stream's row of `out`, or stops after writing `stop`. `numbers` and `position` tell the
-  // sampler which streams these are and how far they have come.
+  // sampler which streams these are and how far they have come. `table` has a row for each cell of `out`.
+  // A `guide` takes over the drawing, and the choice of when to stop.
   void write(Streams streams, const Sampling& sampling, const std::int64_t* numbers, Index position,
-             std::int32_t stop, Matrix<std::int32_t> out, std::int64_t* lengths, int threads) const;
+             std::int32_t stop, Matrix<std::int32_t> out, std::int64_t* lengths, int threads,
+             Matrix<float> table = {}, Guide* guide = nullptr) const;
 
  private:
   struct Layer {
@@ -47,6 +56,9 @@ class LanguageModel {
   void build_table(const Weights& input, std::optional<Matrix<const float>> embedding);
   Matrix<float> advance(std::span<const std::int32_t> ids, Matrix<float> states, bool backwards) const;
   Matrix<float> logits(Matrix<float> top, bool backwards) const;
+  template <class Visit>
+  void scan(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids, bool need_logits,
+            int threads, Visit visit) const;
   template <class IsEmpty, class Next>
   void run(Streams streams, Index steps, bool need_logits, int threads, IsEmpty is_empty, Next next) const;
 

@@ -57,6 +57,12 @@ double truncate(const Sampling& sampling, std::span<float> weights, double total
   return total;
 }
 
+// The heaviest weight is 1, and always stays.
+double drop_unlikely(float least, std::span<float> weights) {
+  for (float& weight : weights) weight = weight < least ? 0 : weight;
+  return std::accumulate(weights.begin(), weights.end(), 0.0);
+}
+
 }  // namespace
 
 std::int32_t sample(const Kernels& kernels, const Sampling& sampling, std::span<float> logits,
@@ -71,6 +77,7 @@ std::int32_t sample(const Kernels& kernels, const Sampling& sampling, std::span<
   // Scores that overflowed cannot be sorted.
   if (!std::isfinite(total)) return largest(weights);
   if (sampling.top_k > 0 || sampling.top_p < 1) total = truncate(sampling, weights, total);
+  if (sampling.min_p > 0) total = drop_unlikely(sampling.min_p, weights);
 
   double remaining = uniform(sampling.seed, stream, position) * total;
   for (std::size_t id = 0; id < weights.size(); ++id) {

@@ -14,6 +14,7 @@ struct Sampling {
   float top_p = 1;        // applied to what top_k leaves
   std::uint64_t seed = 0;
   std::vector<std::int32_t> banned;
+  float min_p = 0;  // applied last: the least share of the likeliest symbol's probability
 };
 
 // The random number is a hash of (seed, stream, position), so a stream's text does not depend on its

@@ -2,6 +2,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/guidance.h"
 #include "bindings/weights.h"
 #include "dispatch.h"
 #include "language_model.h"
@@ -23,11 +24,12 @@ void create_model(LanguageModel* place, Cell cell, const optional<Grid<const flo
 }
 
 void create_sampling(Sampling* place, float temperature, Index top_k, float top_p, std::uint64_t seed,
-                     std::vector<std::int32_t> banned) {
+                     std::vector<std::int32_t> banned, float min_p) {
   require(temperature >= 0, "temperature", "must be at least 0");
   require(top_k >= 0, "top_k", "must be at least 0");
   require(top_p >= 0 && top_p <= 1, "top_p", "must be from 0 to 1");
-  new (place) Sampling{temperature, top_k, top_p, seed, std::move(banned)};
+  require(min_p >= 0 && min_p <= 1, "min_p", "must be from 0 to 1");
+  new (place) Sampling{temperature, top_k, top_p, seed, std::move(banned), min_p};
 }
 
 Streams streams_of(const LanguageModel& model, const Vector<std::int32_t>& previous,
@@ -38,23 +40,36 @@ Streams streams_of(const LanguageModel& model, const Vector<std::int32_t>& previ
 
 void read(const LanguageModel& model, const Vector<std::int32_t>& previous,
           const optional<Grid<float>>& states, const Vector<const std::int32_t>& ids,
-          const Vector<const std::int64_t>& lengths, const optional<Vector<float>>& out, int threads) {
+          const Vector<const std::int64_t>& lengths, const optional<Vector<float>>& out, int threads,
+          const optional<Grid<float>>& table) {
   require(lengths.size() == previous.size(), "lengths", "has the wrong length");
   const Index positions = Index(ids.size());
   model.read(streams_of(model, previous, states), lengths_of(lengths, positions),
              indexes(vector(ids, "ids"), "ids", model.symbols()).data(), vector(out, "out", positions).data(),
-             thread_count(threads));
+             thread_count(threads), matrix(table, "table", positions, model.symbols()));
+}
+
+void pool(const LanguageModel& model, const Vector<std::int32_t>& previous,
+          const optional<Grid<float>>& states, const Vector<const std::int32_t>& ids,
+          const Vector<const std::int64_t>& lengths, const Grid<float>& out, int threads) {
+  require(lengths.size() == previous.size(), "lengths", "has the wrong length");
+  model.pool(streams_of(model, previous, states), lengths_of(lengths, Index(ids.size())),
+             indexes(vector(ids, "ids"), "ids", model.symbols()).data(),
+             matrix(out, "out", Index(previous.size()), model.hidden()), thread_count(threads));
 }
 
 void write(const LanguageModel& model, const Vector<std::int32_t>& previous,
            const optional<Grid<float>>& states, const Sampling& sampling,
            const Vector<const std::int64_t>& numbers, std::int64_t position, std::int32_t stop,
-           const Grid<std::int32_t>& out, const Vector<std::int64_t>& lengths, int threads) {
+           const Grid<std::int32_t>& out, const Vector<std::int64_t>& lengths, int threads,
+           const optional<Grid<float>>& table, Guide* guide) {
   const Index count = Index(previous.size());
+  const auto streams = vector(numbers, "numbers", count);
   indexes(std::span(sampling.banned), "banned", model.symbols());
-  model.write(streams_of(model, previous, states), sampling, vector(numbers, "numbers", count).data(),
-              position, stop, matrix(out, "out", count), vector(lengths, "lengths", count).data(),
-              thread_count(threads));
+  if (guide) check_guide(*guide, model.symbols(), streams);
+  model.write(streams_of(model, previous, states), sampling, streams.data(), position, stop,
+              matrix(out, "out", count), vector(lengths, "lengths", count).data(), thread_count(threads),
+              matrix(table, "table", Index(out.size()), model.symbols()), guide);
 }
 
 void sample_rows(const Sampling& sampling, const Grid<float>& logits,
@@ -92,16 +107,22 @@ void bind_inference(nb::module_& module) {
           "weight"_array, "scales"_array, "bias"_array.none());
 
   nb::class_<Sampling>(module, "Sampling")
-      .def("__init__", create_sampling, "temperature"_a, "top_k"_a, "top_p"_a, "seed"_a, "banned"_a)
+      .def("__init__", create_sampling, "temperature"_a, "top_k"_a, "top_p"_a, "seed"_a, "banned"_a,
+           "min_p"_a = 0.0f)
       .def("sample", sample_rows, "logits"_array, "numbers"_array, "position"_a, "out"_array, WithoutGil());
 
   nb::class_<LanguageModel>(module, "LanguageModel")
       .def("__init__", create_model, "cell"_a, "embedding"_array.none(), "layers"_a, "head"_a)
       .def_prop_ro("state_size", &LanguageModel::state_size)
       .def("read", read, "previous"_array, "states"_array.none(), "ids"_array, "lengths"_array,
-           "out"_array.none(), "threads"_a, WithoutGil())
+           "out"_array.none(), "threads"_a, "table"_array.none() = nb::none(), WithoutGil())
+      .def("pool", pool, "previous"_array, "states"_array.none(), "ids"_array, "lengths"_array, "out"_array,
+           "threads"_a, WithoutGil())
       .def("write", write, "previous"_array, "states"_array.none(), "sampling"_a, "numbers"_array,
-           "position"_a, "stop"_a, "out"_array, "lengths"_array, "threads"_a, WithoutGil());
+           "position"_a, "stop"_a, "out"_array, "lengths"_array, "threads"_a,
+           "table"_array.none() = nb::none(), "guide"_a.none() = nb::none(), WithoutGil());
+
+  bind_guidance(module);
 }
 
 }  // namespace seqsmith::bindings

@@ -14,6 +14,7 @@ from seqsmith.errors import (  # noqa: E402
     SeqsmithWarning,
     SettingError,
     StorageError,
+    TaskError,
     TrainingError,
 )
 from seqsmith.runtime.common import Score  # noqa: E402
@@ -22,6 +23,7 @@ from seqsmith.runtime.labelling.ranker import Candidates, Hit, Match, Ranker  # 
 from seqsmith.runtime.labelling.segmenter import Segmentation, Segmenter  # noqa: E402
 from seqsmith.runtime.labelling.tagger import Entity, Tagger, Tagging  # noqa: E402
 from seqsmith.runtime.lm import LanguageModel  # noqa: E402
+from seqsmith.runtime.lm_pieces import Piece  # noqa: E402
 from seqsmith.runtime.predictions import Alignment, Candidate, Prediction  # noqa: E402
 from seqsmith.runtime.seq2seq import Seq2SeqModel  # noqa: E402
 
@@ -41,6 +43,7 @@ __all__ = [
     "LanguageModel",
     "Match",
     "ModelError",
+    "Piece",
     "Prediction",
     "Ranker",
     "RunError",
@@ -54,6 +57,7 @@ __all__ = [
     "StorageError",
     "Tagger",
     "Tagging",
+    "TaskError",
     "TrainingError",
     "export",
     "load",

@@ -115,9 +115,53 @@ class Linear:
 
 class Sampling:
     def __init__(
-        self, temperature: float, top_k: int, top_p: float, seed: int, banned: Sequence[int]
+        self, temperature: float, top_k: int, top_p: float, seed: int, banned: Sequence[int], min_p: float = 0
     ) -> None: ...
     def sample(self, logits: _Floats, numbers: _Longs, position: int, out: _Ids) -> None: ...
+
+class Pattern:
+    def __init__(self, classes: _Ids, next: _Ids, accepting: NDArray[np.uint8]) -> None: ...
+
+class Automaton:
+    def __init__(
+        self, spellings: Sequence[bytes], pattern: Pattern | None, stops: Sequence[bytes]
+    ) -> None: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def shortest(self) -> int | None: ...
+
+class Originals:
+    def __init__(self, text: bytes) -> None: ...
+    def has_item(self, item: bytes) -> bool: ...
+    def count_copied(self, text: bytes, limit: int) -> int: ...
+
+class Ending(enum.Enum):
+    none = 0
+    stop = 1
+    length = 2
+    blocked = 3
+
+class Guide:
+    def __init__(
+        self,
+        symbols: int,
+        end: int,
+        length: int,
+        prompt: _Ids,
+        penalty: float,
+        window: int,
+        automaton: Automaton | None,
+        originals: Originals | None,
+        span: int,
+        item_start: bytes | None,
+    ) -> None: ...
+    @property
+    def is_satisfiable(self) -> bool: ...
+    def start(self, first: int, count: int) -> None: ...
+    def draw(self, sampling: Sampling, logits: _Floats, numbers: _Longs, out: _Ids) -> None: ...
+    def ending(self, number: int) -> Ending: ...
+    def held(self, number: int) -> int: ...
 
 class LanguageModel:
     def __init__(
@@ -137,6 +181,10 @@ class LanguageModel:
         lengths: _Longs,
         out: _Floats | None,
         threads: int,
+        table: _Floats | None = None,
+    ) -> None: ...
+    def pool(
+        self, previous: _Ids, states: _Floats | None, ids: _Ids, lengths: _Longs, out: _Floats, threads: int
     ) -> None: ...
     def write(
         self,
@@ -149,6 +197,8 @@ class LanguageModel:
         out: _Ids,
         lengths: _Longs,
         threads: int,
+        table: _Floats | None = None,
+        guide: Guide | None = None,
     ) -> None: ...
 
 # (step, parents, symbols) -> logits; see Scorer in native/search.h.

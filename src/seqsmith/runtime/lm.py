@@ -8,23 +8,19 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from seqsmith import _core
 from seqsmith.data import Data, as_source
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import ModelFile
-from seqsmith.runtime.common import Score, describe, name_unseen, sampling_seed
+from seqsmith.runtime.common import Score, describe, name_unseen
 from seqsmith.runtime.lm_engine import Engine, Floats, Ids, Longs, native_engine
+from seqsmith.runtime.lm_pieces import SCORES_AT_ONCE, Piece, read_scores, symbols_of
 from seqsmith.runtime.lm_spec import LanguageModelSpec
+from seqsmith.runtime.lm_writing import Writer
 from seqsmith.settings.lm import GenerationSettings
 from seqsmith.settings.schema import parse_values, whole_number
 from seqsmith.text.decoding import normalise
 from seqsmith.text.vocabulary import UNKNOWN
-
-# Bounds on one call to the engine. They keep memory level and Ctrl-C prompt, and change no result.
-_STREAMS_AT_ONCE = 1024
-_SYMBOLS_AT_ONCE = 1 << 16
-_FIRST_PIECE = 32
 
 
 class LanguageModel:
@@ -76,18 +72,43 @@ class LanguageModel:
 
     def stream(self, prompt: str = "", **settings: Any) -> Iterator[str]:
         """The text of `generate`, in pieces as it is written."""
-        writer = _Writer(self, prompt, settings)
-        return itertools.chain((pieces[0] for pieces in writer.pieces(range(1))), writer.finish())
+        writer = self._writer(prompt, settings)
+        return itertools.chain((piece.text for piece in writer.pieces(1)), writer.warnings())
 
     def samples(self, prompt: str = "", *, count: int, **settings: Any) -> Iterator[str]:
         """`count` continuations, written many at a time. Each is the same whatever the count."""
         count = whole_number("count", count, least=0)
-        writer = _Writer(self, prompt, settings)
-        groups = (
-            range(first, min(first + _STREAMS_AT_ONCE, count)) for first in range(0, count, _STREAMS_AT_ONCE)
-        )
-        texts = ("".join(parts) for group in groups for parts in zip(*writer.pieces(group), strict=True))
-        return itertools.chain(texts, writer.finish())
+        writer = self._writer(prompt, settings)
+        return itertools.chain(writer.texts(count), writer.warnings())
+
+    def compose(
+        self, prompt: str = "", *, count: int = 1, logprobs: int | None = None, **settings: Any
+    ) -> Iterator[Piece]:
+        """The texts of `generate` in pieces, with why each ended. Each is written only when it is asked for.
+
+        With `logprobs`, a piece also has its symbols, their scores and that many alternatives to each.
+        """
+        count = whole_number("count", count, least=0)
+        if logprobs is not None:
+            logprobs = whole_number("logprobs", logprobs, least=0)
+        return self._writer(prompt, settings, logprobs).pieces(count)
+
+    def annotate(self, text: str, alternatives: int = 0) -> Piece:
+        """A given text as `compose` describes its own. Unlike `score`, it adds no end symbol."""
+        alternatives = whole_number("alternatives", alternatives, least=0)
+        text, vocabulary = self._as_prompt(text), self._spec.vocabulary
+        ids = self._encode([text])[0]
+        piece = Piece(0, text, symbols_of(text, ids, vocabulary), [], [], None, 0)
+        previous = np.array([self._spec.start], np.int32)
+        state = np.zeros((1, self._engine.state_size), np.float32)
+        size = max(1, SCORES_AT_ONCE // len(vocabulary))
+        for part in np.split(ids, range(size, len(ids), size)):
+            table = np.empty((len(part), len(vocabulary)), np.float32)
+            self._engine.read(previous, state, part, np.array([len(part)], np.int64), None, 1, table)
+            logprobs, likeliest = read_scores(table, part, alternatives, vocabulary.symbols)
+            piece.logprobs.extend(logprobs)
+            piece.alternatives.extend(likeliest)
+        return piece
 
     @overload
     def score(self, text: str) -> Score: ...  # type: ignore[overload-overlap]
@@ -97,10 +118,7 @@ class LanguageModel:
         """The log-probability of a text, or of each of several, from a fresh state."""
         if isinstance(text, str):
             return self.score([text])[0]
-        texts = self._as_scored(text)
-        ids, lengths = self._spec.vocabulary.encode_many(texts)
-        if (ids == UNKNOWN).any():
-            warn(f"{self._name_unseen(texts)}; each is scored as the unknown symbol")
+        ids, lengths = self._encode(self._as_scored(text))
         values = self._read(ids, lengths).tolist()
         bounds = [0, *np.cumsum(lengths).tolist()]
         parts = (values[start:stop] for start, stop in itertools.pairwise(bounds))
@@ -117,6 +135,29 @@ class LanguageModel:
         from seqsmith.runtime.lm_evaluation import evaluate
 
         return evaluate(self._spec, self._engine, self._threads, as_source(data), context, encoding)
+
+    def _writer(self, prompt: str, given: dict[str, Any], logprobs: int | None = None) -> Writer:
+        settings = dataclasses.replace(self._spec.decoding, **parse_values(GenerationSettings, given))
+        prompt = self._as_prompt(prompt)
+        ids = self._spec.vocabulary.encode(prompt)
+        if UNKNOWN in ids:
+            warn(f"{self._name_unseen([prompt])}; it reads the prompt without them")
+            ids = ids[ids != UNKNOWN]
+        return Writer(self._spec, self._engine, self._threads, ids, settings, logprobs)
+
+    def _as_prompt(self, prompt: str) -> str:
+        if not isinstance(prompt, str):
+            raise SettingError(f"the prompt must be text, not {type(prompt).__name__}")
+        prompt = normalise(prompt)
+        if self._spec.lines and "\n" in prompt:
+            raise DataError("this model writes one line at a time; take the line break out of the prompt")
+        return prompt
+
+    def _encode(self, texts: Sequence[str]) -> tuple[Ids, Longs]:
+        ids, lengths = self._spec.vocabulary.encode_many(texts)
+        if UNKNOWN in ids:
+            warn(f"{self._name_unseen(texts)}; each is scored as the unknown symbol")
+        return ids, lengths
 
     def _as_scored(self, given: Iterable[str]) -> list[str]:
         """Normalised and, for a model of lines, each with one end symbol."""
@@ -145,72 +186,3 @@ class LanguageModel:
         if not any("\n" in text for text in texts):
             unseen = [symbol for symbol in unseen if symbol != "\n"]
         return name_unseen(unseen)
-
-
-class _Writer:
-    """One request for text: the settings, and the state after the prompt."""
-
-    def __init__(self, model: LanguageModel, prompt: str, given: dict[str, Any]) -> None:
-        self.engine, self.threads, self.spec = model._engine, model._threads, model.spec
-        settings = dataclasses.replace(self.spec.decoding, **parse_values(GenerationSettings, given))
-        self.length = 500 if settings.length is None else settings.length
-        seed = sampling_seed(settings.seed)
-        temperature = 0.0 if settings.greedy else settings.temperature
-        self.sampling = _core.Sampling(temperature, settings.top_k, settings.top_p, seed, [UNKNOWN])
-        self.stop = self.spec.start if self.spec.lines else -1
-        self.cut_items = 0
-
-        if not isinstance(prompt, str):
-            raise SettingError(f"the prompt must be text, not {type(prompt).__name__}")
-        prompt = normalise(prompt)
-        if self.spec.lines and "\n" in prompt:
-            raise DataError("this model writes one line at a time; take the line break out of the prompt")
-        ids = self.spec.vocabulary.encode(prompt)
-        if (ids == UNKNOWN).any():
-            warn(f"{model._name_unseen([prompt])}; it reads the prompt without them")
-            ids = ids[ids != UNKNOWN]
-        self.previous = np.array([self.spec.start], np.int32)
-        self.state = np.zeros((1, self.engine.state_size), np.float32)
-        self.engine.read(self.previous, self.state, ids, np.array([len(ids)], np.int64), None, 1)
-
-    def pieces(self, streams: range) -> Iterator[list[str]]:
-        """The next piece of each stream's text, until all have ended."""
-        decoders = [self.spec.vocabulary.decoder() for _ in streams]
-        running = np.arange(len(streams))
-        previous, states = self.previous.repeat(len(streams)), self.state.repeat(len(streams), axis=0)
-        position, size = 0, _FIRST_PIECE
-        while True:
-            # Pieces grow: the first shows at once, and the later ones spread the cost of a call.
-            size = min(size, self.length - position)
-            out = np.empty((len(running), size), np.int32)
-            lengths = np.empty(len(running), np.int64)
-            self.engine.write(
-                previous,
-                states,
-                self.sampling,
-                running + streams.start,
-                position,
-                self.stop,
-                out,
-                lengths,
-                self.threads,
-            )
-            position += size
-            stopped = (previous == self.stop) & (lengths > 0)
-            texts = [""] * len(streams)
-            for stream, ids, length, ended in zip(
-                running.tolist(), out, lengths.tolist(), stopped.tolist(), strict=True
-            ):
-                texts[stream] = decoders[stream](ids[: length - ended], ended or position == self.length)
-            yield texts
-            running, previous, states = running[~stopped], previous[~stopped], states[~stopped]
-            if position == self.length or not len(running):
-                self.cut_items += len(running) if self.spec.lines else 0
-                return
-            size = min(2 * size, 4096, _SYMBOLS_AT_ONCE // len(running))
-
-    def finish(self) -> Iterator[str]:
-        """Yields nothing; chained after the texts, it warns once they are all written."""
-        if self.cut_items:
-            warn(f"{self.cut_items:,} item(s) had not ended after {self.length:,} symbols; raise --length")
-        yield from ()

@@ -28,7 +28,14 @@ class Engine(Protocol):
     def state_size(self) -> int: ...
 
     def read(
-        self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, out: Floats | None, threads: int
+        self,
+        previous: Ids,
+        states: Floats | None,
+        ids: Ids,
+        lengths: Longs,
+        out: Floats | None,
+        threads: int,
+        table: Floats | None = None,
     ) -> None: ...
 
     def write(
@@ -42,6 +49,7 @@ class Engine(Protocol):
         out: Ids,
         lengths: Longs,
         threads: int,
+        table: Floats | None = None,
     ) -> None: ...
 
 

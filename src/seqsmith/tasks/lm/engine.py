@@ -32,7 +32,14 @@ class TorchEngine:
         self.state_size = self._state_shape.numel()
 
     def read(
-        self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, out: Floats | None, threads: int
+        self,
+        previous: Ids,
+        states: Floats | None,
+        ids: Ids,
+        lengths: Longs,
+        out: Floats | None,
+        threads: int,
+        table: Floats | None = None,
     ) -> None:
         starts = np.cumsum(lengths) - lengths
         order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]  # longest first
@@ -50,6 +57,8 @@ class TorchEngine:
                 if out is not None:
                     chosen = logits.log_softmax(dim=2).gather(2, self._send(ids[places])[..., None])
                     out[places[inside]] = chosen[..., 0].cpu().numpy()[inside]
+                if table is not None:
+                    table[places[inside]] = logits.log_softmax(dim=2).cpu().numpy()[inside]
                 previous[rows] = ids[starts[rows] + done + taken - 1]
                 if states is not None:
                     states[rows] = state.flatten(1).cpu().numpy()
@@ -65,6 +74,7 @@ class TorchEngine:
         out: Ids,
         lengths: Longs,
         threads: int,
+        table: Floats | None = None,
     ) -> None:
         rows = np.arange(len(previous))
         state = self._initial(states, rows)
@@ -73,6 +83,8 @@ class TorchEngine:
             if not len(rows):
                 break
             logits, state = self._advance(previous[rows, None], state, None)
+            if table is not None:
+                table[rows * out.shape[1] + step] = logits[:, 0].log_softmax(dim=1).cpu().numpy()
             drawn = np.empty(len(rows), np.int32)
             sampling.sample(logits[:, 0].cpu().numpy(), numbers[rows], position + step, drawn)
             previous[rows] = out[rows, step] = drawn

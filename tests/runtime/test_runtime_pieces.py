@@ -1,0 +1,58 @@
+"""Text in pieces, with the scores that the model gives when it reads that text."""
+
+import numpy as np
+import pytest
+
+from seqsmith import LanguageModel, SeqsmithWarning, SettingError
+from seqsmith.runtime import lm, lm_writing
+
+
+def joined(pieces, index, field):
+    return [item for piece in pieces if piece.index == index for item in getattr(piece, field)]
+
+
+@pytest.mark.parametrize("lines", [False, True])
+@pytest.mark.parametrize("at_once", [30, 1 << 18])
+def test_pieces_hold_the_text_and_its_scores(random_model_file, monkeypatch, lines, at_once):
+    monkeypatch.setattr(lm_writing, "SCORES_AT_ONCE", at_once)
+    monkeypatch.setattr(lm, "SCORES_AT_ONCE", at_once)
+    model = LanguageModel(random_model_file(lines=lines), threads=1)
+    settings = {"count": 5, "length": 100, "seed": 2, "temperature": 0.7}
+    pieces = list(model.compose("ab", logprobs=3, **settings))
+    for index, text in enumerate(model.generate("ab", **settings)):
+        assert "".join(joined(pieces, index, "text")) == "".join(joined(pieces, index, "symbols")) == text
+        scores = model.score("ab" + text).per_symbol[2:][: len(text)]
+        whole = model.annotate("ab" + text, 3)
+        assert joined(pieces, index, "logprobs") == whole.logprobs[2:] == scores
+        assert joined(pieces, index, "alternatives") == whole.alternatives[2:]
+        *earlier, last = own = [piece for piece in pieces if piece.index == index]
+        assert not any(piece.finish for piece in earlier)
+        assert last.finish == ("stop" if lines else "length")
+        assert sum(piece.written for piece in own) == len(text) + lines
+
+
+@pytest.mark.parametrize("count", [0, 3, 99])
+def test_alternatives_are_the_likeliest_known_symbols(random_model_file, count):
+    model = LanguageModel(random_model_file())
+    scores = {
+        symbol: model.score("ab" + symbol).per_symbol[2] for symbol in model.spec.vocabulary.symbols[1:]
+    }
+    wanted = sorted(scores.items(), key=lambda item: -item[1])[:count]
+    assert list(model.annotate("abc", count).alternatives[2].items()) == wanted
+
+
+def test_annotation_keeps_unseen_symbols_and_takes_empty_text(random_model_file):
+    model = LanguageModel(random_model_file())
+    with pytest.warns(SeqsmithWarning, match="never seen 'Z'"):
+        piece = model.annotate("aZb")
+    assert piece.symbols == ["a", "Z", "b"]
+    assert np.isfinite(piece.logprobs).all()
+    assert model.annotate("", 2) == (0, "", [], [], [], None, 0)
+
+
+def test_composing_checks_at_once_and_writes_on_demand(random_model_file):
+    model = LanguageModel(random_model_file())
+    with pytest.raises(SettingError, match="--logprobs"):
+        model.compose(logprobs=-1)
+    assert next(model.compose(count=10**12, length=10**12, seed=0)).text == model.generate(length=32, seed=0)
+    assert list(model.compose(length=0, logprobs=1)) == [(0, "", [], [], [], "length", 0)]
