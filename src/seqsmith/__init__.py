@@ -24,6 +24,8 @@ from seqsmith.runtime.labelling.segmenter import Segmentation, Segmenter  # noqa
 from seqsmith.runtime.labelling.tagger import Entity, Tagger, Tagging  # noqa: E402
 from seqsmith.runtime.lm import LanguageModel  # noqa: E402
 from seqsmith.runtime.lm_pieces import Piece  # noqa: E402
+from seqsmith.runtime.lm_state import State  # noqa: E402
+from seqsmith.runtime.originals import Originals  # noqa: E402
 from seqsmith.runtime.predictions import Alignment, Candidate, Prediction  # noqa: E402
 from seqsmith.runtime.seq2seq import Seq2SeqModel  # noqa: E402
 
@@ -43,6 +45,7 @@ __all__ = [
     "LanguageModel",
     "Match",
     "ModelError",
+    "Originals",
     "Piece",
     "Prediction",
     "Ranker",
@@ -54,6 +57,7 @@ __all__ = [
     "SeqsmithError",
     "SeqsmithWarning",
     "SettingError",
+    "State",
     "StorageError",
     "Tagger",
     "Tagging",

@@ -42,6 +42,21 @@ def test_same_scores_losses_and_texts(random_model_file, moved, changes):
         assert twin.generate(prompt, **settings) == model.generate(prompt, **settings)
 
 
+@pytest.mark.parametrize("lines", [False, True])
+def test_same_guided_texts_states_and_embeddings(random_model_file, moved, lines):
+    model = LanguageModel(random_model_file(lines=lines, layers=2), threads=1)
+    twin = moved(model)
+    settings = {"regex": "([a-e]{3} )+", "stop": "g", "novel": LINES, "novel_span": 3, "min_p": 0.05}
+    settings |= {"repetition_penalty": 1.2, "count": 6, "length": 42, "seed": 1, "logprobs": 2}
+    pairs = [*zip(twin.compose("a", **settings), model.compose("a", **settings), strict=True)]
+    for found, wanted in [*pairs, (twin.annotate(LINES[0], 2), model.annotate(LINES[0], 2))]:
+        assert found._replace(logprobs=[], alternatives=[]) == wanted._replace(logprobs=[], alternatives=[])
+        np.testing.assert_allclose(found.logprobs, wanted.logprobs, rtol=0, atol=2e-5)
+        assert found.alternatives == [pytest.approx(each, abs=2e-5) for each in wanted.alternatives]
+    np.testing.assert_allclose(twin.start("a bad").logprobs, model.start("a bad").logprobs, rtol=0, atol=2e-5)
+    np.testing.assert_allclose(twin.embed(LINES), model.embed(LINES), rtol=0, atol=2e-5)
+
+
 def test_int8_weights_are_expanded(random_model_file, moved):
     model = LanguageModel(random_model_file().to_int8(), threads=1)
     np.testing.assert_allclose(moved(model).score(LINES[0])[1], model.score(LINES[0])[1], rtol=0, atol=0.02)

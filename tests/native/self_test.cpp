@@ -435,6 +435,41 @@ void check_labelling(const Kernels& kernels) {
   check_matching(kernels, 19, 35);
 }
 
+// Texts of "a" and "b" in pairs must end at a stop string or whole, and copy no more than six characters.
+void check_guide(const Kernels& kernels) {
+  const Index streams = 40, length = 30, span = 6;
+  Array input(16, 5), recurrent(16, 16, 0.2f), head(5, 16, 0.1f);
+  auto fp32 = [](Array& array) { return Weights{array.view(), {}, {}, {}}; };
+  const LanguageModel model(kernels, Cell::rnn, std::nullopt, {{fp32(input), fp32(recurrent)}}, {fp32(head)});
+
+  const std::vector<std::string> spellings{"", "a", "b", "ab", "c"};
+  Pattern pairs{std::vector<std::int32_t>(256), {-1, 1, -1, 0}, {1, 0}};
+  pairs.classes['a'] = pairs.classes['b'] = 1;
+  std::string corpus = "\n";
+  for (int i = 0; i < 60; ++i) corpus += "ab"[generator() % 2];
+  const Constraints constraints(
+      std::make_shared<Automaton>(spellings, pairs, std::vector<std::string>{"bbc"}),
+      {std::make_shared<Originals>(corpus + '\n'), span, true, ""});
+  Guide guide(constraints, Repetition(1.1f, 8, {}), 5, -1, length);
+  guide.start(0, streams);
+
+  std::vector<std::int32_t> previous(streams, 1), ids(streams * length);
+  std::vector<std::int64_t> numbers(streams), lengths(streams);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  model.write({previous, {}}, {}, numbers.data(), 0, -1, {ids.data(), streams, length, length},
+              lengths.data(), 2, {}, &guide);
+  for (Index stream = 0; stream < streams; ++stream) {
+    std::string text;
+    for (Index step = 0; step < lengths[stream]; ++step) text += spellings[ids[stream * length + step]];
+    expect_near(double(guide.held(stream)), text.ends_with("bbc") ? 3 : 0, 0, "the bytes of a stop string");
+    text.resize(text.size() - guide.held(stream));
+    bool valid = guide.ending(stream) != Ending::none && text.size() % 2 == 0 && text.find('c') == text.npos;
+    for (std::size_t start = 0; start + span < text.size(); ++start)
+      valid &= corpus.find(text.substr(start, span + 1)) == corpus.npos;
+    expect_near(valid, 1, 0, "a guided text");
+  }
+}
+
 void check(const Kernels& kernels) {
   const Index shapes[][3] = {{1, 1, 1}, {1, 131, 67}, {7, 17, 3}, {13, 65, 33}, {2, 515, 5}, {99, 3, 259}};
   for (const auto& [rows, columns, depth] : shapes) {
@@ -451,6 +486,7 @@ void check(const Kernels& kernels) {
   }
   for (const Index symbols : {1, 5, 64, 131}) check_cross_entropy(kernels, symbols);
   check_dropout(kernels);
+  check_guide(kernels);
   for (const Index size : {1, 7, 16, 83}) {
     for (const bool causal : {false, true}) check_attention(kernels, size, causal);
     check_norm_and_tanh(kernels, size);

@@ -8,9 +8,9 @@ from seqsmith import _core
 CORE = _core.Backend(1)
 LSTM = _core.Cell.lstm
 HIDDEN, TERMS, SYMBOLS = 3, 12, 5
-WRITTEN = {"out", "output", "saved", "h", "c", "d_h", "d_c", "logits", "previous", "states"}
+WRITTEN = {"out", "output", "saved", "h", "c", "d_h", "d_c", "logits", "previous", "states", "table"}
 WRITTEN |= {"mean", "square", "weight"}  # by Adam
-INDEXES = {"ids", "targets", "previous", "lengths"}
+INDEXES = {"ids", "targets", "previous", "lengths", "classes"}
 
 
 def floats(*shape):
@@ -45,6 +45,14 @@ def sampling(banned=()):
     return _core.Sampling(1.0, 0, 1.0, 0, banned)
 
 
+def guide(symbols=SYMBOLS, **changes):
+    """With streams 0 and 1 running."""
+    usual = {"end": -1, "length": 9, "prompt": ints(1), "penalty": 2.0, "window": 4, "span": 0}
+    made = _core.Guide(symbols, **usual | dict.fromkeys(["automaton", "originals", "item_start"]) | changes)
+    made.start(0, 2)
+    return made
+
+
 def good_calls():
     """Functions with arguments that fit: two sequences, of four positions in all."""
     model = build_model(**model_arrays())
@@ -72,8 +80,25 @@ def good_calls():
         "dropout": (CORE.dropout, {"values": floats(4), "out": floats(4), "rate": 0.5, "key": 1}),
         "adam": (CORE.adam, moments | factors),
         "model": (build_model, model_arrays()),
-        "read": (model.read, streams | {"ids": ints(0, 1, 2, 4), "out": floats(4)}),
-        "write": (model.write, streams | draws | write),
+        "read": (
+            model.read,
+            streams | {"ids": ints(0, 1, 2, 4), "out": floats(4), "table": floats(4, SYMBOLS)},
+        ),
+        "pool": (model.pool, streams | {"ids": ints(0, 1, 2, 4), "out": floats(2, HIDDEN)}),
+        "pattern": (
+            _core.Pattern,
+            {
+                "classes": np.arange(256, dtype=np.int32) % 2,
+                "next": np.int32([[1, -1], [0, 1]]),
+                "accepting": np.uint8([0, 1]),
+            },
+        ),
+        "guide": (guide, {}),
+        "draw": (
+            guide().draw,
+            {"sampling": sampling(), "logits": floats(2, SYMBOLS), "numbers": longs(0, 1), "out": ints(0, 0)},
+        ),
+        "write": (model.write, streams | draws | write | {"table": floats(6, SYMBOLS)}),
         "sample": (sampling([4]).sample, draws | {"logits": floats(2, SYMBOLS), "out": ints(0, 0)}),
     }
 
@@ -126,6 +151,15 @@ def test_spoilt_arrays_are_refused(call):
         ("read", {"lengths": longs(5, -1)}, "lengths"),
         ("write", {"sampling": sampling([SYMBOLS])}, "banned"),
         ("write", {"sampling": sampling([-1])}, "banned"),
+        ("write", {"guide": guide(SYMBOLS + 1)}, "another vocabulary"),
+        ("write", {"guide": guide(), "numbers": longs(1, 1)}, "running streams"),
+        ("draw", {"numbers": longs(1, 2)}, "running streams"),
+        ("pattern", {"next": np.int32([[2, 0], [0, 0]])}, "out of range"),
+        ("pattern", {"next": np.int32([[-2, 0], [0, 0]])}, "out of range"),
+        ("guide", {"end": SYMBOLS}, "end"),
+        ("guide", {"prompt": ints(SYMBOLS)}, "prompt"),
+        ("guide", {"span": 3}, "originals"),
+        ("guide", {"automaton": _core.Automaton([b"a"], None, [])}, "another vocabulary"),
     ],
 )
 def test_numbers_out_of_range_are_refused(call, change, message):

@@ -15,9 +15,9 @@ DRAWS = 20_000
 PROBABILITIES = np.array([0.3, 0.02, 0.25, 0.08, 0.15, 0.001, 0.199])
 
 
-def draw(logits, *, temperature=1.0, top_k=0, top_p=1.0, banned=()):
+def draw(logits, *, temperature=1.0, top_k=0, top_p=1.0, banned=(), min_p=0.0):
     rows, out = np.tile(np.float32(logits), (DRAWS, 1)), np.empty(DRAWS, np.int32)
-    _core.Sampling(temperature, top_k, top_p, 1, banned).sample(rows, np.arange(DRAWS), 0, out)
+    _core.Sampling(temperature, top_k, top_p, 1, banned, min_p).sample(rows, np.arange(DRAWS), 0, out)
     return np.bincount(out, minlength=len(logits))
 
 
@@ -45,6 +45,11 @@ def assert_drawn_from(counts, weights):
         ({"top_k": 3, "top_p": 0.7}, [0, 2]),  # of what top-k leaves
         ({"temperature": 0.5, "top_p": 0.6}, [0, 2]),  # after the temperature
         ({"top_k": 2, "banned": [0]}, [2, 6]),  # a ban comes first
+        ({"min_p": 0.4}, [0, 2, 4, 6]),
+        ({"min_p": 1}, [0]),
+        ({"min_p": 0.4, "temperature": 0.5}, [0, 2, 6]),  # after the temperature
+        ({"min_p": 0.7, "banned": [0]}, [2, 6]),
+        ({"min_p": 0.1, "top_k": 2}, [0, 2]),
     ],
     ids=str,
 )
@@ -79,6 +84,40 @@ def test_greedy_takes_the_best_score_at_each_step(random_model_file):
         text += max(model.spec.vocabulary.symbols[1:], key=lambda symbol: model.score(text + symbol).logprob)
     assert "fé" + model.generate("fé", length=40, greedy=True) == text
     assert "fé" + model.generate("fé", length=40, temperature=0) == text
+
+
+@pytest.mark.parametrize("window", [1, 5, 256])
+def test_the_penalty_grows_with_the_repeat_that_a_symbol_would_end(random_model_file, window):
+    model, text = LanguageModel(random_model_file(arch="rnn")), "fed a fed a fed a f"
+    prompt = text
+
+    def penalised(symbol):
+        longer = text + symbol
+        repeats = [
+            size
+            for lag in range(1, min(window, len(text)) + 1)
+            for size in range(1, min(window, len(longer) - lag) + 1)
+            if longer[:-lag].endswith(longer[-size:])
+        ]
+        return model.score(longer).logprob - max(repeats, default=0) * math.log(1.3)
+
+    for _ in range(40):
+        text += max(model.spec.vocabulary.symbols[1:], key=penalised)
+    settings = {"length": 40, "greedy": True}
+    assert (
+        prompt + model.generate(prompt, repetition_penalty=1.3, repetition_window=window, **settings) == text
+    )
+    assert prompt + model.generate(prompt, **settings) != text
+
+
+def test_min_p_of_one_is_greedy(random_model_file):
+    model = LanguageModel(random_model_file())
+    assert model.generate(min_p=1) == model.generate(greedy=True)
+
+
+def test_a_header_holds_only_the_settings_that_every_release_reads(random_model_file):
+    stored = random_model_file().header["decoding"]
+    assert set(stored) == {"length", "temperature", "greedy", "top_k", "top_p", "seed"}
 
 
 def test_the_unknown_symbol_is_never_written(random_model_file):
@@ -150,6 +189,8 @@ def test_unseen_prompt_characters_are_named_and_left_out(random_model_file):
         ({"temperature": -1}, "at least 0"),
         ({"temperature": math.nan}, "finite"),
         ({"top_p": 0}, "above 0"),
+        ({"min_p": 2}, "at most 1"),
+        ({"repetition_penalty": 0.5}, "at least 1"),
         ({"length": 1.5}, "whole number"),
         ({"seed": 2**64}, "below"),
         ({"count": -1}, "--count must be at least 0"),

@@ -23,16 +23,15 @@ from seqsmith.cli.common import (
     wrong_task,
 )
 from seqsmith.cli.labelling import label_tables
-from seqsmith.cli.options import PATH, Command, settings_options
+from seqsmith.cli.options import PATH, Command, as_typed, settings_options
 from seqsmith.cli.predictions import ensemble_option, score_as_json, score_pairs, with_ensemble
 from seqsmith.settings.lm import GenerationSettings
 from seqsmith.settings.schema import definitions
 from seqsmith.settings.seq2seq import SearchSettings
-from seqsmith.text.units import utf8
 
 # The options that each task takes, besides those of every task.
 _EVAL_OPTIONS = {
-    "lm": ("context",),
+    "lm": ("context", "novel", "novel_span"),
     "seq2seq": ("source_column", "target_column", "ensemble", *definitions(SearchSettings)),
     "tagger": ("token_column", "tag_column"),
     "segmenter": ("dictionary",),
@@ -49,20 +48,33 @@ _EVAL_OPTIONS = {
 )
 @settings_options(GenerationSettings)
 @click.option("--json", "as_json", is_flag=True, help='Print a JSON line for each: "prompt" and "output".')
+@encoding_option
 @device_option
 @threads_option
 def generate(
-    model: Path, prompt: str, count: int, as_json: bool, device: str, threads: int | None, **settings: Any
+    model: Path,
+    prompt: str,
+    count: int,
+    as_json: bool,
+    encoding: str | None,
+    device: str,
+    threads: int | None,
+    **settings: Any,
 ) -> None:
     """Write text with a language model.
 
     \b
     Example:
       seqsmith generate runs/play --prompt "ROMEO:" --temperature 0.8
+      seqsmith generate runs/names --count 20 --regex "z[a-z]{3,6}" --novel names.txt
     """
     loaded = load_as(seqsmith.LanguageModel, "generate", model, device, threads)
-    # In an ASCII locale, Python leaves the bytes of an argument undecoded.
-    prompt = utf8(prompt).decode("utf-8", "surrogateescape")
+    prompt = as_typed(prompt)
+    settings["regex"] = settings["regex"] and as_typed(settings["regex"])
+    if settings["novel"]:
+        settings["novel"] = seqsmith.Originals(settings["novel"], encoding=encoding)
+    elif encoding:
+        raise seqsmith.SettingError("--encoding is that of the corpus; name one with --novel, or drop it")
     if count == 1 and not as_json:
         for piece in itertools.chain([prompt], loaded.stream(prompt, **settings), ["\n"]):
             write(piece)
@@ -121,6 +133,15 @@ def score(
 @click.option(
     "--context", type=int, metavar="N", help="lm: start afresh every N symbols, as nanoGPT's evaluation does."
 )
+@click.option(
+    "--novel",
+    type=PATH,
+    multiple=True,
+    metavar="CORPUS",
+    callback=lambda _, __, paths: paths or None,
+    help="lm: report how much of a sample from the model, and of DATA, is copied from this corpus.",
+)
+@click.option("--novel-span", type=int, metavar="N", help="lm: a copy is longer than N characters.")
 @click.option("--token-column", help="tagger: the tokens' column, by name or number.")
 @click.option("--tag-column", help="tagger: the tags' column.")
 @dictionary_option

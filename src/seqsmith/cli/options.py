@@ -1,12 +1,14 @@
 """Makes flags from the fields of a settings class."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from seqsmith.settings.schema import Definition, Seconds, definitions, flag, nearest
+from seqsmith.settings.schema import Corpus, Definition, Seconds, Strings, definitions, flag, nearest
+from seqsmith.text.units import utf8
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,6 +16,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
 
 _PLACEHOLDERS: dict[object, str] = {int: "N", float: "X", Seconds: "TIME", str: "TEXT"}
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
+
+
+def as_typed(argument: str) -> str:
+    """In an ASCII locale, Python leaves the bytes of an argument undecoded."""
+    return utf8(argument).decode("utf-8", "surrogateescape")
+
+
+def _unescaped(argument: str) -> str:
+    return re.sub(r"\\([nrt\\])", lambda escape: _ESCAPES[escape[1]], as_typed(argument))
 
 
 class Command(click.Command):
@@ -46,6 +58,17 @@ def settings_options(settings: type) -> Callable[[Function], Function]:
 
 def _option(definition: Definition) -> Callable[[Function], Function]:
     name, text = flag(definition.name), definition.rules.help
+    if definition.kind in (Strings, Corpus):
+        kind, placeholder = (_unescaped, "TEXT") if definition.kind is Strings else (PATH, "CORPUS")
+        return click.option(
+            name,
+            definition.name,
+            type=kind,
+            multiple=True,
+            metavar=placeholder,
+            help=text,
+            callback=lambda _, __, values: values or None,
+        )
     if definition.default not in (None, False) or (definition.default == 0 and definition.kind is not bool):
         text += f"  [default: {'on' if definition.default is True else definition.default}]"
     if definition.kind is bool:

@@ -16,11 +16,16 @@ from seqsmith.runtime.common import Score, describe, name_unseen
 from seqsmith.runtime.lm_engine import Engine, Floats, Ids, Longs, native_engine
 from seqsmith.runtime.lm_pieces import SCORES_AT_ONCE, Piece, read_scores, symbols_of
 from seqsmith.runtime.lm_spec import LanguageModelSpec
+from seqsmith.runtime.lm_state import State
 from seqsmith.runtime.lm_writing import Writer
-from seqsmith.settings.lm import GenerationSettings
+from seqsmith.runtime.originals import Originals, as_originals
+from seqsmith.runtime.patterns import Automata
+from seqsmith.settings.lm import LONGEST_NOVEL_SPAN, SPAN_NEEDS_CORPUS, GenerationSettings
 from seqsmith.settings.schema import parse_values, whole_number
 from seqsmith.text.decoding import normalise
 from seqsmith.text.vocabulary import UNKNOWN
+
+_TEXTS_AT_ONCE = 1024
 
 
 class LanguageModel:
@@ -32,6 +37,7 @@ class LanguageModel:
         file.check_tensors(self._spec.architecture.shapes(len(self._spec.vocabulary)))
         self._engine = native_engine(self._spec.architecture, file)
         self._threads = threads or usable_cores()
+        self._automata = Automata(self._spec)
 
     def __repr__(self) -> str:
         return "<LanguageModel: {layers}×{hidden} {arch}, {symbols} {unit} symbols, {weights}>".format(
@@ -64,7 +70,7 @@ class LanguageModel:
     def generate(self, prompt: str = "", *, count: int | None = None, **settings: Any) -> str | list[str]:
         """The continuation of `prompt` or, with `count`, a list of that many.
 
-        Settings: length, temperature, greedy, top_k, top_p and seed, as in `seqsmith generate --help`.
+        The settings are the flags of `seqsmith generate --help`; `novel` also takes an `Originals`.
         """
         if count is None:
             return "".join(self.stream(prompt, **settings))
@@ -124,17 +130,65 @@ class LanguageModel:
         parts = (values[start:stop] for start, stop in itertools.pairwise(bounds))
         return [Score(sum(part, 0.0), part) for part in parts]
 
+    def start(self, prompt: str = "") -> State:
+        """The state after `prompt`, to be fed, cloned and asked what comes next."""
+        state = State(self._spec, self._engine, lambda text: self._encode([normalise(text)])[0])
+        state.feed(self._as_prompt(prompt))
+        return state
+
+    def embed(self, texts: str | Iterable[str]) -> Floats:
+        """[texts, hidden], or [hidden] for one string: the last layer's mean output over a text's symbols."""
+        if isinstance(texts, str):
+            return self.embed([texts]).ravel()
+        items = self._as_scored(texts, end="")
+        after_start = np.zeros((1, self._engine.state_size), np.float32)
+        start = np.array([self._spec.start], np.int32)
+        self._engine.read(start.copy(), after_start, start, np.ones(1, np.int64), None, 1)
+        vectors = np.empty((len(items), self._spec.architecture.hidden), np.float32)
+        for first in range(0, len(items), _TEXTS_AT_ONCE):
+            ids, lengths = self._encode(items[first : first + _TEXTS_AT_ONCE])
+            # The engine runs a symbol behind, so each text's first symbol is given as the previous one.
+            padded = np.append(ids, start)
+            previous, states = padded[np.cumsum(lengths) - lengths], after_start.repeat(len(lengths), axis=0)
+            sums = vectors[first : first + len(lengths)]
+            self._engine.pool(previous, states, padded[1:], lengths, sums, self._threads)
+            sums /= np.maximum(lengths, 1)[:, None]
+        return vectors
+
     def evaluate(
-        self, data: Data, *, context: int | None = None, encoding: str | None = None
+        self,
+        data: Data,
+        *,
+        context: int | None = None,
+        encoding: str | None = None,
+        novel: Originals | Data | None = None,
+        novel_span: int | None = None,
     ) -> dict[str, float]:
         """Loss on files (a path or several) or on texts in memory (a list of strings).
 
         With `context`: from a fresh state, read that many symbols and predict the one after each, then
         move on by as many. Without it, the state is carried through all of the text.
+        With the corpus `novel`: also how much of a sample from the model, and of the data, is copied from it.
         """
-        from seqsmith.runtime.lm_evaluation import evaluate
+        from seqsmith.runtime.lm_copying import measure_copying
+        from seqsmith.runtime.lm_evaluation import evaluate, load_text
 
-        return evaluate(self._spec, self._engine, self._threads, as_source(data), context, encoding)
+        if novel_span is not None:
+            novel_span = whole_number("novel_span", novel_span, least=1, most=LONGEST_NOVEL_SPAN)
+            if novel is None:
+                raise SettingError(SPAN_NEEDS_CORPUS)
+        if context is not None:
+            context = whole_number("context", context, least=1)
+            if self._spec.lines:
+                raise SettingError(
+                    "this model reads each line from its start, so --context does not apply; drop it"
+                )
+        originals = None if novel is None else as_originals(novel, encoding)
+        text = load_text(self._spec, as_source(data), encoding)
+        scores = evaluate(self._spec, self._engine, self._threads, text, context)
+        if originals is not None:
+            scores |= measure_copying(self._spec, self.compose, text, originals, novel_span)
+        return scores
 
     def _writer(self, prompt: str, given: dict[str, Any], logprobs: int | None = None) -> Writer:
         settings = dataclasses.replace(self._spec.decoding, **parse_values(GenerationSettings, given))
@@ -143,7 +197,9 @@ class LanguageModel:
         if UNKNOWN in ids:
             warn(f"{self._name_unseen([prompt])}; it reads the prompt without them")
             ids = ids[ids != UNKNOWN]
-        return Writer(self._spec, self._engine, self._threads, ids, settings, logprobs)
+        return Writer(
+            self._spec, self._engine, self._threads, self._automata, prompt, ids, settings, logprobs
+        )
 
     def _as_prompt(self, prompt: str) -> str:
         if not isinstance(prompt, str):
@@ -159,8 +215,8 @@ class LanguageModel:
             warn(f"{self._name_unseen(texts)}; each is scored as the unknown symbol")
         return ids, lengths
 
-    def _as_scored(self, given: Iterable[str]) -> list[str]:
-        """Normalised and, for a model of lines, each with one end symbol."""
+    def _as_scored(self, given: Iterable[str], end: str = "\n") -> list[str]:
+        """Normalised and, for a model of lines, each one line and then `end`."""
         items = list(given) if isinstance(given, Iterable) and not isinstance(given, bytes) else [given]
         texts = []
         for number, item in enumerate(items, start=1):
@@ -171,7 +227,7 @@ class LanguageModel:
                 text = text.removesuffix("\n")
                 if "\n" in text:
                     raise DataError(f"this model scores one line at a time; split text {number:,} into lines")
-                text += "\n"
+                text += end
             texts.append(text)
         return texts
 

@@ -38,6 +38,10 @@ class Engine(Protocol):
         table: Floats | None = None,
     ) -> None: ...
 
+    def pool(
+        self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, out: Floats, threads: int
+    ) -> None: ...
+
     def write(
         self,
         previous: Ids,
@@ -50,6 +54,7 @@ class Engine(Protocol):
         lengths: Longs,
         threads: int,
         table: Floats | None = None,
+        guide: _core.Guide | None = None,
     ) -> None: ...
 
 

@@ -5,10 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqsmith.errors import SettingError
 from seqsmith.runtime.lm_engine import Engine, Floats, Ids, Longs
 from seqsmith.runtime.lm_spec import LanguageModelSpec
-from seqsmith.settings.schema import whole_number
 from seqsmith.text.corpus import Split, load_corpus
 from seqsmith.text.sources import Source
 
@@ -19,21 +17,15 @@ _ITEMS_AT_ONCE = 1 << 13
 _Reading = tuple[Ids, Floats | None, Ids, Longs]
 
 
-def evaluate(
-    spec: LanguageModelSpec,
-    engine: Engine,
-    threads: int,
-    data: Source,
-    context: int | None,
-    encoding: str | None,
-) -> dict[str, float]:
-    if context is not None:
-        context = whole_number("context", context, least=1)
-    if context is not None and spec.lines:
-        raise SettingError("this model reads each line from its start, so --context does not apply; drop it")
-    text = load_corpus(
+def load_text(spec: LanguageModelSpec, data: Source, encoding: str | None) -> Split:
+    return load_corpus(
         data, lines=spec.lines, holdout=0, encoding=encoding, base=spec.vocabulary, frozen=True
     ).train
+
+
+def evaluate(
+    spec: LanguageModelSpec, engine: Engine, threads: int, text: Split, context: int | None
+) -> dict[str, float]:
     if spec.lines:
         readings = _items(text, spec.start)
     elif context is None:

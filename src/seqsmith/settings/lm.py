@@ -4,12 +4,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from seqsmith.errors import SettingError
-from seqsmith.settings.schema import AUTO, setting
+from seqsmith.settings.schema import AUTO, Corpus, Strings, setting
 from seqsmith.settings.training import TrainingSettings
 
 CellName = Literal["lstm", "gru", "rnn"]
 GATES = {"lstm": 4, "gru": 3, "rnn": 1}
 Init = Literal["standard", "kaiming", "uniform"]
+
+DEFAULT_NOVEL_SPAN = 30
+LONGEST_NOVEL_SPAN = 1000
+SPAN_NEEDS_CORPUS = "--novel-span needs a corpus; name it with --novel"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,3 +59,30 @@ class GenerationSettings:
         1.0, "Draw from the likeliest symbols that hold this probability.", above=0, most=1
     )
     seed: int | None = setting(None, "The same seed gives the same text.", least=0, below=2**64)
+    min_p: float = setting(
+        0.0, "Drop symbols with less than this share of the likeliest one's probability.", least=0, most=1
+    )
+    repetition_penalty: float = setting(
+        1.0,
+        "A symbol that would end a repeat of N symbols gets X^N times less likely; try 1.1.",
+        least=1,
+        most=1000,
+    )
+    repetition_window: int = setting(256, "How many symbols back a repeat is looked for.", least=1, most=4096)
+    stop: Strings = setting((), "End a text before this string. May be repeated; \\n is a line break.")
+    regex: str | None = setting(
+        None, "Each text, without the prompt, matches this Python regular expression."
+    )
+    novel: Corpus | None = setting(
+        None, "Copy no long span of this file or folder or, with a --lines model, no item. May be repeated."
+    )
+    novel_span: int | None = setting(
+        None,
+        f"The most characters copied in a row: {DEFAULT_NOVEL_SPAN} by default, or any for a --lines model.",
+        least=1,
+        most=LONGEST_NOVEL_SPAN,
+    )
+
+    @property
+    def most_symbols(self) -> int:
+        return 500 if self.length is None else self.length

@@ -16,6 +16,8 @@ from typing import Any, Literal, NewType, TypeVar
 from seqsmith.errors import SettingError
 
 Seconds = NewType("Seconds", float)
+Strings = NewType("Strings", tuple[str, ...])  # given as one string, or as a list
+Corpus = NewType("Corpus", object)  # data in any form, which whoever reads it checks
 Settings = TypeVar("Settings")
 
 # The default of a setting that the recipe fills in. Typed as Any: once resolved, it is never None.
@@ -72,6 +74,15 @@ class Definition:
             if not isinstance(value, str | os.PathLike):
                 raise self._refusal(value, "text")
             return os.fspath(value)
+        if self.kind is Corpus:
+            return value
+        if self.kind is Strings:
+            texts = [value] if isinstance(value, str) else value
+            if not isinstance(texts, list | tuple) or not all(
+                isinstance(text, str) and text for text in texts
+            ):
+                raise self._refusal(value, "a string that is not empty, or a list of such")
+            return tuple(texts)
         if self.kind is Seconds and isinstance(value, str):
             return self._number(self._seconds(value), float)
         if typing.get_origin(self.kind) is tuple:

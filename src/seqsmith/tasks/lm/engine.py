@@ -1,10 +1,13 @@
 """Runs a language model on a PyTorch device, with the native core's sampler."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from seqsmith._core import Sampling
+from seqsmith._core import Ending, Guide, Sampling
 from seqsmith.nn.backend import is_native
 from seqsmith.nn.lm import LanguageNetwork
 from seqsmith.nn.recurrent import Layout
@@ -41,27 +44,20 @@ class TorchEngine:
         threads: int,
         table: Floats | None = None,
     ) -> None:
-        starts = np.cumsum(lengths) - lengths
-        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]  # longest first
-        while len(order):
-            steps = min(int(lengths[order[0]]), _STEPS_AT_ONCE, self._positions)
-            rows, order = np.split(order, [self._positions // steps])
-            state = self._initial(states, rows)
-            for done in range(0, int(lengths[rows[0]]), steps):
-                rows = rows[lengths[rows] > done]
-                taken = np.minimum(lengths[rows] - done, steps)
-                inside = np.arange(taken[0]) < taken[:, None]  # [rows, steps]
-                places = np.where(inside, starts[rows, None] + done + np.arange(taken[0]), 0)
-                inputs = np.column_stack([previous[rows], ids[places[:, :-1]]])
-                logits, state = self._advance(inputs, state[: len(rows)], taken)
-                if out is not None:
-                    chosen = logits.log_softmax(dim=2).gather(2, self._send(ids[places])[..., None])
-                    out[places[inside]] = chosen[..., 0].cpu().numpy()[inside]
-                if table is not None:
-                    table[places[inside]] = logits.log_softmax(dim=2).cpu().numpy()[inside]
-                previous[rows] = ids[starts[rows] + done + taken - 1]
-                if states is not None:
-                    states[rows] = state.flatten(1).cpu().numpy()
+        for _, places, inside, logits in self._scan(previous, states, ids, lengths, logits=True):
+            if out is not None:
+                chosen = logits.log_softmax(dim=2).gather(2, self._send(ids[places])[..., None])
+                out[places[inside]] = chosen[..., 0].cpu().numpy()[inside]
+            if table is not None:
+                table[places[inside]] = logits.log_softmax(dim=2).cpu().numpy()[inside]
+
+    def pool(
+        self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, out: Floats, threads: int
+    ) -> None:
+        out[:] = 0
+        for rows, _, inside, outputs in self._scan(previous, states, ids, lengths, logits=False):
+            padding = torch.from_numpy(~inside).to(self._device)[..., None]
+            out[rows] += outputs.masked_fill(padding, 0).sum(dim=1).cpu().numpy()
 
     def write(
         self,
@@ -75,6 +71,7 @@ class TorchEngine:
         lengths: Longs,
         threads: int,
         table: Floats | None = None,
+        guide: Guide | None = None,
     ) -> None:
         rows = np.arange(len(previous))
         state = self._initial(states, rows)
@@ -86,14 +83,42 @@ class TorchEngine:
             if table is not None:
                 table[rows * out.shape[1] + step] = logits[:, 0].log_softmax(dim=1).cpu().numpy()
             drawn = np.empty(len(rows), np.int32)
-            sampling.sample(logits[:, 0].cpu().numpy(), numbers[rows], position + step, drawn)
+            scores, streams = logits[:, 0].cpu().numpy(), numbers[rows]
+            if guide:
+                guide.draw(sampling, scores, streams, drawn)
+                going = np.array([guide.ending(number) is Ending.none for number in streams.tolist()])
+            else:
+                sampling.sample(scores, streams, position + step, drawn)
+                going = drawn != stop
             previous[rows] = out[rows, step] = drawn
-            lengths[rows] += 1
-            going = (drawn != stop) & (step + 1 < out.shape[1])
+            lengths[rows] += drawn >= 0  # a guide may end a text without a symbol
+            going &= step + 1 < out.shape[1]
             if not going.all():
                 if states is not None:
                     states[rows] = state.flatten(1).cpu().numpy()
                 rows, state = rows[going], state[torch.from_numpy(going).to(self._device)]
+
+    def _scan(
+        self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, *, logits: bool
+    ) -> Iterator[tuple[Longs, Longs, NDArray[np.bool_], Tensor]]:
+        """Reads block by block. Yields the streams, places in `ids`, which of those are real, and scores."""
+        starts = np.cumsum(lengths) - lengths
+        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]  # longest first
+        while len(order):
+            steps = min(int(lengths[order[0]]), _STEPS_AT_ONCE, self._positions)
+            rows, order = np.split(order, [self._positions // steps])
+            state = self._initial(states, rows)
+            for done in range(0, int(lengths[rows[0]]), steps):
+                rows = rows[lengths[rows] > done]
+                taken = np.minimum(lengths[rows] - done, steps)
+                inside = np.arange(taken[0]) < taken[:, None]  # [rows, steps]
+                places = np.where(inside, starts[rows, None] + done + np.arange(taken[0]), 0)
+                inputs = np.column_stack([previous[rows], ids[places[:, :-1]]])
+                scores, state = self._advance(inputs, state[: len(rows)], taken, logits)
+                yield rows, places, inside, scores
+                previous[rows] = ids[starts[rows] + done + taken - 1]
+                if states is not None:
+                    states[rows] = state.flatten(1).cpu().numpy()
 
     def _send(self, ids: Ids) -> Tensor:
         return torch.from_numpy(ids.astype(np.int64)).to(self._device)
@@ -104,12 +129,17 @@ class TorchEngine:
         return torch.from_numpy(states[rows]).to(self._device).view(-1, *self._state_shape)
 
     @torch.no_grad()
-    def _advance(self, inputs: Ids, state: Tensor, lengths: Longs | None) -> tuple[Tensor, Tensor]:
-        """inputs [rows, steps] -> logits [rows, steps, symbols], and the state after `lengths` steps."""
+    def _advance(
+        self, inputs: Ids, state: Tensor, lengths: Longs | None, logits: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """inputs [rows, steps] -> logits [rows, steps, symbols], and the state after `lengths` steps.
+
+        Without `logits`, the last layer's outputs [rows, steps, hidden] take their place.
+        """
         rows, steps = inputs.shape
         layout = Layout(
             rows, steps, None if lengths is None else torch.from_numpy(lengths), native=is_native(state)
         )
         with full_precision():
             features, state = self._network(layout.flatten(self._send(inputs)), layout, state)
-            return layout.pad(self._network.logits(features)), state
+            return layout.pad(self._network.logits(features) if logits else features), state

@@ -1,0 +1,132 @@
+"""The automata behind `regex` and `stop`: built within bounds, and kept within bounds."""
+
+import json
+import signal
+import sys
+import threading
+from collections import OrderedDict
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from seqsmith import _core
+from seqsmith.errors import SeqsmithError, SettingError
+from seqsmith.runtime.lm_spec import LanguageModelSpec
+from seqsmith.text.units import UNKNOWN, utf8
+
+_LONGEST_PATTERN = 20_000
+_STOP_BYTES = 4096
+_KEPT_ENTRIES = 64
+_KEPT_BYTES = 16 << 20
+# The compiler limits its own processor time, where it can. This is for where it cannot.
+_WAIT_SECONDS = 5 if sys.platform == "win32" else 60
+_COMPILERS = threading.BoundedSemaphore(2)
+_TOO_LARGE = (
+    "--regex needs too large an automaton. Lower its counts of repeats, write [a-z] or (?a)\\w for \\w, "
+    "and avoid a long fixed count after an open repeat, as in .*a.{20}"
+)
+
+
+def compile_pattern(pattern: str, alphabet: str | None) -> tuple[_core.Pattern, list[str]]:
+    """The automaton, and the parts of the pattern that no character of `alphabet` fits."""
+    import subprocess
+
+    request = {"pattern": pattern, "alphabet": alphabet, "path": list(map(str, sys.path))}
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("pattern_compiler.py"))]
+    try:
+        with _COMPILERS:
+            done = subprocess.run(
+                command, input=json.dumps(request).encode(), capture_output=True, timeout=_WAIT_SECONDS
+            )
+    except subprocess.TimeoutExpired:
+        raise SettingError(_TOO_LARGE) from None
+    except OSError as error:
+        raise SeqsmithError(f"--regex needs to start {sys.executable!r}, and could not: {error}") from error
+    # Its timer ran out, or Rust was refused memory.
+    if sys.platform != "win32" and -done.returncode in (signal.SIGPROF, signal.SIGABRT):
+        raise SettingError(_TOO_LARGE)
+    if done.returncode:
+        cause = (
+            done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
+        )
+        raise SeqsmithError(
+            f"the compiler of --regex failed ({cause}); check that outlines-core is installed"
+        )
+    head, _, columns = done.stdout.partition(b"\n")
+    answer = json.loads(head)
+    if not columns:
+        raise SettingError(f"--regex {answer['refusal']}" if "refusal" in answer else _TOO_LARGE)
+    accepting = np.array(answer["accepting"], np.uint8)
+    table = np.frombuffer(columns, np.int32).reshape(-1, len(accepting)).T.copy()
+    return _core.Pattern(np.array(answer["classes"], np.int32), table, accepting), answer["lacking"]
+
+
+class Automata:
+    """One model's automata. It keeps the latest, and the latest refusals, which cost more to make."""
+
+    def __init__(self, spec: LanguageModelSpec) -> None:
+        self._spec = spec
+        self._kept: OrderedDict[tuple[str | None, tuple[bytes, ...]], _core.Automaton | str] = OrderedDict()
+        self._lock = threading.Lock()
+
+    @cached_property
+    def spellings(self) -> list[bytes]:
+        """The UTF-8 of each symbol; empty for those that are never part of a text."""
+        spellings = list(self._spec.vocabulary._tokeniser.spellings)
+        spellings[UNKNOWN] = b""
+        if self._spec.lines:
+            spellings[self._spec.start] = b""
+        return spellings
+
+    def get(self, pattern: str | None, stops: tuple[str, ...]) -> _core.Automaton:
+        encoded = tuple(map(utf8, stops))
+        if sum(map(len, encoded)) > _STOP_BYTES:
+            raise SettingError(f"--stop takes {_STOP_BYTES:,} bytes in all; give fewer or shorter strings")
+        if len(pattern or "") > _LONGEST_PATTERN:
+            raise SettingError(f"--regex takes {_LONGEST_PATTERN:,} characters at most; shorten it")
+        key = pattern, encoded
+        with self._lock:
+            found = self._kept.get(key)
+        if found is None:
+            try:
+                found = self._build(pattern, encoded)
+            except SettingError as error:
+                found = str(error)
+        with self._lock:
+            is_new = key not in self._kept
+            self._kept[key] = found
+            self._kept.move_to_end(key)
+            while is_new and (len(self._kept) > _KEPT_ENTRIES or self._kept_bytes() > _KEPT_BYTES):
+                self._kept.popitem(last=False)
+        if isinstance(found, str):
+            raise SettingError(found)
+        return found
+
+    def _kept_bytes(self) -> int:
+        return sum(each.size for each in self._kept.values() if not isinstance(each, str))
+
+    def _alphabet(self) -> str | None:
+        """None if the model builds characters from bytes, and so may write any."""
+        if any(len(spelling) == 1 and not spelling.isascii() for spelling in self.spellings):
+            return None
+        return "".join(sorted(set(b"".join(self.spellings).decode())))
+
+    def _build(self, pattern: str | None, stops: tuple[bytes, ...]) -> _core.Automaton:
+        compiled, lacking = (None, []) if pattern is None else compile_pattern(pattern, self._alphabet())
+        try:
+            automaton = _core.Automaton(self.spellings, compiled, stops)
+        except ValueError:
+            raise SettingError(
+                _TOO_LARGE
+                if pattern
+                else "--stop needs too large an automaton; give fewer or shorter strings"
+            ) from None
+        if automaton.shortest is not None:
+            return automaton
+        if lacking:
+            cause = f"it has no symbol for {', '.join(repr(part[:40]) for part in lacking[:5])}"
+        else:
+            cause = f"its {self._spec.vocabulary.unit} symbols cannot spell a match"
+            cause += " without a line break" * self._spec.lines + " that is free of --stop" * bool(stops)
+        raise SettingError(f"--regex matches nothing that this model can write: {cause}. Change the pattern")
