@@ -11,7 +11,7 @@ def server(tmp_path_factory, random_model_file):
     random_model_file("\nab", lines=True).write(folder / "lines.safetensors")
     (folder / "corpus.txt").write_text("a\nb\nab\nba\n")
     named = (f"{name}={path}" for name, path in MODELS.items())
-    with serving(folder, *named, "lines.safetensors") as running:
+    with serving(folder, *named, "lines.safetensors", "--novel", "lines=corpus.txt") as running:
         yield running
 
 

@@ -14,11 +14,14 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from seqsmith.runtime import LABELLING_TYPES
+
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1"
 IMAGE = RELEASED / "seq2seq" / "line.png"
 MODELS = {
     "lm": RELEASED / "run",
-    **{path.stem: path for path in sorted(RELEASED.glob("*/*.safetensors")) if path.parent.name != "run"},
+    **{name: RELEASED / "seq2seq" / f"{name}.safetensors" for name in ("recurrent", "transformer", "image")},
+    **{name: RELEASED / "labelling" / f"{name}.safetensors" for name in LABELLING_TYPES},
 }
 
 

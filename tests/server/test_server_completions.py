@@ -156,7 +156,7 @@ def test_novel_is_a_switch_and_never_a_path(server):
         ({"frequency_penalty": 1}, "frequency_penalty", "less than or equal to 0"),
         ({"best_of": 3}, "best_of", "must equal n"),
         ({"regex": "("}, "regex", "regex"),
-        ({"regex": "a{30}", "max_tokens": 5}, "regex", "max_tokens"),
+        ({"regex": "a{30}", "max_tokens": 5}, "max_tokens", "max_tokens 5 is too short for regex"),
         ({"model": "tagger"}, "model", "/v1/predict"),
     ],
 )

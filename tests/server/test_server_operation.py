@@ -238,5 +238,6 @@ def test_names(tmp_path, monkeypatch):
 def test_mistakes_at_the_start(command_line, server):
     lm = MODELS["lm"]
     assert "both called run" in command_line("serve", lm, lm, status=2).stderr
+    assert "served are: run" in command_line("serve", lm, "--novel", "lm=text.txt", status=2).stderr
     assert "cannot use" in command_line("serve", RELEASED / "text.txt", status=2).stderr
     assert "another --host or --port" in command_line("serve", lm, "--port", server.port, status=2).stderr

@@ -11,6 +11,12 @@ from seqsmith.settings.serving import ListeningSettings, ServingSettings
 
 @click.command(cls=Command)
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@click.option(
+    "--novel",
+    multiple=True,
+    metavar="[NAME=]CORPUS",
+    help='What a language model must not copy when a request says "novel": true. May be repeated.',
+)
 @settings_options(ListeningSettings)
 @settings_options(ServingSettings)
 def serve(models: tuple[str, ...], **settings: Any) -> None:

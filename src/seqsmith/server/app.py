@@ -14,10 +14,12 @@ from starlette.exceptions import HTTPException
 
 import seqsmith
 from seqsmith.machine import usable_cores
+from seqsmith.runtime.originals import Originals
 from seqsmith.server import description, predictions
 from seqsmith.server.bodies import CompletionRequest, PredictRequest, ScoreRequest
 from seqsmith.server.catalogue import Catalogue, Models
 from seqsmith.server.completions import Completion, event_stream
+from seqsmith.server.corpora import Corpora, read_corpora
 from seqsmith.server.description import KEY_ERRORS, MODEL_ERRORS, WORK_ERRORS
 from seqsmith.server.gate import Gate
 from seqsmith.server.limits import Budget
@@ -31,16 +33,19 @@ from seqsmith.settings.serving import KEY_VARIABLE, ServingSettings
 _JSON, _EVENTS = "application/json", "text/event-stream"
 
 
-def create_app(models: Models, *, api_key: str | None = None, **settings: Any) -> FastAPI:
+def create_app(
+    models: Models, *, novel: Corpora = (), api_key: str | None = None, **settings: Any
+) -> FastAPI:
     """The server as an ASGI app, to run with any ASGI server or to mount in another app.
 
-    `models` is a path, a list of paths, or a mapping of names to paths. `api_key` defaults to the variable
-    SEQSMITH_API_KEY. The other keywords mirror the flags of `seqsmith serve --help`.
+    `models` is a path, a list of paths, or a mapping of names to paths; so is `novel`. `api_key` defaults to
+    the variable SEQSMITH_API_KEY. The other keywords mirror the flags of `seqsmith serve --help`.
     """
     limits = build(ServingSettings, settings)
     key = (os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key).strip()
     metrics = Metrics()
     catalogue = Catalogue(models, metrics, limits.watch)
+    corpora = read_corpora(novel, [served.name for served in catalogue.all() if served.task == "lm"])
     workers = limits.workers or usable_cores()
 
     @asynccontextmanager
@@ -64,7 +69,7 @@ def create_app(models: Models, *, api_key: str | None = None, **settings: Any) -
     )
     app.add_middleware(Gate, settings=limits, places=workers + limits.queue, key=key, metrics=metrics)
     app.state.catalogue, app.state.keyed = catalogue, bool(key)
-    _add_computing(app, catalogue, limits, Workers(workers), metrics)
+    _add_computing(app, catalogue, corpora, limits, Workers(workers), metrics)
     _add_reporting(app, catalogue, metrics)
     add_playground(app)
 
@@ -77,7 +82,12 @@ def create_app(models: Models, *, api_key: str | None = None, **settings: Any) -
 
 
 def _add_computing(
-    app: FastAPI, catalogue: Catalogue, limits: ServingSettings, workers: Workers, metrics: Metrics
+    app: FastAPI,
+    catalogue: Catalogue,
+    corpora: dict[str, Originals],
+    limits: ServingSettings,
+    workers: Workers,
+    metrics: Metrics,
 ) -> None:
     streamed = description.as_text(_EVENTS)
 
@@ -85,7 +95,7 @@ def _add_computing(
     async def complete(body: CompletionRequest, request: Request) -> Response:
         """Continue prompts with a language model, by OpenAI's protocol."""
         served = catalogue.find(body.model)
-        completion = Completion(served, body, Budget(limits), None, metrics.symbols)
+        completion = Completion(served, body, Budget(limits), corpora.get(served.name), metrics.symbols)
         if not body.stream:
             answer = await workers.finish(request, completion.whole(), completion.warnings)
             return Response(answer, media_type=_JSON)
@@ -129,6 +139,7 @@ def _add_reporting(app: FastAPI, catalogue: Catalogue, metrics: Metrics) -> None
     @app.get("/v1/models", response_model=description.ModelList, responses=KEY_ERRORS)
     async def list_models() -> Response:
         """The models that are served."""
+        catalogue.watch()
         return answer({"object": "list", "data": [served.to_json() for served in catalogue.all()]})
 
     @app.get("/v1/models/{model:path}", response_model=description.ModelCard, responses=MODEL_ERRORS)

@@ -71,12 +71,14 @@ class CompletionRequest(Body):
         None, ge=0, le=1, description="Draw from the likeliest symbols that hold this probability."
     )
     top_k: int | None = _setting(GenerationSettings, "top_k")
-    min_p: float | None = Field(None, ge=0, le=1)
-    repetition_penalty: float | None = Field(None, gt=0)
+    min_p: float | None = _setting(GenerationSettings, "min_p")
+    repetition_penalty: float | None = _setting(GenerationSettings, "repetition_penalty")
+    repetition_window: int | None = _setting(GenerationSettings, "repetition_window")
     regex: Annotated[str, StringConstraints(max_length=2000)] | None = Field(
         None, description="The completion matches this pattern."
     )
     novel: bool | None = Field(None, description="Copy nothing from the corpus that the server was given.")
+    novel_span: int | None = _setting(GenerationSettings, "novel_span")
 
     # OpenAI's, which clients send with the value that does nothing.
     best_of: int | None = Field(None, ge=1, description="Only 1, or the value of `n`.")

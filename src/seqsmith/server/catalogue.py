@@ -19,7 +19,8 @@ from seqsmith.server.metrics import Metrics
 from seqsmith.server.refusals import Refusal
 from seqsmith.terminal import tell
 
-Models = Location | Sequence[Location] | Mapping[str, Location]
+Paths = Location | Sequence[Location]
+Models = Paths | Mapping[str, Location]
 _Signature = tuple[int, int, int, int]  # of a file: inode, size, and the times of its last changes
 
 
@@ -58,7 +59,6 @@ class Catalogue:
                 metrics.reloads.labels(name, outcome)
 
     def all(self) -> list[Served]:
-        self.watch()
         return list(self._served.values())
 
     def find(self, name: str) -> Served:
@@ -122,10 +122,7 @@ class Catalogue:
 
 def name_models(models: Models) -> dict[str, Location]:
     """A path is named after its file or its run folder, unless it is written NAME=PATH."""
-    if isinstance(models, Mapping):
-        named = list(models.items())
-    else:
-        named = list(map(_named, [models] if isinstance(models, str | os.PathLike) else models))
+    named = list(models.items() if isinstance(models, Mapping) else map(_named, as_list(models)))
     if not named:
         raise SettingError("there is nothing to serve; give a model file or a run folder")
     locations: dict[str, Location] = {}
@@ -140,10 +137,22 @@ def name_models(models: Models) -> dict[str, Location]:
     return locations
 
 
-def _named(location: Location) -> tuple[str, Location]:
+def as_list(paths: Paths) -> Sequence[Location]:
+    return [paths] if isinstance(paths, str | os.PathLike) else paths
+
+
+def split_name(location: Location) -> tuple[str | None, Location]:
+    """Of NAME=PATH, unless all of it is a path."""
     name, equals, rest = os.fspath(location).partition("=")
     if equals and os.sep not in name and not os.path.lexists(location):
         return name, rest
+    return None, location
+
+
+def _named(given: Location) -> tuple[str, Location]:
+    name, location = split_name(given)
+    if name is not None:
+        return name, location
     path = Path(os.path.abspath(location))  # noqa: PTH100 (not `resolve`: a link has a name of its own)
     return path.parent.name if path.name == MODEL_NAME else path.name.removesuffix(".safetensors"), location
 

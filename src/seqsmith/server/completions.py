@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from seqsmith.runtime.lm import LanguageModel
 from seqsmith.runtime.lm_pieces import Piece
+from seqsmith.runtime.originals import Originals
 from seqsmith.server.bodies import CompletionRequest
 from seqsmith.server.catalogue import Served
 from seqsmith.server.limits import Budget
@@ -21,6 +22,7 @@ from seqsmith.text.decoding import normalise
 from seqsmith.text.units import BYTE_SYMBOLS
 
 _USUAL_LENGTH = 16  # the protocol's
+_PASSED_ON = ("top_k", "min_p", "repetition_penalty", "repetition_window", "regex", "novel_span")
 # The first byte of a character counts for all of it.
 _BYTE_WIDTHS = {BYTE_SYMBOLS[value]: int(value >= 0xC0) for value in range(0x80, 0x100)}
 
@@ -29,7 +31,12 @@ class Completion:
     """One request. Making it checks the limits, and computes nothing."""
 
     def __init__(
-        self, served: Served, body: CompletionRequest, budget: Budget, originals: Any, symbols: Counter
+        self,
+        served: Served,
+        body: CompletionRequest,
+        budget: Budget,
+        originals: Originals | None,
+        symbols: Counter,
     ) -> None:
         if not isinstance(served.model, LanguageModel):
             raise wrong_task(served, "/v1/predict or /v1/score")
@@ -116,19 +123,15 @@ async def event_stream(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterato
         yield b"data: %b\n\n" % as_refusal(error).to_json()
 
 
-def _settings(body: CompletionRequest, originals: Any) -> dict[str, Any]:
+def _settings(body: CompletionRequest, originals: Originals | None) -> dict[str, Any]:
     if body.novel and originals is None:
         message = "this server has no corpus for this model; start it with --novel"
         raise Refusal(400, "invalid_setting", message, "novel")
-    settings = {
+    settings = {name: getattr(body, name) for name in _PASSED_ON} | {
         "temperature": 0 if body.top_p == 0 else body.temperature,
         "top_p": body.top_p or None,
-        "top_k": body.top_k,
-        "min_p": body.min_p,
-        "repetition_penalty": body.repetition_penalty,
         "seed": None if body.seed is None else body.seed % 2**64,
         "stop": [body.stop] if isinstance(body.stop, str) else body.stop or None,
-        "regex": body.regex,
         "novel": originals if body.novel else None,
     }
     return {name: value for name, value in settings.items() if value is not None}
