@@ -197,7 +197,7 @@ def test_a_real_lack_of_memory_splits_the_batch(data, tmp_path):
         "steps": 3,
         "optimizer": "sgd",
     }
-    whole = train(data, tmp_path / "whole", graphs=False, **large)
+    # This run comes first: the large blocks that the other reserves would stay, and leave room enough.
     gc.collect()
     torch.cuda.empty_cache()
     # The gates of one layer alone take 2 GiB.
@@ -210,7 +210,8 @@ def test_a_real_lack_of_memory_splits_the_batch(data, tmp_path):
             split = train(data, tmp_path / "split", **large)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0, 0)
-    assert any("example(s) at a time" in str(item.message) for item in caught)
+    assert "example(s) at a time" in " ".join(str(item.message) for item in caught)
+    whole = train(data, tmp_path / "whole", graphs=False, **large)
     assert progress_of(last_checkpoint(tmp_path / "split")).count == 3 * 2048 * 128
     torch.testing.assert_close(split.file.tensors, whole.file.tensors, rtol=0, atol=2e-4)
 
