@@ -4,7 +4,7 @@ import time
 
 _IMPORTED_AT = time.monotonic()  # the command line's --time counts from here
 
-from seqsmith.api import export, load, train  # noqa: E402
+from seqsmith.api import check, export, load, train  # noqa: E402
 from seqsmith.errors import (  # noqa: E402
     DataError,
     DeviceError,
@@ -17,6 +17,7 @@ from seqsmith.errors import (  # noqa: E402
     TaskError,
     TrainingError,
 )
+from seqsmith.findings import Findings  # noqa: E402
 from seqsmith.runtime.common import Score  # noqa: E402
 from seqsmith.runtime.labelling.classifier import Choice, Classification, Classifier  # noqa: E402
 from seqsmith.runtime.labelling.ranker import Candidates, Hit, Match, Ranker  # noqa: E402
@@ -41,6 +42,7 @@ __all__ = [
     "DataError",
     "DeviceError",
     "Entity",
+    "Findings",
     "Hit",
     "LanguageModel",
     "Match",
@@ -63,6 +65,7 @@ __all__ = [
     "Tagging",
     "TaskError",
     "TrainingError",
+    "check",
     "export",
     "load",
     "train",

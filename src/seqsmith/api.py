@@ -1,5 +1,6 @@
 """The Python API. PyTorch is imported only to train, or to run on a GPU."""
 
+import os
 import time as clock
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from seqsmith.data import Data, Location, as_source
 from seqsmith.errors import SettingError
 from seqsmith.exporting import export as export
+from seqsmith.findings import Findings
 from seqsmith.installation import require_torch_for, require_training, torch_problem
 from seqsmith.job import Job, Place, settings_type
 from seqsmith.modelfile import ModelFile, find_model, read_file
@@ -67,6 +69,18 @@ def run_training(
     from seqsmith.tasks import run
 
     return run(job, place)
+
+
+def check(
+    task: str, data: Data, *, valid: Data | None = None, config: Location | None = None, **settings: Any
+) -> Findings:
+    """What `train` would understand of the same arguments, and what is odd in the data. Trains nothing."""
+    given = given_settings(settings_type(task), settings, config)
+    require_training()
+    from seqsmith import tasks
+
+    held_out = None if valid is None else as_source(valid)
+    return tasks.check(Job(task, as_source(data), held_out, Path(os.devnull), given, True, clock.monotonic()))
 
 
 def load(model: Location, *, device: str = "cpu", threads: int | None = None) -> Model:

@@ -7,7 +7,7 @@ import sys
 import click
 
 import seqsmith
-from seqsmith.cli import completion, export, info, models, predictions, serve, training
+from seqsmith.cli import check, completion, export, info, models, predictions, serve, training
 from seqsmith.errors import SeqsmithError, StorageError, TrainingError
 from seqsmith.terminal import show_warnings_plainly, tell
 
@@ -26,6 +26,7 @@ def cli() -> None:
 
 for command in (
     training.train,
+    check.check,
     models.generate,
     predictions.predict,
     models.score,

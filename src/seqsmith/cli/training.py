@@ -7,17 +7,24 @@ import click
 
 import seqsmith
 from seqsmith.api import run_training
-from seqsmith.cli.options import PATH, Command, settings_options
+from seqsmith.cli.options import PATH, Command, Function, settings_options
 from seqsmith.job import settings_type
 
 
-class _Tasks(click.Group):
+class TaskGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         settings_type(cmd_name)  # its error lists the tasks
         return super().get_command(ctx, cmd_name)
 
 
-@click.group(cls=_Tasks, subcommand_metavar="TASK DATA... --out RUN")
+def data_options(function: Function) -> Function:
+    data = click.argument("data", nargs=-1, required=True, type=PATH)
+    valid = click.option("--valid", multiple=True, type=PATH, help="Validation data; may be repeated.")
+    config = click.option("--config", type=PATH, help="A TOML file of settings. Flags override it.")
+    return data(valid(config(function)))
+
+
+@click.group(cls=TaskGroup, subcommand_metavar="TASK DATA... --out RUN")
 def train() -> None:
     """Train a model, or resume the run in --out."""
 
@@ -29,10 +36,8 @@ def _add_task(task: str, summary: str, example: str) -> None:
     )
 
     @train.command(task, cls=Command, help=text)
-    @click.argument("data", nargs=-1, required=True, type=PATH)
+    @data_options
     @click.option("--out", required=True, type=PATH, metavar="RUN", help="The run folder.")
-    @click.option("--valid", multiple=True, type=PATH, help="Validation data; may be repeated.")
-    @click.option("--config", type=PATH, help="A TOML file of settings. Flags override it.")
     @click.option("--restart", is_flag=True, help="Discard the run in --out and start over.")
     @settings_options(settings_type(task))
     def run(

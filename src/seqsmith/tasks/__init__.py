@@ -1,15 +1,20 @@
 """The built-in tasks, and the doorway through which the torch-free modules reach PyTorch."""
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any, Protocol
 
 import torch
 
+from seqsmith.errors import collect_warnings
+from seqsmith.findings import Findings, Rows, examine
 from seqsmith.job import Job, Place
 from seqsmith.machine import describe_processor
 from seqsmith.modelfile import ModelFile
 from seqsmith.runtime import Model
 from seqsmith.runtime.lm import LanguageModel
 from seqsmith.runtime.seq2seq import Seq2SeqModel
+from seqsmith.settings.schema import build
 from seqsmith.tasks.labelling.chains import SegmenterDataset, TaggerDataset
 from seqsmith.tasks.labelling.engine import LabellingEngine
 from seqsmith.tasks.labelling.pooled import ClassifierDataset, RankerDataset
@@ -17,10 +22,17 @@ from seqsmith.tasks.lm.dataset import LanguageDataset
 from seqsmith.tasks.lm.engine import TorchEngine
 from seqsmith.tasks.seq2seq.dataset import Seq2SeqDataset
 from seqsmith.tasks.seq2seq.engine import Seq2SeqEngine
+from seqsmith.text.misalignment import MISALIGNED
 from seqsmith.training.devices import choose_device, describe_device
-from seqsmith.training.session import Reader, run_job
+from seqsmith.training.display import Display
+from seqsmith.training.session import Dataset, run_job
 
-READERS: dict[str, Reader] = {
+
+class _BuiltInDataset(Dataset, Protocol):
+    def rows(self) -> Rows: ...
+
+
+READERS: dict[str, Callable[[Job, Any, Callable[[int, int], None]], _BuiltInDataset]] = {
     "lm": LanguageDataset,
     "seq2seq": Seq2SeqDataset,
     "tagger": TaggerDataset,
@@ -32,6 +44,14 @@ READERS: dict[str, Reader] = {
 
 def run(job: Job, place: Place) -> ModelFile:
     return run_job(job, READERS[job.task], place)
+
+
+def check(job: Job) -> Findings:
+    settings, notes = build(job.settings_type, job.given), list[str]()
+    with collect_warnings(notes), closing(Display(quiet=settings.quiet)) as display:
+        dataset = READERS[job.task](job, settings, display.encoding)
+    misaligned = any(note.startswith(MISALIGNED) for note in notes) if job.task == "seq2seq" else None
+    return examine(dataset.rows(), dataset.describe(), notes, misaligned)
 
 
 def move(model: Model, device: str) -> Model:

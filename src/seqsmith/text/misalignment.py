@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Floats = NDArray[np.float64]
 
+MISALIGNED = "the two sides may be misaligned"
 _SHIFTS = (1, -1, 2, -2, 3, -3)  # lines by which one side may have slipped
 _FEWEST_TO_JUDGE = 20  # pairs
 
@@ -34,7 +35,7 @@ def warn_of_misalignment(items: Sequence["Pair"]) -> None:
         (evidence, first, last), owners = _likeliest_jumble(sources, targets), "other sources"
     if evidence > enough:
         warn(
-            f"the two sides may be misaligned from about {items[first].place} to {items[last].line:,}: by "
+            f"{MISALIGNED} from about {items[first].place} to {items[last].line:,}: by "
             f"their lengths, the targets there belong to {owners}"
         )
 
@@ -57,7 +58,9 @@ def _likeliest_slip(sources: Floats, targets: Floats) -> tuple[float, int, int, 
 def _likeliest_jumble(sources: Floats, targets: Floats) -> tuple[float, int, int]:
     """The same for a run whose lengths are unrelated, amid pairs whose lengths go together."""
     errors = targets - sources * (float(sources @ targets) / max(float(sources @ sources), 1e-9))
-    evidence, first, last = _best_run(_fit(targets, _spread(targets)) - _fit(errors, _spread(errors)) - 0.1)
+    errors -= np.median(errors)  # medians, so that the run itself does not set what is usual
+    spread = max(1.2 * float(np.median(np.abs(errors))), 0.03)
+    evidence, first, last = _best_run(_fit(targets, _spread(targets)) - _fit(errors, spread) - 0.1)
     inside = np.zeros(len(sources), bool)
     inside[first : last + 1] = True
     # A large part at either end is rather a second kind of data.

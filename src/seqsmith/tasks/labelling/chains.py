@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from seqsmith.errors import DataError, SettingError, warn
+from seqsmith.findings import Row
 from seqsmith.job import Job
 from seqsmith.nn.labelling import Encoder
 from seqsmith.runtime.labelling.segmenter import Segmenter
@@ -134,6 +135,12 @@ class TaggerDataset(_ChainDataset[TaggerSettings]):
         if self._vectors is not None:
             network.vectors.copy_(torch.tensor(self._vectors))
 
+    def _rows(self, item: Sentence) -> list[Row]:
+        tokens, tags, place = item
+        labels = tags if self._spec.scheme == "plain" else [chunk.label for chunk in chunks(tags)]
+        joint = " " if self._spec.features.unit == "word" else ""
+        return [Row(joint.join(tokens), tuple(tags), tuple(labels), place)]
+
     def _show(self, model: Tagger, item: Sentence) -> str:
         return _tagged(item.tokens, model.predict([item.tokens])[0].output)
 
@@ -161,6 +168,9 @@ class SegmenterDataset(_ChainDataset[SegmenterSettings]):
         tokens, tags, _ = train[0]
         example = " | ".join("".join(tokens[start:end]).strip() for _, start, end in chunks(tags))
         self._notes = [form, found, shortened(example)]
+
+    def _rows(self, item: Sentence) -> list[Row]:
+        return [Row("".join(item.tokens), tuple(item.tags), place=item.place)]
 
     def _show(self, model: Segmenter, item: Sentence) -> str:
         return shortened(" | ".join(model.predict("".join(item.tokens)).output))

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 
+from seqsmith.findings import Row, Rows
 from seqsmith.job import Job
 from seqsmith.nn.labelling import NETWORKS, Encoder
 from seqsmith.runtime import LABELLING_TYPES
@@ -87,6 +88,13 @@ class LabellingDataset(Generic[Settings]):
             )
         return lines
 
+    def rows(self) -> Rows:
+        train, valid = (
+            (row for item in (part.items if part else ()) for row in self._rows(item))
+            for part in (self._train, self._valid)
+        )
+        return Rows(self.noun, train, valid)
+
     def recipe(self, settings: Settings, resources: Resources) -> Settings:
         return choose_recipe(
             self._spec, self._train, self._valid, with_defaults(settings, **self._fixed), resources
@@ -103,6 +111,9 @@ class LabellingDataset(Generic[Settings]):
         return LabellingTask(self._train, self._valid, network.to(device), settings, self._show)
 
     def _read(self, job: Job, settings: Settings) -> None:
+        raise NotImplementedError
+
+    def _rows(self, item: Any) -> list[Row]:
         raise NotImplementedError
 
     def _show(self, model: Any, item: Any) -> str:

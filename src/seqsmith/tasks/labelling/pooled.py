@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from seqsmith.errors import DataError, SettingError, warn
+from seqsmith.findings import Row
 from seqsmith.job import Job
 from seqsmith.nn.labelling import ClassifierNetwork, Encoder, RankerNetwork
 from seqsmith.runtime.labelling.classifier import Classifier
@@ -131,6 +132,9 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
         assert isinstance(network, ClassifierNetwork)
         network.label_smoothing = settings.label_smoothing
 
+    def _rows(self, item: Classified) -> list[Row]:
+        return [Row(item.text, item.labels, item.labels, item.place)]
+
     def _show(self, model: Classifier, item: Classified) -> str:
         label, probability, _ = model.predict(item.text)
         return f"{shortened(item.text)}  ->  {label} ({probability:.2f})"
@@ -224,6 +228,11 @@ class RankerDataset(_PooledDataset[RankerSettings]):
         network.verdict[-1] = math.log(share / (1 - share)) - _BM25_WEIGHT * float(
             columns["overlaps"][:, _BM25_PLACE + 1].mean()
         )
+
+    def _rows(self, item: list[Judged] | None) -> list[Row]:
+        return [
+            Row(f"{pair.query} | {pair.candidate}", pair.relevant, place=pair.place) for pair in item or ()
+        ]
 
     def _show(self, model: Ranker, item: list[Judged]) -> str:
         best = model.index(pair.candidate for pair in item).top(item[0].query, 1)[0]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from seqsmith.errors import warn
+from seqsmith.findings import Rows
 from seqsmith.job import Job
 from seqsmith.nn.lm import LanguageNetwork
 from seqsmith.runtime.lm import LanguageModel
@@ -15,6 +16,7 @@ from seqsmith.runtime.lm_spec import LanguageModelSpec
 from seqsmith.settings.lm import GenerationSettings, LanguageModelSettings
 from seqsmith.tasks.fine_tuning import fingerprint, open_base
 from seqsmith.tasks.lm.recipe import architecture_of, choose_recipe, item_lengths
+from seqsmith.tasks.lm.rows import rows_of
 from seqsmith.tasks.lm.starting_weights import frequencies, inherit, start_from_frequencies
 from seqsmith.tasks.lm.task import LanguageTask
 from seqsmith.tasks.lm.windows import LONGEST_ITEM
@@ -62,6 +64,9 @@ class LanguageDataset:
             added = len(self._corpus.vocabulary) - len(self._base.spec.vocabulary)
             lines.append(f"fine-tuning, with {counted(added, 'new symbol')}")
         return lines
+
+    def rows(self) -> Rows:
+        return rows_of(self._corpus)
 
     def recipe(self, settings: LanguageModelSettings, resources: Resources) -> LanguageModelSettings:
         novelty = frequencies(self._corpus)[len(self._base.spec.vocabulary) :].sum() if self._base else 1

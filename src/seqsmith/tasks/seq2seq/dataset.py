@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from seqsmith.errors import DataError
+from seqsmith.findings import Row, Rows
 from seqsmith.job import Job
 from seqsmith.nn.seq2seq import Seq2SeqNetwork
 from seqsmith.runtime.seq2seq import Seq2SeqModel
@@ -23,6 +24,7 @@ from seqsmith.tasks.seq2seq.recipe import choose_recipe, reads_sentences
 from seqsmith.tasks.seq2seq.similarity import learn_vectors, neighbour_table, read_vectors
 from seqsmith.tasks.seq2seq.task import Seq2SeqTask
 from seqsmith.text.images import are_images
+from seqsmith.text.pairs import Pair
 from seqsmith.text.units import UNKNOWN
 from seqsmith.training.recipe import Resources, with_defaults
 
@@ -73,6 +75,17 @@ class Seq2SeqDataset:
                 f"fine-tuning, with {source:,} new symbols in the source and {target:,} in the target"
             )
         return lines
+
+    def rows(self) -> Rows:
+        corpus = self._corpus
+
+        def row(pair: Pair) -> Row:
+            folder = pair.file.parent if pair.file and not corpus.source else None
+            return Row(pair.source, pair.target, place=pair.place, origin=folder)
+
+        return Rows(
+            "pair", map(row, corpus.train.pairs), map(row, corpus.valid.pairs if corpus.valid else ())
+        )
 
     def recipe(self, settings: Seq2SeqSettings, resources: Resources) -> Seq2SeqSettings:
         return choose_recipe(self._corpus, with_defaults(settings, **self._fixed), resources)
