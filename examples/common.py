@@ -9,6 +9,7 @@ import math
 import os
 import re
 import sys
+import unicodedata
 import warnings
 import zlib
 from collections import Counter
@@ -109,10 +110,8 @@ def finish(
     if os.environ.get("RANK", "0") != "0":  # under torchrun, every process comes here
         return
     args.out.mkdir(parents=True, exist_ok=True)
-    with (args.out / "predictions.csv").open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["truth", "method", "baseline"])
-        writer.writerows(zip(truth, method, baseline, strict=True))
+    rows = zip(truth, method, baseline, strict=True)
+    write_csv(args.out / "predictions.csv", ["truth", "method", "baseline"], rows)
     figure.savefig(args.out / "plot.png", dpi=120)
     say(f"wrote {args.out / 'predictions.csv'} and {args.out / 'plot.png'}")
     if args.json:
@@ -120,6 +119,13 @@ def finish(
         return
     for name, value in result.items():
         print(f"{name}: {value:.4g}" if isinstance(value, float) else f"{name}: {value}")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(rows)
 
 
 def new_figure(panels: int = 1) -> tuple[Figure, list[Any]]:
@@ -225,7 +231,14 @@ def read_table(path: Path, names: Collection[str] = ()) -> Table:
         if width > 1 and header[0].casefold() in _ROW_NUMBERS:
             say(f"warning: {path}: left out the first column, {header[0]!r}, as the rows' numbers")
             header, rows = header[1:], [cells[1:] for cells in rows]
-    return Table(path, header, rows, lines, separator != "," and not re.search(r"\d\.\d", text))
+    return Table(path, header, rows, lines, _has_decimal_commas(rows, separator))
+
+
+def _has_decimal_commas(rows: list[list[str]], separator: str) -> bool:
+    """Not beside decimal points, nor if all may mark thousands, as in 1,234: those cells are refused."""
+    cells = "\n".join(cell for cells in rows for cell in cells if "," in cell or "." in cell)
+    sure = separator == ";" or re.search(r"(?m)^\W?(0,\d+|\d+,(\d\d?|\d{4,}))$", cells)
+    return bool(sure) and not re.search(r"(?m)^\W?\d+\.\d+$", cells)
 
 
 def _read_text(path: Path) -> str:
@@ -239,7 +252,7 @@ def _read_text(path: Path) -> str:
     ).best()
     if found is None or "\0" in str(found):
         raise DataError(f"{path} is not text. Save it as CSV in UTF-8")
-    return re.sub("\r+\n?", "\n", str(found).lstrip("\ufeff"))
+    return unicodedata.normalize("NFC", re.sub("\r+\n|\r", "\n", str(found).lstrip("\ufeff")))
 
 
 def _find_separator(text: str) -> str:
@@ -270,16 +283,15 @@ def _split(path: Path, text: str, separator: str) -> list[tuple[int, list[str]]]
 
 def _is_header(rows: list[list[str]], names: Collection[str]) -> bool:
     first, *rest = rows[:_ROWS_SAMPLED]
-    counts_columns = len(first) > 3 and first[:-1] == [str(index) for index in range(len(first) - 1)]
-    return counts_columns or any(  # pandas numbers the columns that have no names
-        cell.casefold() in names
-        or (
-            cell.casefold() not in _EMPTY
-            and not _mostly_numbers([cell])
-            and _mostly_numbers([cells[column] for cells in rest])
-        )
-        for column, cell in enumerate(first)
-    )
+    if any(cell.casefold() in names for cell in first):
+        return True
+    # Pandas numbers the columns that have no names.
+    if len(first) > 3 and first[:-1] == [str(index) for index in range(len(first) - 1)]:
+        return all(cells[-1] != first[-1] for cells in rows[1:])
+    # One word among numbers is more likely a slip, which must not cost a row.
+    above_numbers = [cell for i, cell in enumerate(first) if _mostly_numbers([cells[i] for cells in rest])]
+    words = [cell for cell in above_numbers if cell.casefold() not in _EMPTY and not _mostly_numbers([cell])]
+    return len(words) > len(above_numbers) / 2
 
 
 def _mostly_numbers(cells: list[str]) -> bool:
