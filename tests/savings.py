@@ -1,6 +1,8 @@
 """The ways in which people's tools save one text. Every reader must see through them."""
 
+import csv
 import gzip
+import io
 import unicodedata
 
 SAVINGS = {
@@ -14,3 +16,9 @@ SAVINGS = {
     "gzip": lambda text: gzip.compress(text.encode()),
     "decomposed": lambda text: unicodedata.normalize("NFD", text),
 }
+
+
+def written(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n", **dialect).writerows(rows)
+    return text.getvalue()

@@ -1,11 +1,10 @@
 """Writes the files that the readers' tests read."""
 
-import csv
-import io
 import json
 
 import pytest
 from savings import SAVINGS
+from savings import written as written
 
 every_saving = pytest.mark.parametrize("save", SAVINGS.values(), ids=SAVINGS)
 
@@ -24,12 +23,6 @@ def lines(texts):
 
 def tsv(rows):
     return lines("\t".join(map(str, row)) for row in rows)
-
-
-def written(rows, **dialect):
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n", **dialect).writerows(rows)
-    return text.getvalue()
 
 
 def jsonl(keys, rows, **options):

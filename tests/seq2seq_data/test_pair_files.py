@@ -1,5 +1,4 @@
 import csv
-import io
 import json
 import warnings
 from pathlib import Path
@@ -7,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import savings
+from savings import written
 
 from seqsmith.data import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
@@ -27,12 +27,6 @@ HEADER = ("source", "target")
 
 def tsv(rows):
     return "".join("\t".join(row) + "\n" for row in rows)
-
-
-def written(rows, **dialect):
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n", **dialect).writerows(rows)
-    return text.getvalue()
 
 
 def jsonl(records):

@@ -82,6 +82,8 @@ def _as_input(line: str, file: Path | None, task: str) -> str:
     """Without what a spreadsheet adds."""
     if looks_blank(line):
         return ""
+    if task != "segmenter":  # whose words must spell the line
+        line = line.rstrip("\0")
     if task == "ranker" and line.count("\t") > 1:
         query, _, candidate = line.partition("\t")
         return query + "\t" + candidate.rstrip("\t")

@@ -1,10 +1,11 @@
 """Files of one item a line, and pairs of such files, also where a spreadsheet saved them."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from seqsmith.errors import DataError, warn
-from seqsmith.text.headers import LONGEST_TITLE, Column, as_name, top_rows, warn_of_idle
+from seqsmith.text.headers import LONGEST_TITLE, Column, as_name, is_name, top_rows, warn_of_idle
+from seqsmith.text.json_rows import is_json
 from seqsmith.text.separated import Row, declared_separator, rows_of_any_width, share_with, width_of
 from seqsmith.text.sources import counted
 from seqsmith.text.streams import suffix
@@ -16,24 +17,25 @@ def is_sheet(path: Path, text: str) -> bool:
     return is_tidy() and (suffix(path) in (".csv", ".tsv", ".xlsx") or bool(declared_separator(text)))
 
 
-def item_rows(path: Path, text: str, names: Collection[str] = ()) -> list[Row]:
-    """Rows of one cell: a sheet's column that has one of `names`, or its only one; otherwise the lines."""
-    rows = rows_of_any_width(path, text) if is_sheet(path, text) else []
-    filled = [row for row in rows if width_of(row.cells)]
-    is_narrow = all(width_of(row.cells) == 1 for row in filled)
-    for above, header in enumerate(filled[: 1 if is_narrow else LONGEST_TITLE + 1]):
-        if places := [place for place, cell in enumerate(header.cells) if as_name(cell) in names]:
-            if above or is_narrow:
-                warn(f"{path}, line {header.line:,} is taken for a header")
-            below = rows[rows.index(header) + 1 :]
-            return [Row(line, cells[places[0] : places[0] + 1] or [""]) for line, cells in below]
-    if filled and is_narrow:
-        return [Row(line, cells[:1] or [""]) for line, cells in rows]
+def item_rows(path: Path, text: str, names: Sequence[str] = ()) -> list[Row]:
+    """Rows of one cell: those of `column_rows`, or else the lines."""
+    if (rows := column_rows(path, text, names)) is not None:
+        return rows
     return [Row(number, [line]) for number, line in enumerate(text.removesuffix("\n").split("\n"), start=1)]
 
 
-def items_of(path: Path, text: str, names: Collection[str] = ()) -> list[str]:
-    return [row.cells[0] for row in item_rows(path, text, names)]
+def column_rows(path: Path, text: str, names: Sequence[str] = ()) -> list[Row] | None:
+    """A sheet's column that has one of `names`, or its only one."""
+    rows = rows_of_any_width(path, text) if is_sheet(path, text) else []
+    filled = [row for row in rows if width_of(row.cells)]
+    is_narrow = all(width_of(row.cells) == 1 for row in filled)
+    for header in filled[: 1 if is_narrow else LONGEST_TITLE + 1]:
+        cells = list(map(as_name, header.cells))
+        if (found := [name for name in names if name in cells]) and all(map(is_name, filter(None, cells))):
+            warn(f"{path}, line {header.line:,} is taken for a header, and the column {found[0]!r} is read")
+            place, below = cells.index(found[0]), rows[rows.index(header) + 1 :]
+            return [Row(line, own[place : place + 1] or [""]) for line, own in below]
+    return [Row(line, cells[:1] or [""]) for line, cells in rows] if filled and is_narrow else None
 
 
 def are_aligned(files: Sequence[File], columns: Sequence[Column], is_whole: Callable[..., bool]) -> bool:
@@ -50,10 +52,9 @@ def are_aligned(files: Sequence[File], columns: Sequence[Column], is_whole: Call
 
 
 def _is_one_column(path: Path, text: str) -> bool:
-    if not is_sheet(path, text) or share_with(text, "\t") > 0.5 or text.lstrip().startswith(("{", "[")):
+    if share_with(text, "\t") > 0.5 or is_json(path, text):
         return False
-    rows = rows_of_any_width(path, text)
-    return bool(rows) and all(width_of(row.cells) <= 1 for row in rows) and "__label__" not in text
+    return "__label__" not in text and column_rows(path, text) is not None
 
 
 def aligned_rows(first: File, second: File) -> list[Row]:

@@ -64,7 +64,7 @@ def separated_rows(path: Path, text: str) -> tuple[list[Row], str]:
 def rows_of_any_width(path: Path, text: str) -> list[Row]:
     """Of a sheet that may have one column only; no rows if it is no valid CSV."""
     lines = _sample(text)
-    usual = (mark for mark in "\t;" if 2 * sum(mark in line for line in lines) > len(lines))
+    usual = (mark for mark in "\t;" if 2 * sum(mark in line for line in lines) >= len(lines))
     separator = declared_separator(text) or (next(usual, ",") if suffix(path) == ".csv" else "\t")
     with suppress(DataError):
         return _cut(path, text, separator)

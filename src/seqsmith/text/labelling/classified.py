@@ -131,7 +131,16 @@ def _from_file(path: Path, text: str, columns: Sequence[Column]) -> tuple[list[C
             rows = rows[1:]
         elif table.doubt:
             warn(table.doubt)
+    if _ends_with_totals(rows):
+        warn(f"{place_of(path, rows[-1].line)} is taken for a row of totals")
+        rows = rows[:-1]
     return _from_rows(path, rows), form
+
+
+def _ends_with_totals(rows: Sequence[Row]) -> bool:
+    *others, (text, label) = (row.cells for row in rows)
+    is_lone_number = _is_number(label.strip()) and all(label != cells[1] for cells in others)
+    return is_tidy() and is_lone_number and text.strip().lower() in ("total", "totals", "sum", "grand total")
 
 
 def _labels_come_first(rows: Sequence[Row]) -> bool:

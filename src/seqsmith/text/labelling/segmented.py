@@ -21,7 +21,7 @@ from seqsmith.text.tables import name_forms, place_of, read_texts, refuse_surrog
 # A character begins a word, lies in its middle, ends it, or is a word on its own.
 TAGS = ("B", "M", "E", "S")
 
-_NAMES = ("text", "sentence", "sentences", "words", "tokens", "segmented", "segmentation")  # of a column
+_NAMES = ("segmented", "segmentation", "words", "tokens", "sentence", "sentences", "text")  # of a column
 _TAGGED_CHARACTER = re.compile(r"\S+[ \t]+[BMIES](?:-\S+)?")
 _TAGGED_WORD = re.compile(r"(.+)/[A-Za-z]+")
 

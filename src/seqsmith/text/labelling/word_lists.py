@@ -7,7 +7,7 @@ from seqsmith.errors import DataError
 from seqsmith.text.decoding import normalise
 from seqsmith.text.json_rows import is_json
 from seqsmith.text.labelling.cells import as_list
-from seqsmith.text.one_column import items_of
+from seqsmith.text.one_column import column_rows
 from seqsmith.text.separated import declared_separator, mostly
 from seqsmith.text.streams import suffix
 from seqsmith.text.tables import read_text, refuse_surrogates
@@ -29,21 +29,27 @@ _NAMES = (
 _LISTED = re.compile(r"(?<=\w)[,;]+(?!\d)|\t")  # between words; a mark on its own is a word, and so is 1,000
 
 
-def _entries(path: Path, encoding: str | None) -> list[str]:
-    """The items of a JSON list, or the lines but for comments that begin with # and a space."""
+def _entries(path: Path, encoding: str | None) -> tuple[list[str], bool]:
+    """A JSON list's items, or the lines but for comments with # and a space; and whether they are cells."""
     text = read_text(path, encoding)
     listed = as_list(text)
     if listed is None and is_json(path, text):
         raise DataError(f"{path} is not a list of words. Give one word on each line")
-    items = items_of(path, text, _NAMES) if listed is None else map(normalise, listed)
-    lines = [line.strip("\0" * is_tidy()).strip() for line in items if not declared_separator(f"{line}\n")]
+    rows = column_rows(path, text, _NAMES) if listed is None else None
+    if rows is not None:
+        items = [row.cells[0] for row in rows]
+    elif listed is not None:
+        items = list(map(normalise, listed))
+    else:
+        items = text.split("\n")[is_tidy() and bool(declared_separator(text)) :]
+    lines = [(item.rstrip("\0") if is_tidy() else item).strip() for item in items]
     refuse_surrogates(str(path), *lines)
-    return [line for line in lines if line and not line.startswith("# ")]
+    return [line for line in lines if line and not line.startswith("# ")], rows is not None
 
 
 def read_word_list(path: Path, encoding: str | None) -> list[str]:
     """Words or phrases: one on each line, or several with commas or tabs between."""
-    lines = _entries(path, encoding)
+    lines, _ = _entries(path, encoding)
     if len(lines) == 1 and len(lines[0].split()) > 3 and not _LISTED.search(lines[0]):
         lines = lines[0].split()  # too long for a phrase
     words = (word.strip() for line in lines for word in _LISTED.split(line))
@@ -52,7 +58,10 @@ def read_word_list(path: Path, encoding: str | None) -> list[str]:
 
 def read_dictionary(path: Path, encoding: str | None) -> list[str]:
     """The first field of each line. Other segmenters' dictionaries go on with a count and a tag."""
-    words = [line.split()[0] for line in _entries(path, encoding)]
+    lines, are_cells = _entries(path, encoding)
+    words = [line.split()[0] for line in lines]
+    if are_cells:
+        return list(dict.fromkeys(words))
     if suffix(path) == ".csv" or mostly([bool(re.search(".[,;]", word)) for word in words]):
         words = [re.sub(r'^"([^"]+)".*|^(.+?)[,;].*', r"\1\2", word) for word in words]
     return list(dict.fromkeys(word for word in words if not (is_tidy() and re.fullmatch("[,;]+", word))))
