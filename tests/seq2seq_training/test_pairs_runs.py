@@ -288,3 +288,11 @@ def test_fine_tuning_refuses_a_model_of_another_kind(base, images, tmp_path, out
     with pytest.raises(DataError, match="the sources are images, but the model of --from reads text"):
         train(images, out, from_=base, **FROM_THE_BASE)
     assert not out.exists()
+
+
+def test_eval_remembers_the_columns_of_training(tmp_path, out):
+    pairs, wide = reversals(), tmp_path / "wide.csv"
+    wide.write_text("id,back,forth\n" + "".join(f"7,{target},{source}\n" for source, target in pairs))
+    train(wide, out, source_column="forth", target_column="back", steps=3)
+    model = seqsmith.load(out)
+    assert model.evaluate(wide) == model.evaluate(pairs)

@@ -22,6 +22,7 @@ from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.schema import parse_values
 from seqsmith.settings.seq2seq import MOST_SYMBOLS, SearchSettings
 from seqsmith.text import metrics
+from seqsmith.text.headers import recalled
 from seqsmith.text.images import locate
 from seqsmith.text.pairs import one_line, read_pairs
 from seqsmith.text.sides import joined
@@ -177,7 +178,8 @@ class Seq2SeqModel:
     ) -> dict[str, float]:
         """Metrics on pairs, in any form that training takes. Any target of a source counts as right."""
         references: dict[Any, list[str]] = {}
-        for pair in read_pairs(as_source(data), encoding, source_column, target_column).items:
+        columns = recalled(self._file.header, source_column=source_column, target_column=target_column)
+        for pair in read_pairs(as_source(data), encoding, *columns).items:
             source = pair.source if self._spec.source else locate(pair.source, pair.file)
             references.setdefault(source, []).append(pair.target)
         outputs = [prediction.output for prediction in self.predict(references, **settings)]

@@ -123,6 +123,8 @@ class Seq2SeqSpec:
     target: Side
     length_ratio: float  # an output may have this many symbols for each position of its source, and a margin
     decoding: SearchSettings
+    # The columns that training chose. Only written: `eval` looks in the header.
+    reading: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
     @property
     def symbol_counts(self) -> tuple[int, int]:
@@ -139,6 +141,7 @@ class Seq2SeqSpec:
             "target": self.target.to_json(),
             "normalisation": NORMALISATION,
             "length_ratio": self.length_ratio,
+            **({"reading": self.reading} if self.reading else {}),
             "decoding": {name: getattr(self.decoding, name) for name in _DECODING},
         }
 

@@ -23,6 +23,7 @@ from seqsmith.tasks.seq2seq.objective import Objective
 from seqsmith.tasks.seq2seq.recipe import choose_recipe, reads_sentences
 from seqsmith.tasks.seq2seq.similarity import learn_vectors, neighbour_table, read_vectors
 from seqsmith.tasks.seq2seq.task import Seq2SeqTask
+from seqsmith.text.headers import choices_to_remember
 from seqsmith.text.images import are_images
 from seqsmith.text.pairs import Pair
 from seqsmith.text.units import UNKNOWN
@@ -116,7 +117,9 @@ class Seq2SeqDataset:
             neighbours = ids.to(device), probabilities.to(device)
         # With no penalty, a search favours short sentences; a word has one right answer, the likeliest.
         decoding = SearchSettings(beam=_BEAM, length_penalty=1.0 if reads_sentences(corpus) else 0.0)
-        spec = Seq2SeqSpec(shape, corpus.source, corpus.target, ratio, decoding)
+        spec = Seq2SeqSpec(
+            shape, corpus.source, corpus.target, ratio, decoding, choices_to_remember(settings)
+        )
         return Seq2SeqTask(corpus, spec, network, Objective(network, settings, neighbours), settings)
 
     def _symbol_counts(self) -> tuple[int, int]:
