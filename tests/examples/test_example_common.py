@@ -13,6 +13,7 @@ CLEAN = "size,weight,label\n1.5,-2,café\n3,0.25,\n5,6e2,tea\n7,8,tea\n"
 NUMBERS = [[1.5, -2], [3, 0.25], [5, 600], [7, 8]]
 FORMS = SAVINGS | {
     "cp1252": lambda text: text.encode("cp1252"),
+    "minus sign": lambda text: text.replace("-", "\N{MINUS SIGN}"),
     "no header": lambda text: text.split("\n", 1)[1],
     "tabs": lambda text: text.replace(",", "\t"),
     "semicolons": lambda text: text.replace(",", ";"),
@@ -35,6 +36,7 @@ def saved(folder, content):
     return path
 
 
+@pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
 @pytest.mark.parametrize("form", FORMS)
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
     table, label = read_labelled(saved(tmp_path, FORMS[form](CLEAN)), None)
