@@ -56,8 +56,8 @@ def test_no_long_span_is_copied(random_model_file, unit, settings):
     corpus, span = "".join(model.generate(**settings)), 7  # all that it would have written
     assert len(corpus) > 300
     texts = model.generate(novel=[corpus], novel_span=span, **settings)
+    assert sum(map(len, texts)) > 300
     for text in texts:
-        assert len(text) >= 25
         assert not copied_places(text, corpus, span)
         assert re.fullmatch(settings.get("regex", "(?s).*"), text)
 

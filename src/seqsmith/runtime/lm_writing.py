@@ -139,7 +139,7 @@ class Writer:
 
     def _write(self, streams: range) -> Iterator[Piece]:
         vocabulary, guide = self._spec.vocabulary, self._guide
-        texts = [_Text(number, vocabulary, self._spellings, self._logprobs) for number in streams]
+        texts: dict[int, _Text] = {}
         numbers = np.arange(streams.start, streams.stop, dtype=np.int64)
         previous, states = self._previous.repeat(len(streams)), self._state.repeat(len(streams), axis=0)
         extras: dict[str, Any] = {}
@@ -171,13 +171,14 @@ class Writer:
                 if finish is None:
                     going.append(row)
                 self._cut_items += self._spec.lines and finish == "length"
-                yield texts[number - streams.start].piece(
-                    out[row, : length - has_end],
-                    None if table is None else table[row * size :],
-                    guide.held(number) if guide else 0,
-                    finish,
-                    length,
-                )
+                ids = out[row, : length - has_end]
+                if number not in texts:
+                    if finish and not extras:  # most items end in their first piece, and need no keeping
+                        yield Piece(number, vocabulary.decode(ids), [], [], [], finish, length)
+                        continue
+                    texts[number] = _Text(number, vocabulary, self._spellings, self._logprobs)
+                scores = None if table is None else table[row * size :]
+                yield texts[number].piece(ids, scores, guide.held(number) if guide else 0, finish, length)
             if not going:
                 return
             if len(going) < len(numbers):

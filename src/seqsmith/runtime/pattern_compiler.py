@@ -17,7 +17,7 @@ import sys
 from array import array
 from typing import Any
 
-SECONDS = 1.5  # of processor time
+SECONDS = 1  # of processor time
 MEMORY = 256 << 20
 MOST_STATES = 20_000
 
