@@ -9,6 +9,7 @@ namespace {
 
 // A thread keeps a buffer for up to this many positions, so that one huge input leaves no mark on a service.
 constexpr Index most_kept_positions = 4096;
+constexpr Index block_positions = 512;
 
 }  // namespace
 
@@ -42,6 +43,16 @@ void RecurrentLayer::run(const Sequences& in, bool reverse, Matrix<float> out) c
   }
 }
 
+void RecurrentLayer::resume(Matrix<float> in, bool reverse, float* state, Matrix<float> out) const {
+  thread_local Buffer buffer;
+  const Matrix<float> terms = input.apply(in, buffer), h{state, 1, hidden, 2 * hidden};
+  for (Index time = 0; time < in.rows; ++time) {
+    const Index position = reverse ? in.rows - 1 - time : time;
+    step(h, h.column_range(hidden, hidden), time % 2, [&](Index) { return terms[position]; });
+    std::copy_n(state, hidden, out[position]);
+  }
+}
+
 BidirectionalStack::BidirectionalStack(const Tensors& tensors, const std::string& prefix, Cell cell,
                                        Index inputs, Index hidden, Index layers) {
   for (Index depth = 0; depth < layers; ++depth) {
@@ -62,6 +73,37 @@ Sequences BidirectionalStack::run(Sequences below) const {
     below = std::move(above);
   }
   return below;
+}
+
+// Only the states at the blocks' edges are kept. The sweeps go to and fro, and end forwards. Each works out
+// the lower layers again from those states, and carries one direction of the next layer through.
+void BidirectionalStack::run_in_blocks(Index positions, Index inputs, const Access& read,
+                                       const Access& write) const {
+  const Index depths = Index(layers_.size()) / 2, half = layers_.front().hidden;
+  const Index blocks = divide_up(positions, block_positions);
+  std::vector<float> edges(std::size_t(2 * depths * (blocks + 1) * 2 * half));
+  Buffer buffers[2];
+  for (Index sweep = 0; sweep <= depths; ++sweep) {
+    const bool backwards = (depths - sweep) % 2;
+    for (Index done = 0; done < blocks; ++done) {
+      const Index block = backwards ? blocks - 1 - done : done, start = block * block_positions;
+      Matrix<float> below = scratch_matrix(buffers[1], std::min(block_positions, positions - start), inputs);
+      read(start, below);
+      for (Index depth = 0; depth <= std::min(sweep, depths - 1); ++depth) {
+        const Matrix<float> above = scratch_matrix(buffers[depth % 2], below.rows, 2 * half);
+        for (const bool reverse : {false, true}) {
+          if (depth == sweep && reverse != backwards) continue;
+          const Index layer = 2 * depth + reverse;
+          auto edge = [&](Index number) { return edges.data() + (layer * (blocks + 1) + number) * 2 * half; };
+          float* state = edge(block + !reverse);
+          std::copy_n(edge(block + reverse), 2 * half, state);
+          layers_[std::size_t(layer)].resume(below, reverse, state, above.column_range(reverse * half, half));
+        }
+        below = above;
+      }
+      if (sweep == depths) write(start, below);
+    }
+  }
 }
 
 }  // namespace seqsmith

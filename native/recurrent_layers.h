@@ -1,6 +1,8 @@
 // Recurrent layers for inference.
 #pragma once
 
+#include <functional>
+
 #include "dense.h"
 #include "sequences.h"
 
@@ -25,6 +27,8 @@ struct RecurrentLayer {
 
   // From a state of zeros, over one sequence or more.
   void run(const Sequences& in, bool reverse, Matrix<float> out) const;
+  // Over a stretch of one sequence. `state` holds h and then c, before and after.
+  void resume(Matrix<float> in, bool reverse, float* state, Matrix<float> out) const;
 };
 
 // Layers named `prefix` + "N.ahead." and "N.back.", each of half the units.
@@ -35,6 +39,11 @@ class BidirectionalStack {
 
   // [positions, inputs] -> [positions, hidden]
   Sequences run(Sequences below) const;
+
+  // The same bits for one long sequence, in the memory of a block. read(start, rows) fills in the inputs
+  // from a position on, and write(start, rows) is given the outputs, in order.
+  using Access = std::function<void(Index, Matrix<float>)>;
+  void run_in_blocks(Index positions, Index inputs, const Access& read, const Access& write) const;
 
  private:
   std::vector<RecurrentLayer> layers_;  // in pairs

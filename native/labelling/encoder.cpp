@@ -9,6 +9,8 @@ namespace {
 
 // One thread takes about this many positions through the network at a time, which stay in its cache.
 constexpr Index group_positions = 384;
+// A longer sequence is worked through in blocks, which takes more time and next to no memory.
+constexpr Index longest_whole = 8192;
 
 Table table_of(const Tensors& tensors, const std::string& name) {
   const auto found = tensors.matrices.find(name);
@@ -73,6 +75,13 @@ void Encoder::pool(Matrix<const float> rows, bool first, float* __restrict out) 
 
 void Encoder::run_recurrent(Matrix<const std::int32_t> ids, std::span<const std::int64_t> lengths,
                             const Dense& head, Matrix<float> out) const {
+  if (lengths.front() > longest_whole) {  // it is alone in its group
+    return recurrent_->run_in_blocks(
+        ids.rows, inputs_, [&](Index start, Matrix<float> in) { embed(ids.row_range(start, in.rows), in); },
+        [&](Index start, Matrix<float> rows) {
+          pools() ? pool(rows, start == 0, out[0]) : head.write(rows, out.row_range(start, rows.rows));
+        });
+  }
   Sequences embedded;
   for (const Index length : lengths) embedded.starts.push_back(embedded.starts.back() + length);
   embedded.allocate(inputs_);
@@ -115,7 +124,8 @@ void Encoder::encode(Threads threads, Matrix<const std::int32_t> ids, std::span<
   };
   std::vector<Group> groups;
   for (Index sequence = 0, start = 0; sequence < Index(lengths.size()); ++sequence) {
-    if (groups.empty() || groups.back().positions + groups.back().count > group_positions)
+    if (groups.empty() || groups.back().positions + groups.back().count > group_positions ||
+        lengths[std::size_t(sequence)] > longest_whole)
       groups.push_back({sequence, 0, start, 0});
     groups.back().count += 1;
     groups.back().positions += lengths[std::size_t(sequence)];

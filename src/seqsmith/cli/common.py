@@ -18,6 +18,8 @@ from seqsmith.text.decoding import read_line_batches
 
 Kind = TypeVar("Kind", bound=Model)
 
+LINES_AT_ONCE = 8192
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 encoding_option = click.option("--encoding", help="Encoding of the input, if it is not detected.")
 device_option = click.option(
@@ -58,9 +60,14 @@ def name_of_input(file: Path | None) -> str:
     return "standard input" if file is None or str(file) == "-" else str(file)
 
 
-def input_lines(file: Path | None, encoding: str | None, *, compose: bool = True) -> Iterator[list[str]]:
+def input_lines(
+    file: Path | None, encoding: str | None, *, compose: bool = True, most: int = LINES_AT_ONCE
+) -> Iterator[list[str]]:
+    """Those that have arrived, and `most` at a time: their results are held until all are written."""
     source = sys.stdin.buffer if file is None or str(file) == "-" else file
-    return read_line_batches(source, encoding, compose=compose)
+    most = max(most, 1)
+    for lines in read_line_batches(source, encoding, compose=compose):
+        yield from (lines[first : first + most] for first in range(0, len(lines), most))
 
 
 def load_as(kind: type[Kind], use: str, path: Path, device: str, threads: int | None) -> Kind:

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import seqsmith
-from seqsmith.cli.common import input_lines, name_of_input, refuse_options, write
+from seqsmith.cli.common import LINES_AT_ONCE, input_lines, name_of_input, refuse_options, write
 from seqsmith.errors import DataError, SettingError, warn
+from seqsmith.limits import LONGEST_LINE
 from seqsmith.runtime.labelling.base import LabellingModel
 from seqsmith.settings.schema import whole_number
-from seqsmith.text.decoding import read_chunks, read_line_batches
+from seqsmith.text.decoding import read_line_batches, read_whole
 from seqsmith.text.labelling import conllu
 from seqsmith.text.one_column import item_rows
 from seqsmith.text.quoting import unquoted
@@ -71,8 +72,9 @@ def predict_labels(
     else:
         convert = _predictor(model, name_of_input(file), count, batch, as_json)
     first = 1
+    results = min(count or 1, len(model.spec.labels) or sys.maxsize)  # of each line
     # Results quote the text, so its accents stay as they were written.
-    for lines in input_lines(file, encoding, compose=False):
+    for lines in input_lines(file, encoding, compose=False, most=max(batch or 0, LINES_AT_ONCE) // results):
         inputs = [_as_input(line, file, model.task) for line in lines]
         write("".join(f"{line}\n" for line in convert(inputs, first)))
         first += len(lines)
@@ -120,7 +122,7 @@ def _predictor(model: Any, name: str, count: int | None, batch: int | None, as_j
 
 
 def _searcher(model: seqsmith.Ranker, path: Path, encoding: str | None, count: int, as_json: bool) -> _Lines:
-    rows = item_rows(path, "".join(read_chunks(path, encoding, compose=False)), _CANDIDATE_NAMES)
+    rows = item_rows(path, read_whole(path, encoding, compose=False), _CANDIDATE_NAMES)
     rows = [row for row in rows if not looks_blank(row.cells[0])]
     if not rows:
         raise DataError(f"{path} is empty. Give a candidate on each line")
@@ -150,7 +152,8 @@ def _tag_conllu(
     name, first = name_of_input(file), 1
     line_ends: list[str] = []
     source = file if file and str(file) != "-" else sys.stdin.buffer
-    for lines in _whole_sentences(read_line_batches(source, encoding, compose=False, line_ends=line_ends)):
+    batches = read_line_batches(source, encoding, compose=False, line_ends=line_ends)
+    for lines in _whole_sentences(batches, name):
         rows = [conllu.conllu_row(name, *numbered) for numbered in enumerate(lines, start=first)]
         groups = groupby(zip(lines, rows, strict=True), key=lambda entry: looks_blank(entry[0]))
         sentences = [[row for _, row in group if row and conllu.is_word(row)] for _, group in groups]
@@ -164,13 +167,19 @@ def _tag_conllu(
         first += len(lines)
 
 
-def _whole_sentences(batches: Iterable[list[str]]) -> Iterator[list[str]]:
+def _whole_sentences(batches: Iterable[list[str]], name: str) -> Iterator[list[str]]:
     waiting: list[str] = []
+    done = size = 0  # lines, and the characters that wait
     for lines in batches:
         if end := max((number for number, line in enumerate(lines, start=1) if looks_blank(line)), default=0):
             yield waiting + lines[:end]
-            waiting = []
+            done, size, waiting = done + len(waiting) + end, 0, []
         waiting += lines[end:]
+        if (size := size + sum(map(len, lines[end:]))) > LONGEST_LINE:
+            raise DataError(
+                f"{name}, line {done + 1:,}: the sentence has over {LONGEST_LINE:,} characters. "
+                "Put an empty line after each sentence"
+            )
     yield waiting
 
 

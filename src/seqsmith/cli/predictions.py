@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import click
 
 import seqsmith
 from seqsmith.cli.common import (
+    LINES_AT_ONCE,
     device_option,
     dictionary_option,
     encoding_option,
@@ -25,10 +27,12 @@ from seqsmith.cli.common import (
 from seqsmith.cli.labelling import predict_labels
 from seqsmith.cli.options import PATH, Command, settings_options
 from seqsmith.errors import DataError
+from seqsmith.limits import in_runs
 from seqsmith.runtime.predictions import NOTHING
 from seqsmith.runtime.seq2seq_engine import Ink
-from seqsmith.settings.schema import definitions
-from seqsmith.settings.seq2seq import SearchSettings
+from seqsmith.runtime.seq2seq_memory import SOURCES_AT_ONCE
+from seqsmith.settings.schema import build, definitions
+from seqsmith.settings.seq2seq import MOST_SYMBOLS, SearchSettings
 from seqsmith.text.images import are_images, locate, read_image
 from seqsmith.text.units import utf8
 
@@ -39,8 +43,6 @@ ensemble_option = click.option(
     metavar="MODEL",
     help="Average with this seq2seq model; may be repeated.",
 )
-# A file's lines arrive by the thousand, and images are large.
-_IMAGES_AT_ONCE = 256
 
 
 def with_ensemble(
@@ -51,16 +53,12 @@ def with_ensemble(
     )
 
 
-def _numbered_lines(
-    model: seqsmith.Seq2SeqModel, file: Path | None, encoding: str | None
-) -> Iterator[list[tuple[str, str]]]:
+def _numbered_lines(file: Path | None, encoding: str | None) -> Iterator[list[tuple[str, str]]]:
     """Each line with its place, many at a time."""
     name, done = name_of_input(file), 0
     for lines in input_lines(file, encoding):
-        placed = [(line, f"{name}, line {number:,}") for number, line in enumerate(lines, start=done + 1)]
+        yield [(line, f"{name}, line {number:,}") for number, line in enumerate(lines, start=done + 1)]
         done += len(lines)
-        size = len(lines) if model.spec.source else _IMAGES_AT_ONCE
-        yield from (placed[first : first + size] for first in range(0, len(lines), size))
 
 
 def _as_input(model: seqsmith.Seq2SeqModel, text: str, place: str, file: Path | None) -> str | Ink:
@@ -69,19 +67,26 @@ def _as_input(model: seqsmith.Seq2SeqModel, text: str, place: str, file: Path | 
     return Ink(read_image(locate(text.strip(), file), model.spec.architecture.image_height, place))
 
 
+def _size(source: str | Ink) -> int:
+    return len(source.pixels if isinstance(source, Ink) else source)
+
+
 def score_pairs(
     model: seqsmith.Seq2SeqModel, file: Path | None, encoding: str | None
 ) -> Iterator[list[seqsmith.Score]]:
+    def as_pair(line: str, place: str) -> tuple[str | Ink, str]:
+        if line.strip() and line.count("\t") != 1:
+            raise DataError(f"{place}: give a source, one tab and a target")
+        source, _, target = line.partition("\t")
+        return _as_input(model, source, place, file), target
+
     start = 1
-    for lines in _numbered_lines(model, file, encoding):
-        pairs = []
-        for line, place in lines:
-            if line.strip() and line.count("\t") != 1:
-                raise DataError(f"{place}: give a source, one tab and a target")
-            source, _, target = line.partition("\t")
-            pairs.append((_as_input(model, source, place, file), target))
-        yield model.score(pairs, start=start)
-        start += len(pairs)
+    for lines in _numbered_lines(file, encoding):
+        for pairs in in_runs(
+            starmap(as_pair, lines), lambda pair: _size(pair[0]), SOURCES_AT_ONCE, len(lines)
+        ):
+            yield model.score(pairs, start=start)
+            start += len(pairs)
 
 
 def score_as_json(score: seqsmith.Score) -> str:
@@ -179,14 +184,23 @@ def _transduce(
         "alignments": alignments,
     }
     loaded.predict([], **settings)  # refuses bad settings before any input is awaited
+    if not build(SearchSettings, {name: settings[name] for name in definitions(SearchSettings)}).samples:
+        settings["seed"] = None  # that has been warned of, and once is enough
+    results = int(settings["n_best"] or 1)
+
+    def size_of(source: str | Ink) -> int:
+        """Of its results, or of its attention, which grows with the square."""
+        size = _size(source) + 1
+        return results * size * (min(size, MOST_SYMBOLS) if alignments else 1)
 
     def shown(prediction: seqsmith.Prediction) -> str:
         if as_json or alignments:
             return json.dumps(prediction.to_json(), ensure_ascii=False)
-        if int(settings["n_best"] or 1) == 1 or prediction.n_best == [NOTHING]:
+        if results == 1 or prediction.n_best == [NOTHING]:
             return prediction.output
         return "\t".join(f"{each.output}\t{each.score:.4f}" for each in prediction.n_best)
 
-    for lines in _numbered_lines(loaded, file, encoding):
-        inputs = [_as_input(loaded, line, place, file) for line, place in lines]
-        write("".join(f"{shown(prediction)}\n" for prediction in loaded.predict(inputs, **settings)))
+    for lines in _numbered_lines(file, encoding):
+        sources = (_as_input(loaded, line, place, file) for line, place in lines)
+        for inputs in in_runs(sources, size_of, SOURCES_AT_ONCE, LINES_AT_ONCE // results):
+            write("".join(f"{shown(prediction)}\n" for prediction in loaded.predict(inputs, **settings)))

@@ -15,6 +15,7 @@ from seqsmith.nn.backend import array, backend, is_native
 from seqsmith.nn.crf import crf_loss
 from seqsmith.nn.ops import as_gradients, dropout, rows_of
 from seqsmith.nn.recurrent_seq2seq import Bidirectional
+from seqsmith.nn.room import require_room
 from seqsmith.runtime.labelling.spec import JOINT_UNITS, SIMILARITY_TERMS, LabellingSpec
 
 Batch = Mapping[str, Tensor]
@@ -47,6 +48,7 @@ class Encoder(nn.Module):
 
     def __init__(self, spec: LabellingSpec, rate: float = 0.0, weight_dropout: float = 0.0) -> None:
         super().__init__()
+        require_room(spec.shapes())
         self.spec, self.rate = spec, rate
         shape = spec.architecture
         self.embedding = nn.Parameter(torch.randn(len(spec.features), shape.embedding) * _EMBEDDING_SPREAD)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from seqsmith.nn.backend import is_native
 from seqsmith.nn.ops import IGNORE, dropout, linear, output_loss
 from seqsmith.nn.recurrent import Layout, RecurrentLayer, Symbols
+from seqsmith.nn.room import require_room
 from seqsmith.runtime.lm_spec import Architecture
 from seqsmith.settings.lm import Init
 
@@ -25,6 +26,7 @@ class LanguageNetwork(nn.Module):
         super().__init__()
         self.architecture, self.dropout = architecture, dropout
         shapes, hidden = architecture.shapes(symbols), architecture.hidden
+        require_room(shapes)
 
         def matrix(name: str, deviation: float) -> nn.Parameter | None:
             return nn.Parameter(torch.randn(shapes[name]) * deviation) if name in shapes else None

@@ -11,6 +11,7 @@ from seqsmith.nn.backend import is_native
 from seqsmith.nn.images import ImageEmbedding
 from seqsmith.nn.ops import IGNORE
 from seqsmith.nn.recurrent_seq2seq import RecurrentDecoder, RecurrentEncoder
+from seqsmith.nn.room import require_room
 from seqsmith.nn.transformer import TransformerDecoder, TransformerEncoder
 from seqsmith.runtime.seq2seq_spec import Architecture
 
@@ -34,6 +35,7 @@ class Seq2SeqNetwork(nn.Module):
         weight_dropout: float = 0.0,
     ) -> None:
         super().__init__()
+        require_room(shape.shapes(source_symbols, target_symbols))
         self.shape, self.end = shape, end
         self.source = (
             ImageEmbedding(shape)

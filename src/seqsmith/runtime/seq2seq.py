@@ -7,17 +7,24 @@ import hashlib
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, NamedTuple, Self, overload
+from itertools import chain
+from typing import Any, Self, overload
 
 from seqsmith import _core
 from seqsmith.data import Data, as_source
 from seqsmith.errors import DataError, ModelError, SettingError, warn
+from seqsmith.limits import INPUTS_AT_ONCE, in_runs
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import ModelFile
 from seqsmith.runtime.common import NOT_FINITE, Score, describe, name_unseen, sampling_seed
 from seqsmith.runtime.predictions import NOTHING, Candidate, Extent, Prediction, align, copy_unknown
 from seqsmith.runtime.seq2seq_engine import Engine, Sequences, as_input, encode_inputs, native_engine
+from seqsmith.runtime.seq2seq_members import Member, Team
+from seqsmith.runtime.seq2seq_memory import (
+    BYTES_IN_A_WEIGHT,
+    GROUP_BYTES,
+    SOURCES_AT_ONCE,
+)
 from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.schema import parse_values
 from seqsmith.settings.seq2seq import MOST_SYMBOLS, SearchSettings
@@ -29,19 +36,7 @@ from seqsmith.text.sides import joined
 from seqsmith.text.sources import counted
 from seqsmith.text.units import UNKNOWN, utf8
 
-# Inputs in one call to the core. This keeps memory level and Ctrl-C prompt, and changes no result.
-_INPUTS_AT_ONCE = 1024
-# Hypotheses that one thread advances together: what stays in a CPU's cache, and what keeps a GPU busy.
-_NATIVE_ROWS, _DEVICE_ROWS = 72, 1024
-_MOST_ROWS = 8192
-
 _Found = tuple[list[int], float, float, bool]  # symbols, log-probability, score, whether it was cut
-
-
-class _Member(NamedTuple):
-    spec: Seq2SeqSpec
-    native: Engine  # which alone knows its attention
-    engine: Engine
 
 
 class Seq2SeqModel:
@@ -50,8 +45,7 @@ class Seq2SeqModel:
     def __init__(self, file: ModelFile, *, threads: int | None = None) -> None:
         self._file, self._spec = file, Seq2SeqSpec.from_header(file.header)
         engine = native_engine(self._spec, file)
-        self._members: tuple[_Member, ...] = (_Member(self._spec, engine, engine),)
-        self._threads = threads or usable_cores()
+        self._team = Team([Member(self._spec, engine, engine)], threads or usable_cores())
 
     def __repr__(self) -> str:
         form = "{encoder_layers}+{layers}×{hidden} {arch}, {source_unit} to {target_unit}, {weights}"
@@ -68,7 +62,8 @@ class Seq2SeqModel:
     def with_engine(self, engine: Engine) -> Self:
         """The same model, computed elsewhere: on a GPU, for one."""
         twin = copy.copy(self)
-        twin._members = (self._members[0]._replace(engine=engine), *self._members[1:])
+        first, *others = self._team.members
+        twin._team = Team([first._replace(engine=engine), *others], self._team.threads)
         return twin
 
     def ensemble(self, *others: "Seq2SeqModel") -> Self:
@@ -83,7 +78,7 @@ class Seq2SeqModel:
                 )
             if other.spec.architecture.image_height != self._spec.architecture.image_height:
                 raise ModelError("the models of an ensemble must all read text, or images of one height")
-            twin._members += other._members
+            twin._team = Team(twin._team.members + other._team.members, self._team.threads)
         return twin
 
     def info(self) -> dict[str, Any]:
@@ -116,10 +111,12 @@ class Seq2SeqModel:
         single = _is_single(inputs)
         items = [inputs] if single else list(inputs)
         prefixes, search = _as_prefixes(prefix, len(items)), self._settings(settings)
-        predictions = []
-        for first in range(0, len(items), size := max(_INPUTS_AT_ONCE // search.n_best, 1)):
-            part = self._as_inputs(items[first : first + size], first)
-            predictions += self._predict(part, prefixes[first : first + size], search, alignments)
+        if search.seed is not None and not search.samples:
+            warn("--seed does nothing here, since a search draws nothing. To draw at random, add --sample")
+        predictions: list[Prediction] = []
+        for part in in_runs(self._as_inputs(items), len, SOURCES_AT_ONCE, INPUTS_AT_ONCE // search.n_best):
+            first = len(predictions)
+            predictions += self._predict(part, prefixes[first : first + len(part)], search, alignments)
         if cut := sum(prediction.truncated for prediction in predictions):
             warn(
                 f"cut {counted(cut, 'result')}: the output met its limit (--max-length), "
@@ -132,7 +129,7 @@ class Seq2SeqModel:
     ) -> list[Extent]:
         """How large each input's search may grow in `predict`, without running the network."""
         prefixes, search = _as_prefixes(prefix, len(inputs)), self._settings(settings)
-        sources = self._as_inputs(inputs, 0)
+        sources = list(self._as_inputs(inputs))
         places = [place for place, source in enumerate(sources) if len(source)]
         extents = [Extent(0, 0, 0)] * len(sources)
         if places:
@@ -154,17 +151,17 @@ class Seq2SeqModel:
         """
         if target is not None:
             return self.score([(source, target)])[0]
-        pairs = iter([source] if _is_single(source) else source)
-        scores: list[Score] = []
-        while part := list(islice(pairs, _INPUTS_AT_ONCE)):
-            if not all(
-                isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], str)
-                for pair in part
-            ):
+
+        def checked(number: int, pair: Any) -> tuple[Any, str]:
+            if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], str)):
                 raise DataError("give a source and a target, or a list of (source, target) pairs")
-            first = start - 1 + len(scores)
-            sources = self._as_inputs([pair[0] for pair in part], first)
-            scores += self._score(sources, [one_line(pair[1]) for pair in part], first)
+            return as_input(self._spec, pair[0], f"input {number:,}"), one_line(pair[1])
+
+        pairs = (checked(*entry) for entry in enumerate([source] if _is_single(source) else source, start))
+        scores: list[Score] = []
+        for part in in_runs(pairs, lambda pair: sum(map(len, pair)), SOURCES_AT_ONCE, INPUTS_AT_ONCE):
+            sources, targets = zip(*part, strict=True)
+            scores += self._score(sources, targets, start - 1 + len(scores))
         return scores
 
     def evaluate(
@@ -194,27 +191,8 @@ class Seq2SeqModel:
             dataclasses.replace(settings, seed=sampling_seed(settings.seed)) if settings.samples else settings
         )
 
-    def _as_inputs(self, items: Sequence[Any], first: int) -> list[Any]:
-        return [
-            as_input(self._spec, item, f"input {number:,}") for number, item in enumerate(items, first + 1)
-        ]
-
-    def _read(self, inputs: Sequence[Any]) -> tuple[list[_core.Reading], Sequences, list[bool]]:
-        """Each member's reading; the first member's sources, and which of them any member cut."""
-        encoded = [encode_inputs(member.spec, inputs) for member in self._members]
-        sources = encoded[0][0]
-        cut = list(map(any, zip(*(own for _, own in encoded), strict=True)))
-        side = self._spec.source
-        if side and side.unit != "word" and UNKNOWN in sources.values:  # unknown words are an everyday matter
-            warn(f"{name_unseen(side.unseen(inputs))}; each is read as the unknown symbol")
-        readings = [member.engine.read(*own) for member, (own, _) in zip(self._members, encoded, strict=True)]
-        return readings, sources, cut
-
-    def _arrangement(self, beam: int, batch: int | None = None) -> tuple[int, int, int]:
-        """The end symbol, the sources in a group, and the threads."""
-        native = all(member.engine is member.native for member in self._members)
-        group = min(batch or (_NATIVE_ROWS if native else _DEVICE_ROWS) // beam, _MOST_ROWS // beam)
-        return self._spec.target.end, max(group, 1), self._threads if native else 1
+    def _as_inputs(self, items: Iterable[Any]) -> Iterator[Any]:
+        return (as_input(self._spec, item, f"input {number:,}") for number, item in enumerate(items, 1))
 
     def _predict(
         self, inputs: Sequence[Any], prefixes: Sequence[str], settings: SearchSettings, alignments: bool
@@ -222,21 +200,28 @@ class Seq2SeqModel:
         draws = settings.n_best if settings.samples else 1
         asked = [(place, draw) for place, source in enumerate(inputs) if len(source) for draw in range(draws)]
         candidates: list[list[Candidate]] = [[] for _ in inputs]
-        if asked:
-            sources = [inputs[place] for place, _ in asked]
-            results = self._search(sources, [(prefixes[place], draw) for place, draw in asked], settings)
+        for part in in_runs(asked, lambda entry: len(inputs[entry[0]]), SOURCES_AT_ONCE, len(asked)):
+            sources = [inputs[place] for place, _ in part]
+            wishes = [(prefixes[place], draw) for place, draw in part]
+            results = self._search(sources, wishes, settings, alignments)
             for (place, _), own in zip(
-                asked, self._spell(sources, results, settings, alignments), strict=True
+                part, self._spell(sources, results, settings, alignments), strict=True
             ):
                 candidates[place] += own
         return [Prediction.of(own or [NOTHING]) for own in candidates]
 
     def _search(
-        self, inputs: Sequence[Any], wishes: Sequence[tuple[str, int]], settings: SearchSettings
+        self,
+        inputs: Sequence[Any],
+        wishes: Sequence[tuple[str, int]],
+        settings: SearchSettings,
+        alignments: bool,
     ) -> list[list[_Found]]:
         """Each input's wish is its prefix, and which of its draws this is."""
         spec = self._spec
-        readings, sources, cut = self._read(inputs)
+        sources, cut = self._team.encode(inputs)
+        lengths = sources[0].positions.tolist()
+        self._team.require_room(max(lengths), self._limit(max(lengths), [], settings), settings, alignments)
         sampling, wanted = None, settings.n_best
         if settings.samples:
             temperature = 1.0 if settings.temperature is None else settings.temperature
@@ -250,11 +235,18 @@ class Seq2SeqModel:
             settings.beam, wanted, settings.length_penalty, settings.no_repeat_ngram, banned, sampling
         )
         requests = []
-        for source, positions, (prefix, draw) in zip(inputs, sources.positions.tolist(), wishes, strict=True):
+        for source, positions, (prefix, draw) in zip(inputs, lengths, wishes, strict=True):
             forced = self._encode_prefix(prefix) if prefix else []
             limit = self._limit(positions, forced, settings)
             requests.append((limit, forced, _stream(source, draw) if sampling else 0))
-        results = _core.search(readings, search, requests, *self._arrangement(settings.beam, settings.batch))
+        results: list[list[_Found]] = self._team.decode(
+            sources,
+            requests,
+            lambda positions, request: self._team.footprint.size(positions, settings.beam, request[0]),
+            lambda readings, *rest: _core.search(readings, search, *rest),
+            settings.beam,
+            settings.batch,
+        )
         if not all(results):
             raise ModelError(NOT_FINITE)
         return [
@@ -292,7 +284,9 @@ class Seq2SeqModel:
             for ids, *_ in found
             if needs_attention(ids)
         ]
-        attentions = iter(self._attention(attended) if attended else [])
+        most = GROUP_BYTES / BYTES_IN_A_WEIGHT
+        runs = in_runs(attended, lambda pair: len(pair[0]) * len(pair[1]), most, len(attended))
+        attentions = chain.from_iterable(map(self._team.attention, runs))
         for own, found in zip(inputs, results, strict=True):
             distinct: dict[str, Candidate] = {}
             for ids, logprob, score, cut in found:
@@ -308,12 +302,6 @@ class Seq2SeqModel:
                 )
             yield list(distinct.values())[: settings.n_best]
 
-    def _attention(self, pairs: Sequence[tuple[Any, list[int]]]) -> list[list[list[float]]]:
-        sources, _ = encode_inputs(self._spec, [source for source, _ in pairs])
-        reading, outputs = self._members[0].native.read(*sources), [ids for _, ids in pairs]
-        followed = _core.follow([reading], outputs, True, self._spec.target.end, _NATIVE_ROWS, self._threads)
-        return [attention for _, attention in followed]
-
     def _score(self, inputs: Sequence[Any], targets: Sequence[str], first: int) -> list[Score]:
         scores = [Score(-math.inf if target else 0.0, []) for target in targets]
         places = [place for place, source in enumerate(inputs) if len(source)]
@@ -321,7 +309,7 @@ class Seq2SeqModel:
             return scores
         side, texts = self._spec.target, [targets[place] for place in places]
         encoded = Sequences(*side.encode(texts))
-        readings, _, cut = self._read([inputs[place] for place in places])
+        sources, cut = self._team.encode([inputs[place] for place in places])
         for place, was_cut, length in zip(places, cut, encoded.lengths.tolist(), strict=True):
             if was_cut or length > MOST_SYMBOLS + 1:
                 raise DataError(
@@ -329,8 +317,11 @@ class Seq2SeqModel:
                 )
         if UNKNOWN in encoded.values:
             warn(f"{name_unseen(side.unseen(texts))} in a target; each is scored as the unknown symbol")
-        followed = _core.follow(
-            readings, [ids.tolist() for ids in encoded.parts()], False, *self._arrangement(1)
+        followed: list[tuple[list[float], Any]] = self._team.decode(
+            sources,
+            [ids.tolist() for ids in encoded.parts()],
+            lambda positions, ids: self._team.footprint.size(positions, 1, len(ids)),
+            lambda readings, outputs, *rest: _core.follow(readings, outputs, False, *rest),
         )
         for place, (logprobs, _) in zip(places, followed, strict=True):
             scores[place] = Score(sum(logprobs), logprobs)

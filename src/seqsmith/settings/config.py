@@ -11,7 +11,7 @@ from typing import Any
 
 from seqsmith.errors import SettingError
 from seqsmith.settings.schema import definitions, parse_values
-from seqsmith.text.decoding import read_chunks
+from seqsmith.text.decoding import read_whole
 from seqsmith.text.streams import as_argument, from_argument
 from seqsmith.text.tidying import without_fence
 
@@ -22,7 +22,7 @@ _QUOTED_VALUE = re.compile(r"""^([^=#\n]*+=[ \t]*+)"([^"'\n]*+)"(?=[ \t]*+(?:#|$
 
 
 def read_config(settings: type, path: Path) -> dict[str, Any]:
-    text = without_fence("".join(read_chunks(path)))
+    text = without_fence(read_whole(path))
     try:
         values = _parse(text)
     except (ValueError, RecursionError) as error:

@@ -9,6 +9,7 @@ import torch
 from seqsmith.errors import collect_warnings
 from seqsmith.findings import Findings, Rows, examine
 from seqsmith.job import Job, Place
+from seqsmith.limits import fitting_in_memory
 from seqsmith.machine import describe_processor
 from seqsmith.modelfile import ModelFile
 from seqsmith.runtime import Model
@@ -23,6 +24,7 @@ from seqsmith.tasks.lm.engine import TorchEngine
 from seqsmith.tasks.seq2seq.dataset import Seq2SeqDataset
 from seqsmith.tasks.seq2seq.engine import Seq2SeqEngine
 from seqsmith.text.misalignment import MISALIGNED
+from seqsmith.text.sources import name_of
 from seqsmith.training.devices import choose_device, describe_device
 from seqsmith.training.display import Display
 from seqsmith.training.session import Dataset, run_job
@@ -43,13 +45,21 @@ READERS: dict[str, Callable[[Job, Any, Callable[[int, int], None]], _BuiltInData
 
 
 def run(job: Job, place: Place) -> ModelFile:
-    return run_job(job, READERS[job.task], place)
+    return run_job(job, _read, place)
+
+
+def _read(job: Job, settings: Any, progress: Callable[[int, int], None]) -> _BuiltInDataset:
+    remedy = "Train on a part of it, or on a machine with more memory"
+    if job.task == "lm":
+        remedy = "Save it in a file, which is streamed; what comes from a pipe is held whole"
+    with fitting_in_memory(f"the data ({name_of(job.data)})", remedy):
+        return READERS[job.task](job, settings, progress)
 
 
 def check(job: Job) -> Findings:
     settings, notes = build(job.settings_type, job.given), list[str]()
     with collect_warnings(notes), closing(Display(quiet=settings.quiet)) as display:
-        dataset = READERS[job.task](job, settings, display.encoding)
+        dataset = _read(job, settings, display.encoding)
     misaligned = any(note.startswith(MISALIGNED) for note in notes) if job.task == "seq2seq" else None
     return examine(dataset.rows(), dataset.describe(), notes, misaligned)
 

@@ -8,12 +8,24 @@ from pathlib import Path
 from typing import BinaryIO
 
 from seqsmith.errors import DataError, warn
+from seqsmith.limits import LONGEST_LINE, fitting_in_memory, require_memory
 from seqsmith.text import charsets
 from seqsmith.text.detection import HEAD_BYTES
 from seqsmith.text.normalisation import BYTE_ORDER_MARK, normalise, normalise_chunks
-from seqsmith.text.streams import ByteStream, as_argument, open_file, reading
+from seqsmith.text.streams import ByteStream, as_argument, open_file, reading, stream_name
 
-__all__ = ["find_files", "normalise", "read_chunks", "read_line_batches", "read_lines", "read_raw_chunks"]
+__all__ = [
+    "find_files",
+    "normalise",
+    "read_chunks",
+    "read_line_batches",
+    "read_lines",
+    "read_raw_chunks",
+    "read_whole",
+]
+
+# The least that a text takes once it has been split into lines and parsed.
+BYTES_A_CHARACTER, BYTES_A_LINE = 3, 64
 
 
 def find_files(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
@@ -67,6 +79,17 @@ def read_chunks(
     return _read(source, decode, compose)
 
 
+def read_whole(path: Path, encoding: str | None = None, *, compose: bool = True) -> str:
+    """The text of `read_chunks`. Reading stops as soon as it is too much to hold."""
+    chunks, size, remedy = [], 0, "Give a part of it, or use a machine with more memory"
+    with fitting_in_memory(str(path), remedy):
+        for chunk in read_chunks(path, encoding, compose=compose):
+            size += BYTES_A_CHARACTER * len(chunk) + BYTES_A_LINE * chunk.count("\n")
+            require_memory(size, f"{path}, which is read whole,", remedy)
+            chunks.append(chunk)
+        return "".join(chunks)
+
+
 def read_raw_chunks(source: Path | BinaryIO) -> Iterator[str]:
     """Like `read_chunks` for UTF-8, but other bytes are kept, as Python's surrogate escapes."""
     return _read(source, lambda stream: codecs.iterdecode(stream, "utf-8", "surrogateescape"))
@@ -86,8 +109,15 @@ def read_line_batches(
 ) -> Iterator[list[str]]:
     """The same lines as they arrive: many at a time from a file, one at a time from a person."""
     unfinished: list[str] = []
+    done = waiting = 0  # lines, and the characters of the next
     for chunk in read_chunks(source, encoding, compose=compose, line_ends=line_ends):
         *lines, rest = chunk.split("\n")
+        if waiting + len(lines[0] if lines else rest) > LONGEST_LINE:
+            name = source if isinstance(source, Path) else stream_name(source)
+            raise DataError(
+                f"{name}, line {done + 1:,} has over {LONGEST_LINE:,} characters. Split it into shorter lines"
+            )
+        done, waiting = done + len(lines), len(rest) + (0 if lines else waiting)
         if lines:
             lines[0] = "".join([*unfinished, lines[0]])
             unfinished.clear()

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.errors import DataError
+from seqsmith.limits import fitting_in_memory, require_memory
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -38,6 +39,8 @@ _SUFFIXES = (
 # Not all that Pillow knows: some of its readers start other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _WIDEST = 1 << 16
+BYTES_A_PIXEL = 7  # at least: as decoded, turned upright, grey, and in floats
+_SHRINK = "Scale it down or crop it"
 
 
 def are_images(sources: Sequence[str]) -> bool:
@@ -58,9 +61,12 @@ def read_image(path: Path, height: int, place: str) -> Pixels:
 
     with (
         _refusing(f"{place}: cannot read the image {path}", "Check the path and the file"),
+        fitting_in_memory(f"{place}: the image {path}", _SHRINK),
         warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
         Image.open(path, formats=_FORMATS) as image,
     ):
+        what = f"{place}: the image {path}, of {image.width:,} × {image.height:,} pixels,"
+        require_memory(BYTES_A_PIXEL * image.width * image.height, what, _SHRINK)
         return as_ink(ImageOps.exif_transpose(image), height)
 
 
@@ -84,6 +90,8 @@ def _refusing(failure: str, remedy: str) -> Iterator[None]:
 
     try:
         yield
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise DataError(f"{failure}: {str(error).partition(', could be')[0]}. {_SHRINK}") from error
     except (
         OSError,
         ValueError,
@@ -91,8 +99,6 @@ def _refusing(failure: str, remedy: str) -> Iterator[None]:
         TypeError,  # this and the next two come from damaged EXIF and TIFF tags
         AttributeError,
         struct.error,
-        Image.DecompressionBombError,
-        Image.DecompressionBombWarning,
     ) as error:
         raise DataError(f"{failure}: {getattr(error, 'strerror', None) or error}. {remedy}") from error
 

@@ -61,6 +61,8 @@ def _unify_line_ends(chunks: Iterator[str]) -> Iterator[str]:
     for chunk in chain(waiting, chunks):
         text = open_cr + chunk
         whole = text.rstrip("\r")
+        if len(text) - len(whole) > _LF_SEARCH_CHARACTERS:
+            whole = text
         open_cr = text[len(whole) :]
         whole = _crlf_to_lf(whole)
         yield whole if has_lf else whole.replace("\r", "\n")

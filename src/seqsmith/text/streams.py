@@ -20,8 +20,7 @@ class ByteStream:
     """The content of an open file or pipe. It is read once, from start to end."""
 
     def __init__(self, file: BinaryIO) -> None:
-        name = getattr(file, "name", None)
-        self.name = "standard input" if name == "<stdin>" else name if isinstance(name, str) else "the input"
+        self.name = stream_name(file)
         # Whoever writes to a pipe or a terminal may be waiting for the answer to each line.
         self._interactive = not file.seekable() or file.isatty()
         self._chunks = _content(file, self.name)
@@ -37,6 +36,11 @@ class ByteStream:
                 break
             ahead += chunk
         return bytes(ahead)
+
+
+def stream_name(file: BinaryIO) -> str:
+    name = getattr(file, "name", None)
+    return "standard input" if name == "<stdin>" else name if isinstance(name, str) else "the input"
 
 
 @contextmanager

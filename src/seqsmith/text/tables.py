@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from seqsmith.errors import DataError, warn
-from seqsmith.text.decoding import find_files, read_chunks
+from seqsmith.text.decoding import find_files, read_whole
 from seqsmith.text.headers import Column, applicable, as_name, find_places, split_header
 from seqsmith.text.json_rows import Listed, Nested, is_json, json_rows
 from seqsmith.text.separated import Row, declared_separator, separated_rows, share_with, width_of
@@ -46,7 +46,7 @@ def name_forms(forms: Sequence[tuple[Path, str]]) -> str:
 
 
 def read_text(path: Path, encoding: str | None) -> str:
-    text = "".join(read_chunks(path, encoding))
+    text = read_whole(path, encoding)
     if is_tidy():
         text = without_fence(
             _INVISIBLE_LINE.sub("", text) if any(map(text.__contains__, INVISIBLE)) else text

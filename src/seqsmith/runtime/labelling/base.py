@@ -1,8 +1,8 @@
 """What the four labelling models share: the encoder, and the handling of inputs."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from seqsmith import _core
 from seqsmith.errors import DataError, ModelError
+from seqsmith.limits import CHARACTERS_AT_ONCE, INPUTS_AT_ONCE, in_runs
 from seqsmith.machine import select_kernels, usable_cores
 from seqsmith.modelfile import ModelFile
 from seqsmith.runtime.common import NOT_FINITE, Score, describe, native_tensors
@@ -21,8 +22,7 @@ from seqsmith.text.labelling.metrics import Sums, Tallies
 Floats = NDArray[np.float32]
 Result = TypeVar("Result")
 
-# Inputs in one call to the core. This keeps memory level and Ctrl-C prompt, and changes no result.
-INPUTS_AT_ONCE = 1024
+_SCORES_AT_ONCE = 1 << 22  # from the last layer
 
 
 class Engine(Protocol):
@@ -95,7 +95,7 @@ class LabellingModel:
                 raise DataError(f"input {number:,} is {pair!r:.80}; give a list of (input, answer) pairs")
             return self._as_answered(number, *pair)
 
-        return in_parts(pairs, None, check, self._score, start)
+        return self._in_parts(pairs, None, check, self._score, lambda pair: self._size(pair[0]), start)
 
     def tallies(self, examples: Sequence[Any]) -> Tallies:
         """Counts that add up over the parts of a data set, and from which `rates` works."""
@@ -119,6 +119,29 @@ class LabellingModel:
 
     def _score(self, pairs: list[Any]) -> list[Score]:
         raise NotImplementedError
+
+    def _size(self, item: Any) -> int:
+        """Of an input as `_score` takes it: its characters or tokens."""
+        return len(item)
+
+    def _in_parts(
+        self,
+        inputs: Iterable[Any],
+        batch: int | None,
+        check: Callable[[int, Any], Any],
+        work: Callable[[list[Any]], list[Result]],
+        size_of: Callable[[Any], int] = len,
+        start: int = 1,
+    ) -> list[Result]:
+        """A part is cut by its number of inputs, by their size, and by the scores that they give."""
+        most = INPUTS_AT_ONCE if batch is None else whole_number("batch", batch, least=1, most=65536)
+        size = CHARACTERS_AT_ONCE * max(most // INPUTS_AT_ONCE, 1)
+        rows = _SCORES_AT_ONCE // self._outputs
+        size, most = (size, min(most, rows)) if self._spec.architecture.pool else (min(size, rows), most)
+        results: list[Result] = []
+        for part in in_runs(checked(inputs, check, start), size_of, size, most):
+            results += work(part)
+        return results
 
     def _label_number(self, number: int, label: object) -> int:
         labels = self._spec.labels
@@ -150,22 +173,11 @@ def finite(result: Result | None) -> Result:
     return result
 
 
-def in_parts(
-    inputs: Iterable[Any],
-    batch: int | None,
-    check: Callable[[int, Any], Any],
-    work: Callable[[list[Any]], list[Result]],
-    start: int = 1,
-) -> list[Result]:
-    """`check` takes an input's number and the input, and returns it as `work` takes it."""
-    size = INPUTS_AT_ONCE if batch is None else whole_number("batch", batch, least=1, most=65536)
+def checked(inputs: Iterable[Any], check: Callable[[int, Any], Result], start: int = 1) -> Iterator[Result]:
+    """`check` takes an input's number and the input, and returns it in the form that is worked on."""
     if isinstance(inputs, bytes) or not isinstance(inputs, Iterable):
         raise DataError(f"the input is of type {type(inputs).__name__}; give a string or a list")
-    results: list[Result] = []
-    numbered = enumerate(inputs, start)
-    while part := [check(*entry) for entry in islice(numbered, size)]:
-        results += work(part)
-    return results
+    return map(check, count(start), inputs)
 
 
 def as_text(number: int, item: object) -> str:

@@ -8,13 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
+from seqsmith.limits import require_memory
 from seqsmith.runtime.common import Score
-from seqsmith.runtime.labelling.base import Floats, LabellingModel, finite, in_parts
+from seqsmith.runtime.labelling.base import Floats, LabellingModel, finite
 from seqsmith.text.labelling.metrics import Tallies, label_tallies
 from seqsmith.text.labelling.schemes import Chunk, chunks, is_marked
 from seqsmith.text.labelling.tagged import Sentence
 
 Path = tuple[list[str], list[float]]  # tags, and the marginal probability of each
+
+# For each token: its text and results as Python objects; a score, and two numbers of the CRF's lattice.
+BYTES_A_TOKEN, BYTES_A_TAG = 100, 20
+_SURELY_FITTING = 500  # tokens
 
 
 class ChainModel(LabellingModel):
@@ -26,7 +31,7 @@ class ChainModel(LabellingModel):
 
     def tallies(self, examples: Sequence[Sentence]) -> Tallies:
         sums: Counter[str] = Counter()
-        paths = in_parts(examples, None, lambda _, sentence: sentence.tokens, self._decode)
+        paths = self._in_parts(examples, None, lambda _, sentence: sentence.tokens, self._decode)
         for (found, _), (_, wanted, _) in zip(paths, examples, strict=True):
             sums.update(label_tallies(self._spans(found), self._spans(wanted)))
             sums.update({"tokens": len(found), "right_tags": sum(map(str.__eq__, found, wanted))})
@@ -43,6 +48,12 @@ class ChainModel(LabellingModel):
 
     def _scores(self, texts: Sequence[Sequence[str]]) -> tuple[Floats, NDArray[np.int64], list[slice]]:
         """Of texts that lie end to end; their lengths, and where each lies."""
+        if (longest := max(map(len, texts), default=0)) > _SURELY_FITTING:
+            require_memory(
+                longest * (BYTES_A_TOKEN + BYTES_A_TAG * self._outputs),
+                f"an input of {longest:,} tokens, with {self._outputs:,} tags to choose from,",
+                "Split it into sentences or paragraphs",
+            )
         ids, lengths = self._spec.features.encode(texts)
         scores = self._run(ids, lengths)
         places = [slice(*bounds) for bounds in pairwise([0, *accumulate(map(len, texts))])]

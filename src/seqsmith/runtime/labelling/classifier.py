@@ -11,7 +11,7 @@ import numpy as np
 from seqsmith import _core
 from seqsmith.data import Data, as_source
 from seqsmith.runtime.common import Score
-from seqsmith.runtime.labelling.base import PooledModel, as_text, finite, in_parts
+from seqsmith.runtime.labelling.base import PooledModel, as_text, finite
 from seqsmith.settings.schema import whole_number
 from seqsmith.text.headers import recalled
 from seqsmith.text.labelling import metrics
@@ -49,7 +49,7 @@ class Classifier(PooledModel):
         count = 1 if n_best == 1 else min(whole_number("n_best", n_best, least=1), len(self._spec.labels))
         if isinstance(inputs, str):
             return self._classify([inputs], count)[0]
-        return in_parts(inputs, batch, as_text, lambda texts: self._classify(texts, count))
+        return self._in_parts(inputs, batch, as_text, lambda texts: self._classify(texts, count))
 
     def evaluate(
         self,

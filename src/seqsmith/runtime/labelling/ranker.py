@@ -12,7 +12,7 @@ from seqsmith import _core
 from seqsmith.data import Data, as_source
 from seqsmith.errors import DataError, warn
 from seqsmith.runtime.common import Score
-from seqsmith.runtime.labelling.base import Floats, PooledModel, as_text, finite, in_parts
+from seqsmith.runtime.labelling.base import Floats, PooledModel, as_text, finite
 from seqsmith.runtime.labelling.overlap import overlaps, terms_of
 from seqsmith.settings.schema import whole_number
 from seqsmith.text.headers import recalled
@@ -75,7 +75,7 @@ class Ranker(PooledModel):
             isinstance(inputs, tuple) and _is_pair(inputs) and "\t" not in inputs[0]
         ):
             return self._match([_as_pair(1, inputs)])[0]
-        return in_parts(inputs, batch, _as_pair, self._match)
+        return self._in_parts(inputs, batch, _as_pair, self._match, self._size)
 
     def index(self, candidates: Iterable[str]) -> Candidates:
         if isinstance(candidates, str):
@@ -86,10 +86,13 @@ class Ranker(PooledModel):
             texts.extend(part)
             return [self._encode(part, _CANDIDATE)]
 
-        parts = in_parts(candidates, _CANDIDATES_AT_ONCE, as_text, encode)
+        parts = self._in_parts(candidates, _CANDIDATES_AT_ONCE, as_text, encode)
 
         def logits(query: str) -> Floats:
-            asked, pairs = self._encode([query], _QUERY), np.zeros((len(parts[0].vectors), 2), np.int64)
+            asked, pairs = (
+                self._encode([query], _QUERY),
+                np.zeros((max(len(part.vectors) for part in parts), 2), np.int64),
+            )
             pairs[:, 1] = np.arange(len(pairs))
             return np.concatenate([self._logits(asked, part, pairs[: len(part.vectors)]) for part in parts])
 
@@ -129,7 +132,7 @@ class Ranker(PooledModel):
         """Each example is all the pairs of one query."""
         sums: defaultdict[str, float] = defaultdict(float)
         pairs = (pair[:2] for group in examples for pair in group)
-        logits = iter(in_parts(pairs, None, _as_pair, self._pair_logits))
+        logits = iter(self._in_parts(pairs, None, _as_pair, self._pair_logits, self._size))
         for group in examples:
             own = metrics.ranking_tallies([next(logits) for _ in group], [pair.relevant for pair in group])
             for name, value in own.items():
@@ -148,6 +151,9 @@ class Ranker(PooledModel):
     def _prepare(self) -> None:
         super()._prepare()
         self._matcher = _core.Matcher(self._file.in_fp32("joint"), self._file.tensors["verdict"])
+
+    def _size(self, item: tuple[str, str]) -> int:
+        return len(item[0]) + len(item[1])
 
     def _encode(self, texts: Iterable[str], head: int) -> _Encoded:
         tokens = self._packer(texts)

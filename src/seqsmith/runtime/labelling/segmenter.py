@@ -14,7 +14,7 @@ import numpy as np
 from seqsmith.data import Data, Location, as_source
 from seqsmith.errors import DataError
 from seqsmith.runtime.labelling import chain
-from seqsmith.runtime.labelling.base import Floats, as_text, in_parts
+from seqsmith.runtime.labelling.base import Floats, as_text, checked
 from seqsmith.text.labelling import metrics
 from seqsmith.text.labelling.segmented import TAGS, read_segmented
 from seqsmith.text.labelling.tokens import Phrases, Span, characters, clusters, spans_in
@@ -61,7 +61,7 @@ class Segmenter(chain.ChainModel):
         """The same model, which also keeps these words whole: a file with one on each line, or a list."""
         listed = read_dictionary(Path(words), encoding) if isinstance(words, str | os.PathLike) else words
         twin = copy.copy(self)
-        twin._use_dictionary([*self._words, *in_parts(listed, None, _as_word, list)])
+        twin._use_dictionary([*self._words, *checked(listed, _as_word)])
         return twin
 
     @overload
@@ -72,7 +72,7 @@ class Segmenter(chain.ChainModel):
         """Each text's words. Joined, they are its characters other than white space, as they were given."""
         if isinstance(inputs, str):
             return self._segment([inputs])[0]
-        return in_parts(inputs, batch, as_text, self._segment)
+        return self._in_parts(inputs, batch, as_text, self._segment)
 
     def evaluate(self, data: Data, *, encoding: str | None = None) -> dict[str, Any]:
         """A word is right if both of its ends are."""

@@ -23,7 +23,7 @@ from seqsmith.runtime.common import (
 from seqsmith.settings.labelling import Arch, LabellingSettings, Pool, PooledSettings
 from seqsmith.text.labelling.conllu import CONLLU_COLUMNS
 from seqsmith.text.labelling.features import Features, strings
-from seqsmith.text.labelling.schemes import OUTSIDE, Scheme, may_follow
+from seqsmith.text.labelling.schemes import OUTSIDE, Scheme, may_follow, role_and_label
 from seqsmith.text.labelling.segmented import TAGS
 
 MOST_TAGS = 2000  # a CRF's work grows with their square
@@ -112,7 +112,18 @@ class LabellingSpec:
         tags = [OUTSIDE, *self.labels]
         if self.scheme == "plain":
             return np.ones((len(tags), len(tags)), bool)
-        return np.array([[may_follow(self.scheme, first, second) for second in tags] for first in tags])
+        # Only the two roles matter, and whether the kind of entity is the same.
+        (letters, roles), (_, kinds) = (
+            np.unique(np.array(part, object), return_inverse=True)
+            for part in zip(*map(role_and_label, tags), strict=True)
+        )
+        spelt = [[role if role == OUTSIDE else f"{role}-{kind}" for role in letters] for kind in "ab"]
+        alike, unlike = (
+            np.array([[may_follow(self.scheme, first, second) for second in own] for first in spelt[0]])
+            for own in spelt
+        )
+        pairs = np.ix_(roles, roles)
+        return np.where(kinds[:, None] == kinds, alike[pairs], unlike[pairs])
 
     def to_header(self) -> dict[str, Any]:
         return {

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, overload
 
 from seqsmith.data import Data, as_source
 from seqsmith.errors import DataError
-from seqsmith.runtime.labelling.base import in_parts
 from seqsmith.runtime.labelling.chain import ChainModel
 from seqsmith.text.headers import recalled
 from seqsmith.text.labelling import metrics
@@ -50,7 +49,7 @@ class Tagger(ChainModel):
         """
         if isinstance(inputs, str):
             return self._tag([self._tokenise(1, inputs)])[0]
-        return in_parts(inputs, batch, self._tokenise, self._tag, start)
+        return self._in_parts(inputs, batch, self._tokenise, self._tag, lambda item: len(item[1]), start)
 
     def evaluate(
         self,

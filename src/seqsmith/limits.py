@@ -1,0 +1,87 @@
+"""What bounds memory everywhere: the longest line, the memory that there is, and work cut by size."""
+
+import functools
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from seqsmith.errors import DataError, SeqsmithError
+
+Item = TypeVar("Item")
+
+LONGEST_LINE = 10_000_000  # characters, of input that is read a line at a time
+# Inputs in one call to the core. This keeps memory level and Ctrl-C prompt, and changes no result.
+INPUTS_AT_ONCE = 1024
+CHARACTERS_AT_ONCE = 1 << 17
+
+_SURELY_THERE = 32 << 20  # bytes that are not worth asking the system about
+_CONTROL_GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def memory_limit() -> float:
+    """The bytes that this process could have if nothing else ran. Infinite if the system does not say."""
+    limit = _machine_memory()
+    with suppress(ImportError):  # Windows
+        import resource
+
+        caps = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+        limit = min([limit, *(cap for cap in caps if cap != resource.RLIM_INFINITY)])
+    return limit
+
+
+@functools.cache
+def _machine_memory() -> float:
+    limit, swap = math.inf, 0
+    with suppress(AttributeError, OSError, ValueError):
+        limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for path in _CONTROL_GROUP_LIMITS:
+        with suppress(OSError, ValueError):  # no control group, or a limit of "max"
+            limit = min(limit, int(Path(path).read_text()))
+    with suppress(OSError, IndexError):
+        swap = 1024 * int(Path("/proc/meminfo").read_text().partition("SwapTotal:")[2].split()[0])
+    return limit + swap
+
+
+def require_memory(size: float, what: str, remedy: str, error: type[SeqsmithError] = DataError) -> None:
+    """Refuses work that cannot fit. Left to try, it would be killed without a word: Linux overcommits."""
+    if size > _SURELY_THERE and size > (limit := memory_limit()):
+        raise error(
+            f"{what} needs {_amount(size)} of memory or more, and this process can have {_amount(limit)}. "
+            f"{remedy}"
+        )
+
+
+@contextmanager
+def fitting_in_memory(what: str, remedy: str) -> Iterator[None]:
+    """For data that is read whole, and whose size cannot be told beforehand."""
+    try:
+        yield
+    except MemoryError as error:
+        error.with_traceback(None)  # frees what was read, so that there is room to report it
+        raise DataError(f"{what} does not fit in memory. {remedy}") from None
+
+
+def _amount(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e10 else f"{size / 1e6:,.0f} MB"
+
+
+def in_runs(
+    items: Iterable[Item], size_of: Callable[[Item], float], most_size: float, most_items: int
+) -> Iterator[list[Item]]:
+    """The items in order, in lists within both bounds. One that is larger than `most_size` is alone."""
+    run: list[Item] = []
+    total = 0.0
+    for item in items:
+        total += (size := size_of(item))
+        if total > most_size and run:
+            yield run
+            run, total = [], size
+        run.append(item)
+        if len(run) >= most_items:
+            yield run
+            run, total = [], 0.0
+    if run:
+        yield run
