@@ -3,7 +3,7 @@ project(seqsmith LANGUAGES NONE)
 include(cmake/compiler.cmake)
 
 option(SEQSMITH_WERROR "Treat compiler warnings as errors" OFF)
-option(SEQSMITH_SELF_TEST "Build tests/native/self_test.cpp instead of the Python module" OFF)
+option(SEQSMITH_SELF_TEST "Build tests/native/self_test instead of the Python module" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -51,7 +51,8 @@ elseif(target_processor MATCHES "^(aarch64|arm64|ARM64)$")
 endif()
 
 if(SEQSMITH_SELF_TEST)
-  add_executable(self_test tests/native/self_test.cpp)
+  file(GLOB checks tests/native/self_test/*.cpp)
+  add_executable(self_test ${checks})
   target_link_libraries(self_test PRIVATE core)
 else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)

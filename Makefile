@@ -6,11 +6,12 @@ GPU_PACKAGES := $(CURDIR)/build/gpu-packages
 GPU_MODULES := charset_normalizer click filelock matplotlib nanobind numpy PIL pytest rapidfuzz regex rich \
 	sacrebleu safetensors scikit_build_core sentencepiece tensorboard
 DIST_TOOLS := build/dist-tools
+ROUNDS ?= 5000
 TORCH ?= 2.11.0
 TORCH_ENV = build/torch-$(TORCH)
 NEEDS_DATA = $(if $(DATA),,$(error name the folder of corpora: make $@ DATA=folder))
 
-.PHONY: install demo lint test test-all dist test-torch bench gpu-check
+.PHONY: install demo lint test test-all sanitize fuzz dist test-torch bench gpu-check
 
 install: $(INSTALLED)
 
@@ -31,13 +32,20 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(wildcard tests/native/*.cpp)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(wildcard tests/native/self_test/*)
 
 test: lint
 	$(BIN)/python -m pytest
 
 test-all: lint
 	$(BIN)/python -m pytest -m 'slow or not slow'
+
+sanitize: install
+	@command -v clang++ > /dev/null || { echo "sanitize needs Clang: apt install clang libclang-rt-dev"; exit 2; }
+	$(BIN)/python -m pytest -m slow tests/native/test_native_sanitizers.py
+
+fuzz: install
+	SEQSMITH_FUZZ_ROUNDS=$(ROUNDS) $(BIN)/python -m pytest -m 'slow or not slow' tests/fuzz
 
 # In an environment of its own, so that packaging needs no PyTorch.
 # The full wheel is built from the sdist, and the slim one from the full one.

@@ -2,9 +2,12 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+from seqsmith.machine import usable_cores
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,10 +25,10 @@ def run(*command, **options):
 
 
 def compile_in(folder, *definitions):
-    need("cmake")
     common = ("SEQSMITH_WERROR=ON", "CMAKE_BUILD_TYPE=Release")
-    run("cmake", "-S", ROOT, "-B", folder, *(f"-D{text}" for text in common + definitions))
-    run("cmake", "--build", folder)
+    cmake = (sys.executable, "-m", "cmake")
+    run(*cmake, "-S", ROOT, "-B", folder, *(f"-D{text}" for text in common + definitions))
+    run(*cmake, "--build", folder, "--parallel", str(usable_cores()))
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Builds self_test.cpp, and runs it where Python cannot go: on emulated processors."""
+"""Builds self_test/, and runs it where Python cannot go: on emulated processors."""
 
 import functools
 import platform

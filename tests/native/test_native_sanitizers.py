@@ -4,6 +4,7 @@ import os
 import platform
 import sys
 
+import nanobind
 import pytest
 from native_builds import ROOT, compile_in, need, run, self_test_in
 
@@ -18,10 +19,17 @@ MEMORY = (
 THREADS = "-fsanitize=thread"
 
 SUITES = ["native", "runtime", "seq2seq_runtime", "labelling_runtime", "fuzz/test_fuzz_models.py"]
-# Python imports this at its start, so the processes that tests start get the same module.
+# The sanitizer ends a process that asks for too much memory, and holds on to memory that was freed.
+UNSUITED = ["test_impossible_sizes_raise", "test_memory_stays_level_over_ten_million_characters"]
+# Python imports this at its start, so the Pythons that tests start get the same module. Other programs get
+# no sanitizer: it cannot run under a limit on their address space.
 SITE = """
 import importlib.util
+import os
 import sys
+
+if os.environ.pop("LD_PRELOAD", None) != {libraries!r}:
+    os.execve(sys.executable, sys.orig_argv, os.environ | {{"LD_PRELOAD": {libraries!r}}})
 
 class Finder:
     def find_spec(name, path, target=None):
@@ -34,7 +42,7 @@ sys.meta_path.insert(0, Finder)
 def sanitized(flags):
     need("clang++")
     # Unoptimised: instrumenting the unrolled kernels takes minutes.
-    return "CMAKE_CXX_COMPILER=clang++", f"CMAKE_CXX_FLAGS_RELEASE=-O0 -g1 {flags}"
+    return "CMAKE_CXX_COMPILER=clang++", "CMAKE_BUILD_TYPE=Debug", f"CMAKE_CXX_FLAGS_DEBUG=-O0 -g1 {flags}"
 
 
 @pytest.mark.parametrize("flags", [MEMORY, THREADS], ids=["memory", "threads"])
@@ -47,22 +55,20 @@ def with_sanitized_module(tmp_path_factory):
     """The environment of a Python that imports it."""
     if sys.platform != "linux":
         pytest.skip("the sanitizer is preloaded as on Linux")
-    nanobind = pytest.importorskip("nanobind")
     folder = compile_in(
         tmp_path_factory.mktemp("module"),
         *sanitized(f"{MEMORY} -shared-libasan"),
         f"Python_EXECUTABLE={sys.executable}",
         f"nanobind_DIR={nanobind.cmake_dir()}",
-        "CMAKE_STRIP=true",  # keeps the names for a report
     )
     module = str(next(folder.glob("_core*.so")))
-    (folder / "sitecustomize.py").write_text(SITE.format(module=module))
+    # The sanitizer must come first, and must find the C++ library as it starts.
     names = (f"libclang_rt.asan-{platform.machine()}.so", "libclang_rt.asan.so", "libstdc++.so")
     found = (run("clang++", f"-print-file-name={name}").strip() for name in names)
+    libraries = " ".join(filter(os.path.isabs, found))
+    (folder / "sitecustomize.py").write_text(SITE.format(module=module, libraries=libraries))
     environment = os.environ | {
         "PYTHONPATH": str(folder),
-        # The sanitizer must come first, and must find the C++ library as it starts.
-        "LD_PRELOAD": " ".join(filter(os.path.isabs, found)),
         "ASAN_OPTIONS": "detect_leaks=0:max_allocation_size_mb=1024",  # Python frees little at its exit
         "PYTHONMALLOC": "malloc",
     }
@@ -74,12 +80,5 @@ def with_sanitized_module(tmp_path_factory):
 @pytest.mark.parametrize("suite", SUITES)
 def test_the_module_is_clean(with_sanitized_module, suite):
     # A report goes straight to the descriptor, where pytest's usual capture would lose it with the process.
-    run(
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "--capture=sys",
-        ROOT / "tests" / suite,
-        env=with_sanitized_module,
-    )
+    command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-k", f"not ({' or '.join(UNSUITED)})"]
+    run(*command, ROOT / "tests" / suite, env=with_sanitized_module)
