@@ -245,6 +245,17 @@ def test_inference_matches_the_native_runtime(data, tmp_path, variant):
     )
 
 
+def test_guided_texts_states_and_embeddings_match_the_native_runtime(data, tmp_path):
+    native = train(data, tmp_path / "run", steps=200)
+    on_gpu = seqsmith.load(tmp_path / "run", device=GPU)
+    texts = data.read_text().splitlines()[:30]
+    request = {"regex": "([a-h]{2,5} )+", "stop": "hh", "novel": texts, "novel_span": 6, "min_p": 0.01}
+    request |= {"repetition_penalty": 1.2, "count": 8, "length": 40, "seed": 1}
+    assert sum(map(str.__eq__, on_gpu.generate(**request), native.generate(**request))) >= 7
+    torch.testing.assert_close(on_gpu.start("ab").logprobs, native.start("ab").logprobs, rtol=0, atol=2e-4)
+    torch.testing.assert_close(on_gpu.embed(texts), native.embed(texts), rtol=0, atol=2e-4)
+
+
 def test_a_capture_that_fails_leaves_eager_dropout_working(data, gpu):
     """Last, since a failed capture that is not cleaned up would spoil every later test."""
     task, settings = make_task(data, gpu.target, **NOISY)
