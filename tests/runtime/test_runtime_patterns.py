@@ -72,6 +72,40 @@ def test_the_texts_are_exactly_those_that_python_matches(random_model_file, patt
     assert set(model.generate(count=3000, length=3, regex=pattern, temperature=1e9, seed=0)) == wanted
 
 
+@pytest.mark.parametrize("unit", ["char", "byte", "subword"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"(\w{1,12} ){8}",
+        r"\w{3,30} \w{2,20}\.cab",
+        r"\w{100}",
+        "(?i)" + "|".join(f"{chr(0x4E00 + number)}猫" for number in range(900)) + "|CAFÉ",
+    ],
+    ids=lambda pattern: pattern[:12],
+)
+def test_ordinary_patterns_fit_the_limits(model_of, unit, pattern):
+    texts = model_of(unit).generate(count=5, regex=pattern, seed=0)
+    assert all(re.fullmatch(pattern, text) for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "wanted"),
+    [(r"\d", "0123456789"), ("[1٣]", "1٣"), (r"[^\D\0-\u065f\u0663-\U0010ffff]", "٠١٢"), ("(?i)𐐀", "𐐀𐐨")],
+)
+def test_a_subword_model_leaves_out_only_the_letters_and_digits_of_other_scripts(model_of, pattern, wanted):
+    assert set(model_of("subword").generate(count=500, regex=pattern, temperature=1e9, seed=0)) == set(wanted)
+
+
+@pytest.mark.parametrize("letters", ["aéЖ猫", "한ก", "𐐀"])
+def test_a_byte_model_may_write_every_letter_that_its_bytes_spell(random_model_file, letters):
+    vocabulary = load_corpus(Texts([letters + "\n"]), unit="byte", holdout=0).vocabulary
+    model = LanguageModel(random_model_file(vocabulary), threads=1)
+    mixes = (each for size in range(5) for each in itertools.product(set(letters.encode()), repeat=size))
+    spelt = (bytes(each).decode(errors="replace") for each in mixes)
+    wanted = {text for text in spelt if re.fullmatch(r"\w", text)}
+    assert set(model.generate(count=3000, regex=r"\w", temperature=1e9, seed=0)) == wanted
+
+
 def test_each_symbol_is_drawn_in_proportion_among_those_that_can_still_match(random_model_file):
     model, pattern, draws = (
         LanguageModel(random_model_file("\nabc", lines=True), threads=1),
@@ -170,6 +204,7 @@ def test_scores_that_overflowed_break_no_pattern(value, temperature):
         ("char", {"regex": "a$b"}, "anchor"),
         ("char", {"regex": "a[X-Z]"}, r"no symbol for '\[X-Z\]'"),
         ("byte", {"regex": "犬|\ud800"}, "matches nothing"),
+        ("byte", {"regex": r"\w+@\?"}, r"no symbol for '@', '\\\?'\."),
         ("word", {"regex": " caf"}, "word symbols cannot spell"),
         ("char", {"regex": "a b", "stop": " "}, "free of --stop"),
         ("byte", {"regex": "猫猫", "length": 5}, "shortest match takes 6 symbols"),

@@ -22,8 +22,10 @@ MEMORY = 256 << 20
 MOST_STATES = 20_000
 
 # A noncharacter. Put after the pattern, it keeps the library from settling for the first alternative that
-# matches, as `a` in `a|ab`. No transition on it is kept, so it also stands for a class with no member.
+# matches, as `a` in `a|ab`. Put before it, it makes cheap the automaton for a search from anywhere in a text,
+# which the library builds too. No transition on it is kept, so it also stands for a class with no member.
 END = "\U0010ffff"
+_CASED_BELOW = 0x1F000
 
 _TOKEN = re.compile(
     r"""(?P<comment> \(\?\#(?:\\.|[^)\\])*\) )
@@ -57,8 +59,9 @@ def _escaped(character: str) -> str:
 class Translation:
     """A pattern in the library's syntax, with each class cut down to the characters that can be written."""
 
-    def __init__(self, pattern: str, alphabet: str | None) -> None:
+    def __init__(self, pattern: str, alphabet: str | None, familiar: str) -> None:
         self._alphabet = alphabet  # in order; None for all of Unicode
+        self._familiar = re.compile(familiar)
         self._scopes = [""]  # the pattern's flags, then the opening of each group that is open
         self._classes: dict[str, str] = {}
         self.lacking: list[str] = []
@@ -84,7 +87,7 @@ class Translation:
                 )
             if part := self._translate(token):
                 parts.append(part)
-        self.text = f"(?:{''.join(parts)}){_escaped(END)}"
+        self.text = f"{_escaped(END)}(?:{''.join(parts)}){_escaped(END)}"
 
     def _translate(self, token: re.Match[str]) -> str:
         text = token[0]
@@ -103,35 +106,46 @@ class Translation:
         return "".join(self._scopes) + text + ")" * (len(self._scopes) - 1)
 
     def _class_of(self, atom: str) -> str:
-        runs = self._in_scope(f"(?:{atom})+")
-        if runs not in self._classes:
-            alphabet = self._alphabet
-            if alphabet is None:
-                # A plain character needs no search through all of Unicode, unless case is ignored.
-                is_plain = len(atom) == 1 and atom != "." and not re.match(self._in_scope("a"), "A")
-                alphabet = re.sub("[\ud800-\udfff]", "", atom) if is_plain else _all_characters()
-            # A range may span characters outside the alphabet: they are never offered.
-            ranges = [f"{_escaped(run[0])}-{_escaped(run[-1])}" for run in re.findall(runs, alphabet)]
-            if not ranges and atom not in self.lacking:
+        finder = self._in_scope(f"(?:{atom})+")
+        if finder not in self._classes:
+            # A run may span characters outside the alphabet: they are never offered.
+            runs = re.findall(finder, self._candidates(atom))
+            familiar = list(filter(self._familiar.search, runs))
+            if not familiar and atom not in self.lacking:
                 self.lacking.append(atom)
-            self._classes[runs] = f"[{''.join(ranges) or _escaped(END)}]"
-        return self._classes[runs]
+            if familiar and re.search(r"\\[wWdD]", atom):  # with every script, one \w would take 300 states
+                runs = familiar
+            ranges = "".join(f"{_escaped(run[0])}-{_escaped(run[-1])}" for run in runs)
+            self._classes[finder] = f"[{ranges or _escaped(END)}]"
+        return self._classes[finder]
+
+    def _candidates(self, atom: str) -> str:
+        """The characters that `atom` might match. A search of all Unicode for each letter would be slow."""
+        if self._alphabet is not None:
+            return self._alphabet
+        if len(atom) > 1 or atom == ".":
+            return _all_characters()
+        if atom.lower() != atom.upper() and re.match(self._in_scope("a"), "A"):
+            return _all_characters()[:_CASED_BELOW]
+        return re.sub("[\ud800-\udfff]", "", atom)
 
 
-def build(pattern: str, alphabet: str | None) -> tuple[dict[str, Any], bytes]:
+def build(pattern: str, alphabet: str | None, familiar: str) -> tuple[dict[str, Any], bytes]:
     from outlines_core import Index, Vocabulary  # type: ignore[import-untyped]
 
     try:
         re.compile(pattern)
     except (re.error, OverflowError, ValueError) as error:
         raise RefusalError(f"is not a valid regular expression: {error}") from None
-    translation = Translation(pattern, alphabet and alphabet.replace(END, ""))
+    translation = Translation(pattern, alphabet and alphabet.replace(END, ""), familiar)
     index = Index(translation.text, Vocabulary(256, {bytes([value]): [value] for value in range(256)}))
     moves: dict[int, dict[int, int]] = index.get_transitions()
     if len(moves) > MOST_STATES:
         raise MemoryError
 
     start = index.get_initial_state()
+    for byte in END.encode():
+        start = moves[start][byte]
     states = [start, *sorted(moves.keys() - {start})]
     *lead, last = END.encode()
     accepting, inside_end = [], []
@@ -173,7 +187,7 @@ def main() -> None:
     _limit_self()
     table = b""
     try:
-        answer, table = build(request["pattern"], request["alphabet"])
+        answer, table = build(request["pattern"], request["alphabet"], request["familiar"])
     except RefusalError as error:
         answer = {"refusal": str(error)}
     except (MemoryError, RecursionError, ValueError):  # the last is the library's, for its own limits

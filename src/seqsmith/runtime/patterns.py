@@ -1,6 +1,7 @@
 """The automata behind `regex` and `stop`: built within bounds, and kept within bounds."""
 
 import json
+import re
 import signal
 import sys
 import threading
@@ -28,11 +29,19 @@ _TOO_LARGE = (
 )
 
 
-def compile_pattern(pattern: str, alphabet: str | None) -> tuple[_core.Pattern, list[str]]:
-    """The automaton, and the parts of the pattern that no character of `alphabet` fits."""
+def compile_pattern(pattern: str, alphabet: str | None, familiar: str) -> tuple[_core.Pattern, list[str]]:
+    """The automaton, and the parts of the pattern that match nothing that `familiar` does.
+
+    Of Unicode's ranges of letters and digits, \\w and \\d keep those in which `familiar` finds a character.
+    """
     import subprocess
 
-    request = {"pattern": pattern, "alphabet": alphabet, "path": list(map(str, sys.path))}
+    request = {
+        "pattern": pattern,
+        "alphabet": alphabet,
+        "familiar": familiar,
+        "path": list(map(str, sys.path)),
+    }
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("pattern_compiler.py"))]
     try:
         with _COMPILERS:
@@ -62,6 +71,22 @@ def compile_pattern(pattern: str, alphabet: str | None) -> tuple[_core.Pattern, 
     return _core.Pattern(np.array(answer["classes"], np.int32), table, accepting), answer["lacking"]
 
 
+def _starting_with(byte: int) -> str:
+    """The range of the characters whose UTF-8 starts so, as part of a class."""
+    if not 0xC2 <= byte <= 0xF4:
+        return ""
+    base, bits, least = (
+        (0xC0, 6, 0) if byte < 0xE0 else (0xE0, 12, 0x800) if byte < 0xF0 else (0xF0, 18, 0x10000)
+    )
+    first, after = (byte - base) << bits, (byte - base + 1) << bits
+    return f"{chr(max(first, least))}-{chr(min(after - 1, sys.maxunicode))}"
+
+
+def _quoted(part: str) -> str:
+    """As it was typed: `repr` would double each backslash."""
+    return f"'{part[:40]}'" if part.isprintable() else repr(part[:40])
+
+
 class Automata:
     """One model's automata. It keeps the latest, and the latest refusals, which cost more to make."""
 
@@ -73,7 +98,7 @@ class Automata:
     @cached_property
     def spellings(self) -> list[bytes]:
         """The UTF-8 of each symbol; empty for those that are never part of a text."""
-        spellings = list(self._spec.vocabulary._tokeniser.spellings)
+        spellings = list(self._spec.vocabulary.spellings)
         spellings[UNKNOWN] = b""
         if self._spec.lines:
             spellings[self._spec.start] = b""
@@ -106,14 +131,17 @@ class Automata:
     def _kept_bytes(self) -> int:
         return sum(each.size for each in self._kept.values() if not isinstance(each, str))
 
-    def _alphabet(self) -> str | None:
-        """None if the model builds characters from bytes, and so may write any."""
-        if any(len(spelling) == 1 and not spelling.isascii() for spelling in self.spellings):
-            return None
-        return "".join(sorted(set(b"".join(self.spellings).decode())))
+    def _characters(self) -> tuple[str | None, str]:
+        """The alphabet, or None if the model builds characters from bytes; and a class of those it knows."""
+        parts = {own[0] for own in self.spellings if len(own) == 1 and not own.isascii()}
+        whole = b"".join(own for own in self.spellings if len(own) > 1 or own.isascii())
+        alphabet = "".join(sorted(set(whole.decode())))
+        # A byte model has only the bytes that it has seen, and a subword model all of them.
+        seen = map(_starting_with, parts) if self._spec.vocabulary.unit == "byte" else ()
+        return None if parts else alphabet, f"[\\x00{re.escape(alphabet)}{''.join(seen)}]"
 
     def _build(self, pattern: str | None, stops: tuple[bytes, ...]) -> _core.Automaton:
-        compiled, lacking = (None, []) if pattern is None else compile_pattern(pattern, self._alphabet())
+        compiled, lacking = (None, []) if pattern is None else compile_pattern(pattern, *self._characters())
         try:
             automaton = _core.Automaton(self.spellings, compiled, stops)
         except ValueError:
@@ -124,8 +152,8 @@ class Automata:
             ) from None
         if automaton.shortest is not None:
             return automaton
-        if lacking:
-            cause = f"it has no symbol for {', '.join(repr(part[:40]) for part in lacking[:5])}"
+        if lacking and self._spec.vocabulary.unit != "subword":  # which spells any character
+            cause = f"it has no symbol for {', '.join(map(_quoted, lacking[:5]))}"
         else:
             cause = f"its {self._spec.vocabulary.unit} symbols cannot spell a match"
             cause += " without a line break" * self._spec.lines + " that is free of --stop" * bool(stops)

@@ -49,6 +49,11 @@ class Vocabulary:
         return self._tokeniser.symbols
 
     @property
+    def spellings(self) -> tuple[bytes, ...]:
+        """The UTF-8 of each id."""
+        return self._tokeniser.spellings
+
+    @property
     def newline(self) -> int | None:
         return self._newline
 
