@@ -312,7 +312,11 @@ def test_candidates_are_ranked(bench):
 
 @pytest.mark.parametrize(
     ("label", "value", "message"),
-    [("Seed", "1.5", "whole number"), ("Regex", "(", "regex"), ("Prompt", "a" * 9000, "limit is 8,192")],
+    [
+        ("Seed", "1.5", "whole number"),
+        ("Regex", "(", "not a valid regular expression"),
+        ("Prompt", "a" * 9000, "limit is 8,192"),
+    ],
     ids=["seed", "regex", "prompt"],
 )
 def test_a_mistake_is_explained_at_its_field(bench, label, value, message):

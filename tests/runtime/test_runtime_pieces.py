@@ -50,6 +50,15 @@ def test_annotation_keeps_unseen_symbols_and_takes_empty_text(random_model_file)
     assert model.annotate("", 2) == (0, "", [], [], [], None, 0)
 
 
+@pytest.mark.parametrize(("count", "longest"), [(1, 64), (8, 8), (40, 2)])
+def test_a_large_model_writes_in_small_pieces(random_model_file, count, longest):
+    model = LanguageModel(random_model_file(hidden=1000), threads=1)  # 4 million weights
+    settings = {"count": count, "length": 4 * longest, "seed": 0}
+    pieces = list(model.compose(**settings))
+    assert longest <= max(piece.written for piece in pieces) < 1.1 * longest
+    assert ["".join(joined(pieces, index, "text")) for index in range(count)] == model.generate(**settings)
+
+
 def test_composing_checks_at_once_and_writes_on_demand(random_model_file):
     model = LanguageModel(random_model_file())
     with pytest.raises(SettingError, match="--logprobs"):

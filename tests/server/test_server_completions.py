@@ -10,6 +10,7 @@ from fastapi.testclient import TestClient
 from serving_kit import MODELS, refusal
 
 from seqsmith.server import create_app
+from seqsmith.text.corpus import Texts, load_corpus
 from seqsmith.text.units import BYTE_SYMBOLS
 from seqsmith.text.vocabulary import Vocabulary
 
@@ -91,6 +92,28 @@ def test_the_bytes_of_a_character_share_its_offset(tmp_path, random_model_file):
     assert answer["choices"][0]["logprobs"]["text_offset"] == [0, 1, 1, 2, 2, 2, 3]
 
 
+def test_offsets_hold_for_subwords_and_for_broken_characters(tmp_path, random_model_file):
+    vocabulary = load_corpus(Texts(["the cat, the café\n" * 9]), unit="subword", holdout=0).vocabulary
+    random_model_file(vocabulary).write(tmp_path / "pieces")
+    asked = {"model": "pieces", "prompt": "the\t猫@ cat", "echo": True, "logprobs": 0, "seed": 0}
+    client = TestClient(create_app(tmp_path / "pieces", watch=0))
+    (choice,) = client.post("/v1/completions", json=asked | {"max_tokens": 400}).json()["choices"]
+    text, scores = choice["text"], choice["logprobs"]
+    assert "<0x09>" in scores["tokens"]
+    assert "\ufffd" in text
+    for token, offset in zip(scores["tokens"], scores["text_offset"], strict=True):
+        spelling = vocabulary.spellings[vocabulary.symbols.index(token)]
+        if token.startswith("<0x") and not spelling.isascii():
+            assert text[offset] == "\ufffd" or spelling in text[offset].encode()
+        else:
+            assert text.startswith(spelling.decode(), offset)
+
+
+def test_a_chat_is_pointed_to_completions(client):
+    with pytest.raises(openai.NotFoundError, match="/v1/completions"):
+        client.chat.completions.create(model="lm", messages=[{"role": "user", "content": "a"}])
+
+
 def test_a_stream_adds_up_to_the_whole_answer(client):
     asked = {"model": "lm", "prompt": ["a", "the"], "n": 2, "max_tokens": 150, "seed": 5, "logprobs": 1}
     asked |= {"echo": True, "stop": "ee"}
@@ -156,6 +179,7 @@ def test_novel_is_a_switch_and_never_a_path(server):
         ({"frequency_penalty": 1}, "frequency_penalty", "less than or equal to 0"),
         ({"best_of": 3}, "best_of", "must equal n"),
         ({"regex": "("}, "regex", "regex"),
+        ({"novel_span": 5}, "novel_span", '"novel": true'),
         ({"regex": "a{30}", "max_tokens": 5}, "max_tokens", "max_tokens 5 is too short for regex"),
         ({"model": "tagger"}, "model", "/v1/predict"),
     ],

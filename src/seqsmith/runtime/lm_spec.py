@@ -1,6 +1,8 @@
 """What a language model's file says about it, and the tensors that this implies."""
 
 import dataclasses
+import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -56,6 +58,10 @@ class LanguageModelSpec:
     lines: bool
     start: int  # the symbol read before a text's first; with `lines`, also the one that ends an item
     decoding: GenerationSettings
+
+    @functools.cached_property
+    def parameters(self) -> int:
+        return sum(map(math.prod, self.architecture.shapes(len(self.vocabulary)).values()))
 
     def to_header(self) -> dict[str, Any]:
         return {

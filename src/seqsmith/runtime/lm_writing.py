@@ -21,6 +21,9 @@ _STREAMS_AT_ONCE = 1024
 _SYMBOLS_AT_ONCE = 1 << 16
 _FIRST_PIECE = 32
 _LARGEST_PIECE = 4096
+# In multiplications, for a caller who waits for each piece: the most in a call, so that a large model streams
+# evenly and can be stopped soon; and the least in a piece, which outweighs the handling of it.
+_WORK_AT_ONCE, _LEAST_WORK = 1 << 28, 1 << 23
 
 _FINISHES: dict[_core.Ending, Finish | None] = {
     _core.Ending.none: None,
@@ -36,12 +39,8 @@ class _Text:
     def __init__(
         self, index: int, vocabulary: Vocabulary, spellings: Sequence[bytes], logprobs: int | None
     ) -> None:
-        self._index, self._names, self._spellings, self._count = (
-            index,
-            vocabulary.symbols,
-            spellings,
-            logprobs,
-        )
+        self._index, self._count = index, logprobs
+        self._names, self._spellings = vocabulary.symbols, spellings
         self._decode = vocabulary.decoder()
         self._held: Ids | None = None
         self._logprobs: list[float] = []
@@ -71,11 +70,8 @@ class _Text:
         if table is None:
             return Piece(self._index, text + part, [], [], [], finish, written)
         symbols = [self._names[symbol] for symbol in ids[:whole].tolist()] + [part] * bool(part)
-        logprobs, self._logprobs = self._logprobs[: len(symbols)], self._logprobs[len(symbols) :]
-        alternatives, self._alternatives = (
-            self._alternatives[: len(symbols)],
-            self._alternatives[len(symbols) :],
-        )
+        logprobs, alternatives = self._logprobs[: len(symbols)], self._alternatives[: len(symbols)]
+        del self._logprobs[: len(symbols)], self._alternatives[: len(symbols)]
         return Piece(self._index, text + part, symbols, logprobs, alternatives, finish, written)
 
 
@@ -116,12 +112,13 @@ class Writer:
     def pieces(self, count: int) -> Iterator[Piece]:
         """Each text's pieces come in order, between those of its neighbours."""
         for streams in self._groups(count):
-            yield from self._write(streams)
+            work = max(_WORK_AT_ONCE // len(streams), _LEAST_WORK)
+            yield from self._write(streams, min(_LARGEST_PIECE, max(1, work // self._spec.parameters)))
 
     def texts(self, count: int) -> Iterator[str]:
         for streams in self._groups(count):
             parts: list[list[str]] = [[] for _ in streams]
-            for piece in self._write(streams):
+            for piece in self._write(streams, _LARGEST_PIECE):
                 parts[piece.index - streams.start].append(piece.text)
             yield from map("".join, parts)
 
@@ -137,7 +134,7 @@ class Writer:
         size = min(_STREAMS_AT_ONCE, self._at_once)
         return (range(first, min(first + size, count)) for first in range(0, count, size))
 
-    def _write(self, streams: range) -> Iterator[Piece]:
+    def _write(self, streams: range, largest: int) -> Iterator[Piece]:
         vocabulary, guide = self._spec.vocabulary, self._guide
         texts: dict[int, _Text] = {}
         numbers = np.arange(streams.start, streams.stop, dtype=np.int64)
@@ -148,7 +145,7 @@ class Writer:
             extras["guide"] = guide
         position, size, table = 0, _FIRST_PIECE, None
         while True:
-            size = min(size, _LARGEST_PIECE, self._at_once // len(numbers), self._length - position)
+            size = min(size, largest, self._at_once // len(numbers), self._length - position)
             out = np.empty((len(numbers), size), np.int32)
             lengths = np.empty(len(numbers), np.int64)
             if self._logprobs is not None:

@@ -25,7 +25,7 @@ from seqsmith.server.gate import Gate
 from seqsmith.server.limits import Budget
 from seqsmith.server.metrics import Metrics
 from seqsmith.server.playground import add_playground
-from seqsmith.server.refusals import as_refusal
+from seqsmith.server.refusals import Refusal, as_refusal
 from seqsmith.server.workers import Work, Workers
 from seqsmith.settings.schema import build
 from seqsmith.settings.serving import KEY_VARIABLE, ServingSettings
@@ -103,6 +103,11 @@ def _add_computing(
         first = await anext(turns)  # before the status, so that bad settings get their 400
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         return StreamingResponse(event_stream(first, turns), headers=headers, media_type=_EVENTS)
+
+    @app.post("/v1/chat/completions", include_in_schema=False)
+    async def chat() -> Response:
+        """What OpenAI's clients try first."""
+        raise Refusal(404, "not_found", "these models do not chat; send a prompt to /v1/completions")
 
     async def run(
         work: Callable[..., Work], body: PredictRequest | ScoreRequest, request: Request

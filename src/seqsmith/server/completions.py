@@ -1,5 +1,6 @@
 """The work behind /v1/completions: OpenAI's protocol over `LanguageModel.compose`."""
 
+import codecs
 import os
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -19,12 +20,10 @@ from seqsmith.server.predictions import warnings_field, wrong_task
 from seqsmith.server.refusals import Refusal, as_refusal
 from seqsmith.server.workers import Work
 from seqsmith.text.decoding import normalise
-from seqsmith.text.units import BYTE_SYMBOLS
 
 _USUAL_LENGTH = 16  # the protocol's
 _PASSED_ON = ("top_k", "min_p", "repetition_penalty", "repetition_window", "regex", "novel_span")
-# The first byte of a character counts for all of it.
-_BYTE_WIDTHS = {BYTE_SYMBOLS[value]: int(value >= 0xC0) for value in range(0x80, 0x100)}
+_BYTES = {f"<0x{value:02X}>": bytes([value]) for value in range(256)}  # a subword model has ASCII ones too
 
 
 class Completion:
@@ -92,23 +91,35 @@ class Completion:
         for number, prompt in enumerate(self._prompts):
             pieces = model.compose(prompt, count=self._count, logprobs=wanted, **self._settings)
             self._read += len(model.spec.vocabulary.encode(normalise(prompt)))
-            first, offsets = number * self._count, [len(prompt)] * self._count
+            first = number * self._count
+            offsets = [] if wanted is None else [_Offsets(len(prompt)) for _ in range(self._count)]
             if self._body.echo:
-                scored = None if wanted is None else _logprobs(model.annotate(prompt, wanted), 0)[0]
+                scored = None if wanted is None else _logprobs(model.annotate(prompt, wanted), _Offsets(0))
                 for index in range(first, first + self._count):
                     yield {"index": index, "text": prompt, "logprobs": scored, "finish_reason": None}
             for piece in pieces:
                 self._written += piece.written
                 self._symbols.inc(piece.written)
-                scored = None
-                if wanted is not None:
-                    scored, offsets[piece.index] = _logprobs(piece, offsets[piece.index])
+                scored = None if wanted is None else _logprobs(piece, offsets[piece.index])
                 index = first + piece.index
                 yield {"index": index, "text": piece.text, "logprobs": scored, "finish_reason": piece.finish}
 
     def _usage(self) -> dict[str, int]:
         total = self._read + self._written
         return {"prompt_tokens": self._read, "completion_tokens": self._written, "total_tokens": total}
+
+
+class _Offsets:
+    """Where each of a text's symbols begins, in characters. The bytes of one character share its offset."""
+
+    def __init__(self, start: int) -> None:
+        self._whole, self._decoder = start, codecs.getincrementaldecoder("utf-8")("replace")
+
+    def place(self, symbol: str) -> int:
+        byte = _BYTES.get(symbol)
+        self._whole += len(self._decoder.decode(byte or symbol.encode()))
+        is_unfinished = self._decoder.getstate()[0]
+        return self._whole - (0 if is_unfinished else 1 if byte else len(symbol))
 
 
 async def event_stream(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -127,6 +138,8 @@ def _settings(body: CompletionRequest, originals: Originals | None) -> dict[str,
     if body.novel and originals is None:
         message = "this server has no corpus for this model; start it with --novel"
         raise Refusal(400, "invalid_setting", message, "novel")
+    if body.novel_span and not body.novel:
+        raise Refusal(400, "invalid_setting", 'novel_span needs "novel": true', "novel_span")
     settings = {name: getattr(body, name) for name in _PASSED_ON} | {
         "temperature": 0 if body.top_p == 0 else body.temperature,
         "top_p": body.top_p or None,
@@ -137,16 +150,15 @@ def _settings(body: CompletionRequest, originals: Originals | None) -> dict[str,
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _logprobs(piece: Piece, offset: int) -> tuple[dict[str, list[Any]], int]:
-    """Also returns the offset after the piece."""
-    offsets, likeliest = [], []
-    for symbol, logprob, others in zip(piece.symbols, piece.logprobs, piece.alternatives, strict=True):
-        width = _BYTE_WIDTHS.get(symbol, len(symbol))
-        offsets.append(offset if width else max(offset - 1, 0))
-        offset += width
-        likeliest.append(others | {symbol: logprob})  # the protocol lists the one that was drawn, too
-    scores: dict[str, list[Any]] = {"token_logprobs": piece.logprobs, "top_logprobs": likeliest}
-    return {"tokens": piece.symbols, **scores, "text_offset": offsets}, offset
+def _logprobs(piece: Piece, offsets: _Offsets) -> dict[str, list[Any]]:
+    scored = zip(piece.symbols, piece.logprobs, piece.alternatives, strict=True)
+    return {
+        "tokens": piece.symbols,
+        "token_logprobs": piece.logprobs,
+        # The protocol lists the one that was drawn, too.
+        "top_logprobs": [others | {symbol: logprob} for symbol, logprob, others in scored],
+        "text_offset": list(map(offsets.place, piece.symbols)),
+    }
 
 
 def _joined(parts: list[dict[str, Any]]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ export function lm(model) {
   const items = model.info.lines;
   const prompt = area("prompt", "Prompt", {
     rows: items ? 1 : 3,
-    placeholder: `How the ${items ? "item" : "text"} begins. It may be empty.`,
+    placeholder: `How the ${items ? "item" : "text"} begins (optional)`,
   });
   const settings = [
     slider("max_tokens", "Length", { min: 10, max: 1000, step: 10, value: items ? 100 : 400 }),
