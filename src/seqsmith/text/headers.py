@@ -1,15 +1,17 @@
 """Finds a table's header, and the columns that a task needs."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from seqsmith.errors import DataError, warn
 from seqsmith.text.normalisation import normalise
-from seqsmith.text.separated import Row
+from seqsmith.text.separated import Row, width_of
 from seqsmith.text.sources import counted
 from seqsmith.text.streams import from_argument
+from seqsmith.text.tidying import is_tidy
 
 LONGEST_TITLE = 5  # rows
 _NAMES_SHOWN = 12
@@ -21,6 +23,8 @@ _LANGUAGES = re.compile(
 _ROW_NUMBERS = ("", "id", "idx", "index", "#", "unnamed:_0")  # names of columns that hold no data
 _PLAINEST = 3  # of a column's usual names
 _TOP_CHARACTERS = 4000
+_ORNAMENT = re.compile(r"^#|\([^()]*\)$|[:*]$")
+_FEWEST_TO_COMPARE, _ROWS_COMPARED = 10, 1000
 
 
 class Column(NamedTuple):
@@ -59,6 +63,21 @@ def as_name(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", normalise(from_argument(cell)).strip().casefold())
 
 
+def as_names(cells: Sequence[str], columns: Sequence[Column]) -> list[str]:
+    """`Source (en)`, `source:` and `SourceText` give a usual name, unless two cells would then share it."""
+    names = list(map(as_name, cells))
+    if not is_tidy():
+        return names
+    usual = {name for column in columns for name in column.usual_names}
+    chosen = {as_name(column.chosen) for column in columns if column.chosen}
+    bare = [as_name(re.sub("(?<=[a-z])(?=[A-Z])", "_", _ORNAMENT.sub("", cell.strip()))) for cell in cells]
+    free = usual.intersection(name for name, count in Counter(bare).items() if count == 1)
+    return [
+        new if new in free and old not in usual | chosen else old
+        for old, new in zip(names, bare, strict=True)
+    ]
+
+
 def as_number(chosen: str | None) -> int:
     """A column's number from 1, or 0 for a name."""
     return int(chosen) if chosen and chosen.isdecimal() and len(chosen) < 10 else 0
@@ -70,15 +89,21 @@ def is_name(cell: str) -> bool:
 
 
 def top_rows(text: str) -> list[list[str]]:
-    """The cells of the lines that may be a header, whatever the separator, in lower case."""
-    lines = list(filter(str.strip, text[:_TOP_CHARACTERS].casefold().split("\n")))[: LONGEST_TITLE + 1]
+    """The cells of the lines that may be a header, whatever the separator."""
+    lines = list(filter(str.strip, text[:_TOP_CHARACTERS].split("\n")))[: LONGEST_TITLE + 1]
     return [list(filter(None, (cell.strip(' "') for cell in re.split("[\t,;|]", line)))) for line in lines]
+
+
+def header_in(text: str, columns: Sequence[Column]) -> list[str]:
+    """The names of a table that has not been cut into rows yet; none if it has no evident header."""
+    top = (as_names(cells, columns) for cells in top_rows(text))
+    return next((names for names in top if is_header(names, columns)), [])
 
 
 def with_unusual_name(text: str, columns: Sequence[Column]) -> list[Column]:
     """In a header such as `text,gold`, the one name that is not known is that of the remaining column."""
     first = next((cells for cells in top_rows(text) if len(cells) > 1), [])
-    names = list(map(as_name, first))
+    names = as_names(first, columns)
     odd = [name for name in names if not any(name in column.usual_names for column in columns)]
     # The vaguer names, such as `question` and `review`, are labels as well.
     lacking = [column for column in columns if not set(names) & set(list(column.usual_names)[:_PLAINEST])]
@@ -91,16 +116,49 @@ def split_header(
     path: Path, rows: list[Row], columns: Sequence[Column]
 ) -> tuple[list[str] | None, list[Row]]:
     """The names of the columns, if there are any, and the rows of data. No row is empty."""
-    top = [[as_name(cell) for cell in row.cells] for row in rows[: LONGEST_TITLE + 1]]
     if rows and rows[0].line == 0:
-        return top[0], rows[1:]
-    first = next((index for index, names in enumerate(top) if sum(map(bool, names)) > 1), 0)
-    found = next(
-        (index for index, names in enumerate(top) if is_header(names, columns, index == first)), None
+        return as_names(rows[0].cells, columns), rows[1:]
+    first = next(
+        (index for index, row in enumerate(rows) if sum(map(bool, map(str.strip, row.cells))) > 1), 0
     )
-    if found is None:
-        return None, below_title(path, rows, first)
-    return top[found], without_header(path, below_title(path, rows, found))
+    # Rows of one cell above a header are a title, however many there are.
+    for index in range(first, min(max(first, LONGEST_TITLE) + 1, len(rows))):
+        if is_header(names := as_names(rows[index].cells, columns), columns, index == first):
+            return names, without_header(path, below_title(path, rows, index))
+    rows = below_title(path, rows, first if first <= LONGEST_TITLE else 0)
+    if is_tidy() and len(rows) > 1 and _only_numbers_columns(*rows[:2]):
+        warn(f"{path}, line {rows[0].line:,} is taken for a header that only numbers the columns")
+        return None, rows[1:]
+    return None, rows
+
+
+def _only_numbers_columns(row: Row, below: Row) -> bool:
+    """As pandas, R and Excel do for columns that have no names."""
+    names = list(filter(None, map(as_name, row.cells)))
+    if not (opening := re.fullmatch("(column_?|col_?|field_?|v)[01]|0", names[0])) or len(names) < 2:
+        return False
+    stem, start = opening[1] or "", int(names[0][-1])
+    is_like_data = any(re.fullmatch(rf"{stem}\d+", as_name(cell)) for cell in below.cells[:1])
+    return not is_like_data and names == [f"{stem}{start + place}" for place in range(len(names))]
+
+
+def has_usual_name(row: Row, columns: Sequence[Column]) -> bool:
+    return any(name in column.usual_names for name in as_names(row.cells, columns) for column in columns)
+
+
+def stands_out(rows: Sequence[Row]) -> bool:
+    """The first row could be names, and in some column hardly another row is shaped like it."""
+
+    def shape(cell: str) -> tuple[bool, bool, bool]:
+        return " " in cell.strip(), cell.strip()[:1].isupper(), any(map(str.isdigit, cell))
+
+    names, others = rows[0].cells[: width_of(rows[0].cells)], rows[1 :: len(rows) // _ROWS_COMPARED + 1]
+    if len(others) < _FEWEST_TO_COMPARE or not all(is_name(name) and len(name) > 2 for name in names):
+        return False
+    return any(
+        50 * sum(shape("".join(row.cells[place : place + 1])) == shape(name) for row in others) < len(others)
+        for place, name in enumerate(names)
+    )
 
 
 def below_title(path: Path, rows: list[Row], count: int) -> list[Row]:
@@ -110,11 +168,12 @@ def below_title(path: Path, rows: list[Row], count: int) -> list[Row]:
 
 
 def without_header(path: Path, rows: list[Row]) -> list[Row]:
-    """The first row goes, and so do its repeats, because files get concatenated."""
+    """The first row goes, and so do its repeats, because files get concatenated, and Markdown's rule."""
     data = [row for row in rows if row.cells != rows[0].cells]
     if repeats := len(rows) - 1 - len(data):
         warn(f"{path}: skipped {counted(repeats, 'repeat')} of the header")
-    return data
+    has_rule = bool(data) and all(re.fullmatch(r"\s*(?::?-{3,}:?\s*)?", cell) for cell in data[0].cells)
+    return data[has_rule and bool(width_of(data[0].cells)) and is_tidy() :]
 
 
 def is_header(cells: Sequence[str], columns: Sequence[Column], is_first: bool = False) -> bool:
@@ -175,6 +234,11 @@ def find_places(
         found = [header.index(name) for name in usual_names if header and name in header]
         if role not in places and (free := [place for place in found if place not in places.values()]):
             places[role] = free[0]
+            if header and header.count(header[free[0]]) > 1:
+                warn(
+                    f"{path} has several columns {header[free[0]]!r}, and column {free[0] + 1} is read. "
+                    f"To read another, give its number with --{role}-column"
+                )
     missing = [column.role for column in columns if column.role not in places]
     unused = [place for place in range(width) if place not in places.values()]
     if header and len(unused) > len(missing):

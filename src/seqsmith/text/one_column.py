@@ -1,27 +1,54 @@
-"""Files of one item a line, and pairs of such files, also where a spreadsheet saved them."""
+"""Files of one item a line, also where a spreadsheet saved them."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from seqsmith.errors import DataError, warn
-from seqsmith.text.headers import LONGEST_TITLE, Column, as_name, is_name, top_rows, warn_of_idle
-from seqsmith.text.json_rows import is_json
-from seqsmith.text.separated import Row, declared_separator, rows_of_any_width, share_with, width_of
+from seqsmith.errors import warn
+from seqsmith.text.headers import LONGEST_TITLE, as_name, is_name
+from seqsmith.text.quoting import QUOTED_CELL, unquoted, without_quoted_lines
+from seqsmith.text.separated import (
+    Row,
+    declared_separator,
+    mostly,
+    refuse_wider,
+    regularity,
+    rows_of_any_width,
+    rows_of_one_cell,
+    warn_of_line_breaks,
+    width_of,
+)
 from seqsmith.text.sources import counted
 from seqsmith.text.streams import suffix
-from seqsmith.text.tables import File
-from seqsmith.text.tidying import is_tidy
+from seqsmith.text.tidying import is_tidy, looks_blank
+
+_PADDED_CELL = re.compile(f"({QUOTED_CELL})[,;]*|[,;]*")
 
 
-def is_sheet(path: Path, text: str) -> bool:
+def is_sheet(path: Path, text: str = "") -> bool:
     return is_tidy() and (suffix(path) in (".csv", ".tsv", ".xlsx") or bool(declared_separator(text)))
+
+
+def table_rows(path: Path, text: str, least_share: float = 0.9) -> list[Row]:
+    """Those of a sheet that has several columns in over that share of its rows; otherwise none."""
+    rows = rows_of_any_width(path, text) if is_sheet(path, text) else []
+    return rows if regularity(rows) > least_share and any(width_of(row.cells) > 1 for row in rows) else []
 
 
 def item_rows(path: Path, text: str, names: Sequence[str] = ()) -> list[Row]:
     """Rows of one cell: those of `column_rows`, or else the lines."""
-    if (rows := column_rows(path, text, names)) is not None:
+    rows = column_rows(path, text, names)
+    return line_rows(path, text) if rows is None else rows
+
+
+def line_rows(path: Path, text: str) -> list[Row]:
+    """Each whole line as one cell, without the quotes that a spreadsheet put around it."""
+    is_csv = is_sheet(path, text) and suffix(path) not in (".tsv", ".xlsx")
+    if is_csv and (rows := rows_of_one_cell(path, text)):
+        warn_of_line_breaks(path, rows)
         return rows
-    return [Row(number, [line]) for number, line in enumerate(text.removesuffix("\n").split("\n"), start=1)]
+    lines = without_quoted_lines(path, text).removesuffix("\n").split("\n")
+    return [Row(number, [line]) for number, line in enumerate(lines, start=1)]
 
 
 def column_rows(path: Path, text: str, names: Sequence[str] = ()) -> list[Row] | None:
@@ -29,49 +56,43 @@ def column_rows(path: Path, text: str, names: Sequence[str] = ()) -> list[Row] |
     rows = rows_of_any_width(path, text) if is_sheet(path, text) else []
     filled = [row for row in rows if width_of(row.cells)]
     is_narrow = all(width_of(row.cells) == 1 for row in filled)
-    for header in filled[: 1 if is_narrow else LONGEST_TITLE + 1]:
+    place = 0
+    if header := _header(filled, names):
         cells = list(map(as_name, header.cells))
-        if (found := [name for name in names if name in cells]) and all(map(is_name, filter(None, cells))):
-            warn(f"{path}, line {header.line:,} is taken for a header, and the column {found[0]!r} is read")
-            place, below = cells.index(found[0]), rows[rows.index(header) + 1 :]
-            return [Row(line, own[place : place + 1] or [""]) for line, own in below]
-    return [Row(line, cells[:1] or [""]) for line, cells in rows] if filled and is_narrow else None
-
-
-def are_aligned(files: Sequence[File], columns: Sequence[Column], is_whole: Callable[..., bool]) -> bool:
-    """Rather than two files that each hold whole examples, which `is_whole` tells by path and text."""
-    if len(files) != 2:
-        return False
-    named = {as_name(column.chosen) for column in columns if column.chosen}
-    if all(
-        any(len(cells) > 1 and named.intersection(map(as_name, cells)) for cells in top_rows(text))
-        for _, text in files
-    ) and not any(name.isdecimal() for name in named):
-        return False
-    return not all(is_whole(*file) and not _is_one_column(*file) for file in files)
-
-
-def _is_one_column(path: Path, text: str) -> bool:
-    if share_with(text, "\t") > 0.5 or is_json(path, text):
-        return False
-    return "__label__" not in text and column_rows(path, text) is not None
-
-
-def aligned_rows(first: File, second: File) -> list[Row]:
-    sources, targets = item_rows(*first), item_rows(*second)
-    shorter = min(len(sources), len(targets))
-    # Blank lines at the end shift nothing.
-    if any(row.cells[0].strip() for row in sources[shorter:] + targets[shorter:]):
-        raise DataError(
-            f"{first[0]} has {counted(len(sources), 'line')} and {second[0]} has {len(targets):,}. "
-            "Aligned files need as many lines each; look for a line that was lost or split"
+        place = cells.index(name := next(name for name in names if name in cells))
+        above = filled.index(header)
+        warn(
+            f"{path}, line {header.line:,} is taken for a header, and the column {name!r} is read"
+            + f"; skipped {counted(above, 'row')} above it" * (above > 0)
         )
-    return [Row(own.line, own.cells + other.cells) for own, other in zip(sources, targets, strict=False)]
+        if not is_narrow and width_of(header.cells) == 1 and suffix(path) == ".csv":
+            rows = rows_of_one_cell(path, text)  # its commas are text
+        rows = [row for row in rows if row.line > header.line]
+        refuse_wider(path, rows, width_of(header.cells))
+    elif not (filled and is_narrow):
+        return None
+    rows = [Row(line, cells[place : place + 1] or [""]) for line, cells in rows]
+    warn_of_line_breaks(path, rows)
+    return rows
 
 
-def below_header(rows: list[Row], columns: Sequence[Column]) -> list[Row]:
-    """Of aligned files, each of which may begin with the name of its column."""
-    names = list(map(as_name, rows[0].cells)) if rows else ["", ""]
-    sides = list(zip(names, columns, strict=True))
-    warn_of_idle([column for name, column in sides if name != as_name(column.chosen or "")], "aligned files")
-    return rows[all(name in (*own.usual_names, as_name(own.chosen or "_")) for name, own in sides) :]
+def _header(filled: Sequence[Row], names: Sequence[str]) -> Row | None:
+    """Among single words, `word` may be one of them, unless it is first or a title is set off above it."""
+    top = filled[: LONGEST_TITLE + 1]
+    are_sentences = mostly([" " in row.cells[0].strip() for row in filled[len(top) : 1000]])
+    for place, row in enumerate(top):
+        cells = list(filter(None, map(as_name, row.cells)))
+        is_apart = not place or len(cells) > 1 or are_sentences or row.line > top[place - 1].line + 1
+        if is_apart and not set(names).isdisjoint(cells) and all(map(is_name, cells)):
+            return row
+    return None
+
+
+def as_input(line: str, path: Path | None) -> str:
+    """A line for `predict`, without what a spreadsheet adds."""
+    if looks_blank(line):
+        return ""
+    if path and suffix(path) == ".csv":
+        padded = _PADDED_CELL.fullmatch(line)
+        return unquoted(padded[1] or "") if padded else line
+    return line

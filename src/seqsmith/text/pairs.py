@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 from seqsmith.errors import DataError, warn
+from seqsmith.text.aligned import aligned_rows, are_aligned, below_header
 from seqsmith.text.decoding import normalise
 from seqsmith.text.headers import Column, warn_of_idle
 from seqsmith.text.images import are_images
 from seqsmith.text.lexicons import lexicon_as_tsv
 from seqsmith.text.misalignment import warn_of_misalignment
-from seqsmith.text.one_column import aligned_rows, are_aligned, below_header, is_sheet
+from seqsmith.text.one_column import is_sheet
 from seqsmith.text.sources import Source, Texts, counted
 from seqsmith.text.tables import (
     Table,
@@ -88,7 +89,7 @@ def read_pairs(
         if are_aligned(texts, columns, is_table):
             rows = aligned_rows(*texts)
             if all(is_sheet(*file) for file in texts):  # in plain files, `word` and `text` may be a pair
-                rows = below_header(rows, columns)
+                rows = below_header(texts[0], rows, columns)
             else:
                 warn_of_idle(columns, "aligned files")
             items = [Pair(cells[0], cells[1], texts[0][0], line) for line, cells in rows]

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from seqsmith.errors import DataError, SettingError
 from seqsmith.text.holdout import split_items
+from seqsmith.text.joining import Joiner
 from seqsmith.text.learning import learn_vocabulary
-from seqsmith.text.sources import Joiner, Source, counted, name_of
+from seqsmith.text.sources import Source, counted, name_of
 from seqsmith.text.spool import Spool, as_text
 from seqsmith.text.store import Store
 from seqsmith.text.subwords import Subwords, train_subwords

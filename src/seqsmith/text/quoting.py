@@ -22,9 +22,15 @@ def has_added_quotes(path: Path, text: str) -> bool:
     if '"' not in text or suffix(path) == ".xlsx":
         return False
     rest = _AMONG_TABS.sub("0", text)
-    if '"' in rest:
-        return False
     insides = [cell[1:-1] for cell in _AMONG_TABS.findall(text)]
+    if '"' in rest:
+        if len(insides) >= max(text.count("\t"), _FEWEST_TO_BE_A_HABIT) and "\t" in text:
+            line = rest.count("\n", 0, rest.index('"')) + 1
+            warn(
+                f"{path}: the quotes around its cells are read as text, as near line {line:,} there is one "
+                "that no spreadsheet writes. If they are not text, save the table as .xlsx or CSV"
+            )
+        return False
     # Two stray quotes also enclose the tabs and line breaks between them, but then rows lose their shape.
     if any("\t" in inside for inside in insides):
         return _odd_rows(rest) < _odd_rows(text)
@@ -32,6 +38,8 @@ def has_added_quotes(path: Path, text: str) -> bool:
         return False
     if re.fullmatch(r"[\s\d.-]*", rest):
         return True
+    if is_tidy():  # a row of one empty cell is quoted too
+        insides = list(filter(None, insides)) or insides
     if not all(re.search('[",\n]', inside) for inside in insides):
         return False
     if any(inside == "," or re.search('["\n]', inside) for inside in insides) or not is_tidy():
@@ -52,6 +60,16 @@ def without_added_quotes(path: Path, text: str) -> str:
     if not has_added_quotes(path, text):
         return text
     return _AMONG_TABS.sub(lambda cell: cell[0] if re.search("[\t\n]", cell[0]) else unquoted(cell[0]), text)
+
+
+def without_quoted_lines(path: Path, text: str) -> str:
+    """Of one column, saved as text. Lines of speech may all be quoted, but not only where they need it."""
+    quoted = (line for line in text.split("\n") if '"' in line and line != '""')
+    if is_tidy() and all(
+        re.fullmatch(QUOTED_CELL, line) and re.search('[",]', line[1:-1]) for line in quoted
+    ):
+        return without_added_quotes(path, text)
+    return text
 
 
 def _odd_rows(text: str) -> int:

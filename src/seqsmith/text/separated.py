@@ -3,8 +3,9 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +13,12 @@ from seqsmith.errors import DataError, warn
 from seqsmith.text.quoting import QUOTED_CELL, has_added_quotes, unquoted
 from seqsmith.text.sources import counted
 from seqsmith.text.streams import suffix
+from seqsmith.text.tidying import is_tidy, looks_blank
 
 _SEPARATORS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _LINES_SAMPLED = 1000
+_NO_SEPARATOR = "\x1f"
+_ESCAPED_CELL = r'"(?:[^"\\]|\\.)*+"'  # as R and Spark write it
 
 
 class Row(NamedTuple):
@@ -28,6 +32,26 @@ def width_of(cells: Sequence[str]) -> int:
     while width and not cells[width - 1].strip():
         width -= 1
     return width
+
+
+def refuse_wider(path: Path, rows: Sequence[Row], width: int) -> None:
+    if wide := next((row for row in rows if width_of(row.cells) > width), None):
+        raise DataError(
+            f"{path}, line {wide.line:,}: {width_of(wide.cells)} cells where the other rows have {width}. "
+            "Take the separator out of the text, or put that cell in double quotes"
+        )
+
+
+def regularity(rows: Sequence[Row]) -> float:
+    """The share of rows, below any title, that have the usual number of cells, if that is more than one."""
+    counts = [len(row.cells) for row in rows if width_of(row.cells)]
+    title = len(counts) - len(list(dropwhile(lambda count: count == 1, counts)))
+    return _share_of_usual(counts[title:] if 2 * title < len(counts) else counts)
+
+
+def _share_of_usual(widths: Iterable[int]) -> float:
+    counts = Counter(widths)
+    return max((count for width, count in counts.items() if width > 1), default=0) / max(counts.total(), 1)
 
 
 def mostly(answers: Sequence[bool]) -> bool:
@@ -52,26 +76,50 @@ def declared_separator(text: str) -> str | None:
 def separated_rows(path: Path, text: str) -> tuple[list[Row], str]:
     separator = declared_separator(text) or _find_separator(path, text)
     rows = _cut(path, text, separator)
-    # Two stray quotes swallow the rows between them, and that is still valid CSV.
+    warn_of_line_breaks(path, rows)
+    return rows, "Excel workbook" if suffix(path) == ".xlsx" else _SEPARATORS.get(separator, "CSV")
+
+
+def warn_of_line_breaks(path: Path, rows: Sequence[Row]) -> None:
+    """Two stray quotes swallow the rows between them, and that is still valid CSV."""
     if broken := [row.line for row in rows if any("\n" in cell for cell in row.cells)]:
         warn(
             f"{path}: {counted(len(broken), 'row')} with a line break inside quotes, which is read as a "
             f"space; the first is at line {broken[0]:,}"
         )
-    return rows, "Excel workbook" if suffix(path) == ".xlsx" else _SEPARATORS.get(separator, "CSV")
 
 
 def rows_of_any_width(path: Path, text: str) -> list[Row]:
-    """Of a sheet that may have one column only; no rows if it is no valid CSV."""
+    """Of a sheet that may have one column only, from its first filled column; none if it is no valid CSV."""
     lines = _sample(text)
     usual = (mark for mark in "\t;" if 2 * sum(mark in line for line in lines) >= len(lines))
     separator = declared_separator(text) or (next(usual, ",") if suffix(path) == ".csv" else "\t")
+    try:
+        rows = _cut(path, text, separator)
+    except DataError:
+        return []
+    firsts = (next((place for place, cell in enumerate(row.cells) if cell.strip()), None) for row in rows)
+    start = min((place for place in firsts if place is not None), default=0)
+    return [Row(line, cells[start:]) for line, cells in rows] if start else rows
+
+
+def rows_of_one_cell(path: Path, text: str) -> list[Row]:
+    """Of a CSV file of one column, which leaves bare any separator but its own; none if it is not valid."""
     with suppress(DataError):
-        return _cut(path, text, separator)
+        return [Row(line, [_NO_SEPARATOR.join(cells)]) for line, cells in _cut(path, text, _NO_SEPARATOR)]
     return []
 
 
 def _cut(path: Path, text: str, separator: str) -> list[Row]:
+    rows = _cut_at(path, text, separator)
+    return [Row(row.line, []) if _only_looks_filled(row) else row for row in rows] if is_tidy() else rows
+
+
+def _only_looks_filled(row: Row) -> bool:
+    return all(map(looks_blank, row.cells)) and width_of(row.cells) > 0
+
+
+def _cut_at(path: Path, text: str, separator: str) -> list[Row]:
     skipped = bool(declared_separator(text))
     text = text.partition("\n")[2] if skipped else text
     lines = text.removesuffix("\n").split("\n")
@@ -97,10 +145,13 @@ def _cut(path: Path, text: str, separator: str) -> list[Row]:
 def _typed_cells(line: str, separator: str) -> list[str]:
     """A person may put a space after a cell's quotes, or begin a cell with a quotation. None if unsure."""
     mark = re.escape(separator)
-    cells = re.findall(f"(?: *+({QUOTED_CELL}) *+|([^{mark}]*+)){mark}", line + separator)
-    if any(plain.count('"') % 2 for _, plain in cells):
+    cell = f" *+({QUOTED_CELL}) *+| *+({_ESCAPED_CELL}) *+|([^{mark}]*+)"
+    cells = re.findall(f"(?:{cell}){mark}", line + separator)
+    if any(plain.count('"') % 2 for *_, plain in cells):
         return []
-    return [plain or unquoted(quoted) for quoted, plain in cells]
+    return [
+        plain or unquoted(quoted) or escaped[1:-1].replace('\\"', '"') for quoted, escaped, plain in cells
+    ]
 
 
 def _find_separator(path: Path, text: str) -> str:
@@ -109,18 +160,14 @@ def _find_separator(path: Path, text: str) -> str:
     lines = [line.replace("\r", " ") for line in _sample(text)]
     _allow_cells_of(len(text))
 
-    def regularity(separator: str) -> float:
-        """The share of rows that have the usual number of cells, if that is more than one."""
+    def fit(separator: str) -> float:
         with suppress(csv.Error):
             reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
-            widths = Counter(map(len, reader))
-            return max((count for width, count in widths.items() if width > 1), default=0) / max(
-                widths.total(), 1
-            )
+            return _share_of_usual(map(len, reader))
         return 0
 
     # On a tie the rarer character wins: a table with semicolons may have a comma in every row.
-    shares = {separator: regularity(separator) for separator in "\t|;,"}
+    shares = {separator: fit(separator) for separator in "\t|;,"}
     separator, rival, *_ = sorted(shares, key=lambda separator: -shares[separator])
     if shares[separator] < 0.5:
         raise DataError(

@@ -9,9 +9,17 @@ from typing import NamedTuple, TypeVar
 
 from seqsmith.errors import DataError, warn
 from seqsmith.text.decoding import find_files, read_whole
-from seqsmith.text.headers import Column, applicable, as_name, find_places, split_header
+from seqsmith.text.headers import Column, applicable, find_places, has_usual_name, split_header, stands_out
 from seqsmith.text.json_rows import Listed, Nested, is_json, json_rows
-from seqsmith.text.separated import Row, declared_separator, separated_rows, share_with, width_of
+from seqsmith.text.quoting import QUOTED_CELL
+from seqsmith.text.separated import (
+    Row,
+    declared_separator,
+    refuse_wider,
+    separated_rows,
+    share_with,
+    width_of,
+)
 from seqsmith.text.sources import Source, Texts, counted
 from seqsmith.text.streams import suffix
 from seqsmith.text.tidying import INVISIBLE, is_tidy, without_fence
@@ -21,6 +29,7 @@ Read = TypeVar("Read")
 File = tuple[Path, str]  # with its text
 
 _INVISIBLE_LINE = re.compile(rf"^[^\S\n]*+[{INVISIBLE}](?:[^\S\n]|[{INVISIBLE}])*+$", re.MULTILINE)
+_MANY_RETURNS = 3  # in one line
 
 
 class Table(NamedTuple):
@@ -48,6 +57,7 @@ def name_forms(forms: Sequence[tuple[Path, str]]) -> str:
 def read_text(path: Path, encoding: str | None) -> str:
     text = read_whole(path, encoding)
     if is_tidy():
+        text = _with_rows_ended(path, text) if "\r" in text else text
         text = without_fence(
             _INVISIBLE_LINE.sub("", text) if any(map(text.__contains__, INVISIBLE)) else text
         )
@@ -56,6 +66,22 @@ def read_text(path: Path, encoding: str | None) -> str:
     if text.startswith("{\\rtf1") or (suffix(path) == ".xls" and text.lstrip().startswith("<")):
         kind = "rich text" if text.startswith("{") else "HTML or XML"
         raise DataError(f"{path} is {kind}. Save it as plain text, CSV or .xlsx")
+    return text
+
+
+def _with_rows_ended(path: Path, text: str) -> str:
+    """Excel for the Mac ends rows at CR and breaks a cell's lines at LF, and an editor adds a last LF."""
+    unquoted = re.sub(QUOTED_CELL, "", text).rstrip("\n")
+    if "\n" not in unquoted and unquoted.count("\r") > 1:
+        warn(f"{path}: its lines are taken to end at CR, as it has LF only inside quotes or at its end")
+        return text.replace("\r", "\n")
+    for number, line in enumerate(text.split("\n"), start=1):
+        if line.count("\r") >= _MANY_RETURNS:
+            warn(
+                f"{place_of(path, number)} holds carriage returns, which end no line in a file with LF. "
+                "If they should, save the file with one kind of line end"
+            )
+            break
     return text
 
 
@@ -110,9 +136,7 @@ def parse_table(
     if not rows:
         raise DataError(f"{path} has no rows of data. Give a file with examples in it")
     doubt = ""
-    if not header and any(
-        as_name(cell) in column.usual_names for cell in rows[0].cells for column in columns
-    ):
+    if not header and (has_usual_name(rows[0], columns) or (warns_of_doubt and stands_out(rows))):
         doubt = (
             f"{path}, line {rows[0].line:,} is read as data. If it is a header, name its columns "
             f"with {' and '.join(f'--{column.role}-column' for column in columns)}"
@@ -127,11 +151,7 @@ def parse_table(
         width = max(*widths, len(columns))
     else:
         width = max(widths.most_common(1)[0][0], len(columns))
-    if wide := next((row for row in rows if width_of(row.cells) > width), None):
-        raise DataError(
-            f"{path}, line {wide.line:,}: {width_of(wide.cells)} cells where the other rows have {width}. "
-            "Take the separator out of the text, or put that cell in double quotes"
-        )
+    refuse_wider(path, rows, width)
     for row in rows:
         row.cells.extend([""] * (width - len(row.cells)))
 

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqsmith.errors import DataError, warn
+from seqsmith.text.aligned import aligned_rows, are_aligned, below_header
 from seqsmith.text.headers import Column, Remembered, is_name, warn_of_idle, with_unusual_name
 from seqsmith.text.labelling.cells import as_list
 from seqsmith.text.labelling.spellings import respellings
 from seqsmith.text.labelling.tokens import words
-from seqsmith.text.one_column import aligned_rows, are_aligned, below_header
+from seqsmith.text.one_column import is_sheet, item_rows
 from seqsmith.text.pairs import keep, one_line
+from seqsmith.text.quoting import unquoted
 from seqsmith.text.separated import Row
 from seqsmith.text.sources import Source, Texts
 from seqsmith.text.tables import (
@@ -73,7 +75,7 @@ def read_classified(
                 texts.reverse()
                 rows = _swapped(rows)
             rows = [row for row in rows if any(map(str.strip, row.cells))]
-            items = _from_rows(texts[0][0], below_header(rows, columns))
+            items = _from_rows(texts[0][0], below_header(texts[0], rows, columns))
             form = f"aligned lines: texts in {texts[0][0]}, labels in {texts[1][0]}"
         else:
             parts = [_from_file(path, text, columns) for path, text in texts]
@@ -97,7 +99,10 @@ def _swapped(rows: Sequence[Row]) -> list[Row]:
 
 def _is_fasttext(path: Path, text: str) -> bool:
     """Rather than a table whose labels have fastText's prefix."""
-    labels = [_MARKED_LABEL.findall(line) for line in text.split("\n", 100)[:100] if line.strip()]
+    lines = text.split("\n", 100)[:100]
+    if is_sheet(path, text):  # of one column, which is quoted where it has a comma
+        lines = list(map(unquoted, lines))
+    labels = [_MARKED_LABEL.findall(line) for line in lines if line.strip()]
     marked = sum(any(not re.search("[,;|]", label) for label in own) for own in labels)
     return 2 * marked > len(labels) and (bool(labels[0]) or not is_table(path, text))
 
@@ -112,7 +117,7 @@ def _from_file(path: Path, text: str, columns: Sequence[Column]) -> tuple[list[C
                 tuple(dict.fromkeys(_MARKED_LABEL.findall(line))),
                 place_of(path, number),
             )
-            for number, line in enumerate(text.split("\n"), start=1)
+            for number, (line,) in item_rows(path, text)
             if line.strip()
         ]
         return items, "fastText's format"

@@ -11,7 +11,7 @@ from seqsmith.text.headers import (
     LONGEST_TITLE,
     Column,
     applicable,
-    as_name,
+    as_names,
     below_title,
     chosen_places,
     is_header,
@@ -58,7 +58,7 @@ def column_sentences(path: Path, text: str, columns: Sequence[Column]) -> tuple[
         fault = "one column" if width < 2 else "no regular columns"
         raise DataError(
             f"{path} has {fault}. Give a token and its tag on each line, or two aligned files of tokens "
-            "and tags"
+            "and tags; if it is CSV, name it .csv"
         )
     names, lines = _split_header(path, lines, width, columns)
     columns = applicable(columns, names, width)
@@ -111,7 +111,7 @@ def _split_header(
     above = next((above for above, row in enumerate(rows) if len(row.cells) == width), None)
     if above is None or above > LONGEST_TITLE:
         return [], lines
-    start, names = rows[above].line - 1, list(map(as_name, rows[above].cells))
+    start, names = rows[above].line - 1, as_names(rows[above].cells, columns)
     has_header = is_header(names, columns)
     # Without a header, only an empty line tells a title from a broken row.
     if not has_header and (not above or lines[start - 1].cells):

@@ -1,6 +1,7 @@
 """Reads text that has been cut into words."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
@@ -13,7 +14,7 @@ from seqsmith.text.labelling import conll, conllu
 from seqsmith.text.labelling.schemes import chunks
 from seqsmith.text.labelling.sentences import Sentence, Sentences
 from seqsmith.text.labelling.tokens import characters
-from seqsmith.text.one_column import item_rows
+from seqsmith.text.one_column import column_rows, line_rows, table_rows
 from seqsmith.text.separated import mostly
 from seqsmith.text.sources import Source, Texts, counted
 from seqsmith.text.tables import name_forms, place_of, read_texts, refuse_surrogates
@@ -52,6 +53,8 @@ def read_segmented(data: Source, encoding: str | None = None) -> Sentences:
             sentences.append(Sentence(tokens, tags, place))
     if not sentences:
         raise DataError(f"there are no sentences ({form}). Give data with examples in it")
+    if len(lines) > 2 and all(len(words) < 2 for _, words, _ in lines):
+        warn(f"no sentence has more than one word ({form}). Put white space between the words")
     if lost:
         warn(f"ignored {counted(len(lost), 'cut')} between a letter and its marks; the first is at {lost[0]}")
     return Sentences(sentences, form)
@@ -60,16 +63,33 @@ def read_segmented(data: Source, encoding: str | None = None) -> Sentences:
 def _from_file(path: Path, text: str) -> tuple[list[_Line], str]:
     if conllu.is_conllu(path, text):
         return _from_conllu(path, text), "CoNLL-U"
-    lines = {number: line for number, (line,) in item_rows(path, text, _NAMES)}
+    rows = column_rows(path, text, _NAMES)
+    table = table_rows(path, text) if rows is None else []
+    if table:
+        lines = {number: "\t".join(cells) for number, cells in table}
+    else:
+        lines = {number: line for number, (line,) in (line_rows(path, text) if rows is None else rows)}
     sample = list(filter(None, map(str.strip, islice(lines.values(), 1000))))
-    if is_json(path, text) or mostly([_is_doubled(line) for line in sample]):
-        raise DataError(f"{path} is a table. Give only its sentences, one a line, with spaces between words")
-    if mostly([bool(_TAGGED_CHARACTER.fullmatch(line)) for line in sample]):
+    if mostly([bool(_TAGGED_CHARACTER.fullmatch(line)) for line in sample[len(sample) > 2 :]]):
+        text = "\n".join(lines.get(number, "") for number in range(1, max(lines) + 1))
         return _from_characters(path, text), "a character and its tag on each line"
+    if is_json(path, text) or mostly(list(map(_is_doubled, sample))) or _has_columns(sample, bool(table)):
+        raise DataError(
+            f"{path} is a table. Give only its sentences, one a line, with spaces between words, or put "
+            "them under the header `text` in a .csv, .tsv or .xlsx file"
+        )
     if mostly([bool(_TAGGED_WORD.fullmatch(word)) for line in sample for word in line.split()]):
         bare = ((number, re.sub(r"(?<=\S)/[A-Za-z]+(?!\S)", "", line)) for number, line in lines.items())
         return _from_lines(path, bare), "word/TAG with spaces between, without the tags"
     return _from_lines(path, lines.items()), "words with spaces between"
+
+
+def _has_columns(lines: Sequence[str], is_sheet: bool) -> bool:
+    """Rather than tabs between words, of which lines would have now more and now fewer."""
+    tabs = Counter(line.count("\t") for line in lines)
+    usual = max(tabs, key=tabs.__getitem__, default=0)
+    is_regular = usual > 0 and mostly([line.count("\t") == usual for line in lines])
+    return is_regular and (is_sheet or 2 * sum(" " in line for line in lines) > len(lines))
 
 
 def _is_doubled(line: str) -> bool:

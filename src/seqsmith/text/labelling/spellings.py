@@ -62,7 +62,8 @@ def respellings(
     usual = {
         key(kind): kind
         for kind in sorted(
-            {*kinds, *known_kinds}, key=lambda own: (own in known_kinds, kinds[own], -len(own), own)
+            {*kinds, *known_kinds},
+            key=lambda own: (own in known_kinds, kinds[own], own.isprintable(), -len(own), own),
         )
     }
     changes = {}

@@ -6,7 +6,8 @@ from itertools import groupby
 from pathlib import Path
 
 from seqsmith.errors import DataError, warn
-from seqsmith.text.headers import Column, Remembered, applicable, top_rows
+from seqsmith.text.aligned import aligned_rows, are_aligned, below_header
+from seqsmith.text.headers import Column, Remembered, applicable, header_in
 from seqsmith.text.json_rows import is_json
 from seqsmith.text.labelling import conll, conllu
 from seqsmith.text.labelling.cells import as_list
@@ -15,7 +16,6 @@ from seqsmith.text.labelling.sentences import Sentence, Sentences, from_lines, f
 from seqsmith.text.labelling.spellings import respellings
 from seqsmith.text.labelling.spreading import are_characters, as_characters
 from seqsmith.text.labelling.token_lines import cut
-from seqsmith.text.one_column import aligned_rows, are_aligned, below_header
 from seqsmith.text.pairs import one_line
 from seqsmith.text.separated import Row, declared_separator, share_with
 from seqsmith.text.sources import Source, Texts
@@ -82,7 +82,7 @@ def _look_aligned(first: File, second: File) -> bool:
 def _from_aligned(first: File, second: File, columns: Sequence[Column]) -> Sentences:
     if tags_come_first(first[1].split(), second[1].split()):
         first, second = second, first
-    rows = below_header(aligned_rows(first, second), columns)
+    rows = below_header(first, aligned_rows(first, second), columns)
     items = from_lines(first[0], rows, f" of {second[0]}")
     form = f"aligned lines: tokens in {first[0]}, tags in {second[0]}"
     if all(len(item.tokens) == 1 for item in items) and re.search(r"\n\s*\n", second[1].strip()):
@@ -100,7 +100,7 @@ def _is_table(path: Path, text: str) -> bool:
     if max(share_with(text, ","), share_with(text, ";")) > 0.9 and not re.search(r"\S[ \t]+\S", text):
         return True
     lines = [line for line in text.split("\n", 100)[:100] if line.strip()]
-    names = _header(text)
+    names = header_in(text, conll.tag_columns(None, None))
     if names and (share_with(text, "\t") <= 0.5 or any(map(_SENTENCE_NUMBER.fullmatch, names))):
         return True
     rows = [[cell for cell in line.split("\t") if cell.strip()] for line in lines]
@@ -109,14 +109,6 @@ def _is_table(path: Path, text: str) -> bool:
         for cells in rows
     )
     return 2 * spaced >= max(len(lines), 1)
-
-
-def _header(text: str) -> list[str]:
-    """The row that names both tokens and tags, if there is one."""
-    for names in top_rows(text):
-        if set(names) & set(conll.TOKEN_NAMES) and set(names) & set(conll.TAG_NAMES):
-            return names
-    return []
 
 
 def _are_several(tags: str) -> bool:
