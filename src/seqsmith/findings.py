@@ -83,7 +83,7 @@ class Findings:
         overlap = self.overlap.describe(
             self.validation, f"validation {self.noun}", "are in training too, and flatter the score", "as at"
         )
-        lines.append(f"overlap: {overlap if self.validation else 'nothing is held out'}")
+        lines.append(f"overlap: {overlap if self.validation else f'no validation {self.noun} to compare'}")
         if self.rare_labels is not None:
             rare = [f"{label!r:.40} ({count})" for label, count in self.rare_labels.items()]
             listed = ", ".join(rare[:_LABELS_SHOWN]) + ", ..." * (len(rare) > _LABELS_SHOWN)

@@ -50,12 +50,21 @@ def test_every_task_finds_its_repeats_and_its_overlap(tmp_path, task):
     assert (found.training, found.duplicates.count, found.conflicts.count) == (3, 1, 0)
     assert found.overlap.count == found.validation == 3
     assert found.rare_labels == ({"PER": 2} if task == "tagger" else None)
-    assert "overlap: nothing is held out" in str(seqsmith.check(task, path, holdout=0))
+    assert f"overlap: no validation {found.noun} to compare" in str(seqsmith.check(task, path, holdout=0))
 
 
 def test_items_are_compared_however_short():
     found = seqsmith.check("lm", ["ann", "bo", "ann", "cy"], valid=["bo", "di"], lines=True)
     assert (found.duplicates.count, found.overlap.count, found.overlap.example) == (1, 1, "bo")
+
+
+def test_a_list_that_is_read_as_running_text_gets_the_remedy():
+    names = ["ann\nbo\ncy\n" * 10]
+    shown = str(seqsmith.check("lm", names))
+    assert "validating on 10 characters" in shown
+    assert "give --lines" in shown
+    assert "overlap: no validation line to compare" in shown
+    assert "--lines" not in str(seqsmith.check("lm", [*names, LONG, *names]))
 
 
 @pytest.mark.parametrize("slipped", [False, True])

@@ -29,11 +29,22 @@ def parse(arguments):
     return path
 
 
-@pytest.mark.parametrize("path", [(), *leaves()], ids=" ".join)
-def test_every_help_has_an_example_that_parses(path, capsys):
+def help_of(path, capsys):
     with pytest.raises(click.exceptions.Exit), cli.make_context("seqsmith", [*path, "--help"]) as context:
         cli.invoke(context)
-    section = re.search(r"^ +Examples?\b.*:\n((?:.+\n)+)", capsys.readouterr().out, re.MULTILINE)
+    return capsys.readouterr().out
+
+
+def test_help_lists_a_tasks_own_settings_before_the_shared_ones(capsys):
+    shown = help_of(["train", "tagger"], capsys)
+    marks = ["--out RUN", "Settings of tagger:", "--vectors FILE", "Settings of every task:", "--from MODEL"]
+    assert sorted(marks, key=shown.index) == marks
+    assert "Options:\n  --valid" in shown
+
+
+@pytest.mark.parametrize("path", [(), ("train",), ("check",), *leaves()], ids=" ".join)
+def test_every_help_has_an_example_that_parses(path, capsys):
+    section = re.search(r"^ +Examples?\b.*:\n((?:.+\n)+)", help_of(path, capsys), re.MULTILINE)
     assert section
     examples = re.findall(r"""seqsmith ((?:"[^"\n]*"|'[^'\n]*'|[^|)<>\n])+)""", section[1])
     shown = [parse(shlex.split(example, comments=True)) for example in examples]
@@ -78,6 +89,7 @@ def test_a_real_shell_completes_commands_and_flags(shell, line, completions, tmp
     [
         ("seqsmith train se", "plain,segmenter plain,seq2seq"),
         ("seqsmith predict ru", "file,ru"),
+        ("seqsmith train lm input.txt --from ru", "file,ru"),
         ("seqsmith train nonsense --o", ""),
         ("seqsmith generate model --nonsense --prom", "plain,--prompt"),
     ],

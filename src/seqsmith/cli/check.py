@@ -18,6 +18,7 @@ _SUMMARY = "Show what training would understand of the data, and what is odd in 
 @click.group(
     cls=TaskGroup,
     subcommand_metavar="TASK DATA...",
+    short_help="Show what training would understand of the data.",
     help=f"{_SUMMARY}\n\n\b\nExample:\n  seqsmith check classifier reviews.csv --valid held-out.csv",
 )
 def check() -> None:
@@ -35,7 +36,7 @@ def _add_task(task: str) -> None:
     @json_option
     @click.option("--out", type=PATH, hidden=True, expose_value=False)
     @click.option("--restart", is_flag=True, hidden=True, expose_value=False)
-    @settings_options(TASK_SETTINGS[task])
+    @settings_options(TASK_SETTINGS[task], f"Settings of {task}")
     def run(data: tuple[Path, ...], valid: tuple[Path, ...], as_json: bool, **settings: Any) -> None:
         findings = seqsmith.check(task, data, valid=valid or None, **settings)
         write(f"{json.dumps(findings.to_json()) if as_json else findings}\n")

@@ -11,7 +11,7 @@ from seqsmith.installation import installed_packages, torch_problem, warn_if_bot
 from seqsmith.machine import describe_processor
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, short_help="Describe a model, or this machine.")
 @click.argument("model", type=PATH, required=False)
 @json_option
 def info(model: Path | None, as_json: bool) -> None:

@@ -150,8 +150,8 @@ def score(
 @click.option("--query-column", help="ranker: the queries' column.")
 @click.option("--candidate-column", help="ranker: the candidates' column.")
 @click.option("--source-column", help="seq2seq: the source's column.")
-@click.option("--target-column", help="seq2seq: the target's column. The search settings below are its too.")
-@settings_options(SearchSettings)
+@click.option("--target-column", help="seq2seq: the target's column.")
+@settings_options(SearchSettings, "Settings of seq2seq's search")
 @ensemble_option
 @json_option
 @encoding_option

@@ -97,7 +97,7 @@ def score_as_json(score: seqsmith.Score) -> str:
 @click.command(cls=Command)
 @click.argument("model", type=PATH)
 @click.argument("file", type=PATH, required=False)
-@settings_options(SearchSettings)
+@settings_options(SearchSettings, "Settings of the search")
 @click.option("--prefix", help="Every output begins with this.")
 @click.option(
     "--alignments",

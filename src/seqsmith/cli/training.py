@@ -26,7 +26,14 @@ def data_options(function: Function) -> Function:
 
 @click.group(cls=TaskGroup, subcommand_metavar="TASK DATA... --out RUN")
 def train() -> None:
-    """Train a model, or resume the run in --out."""
+    """Train a model, or resume the run in --out.
+
+    `seqsmith train TASK --help` lists a task's settings.
+
+    \b
+    Example:
+      seqsmith train lm input.txt --out runs/play --time 60s
+    """
 
 
 def _add_task(task: str, summary: str, example: str) -> None:
@@ -39,7 +46,7 @@ def _add_task(task: str, summary: str, example: str) -> None:
     @data_options
     @click.option("--out", required=True, type=PATH, metavar="RUN", help="The run folder.")
     @click.option("--restart", is_flag=True, help="Discard the run in --out and start over.")
-    @settings_options(settings_type(task))
+    @settings_options(settings_type(task), f"Settings of {task}")
     def run(
         data: tuple[Path, ...],
         out: Path,

@@ -64,7 +64,9 @@ class TaggerSettings(_SequenceSettings):
     label_spellings: Spellings = setting("auto", _SPELLINGS, free=True)
     unit: Unit = setting(AUTO, "What gets a tag: each word, or each character of raw text.")
     scheme: Scheme = setting(AUTO, "How tags mark entities. bioes covers BILOU and BMES too.")
-    vectors: str | None = setting(None, "A text file of word vectors, which the model keeps.", free=True)
+    vectors: str | None = setting(
+        None, "A text file of word vectors, which the model keeps.", free=True, path="FILE"
+    )
     vector_words: int = setting(
         30_000, "Keep this many of the first words of --vectors, besides the data's.", least=0
     )
@@ -78,7 +80,7 @@ class TaggerSettings(_SequenceSettings):
 @dataclass(frozen=True, kw_only=True)
 class SegmenterSettings(_SequenceSettings):
     dictionary: str | None = setting(
-        None, "A file of words, one a line, that the model always keeps whole.", free=True
+        None, "A file of words, one a line, that the model always keeps whole.", free=True, path="FILE"
     )
 
 
@@ -89,7 +91,9 @@ class PooledSettings(LabellingSettings):
     )
     label_column: str | None = setting(None, f"The labels' {_COLUMN}")
     unit: Unit = setting(AUTO, "What a token is. In Chinese and the like, each character counts as a word.")
-    stop_words: str | None = setting(None, "A file of words, one a line, that the model ignores.", free=True)
+    stop_words: str | None = setting(
+        None, "A file of words, one a line, that the model ignores.", free=True, path="FILE"
+    )
     widths: tuple[int, ...] = setting(
         AUTO, "CNN: tokens that the filters span, such as 2,3,4.", least=1, most=64
     )

@@ -39,6 +39,7 @@ class Rules:
     above: float | None = None
     below: float | None = None
     free: bool = False  # may change when a run resumes
+    path: Literal["FILE", "MODEL"] | None = None  # what the text names, for help and completion
 
 
 def setting(default: Any, help: str, **rules: Any) -> Any:

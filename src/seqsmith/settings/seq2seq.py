@@ -28,7 +28,9 @@ class Seq2SeqSettings(TrainingSettings):
     source_column: str | None = setting(
         None, "In a table, the source's column: its name, or its number from 1."
     )
-    target_column: str | None = setting(None, "Likewise, the target's column.")
+    target_column: str | None = setting(
+        None, "In a table, the target's column: its name, or its number from 1."
+    )
     source_unit: SourceUnit = setting(AUTO, "What one symbol of a source is; symbols stand between spaces.")
     target_unit: TextUnit = setting(AUTO, "What one symbol of a target is.")
     decompose: bool = setting(
@@ -79,7 +81,10 @@ class Seq2SeqSettings(TrainingSettings):
     token_temperature: float = setting(0.05, "Token smoothing: higher spreads the targets further.", above=0)
     rare_promotion: float = setting(0.0, "Token smoothing: 1 favours symbols of another frequency.", least=0)
     vectors: str | None = setting(
-        None, "Token smoothing: a text file of word vectors. By default they are learnt.", free=True
+        None,
+        "Token smoothing: a text file of word vectors. By default they are learnt.",
+        free=True,
+        path="FILE",
     )
     neighbours: int = setting(801, "Token smoothing: symbols that each target is spread over.", least=1)
     sequence_smoothing: float = setting(0.0, "Weight of targets with some symbols replaced.", least=0, most=1)
@@ -166,7 +171,9 @@ class SearchSettings:
         0, "No run of this many symbols comes twice; 0 allows all.", least=0, most=MOST_SYMBOLS
     )
     copy_unknown: bool = setting(True, "Replace an unknown word by the source word that it attends to.")
-    sample: bool = setting(False, "Draw at random instead of searching. The next three imply it.")
+    sample: bool = setting(
+        False, "Draw at random instead of searching. --temperature, --top-k and --top-p imply it."
+    )
     temperature: float | None = setting(None, "Lower is safer, higher is bolder; 1 by default.", least=0)
     top_k: int | None = setting(
         None,

@@ -29,7 +29,7 @@ class TrainingSettings:
         free=True,
     )
     seed: int = setting(0, "Seed of the initial weights, the data order and dropout.", least=0, below=2**63)
-    from_: str | None = setting(None, "Go on from this fp32 model, on new data.", free=True)
+    from_: str | None = setting(None, "Go on from this fp32 model, on new data.", free=True, path="MODEL")
     holdout: float = setting(0.1, "Share of the data held out when there is no --valid.", least=0, below=1)
     encoding: str | None = setting(None, "Encoding of the files, if it is not detected.", free=True)
 

@@ -20,4 +20,7 @@ def rows_of(corpus: Corpus) -> Rows:
     scope = [f"lines of {_SHORTEST_LINE} characters or more"] if running else []
     if any(len(split.ids) > _MOST_SYMBOLS for split in (corpus.train, corpus.valid) if split):
         scope.append(f"the first {_MOST_SYMBOLS:,} symbols of each part")
-    return Rows("line" if running else "item", lines(corpus.train), lines(corpus.valid), ", in ".join(scope))
+    train, compared = list(lines(corpus.train)), ", in ".join(scope)
+    if running and not train:
+        compared += ", but there are none. If each line is an item of its own, give --lines"
+    return Rows("line" if running else "item", train, lines(corpus.valid), compared)
