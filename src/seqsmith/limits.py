@@ -12,13 +12,18 @@ from seqsmith.errors import DataError, SeqsmithError
 
 Item = TypeVar("Item")
 
-LONGEST_LINE = 10_000_000  # characters, of input that is read a line at a time
+LONGEST_LINE = 100_000_000  # characters, of input that is read a line at a time
+BYTES_TO_ANSWER = 50  # for each character of a line: its symbols and results, as Python objects
 # Inputs in one call to the core. This keeps memory level and Ctrl-C prompt, and changes no result.
 INPUTS_AT_ONCE = 1024
 CHARACTERS_AT_ONCE = 1 << 17
 
 _SURELY_THERE = 32 << 20  # bytes that are not worth asking the system about
-_CONTROL_GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# By a control group's controller, in versions 2 and 1: where it is mounted, and the file of its limit.
+_GROUP_LIMITS = {
+    "": ("sys/fs/cgroup", "memory.max"),
+    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+}
 
 
 def memory_limit() -> float:
@@ -37,21 +42,40 @@ def _machine_memory() -> float:
     limit, swap = math.inf, 0
     with suppress(AttributeError, OSError, ValueError):
         limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for path in _CONTROL_GROUP_LIMITS:
-        with suppress(OSError, ValueError):  # no control group, or a limit of "max"
-            limit = min(limit, int(Path(path).read_text()))
     with suppress(OSError, IndexError):
         swap = 1024 * int(Path("/proc/meminfo").read_text().partition("SwapTotal:")[2].split()[0])
-    return limit + swap
+    return min(limit, control_group_memory(Path("/"))) + swap
+
+
+def control_group_memory(root: Path) -> float:
+    """A container's limit is in the top group; that of a job under Slurm or systemd is further down."""
+    limit = math.inf
+    with suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            if controller in _GROUP_LIMITS:
+                mount, name = _GROUP_LIMITS[controller]
+                own = Path(group.lstrip("/"))
+                for folder in (own, *own.parents):
+                    with suppress(OSError, ValueError):  # not mounted here, or a limit of "max"
+                        limit = min(limit, int((root / mount / folder / name).read_text()))
+    return limit
 
 
 def require_memory(size: float, what: str, remedy: str, error: type[SeqsmithError] = DataError) -> None:
     """Refuses work that cannot fit. Left to try, it would be killed without a word: Linux overcommits."""
     if size > _SURELY_THERE and size > (limit := memory_limit()):
         raise error(
-            f"{what} needs {_amount(size)} of memory or more, and this process can have {_amount(limit)}. "
+            f"{what} needs about {_amount(size)} of memory, and this process can have {_amount(limit)}. "
             f"{remedy}"
         )
+
+
+def require_short(characters: int, what: str, remedy: str) -> None:
+    """For one input, as it arrives: it may have no end."""
+    if characters > LONGEST_LINE:
+        raise DataError(f"{what} has over {LONGEST_LINE:,} characters. {remedy}")
+    require_memory(BYTES_TO_ANSWER * characters, f"{what}, with {characters:,} characters so far,", remedy)
 
 
 @contextmanager

@@ -114,8 +114,8 @@ def png_that_declares(side):
         (b"", "cannot identify"),
         (saved("EPS"), "cannot identify"),
         (saved("PNG")[:60], "truncated"),
-        (png_that_declares(10_000), "exceeds limit"),
-        (png_that_declares(1_000_000), "exceeds limit"),
+        (png_that_declares(10_000), "over 89,478,485 pixels"),
+        (png_that_declares(1_000_000), "over 89,478,485 pixels"),
     ],
     ids=["missing", "empty", "PostScript", "cut short", "large", "huge"],
 )

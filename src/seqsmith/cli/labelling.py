@@ -12,7 +12,7 @@ from typing import Any
 import seqsmith
 from seqsmith.cli.common import LINES_AT_ONCE, input_lines, name_of_input, refuse_options, write
 from seqsmith.errors import DataError, SettingError, warn
-from seqsmith.limits import LONGEST_LINE
+from seqsmith.limits import require_short
 from seqsmith.runtime.labelling.base import LabellingModel
 from seqsmith.settings.schema import whole_number
 from seqsmith.text.decoding import read_line_batches, read_whole
@@ -175,11 +175,10 @@ def _whole_sentences(batches: Iterable[list[str]], name: str) -> Iterator[list[s
             yield waiting + lines[:end]
             done, size, waiting = done + len(waiting) + end, 0, []
         waiting += lines[end:]
-        if (size := size + sum(map(len, lines[end:]))) > LONGEST_LINE:
-            raise DataError(
-                f"{name}, line {done + 1:,}: the sentence has over {LONGEST_LINE:,} characters. "
-                "Put an empty line after each sentence"
-            )
+        size += sum(map(len, lines[end:]))
+        require_short(
+            size, f"{name}, line {done + 1:,}: the sentence", "Put an empty line after each sentence"
+        )
     yield waiting
 
 

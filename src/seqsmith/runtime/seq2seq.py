@@ -20,11 +20,7 @@ from seqsmith.runtime.common import NOT_FINITE, Score, describe, name_unseen, sa
 from seqsmith.runtime.predictions import NOTHING, Candidate, Extent, Prediction, align, copy_unknown
 from seqsmith.runtime.seq2seq_engine import Engine, Sequences, as_input, encode_inputs, native_engine
 from seqsmith.runtime.seq2seq_members import Member, Team
-from seqsmith.runtime.seq2seq_memory import (
-    BYTES_IN_A_WEIGHT,
-    GROUP_BYTES,
-    SOURCES_AT_ONCE,
-)
+from seqsmith.runtime.seq2seq_memory import BYTES_IN_A_WEIGHT, GROUP_BYTES, SOURCES_AT_ONCE
 from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.schema import parse_values
 from seqsmith.settings.seq2seq import MOST_SYMBOLS, SearchSettings

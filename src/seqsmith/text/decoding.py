@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from seqsmith.errors import DataError, warn
-from seqsmith.limits import LONGEST_LINE, fitting_in_memory, require_memory
+from seqsmith.limits import fitting_in_memory, require_memory, require_short
 from seqsmith.text import charsets
 from seqsmith.text.detection import HEAD_BYTES
 from seqsmith.text.normalisation import BYTE_ORDER_MARK, normalise, normalise_chunks
@@ -85,7 +85,7 @@ def read_whole(path: Path, encoding: str | None = None, *, compose: bool = True)
     with fitting_in_memory(str(path), remedy):
         for chunk in read_chunks(path, encoding, compose=compose):
             size += BYTES_A_CHARACTER * len(chunk) + BYTES_A_LINE * chunk.count("\n")
-            require_memory(size, f"{path}, which is read whole,", remedy)
+            require_memory(size, f"{path} is read whole, and its beginning alone", remedy)
             chunks.append(chunk)
         return "".join(chunks)
 
@@ -108,15 +108,13 @@ def read_line_batches(
     line_ends: list[str] | None = None,
 ) -> Iterator[list[str]]:
     """The same lines as they arrive: many at a time from a file, one at a time from a person."""
+    name = source if isinstance(source, Path) else stream_name(source)
     unfinished: list[str] = []
     done = waiting = 0  # lines, and the characters of the next
     for chunk in read_chunks(source, encoding, compose=compose, line_ends=line_ends):
         *lines, rest = chunk.split("\n")
-        if waiting + len(lines[0] if lines else rest) > LONGEST_LINE:
-            name = source if isinstance(source, Path) else stream_name(source)
-            raise DataError(
-                f"{name}, line {done + 1:,} has over {LONGEST_LINE:,} characters. Split it into shorter lines"
-            )
+        size = waiting + len(lines[0] if lines else rest)  # the other lines are shorter than a chunk
+        require_short(size, f"{name}, line {done + 1:,}", "Split it into shorter lines")
         done, waiting = done + len(lines), len(rest) + (0 if lines else waiting)
         if lines:
             lines[0] = "".join([*unfinished, lines[0]])

@@ -91,7 +91,7 @@ def _refusing(failure: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise DataError(f"{failure}: {str(error).partition(', could be')[0]}. {_SHRINK}") from error
+        raise DataError(f"{failure}: it has over {Image.MAX_IMAGE_PIXELS:,} pixels. {_SHRINK}") from error
     except (
         OSError,
         ValueError,

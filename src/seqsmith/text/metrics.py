@@ -1,12 +1,14 @@
 """Measures outputs against references. Rates run from 0 to 100."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from itertools import zip_longest
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, starmap, zip_longest
 
 References = Sequence[Sequence[str]]  # for each output, one or more that count as right
+_Streams = list[list[str | None]]  # sacrebleu's layout: all first references, all second ones, and so on
 
 _ORDERS = range(4)
+_OUTPUTS_AT_ONCE = 256  # sacrebleu holds all their n-grams, which are hundreds of times the text
 
 
 def tallies(
@@ -17,10 +19,11 @@ def tallies(
     from sacrebleu.metrics import BLEU
 
     # `force` silences its advice about text that looks tokenised.
-    bleu = BLEU(force=True).corpus_score(outputs, _as_streams(references))
-    sums = Counter({"outputs": len(outputs), "output_words": bleu.sys_len, "reference_words": bleu.ref_len})
-    for order in _ORDERS:
-        sums[f"matched_{order}"], sums[f"ngrams_{order}"] = bleu.counts[order], bleu.totals[order]
+    metric, sums = BLEU(force=True), Counter({"outputs": len(outputs)})
+    for bleu in starmap(metric.corpus_score, _parts(outputs, references)):
+        sums.update({"output_words": bleu.sys_len, "reference_words": bleu.ref_len})
+        for order in _ORDERS:
+            sums.update({f"matched_{order}": bleu.counts[order], f"ngrams_{order}": bleu.totals[order]})
     for output, right in zip(outputs, references, strict=True):
         written = tokens(output)
         edits, length = min((Levenshtein.distance(written, each), len(each)) for each in map(tokens, right))
@@ -43,9 +46,12 @@ def rates(sums: Mapping[str, float]) -> dict[str, float]:
 def chrf(outputs: Sequence[str], references: References) -> float:
     from sacrebleu.metrics import CHRF
 
-    return float(CHRF().corpus_score(outputs, _as_streams(references)).score)
+    metric = CHRF()  # these are the two halves of its corpus_score, whose result has no counts to add up
+    counts = chain.from_iterable(starmap(metric._extract_corpus_statistics, _parts(outputs, references)))
+    return float(metric._aggregate_and_compute(list(counts)).score)
 
 
-def _as_streams(references: References) -> list[list[str | None]]:
-    """Sacrebleu's layout: all first references, all second ones, and so on."""
-    return [list(stream) for stream in zip_longest(*references)]
+def _parts(outputs: Sequence[str], references: References) -> Iterator[tuple[Sequence[str], _Streams]]:
+    for first in range(0, len(outputs), _OUTPUTS_AT_ONCE):
+        part = slice(first, first + _OUTPUTS_AT_ONCE)
+        yield outputs[part], [list(stream) for stream in zip_longest(*references[part])]

@@ -18,6 +18,7 @@ _SPACE_MARK = "\u2581"
 _SURROGATES = "\ud800-\udfff"
 _BYTE_PIECES = 256
 _PROBE = " a  b\t\ufb01 "  # what a normaliser would change
+_LARGEST_SIZE = 1 << 24  # more than any sample yields; the trainer counts up to it, in 32 bits
 _SMALLEST_SIZE = 300
 _DEFAULT_SIZES = (500, 8000)
 _ALPHABET_SHARE = 0.75  # of the pieces beyond the bytes; the rest is left for merges
@@ -83,7 +84,7 @@ def train_subwords(sample: str, corpus_bytes: int, size: int | None) -> bytes:
             f"single bytes. Give at least {_SMALLEST_SIZE}"
         )
     counts = Counter(sample)
-    size = size or _default_size(corpus_bytes, counts)
+    size = min(size or _default_size(corpus_bytes, counts), _LARGEST_SIZE)
 
     # The trainer fails if the alphabet outgrows the size, so rare characters are left to the bytes.
     room = int((size - _BYTE_PIECES) * _ALPHABET_SHARE)

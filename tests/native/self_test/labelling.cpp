@@ -122,6 +122,38 @@ void check_encoder(const Kernels& kernels, std::optional<Cell> cell, Pooling poo
   }
 }
 
+void check_blocks(const Kernels& kernels, Cell cell, Index layers, Index positions) {
+  const Index inputs = 5, n = 3;
+  std::map<std::string, Array> arrays;
+  Tensors tensors{kernels, {}, {}};
+  for (Index depth = 0; depth < layers; ++depth) {
+    for (const std::string part : {".ahead.input", ".back.input", ".ahead.recurrent", ".back.recurrent"}) {
+      const std::string name = std::to_string(depth) + part + "_weight";
+      const Index columns = part.ends_with("recurrent") ? n : depth ? 2 * n : inputs;
+      Array& array = arrays.try_emplace(name, gate_count(cell) * n, columns).first->second;
+      tensors.matrices[name] = {array.view(), {}, {}, {}};
+    }
+  }
+  const BidirectionalStack stack(tensors, "", cell, inputs, 2 * n, layers);
+  Array given(positions, inputs);
+  auto read = [&](Index start, Matrix<float> in) {
+    for (Index row = 0; row < in.rows; ++row) std::copy_n(given[start + row], inputs, in[row]);
+  };
+  Sequences sequence;
+  sequence.starts.push_back(positions);
+  sequence.allocate(inputs);
+  read(0, sequence.rows);
+  const Sequences whole = stack.run(std::move(sequence));
+  Index written = 0;
+  stack.run_in_blocks(positions, inputs, read, [&](Index start, Matrix<float> out) {
+    expect_near(double(start), double(written), 0, "a block's place");
+    for (Index row = 0; row < out.rows; ++row, ++written) {
+      for (Index i = 0; i < 2 * n; ++i) expect_near(out[row][i], whole.rows[written][i], 0, "a block");
+    }
+  });
+  expect_near(double(written), double(positions), 0, "the blocks' positions");
+}
+
 void check_matching(const Kernels& kernels, Index similar, Index hidden) {
   const std::vector<std::int64_t> keys{-1, 2, 3, -1, 2, 2, 4, 5}, lengths{3, 0, 5};
   const Terms terms(keys, std::vector<float>{1, 2, 5, 1, 2, 2, 1, 1}, lengths);
@@ -164,6 +196,10 @@ void check_labelling(const Kernels& kernels) {
   for (const Pooling pool : {Pooling::max, Pooling::average}) {
     check_encoder(kernels, Cell::gru, pool);
     check_encoder(kernels, std::nullopt, pool);
+  }
+  for (const Index layers : {1, 2, 3}) {
+    for (const Index positions : {1, 512, 1025})
+      check_blocks(kernels, layers == 2 ? Cell::gru : Cell::lstm, layers, positions);
   }
   check_matching(kernels, 1, 1);
   check_matching(kernels, 19, 35);

@@ -89,10 +89,8 @@ class Ranker(PooledModel):
         parts = self._in_parts(candidates, _CANDIDATES_AT_ONCE, as_text, encode)
 
         def logits(query: str) -> Floats:
-            asked, pairs = (
-                self._encode([query], _QUERY),
-                np.zeros((max(len(part.vectors) for part in parts), 2), np.int64),
-            )
+            asked = self._encode([query], _QUERY)
+            pairs = np.zeros((max(len(part.vectors) for part in parts), 2), np.int64)
             pairs[:, 1] = np.arange(len(pairs))
             return np.concatenate([self._logits(asked, part, pairs[: len(part.vectors)]) for part in parts])
 

@@ -39,6 +39,7 @@ Settings = TypeVar("Settings", bound=PooledSettings)
 
 _TEXTS_SAMPLED = 1000
 _LABELS_SHOWN = 8
+LABELS_WITHOUT_DOUBT = 50  # any more need two examples each on average, or the column is probably wrong
 # A few queries say little about a ranking, and it takes few to fill a file.
 _HELD_OUT_QUERIES, _FEWEST_QUERIES, _MOST_HELD_OUT_QUERIES = 0.1, 20, 500
 # A ranker starts as this multiple of BM25 over its bound, the fourth overlap, and learns what to add.
@@ -98,7 +99,7 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
             )
             train = [example._replace(labels=(label,)) for example in train for label in example.labels]
         counts = Counter(example.labels[0] for example in train)
-        if len(counts) > max(len(train) / 2, 50):
+        if len(counts) > max(len(train) / 2, LABELS_WITHOUT_DOUBT):
             raise DataError(
                 f"{len(train):,} examples have {len(counts):,} different labels, such as "
                 f"{train[0].labels[0]!r:.80}. Name the right columns with --text-column and --label-column, "

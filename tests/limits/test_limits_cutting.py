@@ -1,0 +1,166 @@
+"""Work is cut by size to bound its memory, and no result depends on where."""
+
+import dataclasses
+import math
+
+import inference_kit
+import numpy as np
+import pytest
+import sacrebleu
+from random_labellers import SCHEMES, random_model, random_texts
+
+from seqsmith import DataError, limits
+from seqsmith.limits import control_group_memory, fitting_in_memory, in_runs
+from seqsmith.runtime import seq2seq, seq2seq_members, seq2seq_memory
+from seqsmith.runtime.labelling import base
+from seqsmith.text import metrics
+from seqsmith.text.labelling.schemes import may_follow
+
+pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
+
+TEXTS = random_texts(["the ", "cat ", "dog ", "北京", ", "], 40, 12)
+SOURCES = [*random_texts("abcdefg ", 30, 9), "cabbage " * 20, "", "fee"]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "runs"),
+    [
+        ([], []),
+        ([4, 6, 1], [[4, 6], [1]]),
+        ([1, 99, 1, 1], [[1], [99], [1, 1]]),
+        ([0, 0, 0, 0, 9, 2], [[0, 0, 0], [0, 9], [2]]),
+    ],
+)
+def test_runs_keep_within_both_bounds(sizes, runs):
+    assert list(in_runs(sizes, float, 10, 3)) == runs
+
+
+def test_a_full_run_does_not_wait_for_the_next_item():
+    items = iter(range(5))
+    assert next(in_runs(items, float, 100, 2)) == [0, 1]
+    assert list(items) == [2, 3, 4]
+
+
+@pytest.mark.parametrize("task", ["tagger", "segmenter", "classifier", "ranker"])
+@pytest.mark.parametrize(("bound", "value"), [("CHARACTERS_AT_ONCE", 30), ("_SCORES_AT_ONCE", 50)])
+def test_labels_do_not_depend_on_the_parts(monkeypatch, task, bound, value):
+    model = random_model(task)
+    inputs = list(zip(TEXTS, TEXTS[::-1], strict=True)) if task == "ranker" else TEXTS
+    results = model.predict(inputs)
+    answers = [True if task == "ranker" else result.output or None for result in results]
+    pairs = [pair for pair in zip(inputs, answers, strict=True) if pair[1]]
+    scores, calls = model.score(pairs), []
+
+    class Counting:
+        def encode(self, *arguments):
+            calls.append(len(arguments[1]))
+            model.engine.encode(*arguments)
+
+    monkeypatch.setattr(base, bound, value)
+    assert model.with_engine(Counting()).predict(inputs) == results
+    assert max(calls) < len(inputs) / 2
+    assert model.score(pairs) == scores
+
+
+def test_hits_do_not_depend_on_the_parts_even_if_the_first_is_the_smallest(monkeypatch):
+    model, candidates = random_model("ranker"), ["the cat " * 20, *TEXTS]
+    hits = model.index(candidates).top("the dog", 20)
+    monkeypatch.setattr(base, "CHARACTERS_AT_ONCE", 30)
+    assert model.index(candidates).top("the dog", 20) == hits
+
+
+def cut_finely(monkeypatch, group_bytes):
+    monkeypatch.setattr(seq2seq, "SOURCES_AT_ONCE", 200)
+    for module in (seq2seq, seq2seq_members, seq2seq_memory):
+        monkeypatch.setattr(module, "GROUP_BYTES", group_bytes)
+
+
+@pytest.mark.parametrize("shape", ["lstm-fed", "transformer"])
+@pytest.mark.parametrize("group_bytes", [1, 100_000])
+@pytest.mark.parametrize(
+    "settings",
+    [{"n_best": 3, "alignments": True}, {"sample": True, "seed": 1, "n_best": 4, "prefix": "x"}],
+    ids=["search", "samples"],
+)
+def test_outputs_do_not_depend_on_the_groups(monkeypatch, shape, group_bytes, settings):
+    model = inference_kit.random_model(**inference_kit.SHAPES[shape])
+    model = model.ensemble(inference_kit.random_model(seed=1))
+    alone = [model.predict(source, **settings).to_json() for source in SOURCES]
+    pairs = [(source, result["output"]) for source, result in zip(SOURCES, alone, strict=True)]
+    scores = [model.score(*pair) for pair in pairs]
+    cut_finely(monkeypatch, group_bytes)
+    assert [result.to_json() for result in model.predict(SOURCES, **settings)] == alone
+    assert model.score(pairs) == scores
+
+
+def test_nor_do_those_of_images(monkeypatch):
+    model = inference_kit.random_model(**inference_kit.IMAGE_SHAPES["two-bands"])
+    images = inference_kit.random_images(64, (4, 300, 20, 8, 36))
+    alone = [model.predict(image) for image in images]
+    cut_finely(monkeypatch, 30_000)
+    assert model.predict(images) == alone
+
+
+def test_a_refusal_numbers_its_input_across_the_parts(monkeypatch):
+    cut_finely(monkeypatch, 1)
+    with pytest.raises(DataError, match="pair 41 has over 4,096 symbols"):
+        inference_kit.random_model().score([("cabbage", "xyz")] * 40 + [("a", "x" * 4097)])
+
+
+def test_metrics_in_parts_are_those_of_the_whole_corpus():
+    outputs, first, second = (random_texts(["the ", "cat ", "sat "], 600, 12, seed) for seed in range(3))
+    second[:300] = [None] * 300
+    references = [[text for text in pair if text is not None] for pair in zip(first, second, strict=True)]
+    bleu = metrics.rates(metrics.tallies(outputs, references, str.split))["bleu"]
+    assert bleu == sacrebleu.corpus_bleu(outputs, [first, second]).score > 0
+    assert metrics.chrf(outputs, references) == sacrebleu.corpus_chrf(outputs, [first, second]).score
+
+
+def test_a_few_large_sources_leave_the_rest_in_full_groups():
+    whole = seq2seq_memory.GROUP_BYTES
+    sizes = [100, 3 * whole, whole // 5, 100, whole // 7]
+    assert seq2seq_memory.by_group_size(sizes, 14) == {14: [0, 3], 1: [1], 4: [2, 4]}
+
+
+@pytest.mark.parametrize("scheme", ["iob1", "bio", "bioes"])
+def test_legal_transitions_by_role_are_those_of_each_pair_of_tags(scheme):
+    labels = (*SCHEMES[scheme], "B-a", "I-O", "I-B-A")
+    spec = dataclasses.replace(random_model("tagger", scheme=scheme).spec, labels=labels)
+    tags = ["O", *labels]
+    wanted = [[may_follow(scheme, first, second) for second in tags] for first in tags]
+    assert np.array_equal(spec.legal_transitions(), wanted)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "limit"),
+    [
+        ("0::/", {"memory.max": "700"}, 700),
+        ("0::/jobs/7/step", {"jobs/memory.max": "900", "jobs/7/memory.max": "500"}, 500),
+        ("0::/jobs/7", {"jobs/7/memory.max": "max", "jobs/8/memory.max": "1"}, math.inf),
+        ("5:cpu,cpuacct:/a\n4:memory:/docker/f0", {"memory/memory.limit_in_bytes": "300"}, 300),
+    ],
+    ids=["container", "job", "none", "version 1"],
+)
+def test_a_control_group_bounds_memory(tmp_path, groups, files, limit):
+    files = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert control_group_memory(tmp_path) == limit
+
+
+def test_work_that_just_fits_is_not_refused(monkeypatch):
+    monkeypatch.setattr(limits, "memory_limit", lambda: 10**9)
+    limits.require_memory(10**9, "it", "Ask for less")
+    with pytest.raises(
+        DataError, match="it needs about 1,001 MB of memory, and this process can have 1,000 MB"
+    ):
+        limits.require_memory(1001 * 10**6, "it", "Ask for less")
+
+
+def test_data_that_turns_out_too_large_is_named():
+    with (
+        pytest.raises(DataError, match="the table does not fit in memory"),
+        fitting_in_memory("the table", "Cut"),
+    ):
+        bytearray(1 << 60)
