@@ -12,7 +12,7 @@ import seqsmith
 from benchmarks.harness import fastest, print_table, race, ratio
 from benchmarks.stock_seq2seq import BeamSearch, twin_of
 from seqsmith.machine import usable_cores
-from seqsmith.text.pairs import one_line
+from seqsmith.text.examples import one_line
 from seqsmith.text.units import UNKNOWN
 
 _BEAM = 5

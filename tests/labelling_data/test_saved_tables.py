@@ -8,7 +8,7 @@ from labelling_files import conllu, lines, tsv, write, written
 from workbooks import workbook
 
 from seqsmith.errors import DataError, SeqsmithWarning, collect_warnings
-from seqsmith.text.headers import Remembered
+from seqsmith.text.columns import Remembered
 from seqsmith.text.labelling.classified import read_classified
 from seqsmith.text.labelling.judged import read_judged
 from seqsmith.text.labelling.segmented import read_segmented

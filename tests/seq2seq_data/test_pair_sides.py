@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from seqsmith.errors import ModelError
-from seqsmith.text.pairs import one_line
+from seqsmith.text.examples import one_line
 from seqsmith.text.sides import Side, decomposing_helps, detect_unit, learn_side
 
 UNITS = ["char", "symbols", "word", "subword"]

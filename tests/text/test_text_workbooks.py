@@ -9,7 +9,7 @@ from workbooks import members_of, workbook, zipped
 from seqsmith.errors import DataError, SeqsmithWarning
 from seqsmith.text import workbooks
 from seqsmith.text.decoding import read_lines
-from seqsmith.text.tables import read_text
+from seqsmith.text.whole_files import read_text
 
 pytestmark = pytest.mark.filterwarnings("error")
 

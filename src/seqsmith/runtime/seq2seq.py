@@ -25,9 +25,10 @@ from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.schema import parse_values
 from seqsmith.settings.seq2seq import MOST_SYMBOLS, SearchSettings
 from seqsmith.text import metrics
-from seqsmith.text.headers import recalled
+from seqsmith.text.columns import recalled
+from seqsmith.text.examples import one_line
 from seqsmith.text.images import locate
-from seqsmith.text.pairs import one_line, read_pairs
+from seqsmith.text.pairs import read_pairs
 from seqsmith.text.sides import joined
 from seqsmith.text.sources import counted
 from seqsmith.text.units import UNKNOWN, utf8

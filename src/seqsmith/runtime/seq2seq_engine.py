@@ -16,8 +16,8 @@ from seqsmith.modelfile import ModelFile
 from seqsmith.runtime.common import native_tensors
 from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.seq2seq import MOST_SYMBOLS
+from seqsmith.text.examples import one_line
 from seqsmith.text.images import POSITION_WIDTH, Pixels, as_ink, locate, read_image
-from seqsmith.text.pairs import one_line
 
 Longs = NDArray[np.int64]
 

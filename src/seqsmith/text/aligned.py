@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from seqsmith.errors import DataError
-from seqsmith.text.headers import LONGEST_TITLE, Column, as_name, below_title, header_in, warn_of_idle
+from seqsmith.text.columns import Column, as_name, warn_of_idle
+from seqsmith.text.headers import LONGEST_TITLE, below_title, header_in
 from seqsmith.text.json_rows import is_json
 from seqsmith.text.one_column import is_sheet, item_rows, table_rows
 from seqsmith.text.separated import Row, share_with
 from seqsmith.text.sources import counted
-from seqsmith.text.tables import File
+from seqsmith.text.whole_files import File
 
 
 def are_aligned(files: Sequence[File], columns: Sequence[Column], is_whole: Callable[..., bool]) -> bool:

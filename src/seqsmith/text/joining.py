@@ -15,6 +15,7 @@ from seqsmith.text.sources import Source, Texts, counted, name_of
 from seqsmith.text.spool import Spool
 from seqsmith.text.streams import open_file
 from seqsmith.text.tidying import INVISIBLE, is_tidy
+from seqsmith.text.whole_files import tidied
 
 _GUESSES_SHOWN = 3
 _SPACES = "".join(re.findall(r"\s", "".join(map(chr, range(0x3001)))))  # what str.strip removes
@@ -161,9 +162,9 @@ def _items_of_sheet(path: Path, chunks: Iterator[str]) -> Iterator[str]:
         read.append(chunk)
         size += len(chunk)
     text = "".join(read)
-    if size > _LARGEST_SHEET or table_rows(path, text):
+    if size > _LARGEST_SHEET or table_rows(path, text := tidied(path, text)):
         warn(f"each line of {path} is one item, with any separators and quotes that it has")
-        return chain([text], chunks)
+        return chain(read, chunks)
     rows = item_rows(path, text, _ITEM_NAMES) if text else []
     return iter(["".join(row.cells[0].replace("\n", " ") + "\n" for row in rows)])
 

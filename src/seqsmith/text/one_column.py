@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from seqsmith.errors import warn
-from seqsmith.text.headers import LONGEST_TITLE, as_name, is_name
+from seqsmith.text.columns import as_name
+from seqsmith.text.headers import LONGEST_TITLE, is_name
 from seqsmith.text.quoting import QUOTED_CELL, unquoted, without_quoted_lines
 from seqsmith.text.separated import (
     Row,

@@ -3,26 +3,18 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple
 
-from seqsmith.errors import DataError, warn
 from seqsmith.text.aligned import aligned_rows, are_aligned, below_header
-from seqsmith.text.decoding import normalise
-from seqsmith.text.headers import Column, warn_of_idle
+from seqsmith.text.columns import Column, warn_of_idle
+from seqsmith.text.examples import keep, one_line, records_of, refuse_surrogates
 from seqsmith.text.images import are_images
 from seqsmith.text.lexicons import lexicon_as_tsv
 from seqsmith.text.misalignment import warn_of_misalignment
 from seqsmith.text.one_column import is_sheet
-from seqsmith.text.sources import Source, Texts, counted
-from seqsmith.text.tables import (
-    Table,
-    is_table,
-    name_forms,
-    parse_table,
-    read_texts,
-    records_of,
-    refuse_surrogates,
-)
+from seqsmith.text.sources import Source, Texts
+from seqsmith.text.tables import Table, is_table, parse_table
+from seqsmith.text.whole_files import name_forms, read_texts
 
 # From the plainest to the vaguest.
 _SOURCE_NAMES = re.findall(
@@ -39,14 +31,6 @@ _TARGET_NAMES = re.findall(
 )
 
 
-class _Placed(Protocol):
-    @property
-    def place(self) -> str: ...
-
-
-Example = TypeVar("Example", bound=_Placed)
-
-
 class Pair(NamedTuple):
     source: str
     target: str
@@ -61,11 +45,6 @@ class Pair(NamedTuple):
 class Pairs(NamedTuple):
     items: list[Pair]
     form: str
-
-
-def one_line(text: str) -> str:
-    """Normalised, with no white space or padding at its ends and no line break inside."""
-    return re.sub("[\r\n]+", " ", normalise(text).rstrip("\0").strip())
 
 
 def read_pairs(
@@ -114,13 +93,3 @@ def _as_table(path: Path, text: str, columns: Sequence[Column]) -> Table:
         return parse_table(path, text, columns)
     table = parse_table(path, lexicon, columns)
     return table._replace(form=table.form.replace("TSV", "lexicon with spaces between the sides"))
-
-
-def keep(items: Sequence[Example], wanted: Sequence[bool], fault: str, noun: str = "pair") -> list[Example]:
-    dropped = [pair for pair, kept in zip(items, wanted, strict=True) if not kept]
-    if len(dropped) == len(items):
-        first = f"; the first is at {items[0].place}" if items else ""
-        raise DataError(f"no {noun}s are left without those {fault}{first}")
-    if dropped:
-        warn(f"dropped {counted(len(dropped), noun)} {fault}; the first is at {dropped[0].place}")
-    return [pair for pair, kept in zip(items, wanted, strict=True) if kept]

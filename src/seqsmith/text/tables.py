@@ -2,16 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from seqsmith.errors import DataError, warn
-from seqsmith.text.decoding import find_files, read_whole
-from seqsmith.text.headers import Column, applicable, find_places, has_usual_name, split_header, stands_out
+from seqsmith.text.columns import Column, applicable, find_places
+from seqsmith.text.headers import has_usual_name, split_header, stands_out
 from seqsmith.text.json_rows import Listed, Nested, is_json, json_rows
-from seqsmith.text.quoting import QUOTED_CELL
 from seqsmith.text.separated import (
     Row,
     declared_separator,
@@ -20,16 +19,7 @@ from seqsmith.text.separated import (
     share_with,
     width_of,
 )
-from seqsmith.text.sources import Source, Texts, counted
 from seqsmith.text.streams import suffix
-from seqsmith.text.tidying import INVISIBLE, is_tidy, without_fence
-
-Read = TypeVar("Read")
-
-File = tuple[Path, str]  # with its text
-
-_INVISIBLE_LINE = re.compile(rf"^[^\S\n]*+[{INVISIBLE}](?:[^\S\n]|[{INVISIBLE}])*+$", re.MULTILINE)
-_MANY_RETURNS = 3  # in one line
 
 
 class Table(NamedTuple):
@@ -43,77 +33,6 @@ class Table(NamedTuple):
         """The runs of rows between empty lines."""
         runs = groupby(enumerate(self.rows), key=lambda numbered: numbered[1].line - numbered[0])
         return [[row for _, row in run] for _, run in runs]
-
-
-def place_of(path: Path | None, line: int) -> str:
-    return f"{path}, line {line:,}" if path else f"example {line:,}"
-
-
-def name_forms(forms: Sequence[tuple[Path, str]]) -> str:
-    more = f" and {counted(len(forms) - 3, 'more file')}" if len(forms) > 3 else ""
-    return "; ".join(f"{form}: {path}" for path, form in forms[:3]) + more
-
-
-def read_text(path: Path, encoding: str | None) -> str:
-    text = read_whole(path, encoding)
-    if is_tidy():
-        text = _with_rows_ended(path, text) if "\r" in text else text
-        text = without_fence(
-            _INVISIBLE_LINE.sub("", text) if any(map(text.__contains__, INVISIBLE)) else text
-        )
-    if not text.strip():
-        raise DataError(f"{path} is empty. Give a file with examples in it")
-    if text.startswith("{\\rtf1") or (suffix(path) == ".xls" and text.lstrip().startswith("<")):
-        kind = "rich text" if text.startswith("{") else "HTML or XML"
-        raise DataError(f"{path} is {kind}. Save it as plain text, CSV or .xlsx")
-    return text
-
-
-def _with_rows_ended(path: Path, text: str) -> str:
-    """Excel for the Mac ends rows at CR and breaks a cell's lines at LF, and an editor adds a last LF."""
-    unquoted = re.sub(QUOTED_CELL, "", text).rstrip("\n")
-    if "\n" not in unquoted and unquoted.count("\r") > 1:
-        warn(f"{path}: its lines are taken to end at CR, as it has LF only inside quotes or at its end")
-        return text.replace("\r", "\n")
-    for number, line in enumerate(text.split("\n"), start=1):
-        if line.count("\r") >= _MANY_RETURNS:
-            warn(
-                f"{place_of(path, number)} holds carriage returns, which end no line in a file with LF. "
-                "If they should, save the file with one kind of line end"
-            )
-            break
-    return text
-
-
-def read_texts(paths: Sequence[Path], encoding: str | None) -> list[File]:
-    return [(path, read_text(path, encoding)) for path in find_files(paths)]
-
-
-def read_valid(read: Callable[[Source], Read], valid: Source, data: Source) -> Read:
-    """Adds advice to an error, if `data` is two files and `valid` only one."""
-    try:
-        return read(valid)
-    except DataError as error:
-        if isinstance(valid, Texts) or isinstance(data, Texts) or (len(valid), len(data)) != (1, 2):
-            raise
-        raise DataError(
-            f"{error}. For aligned files, give --valid twice, in the order of the data"
-        ) from error
-
-
-def records_of(data: Texts, fields: Sequence[str]) -> list[Row]:
-    """Data in memory as a table. Only a label may be a number."""
-    for number, item in enumerate(data.items, start=1):
-        if not isinstance(item, list | tuple) or len(item) != len(fields):
-            kind = "pairs" if len(fields) == 2 else "tuples"
-            raise DataError(
-                f"example {number:,} is {item!r:.80}; give ({', '.join(fields)}) {kind}, or the paths of "
-                "files"
-            )
-        for field, value in zip(fields, item, strict=True):
-            if not isinstance(value, str | int | float if field == "label" else str) or value != value:
-                raise DataError(f"example {number:,} is {tuple(item)!r:.80}; give strings")
-    return [Row(number, list(map(str, item))) for number, item in enumerate(data.items, start=1)]
 
 
 def is_table(path: Path, text: str) -> bool:
@@ -172,11 +91,3 @@ def parse_table(
                     "list of tokens. Give each alternative a record of its own"
                 )
     return Table(picked, form, bool(header), doubt, any(column.chosen for column in columns))
-
-
-def refuse_surrogates(place: str, *texts: str) -> None:
-    """JSON and Python's strings can hold them, but no model file can."""
-    if surrogate := re.search("[\ud800-\udfff]", "".join(texts)):
-        raise DataError(
-            f"{place} holds the lone surrogate {surrogate[0]!r}, which is not a character. Remove it"
-        )

@@ -13,7 +13,7 @@ from seqsmith.data import Data, as_source
 from seqsmith.runtime.common import Score
 from seqsmith.runtime.labelling.base import PooledModel, as_text, finite
 from seqsmith.settings.schema import whole_number
-from seqsmith.text.headers import recalled
+from seqsmith.text.columns import recalled
 from seqsmith.text.labelling import metrics
 from seqsmith.text.labelling.classified import Classified, read_classified
 

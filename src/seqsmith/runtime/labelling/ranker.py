@@ -15,7 +15,7 @@ from seqsmith.runtime.common import Score
 from seqsmith.runtime.labelling.base import Floats, PooledModel, as_text, finite
 from seqsmith.runtime.labelling.overlap import overlaps, terms_of
 from seqsmith.settings.schema import whole_number
-from seqsmith.text.headers import recalled
+from seqsmith.text.columns import recalled
 from seqsmith.text.labelling import metrics
 from seqsmith.text.labelling.judged import Judged, by_query, read_judged
 

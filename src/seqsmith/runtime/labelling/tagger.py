@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, overload
 from seqsmith.data import Data, as_source
 from seqsmith.errors import DataError
 from seqsmith.runtime.labelling.chain import ChainModel
-from seqsmith.text.headers import recalled
+from seqsmith.text.columns import recalled
 from seqsmith.text.labelling import metrics
 from seqsmith.text.labelling.schemes import chunks
 from seqsmith.text.labelling.tagged import as_characters, read_tagged

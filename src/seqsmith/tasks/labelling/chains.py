@@ -29,8 +29,8 @@ from seqsmith.text.labelling.tagged import Sentence, are_characters, as_characte
 from seqsmith.text.labelling.tokens import folded
 from seqsmith.text.labelling.word_lists import read_dictionary
 from seqsmith.text.sources import Source, counted
-from seqsmith.text.tables import read_valid
 from seqsmith.text.vectors import vectors_of
+from seqsmith.text.whole_files import read_valid
 
 
 class _ChainDataset(LabellingDataset[Settings]):

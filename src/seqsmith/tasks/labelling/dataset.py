@@ -20,7 +20,7 @@ from seqsmith.tasks.labelling.examples import Examples
 from seqsmith.tasks.labelling.recipe import choose_recipe
 from seqsmith.tasks.labelling.task import LabellingTask
 from seqsmith.tasks.rereading import read_as_begun
-from seqsmith.text.headers import choices_to_remember
+from seqsmith.text.columns import choices_to_remember
 from seqsmith.text.labelling.features import SLOTS, Features, Unit
 from seqsmith.text.sources import counted
 from seqsmith.training.recipe import Resources, with_defaults

@@ -32,7 +32,7 @@ from seqsmith.text.labelling.metrics import unknown_labels
 from seqsmith.text.labelling.tokens import Reader, words
 from seqsmith.text.labelling.word_lists import read_word_list
 from seqsmith.text.sources import counted
-from seqsmith.text.tables import read_valid
+from seqsmith.text.whole_files import read_valid
 from seqsmith.training.recipe import with_defaults
 
 Settings = TypeVar("Settings", bound=PooledSettings)

@@ -13,13 +13,14 @@ from seqsmith.errors import warn
 from seqsmith.runtime.seq2seq_engine import Sequences
 from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.seq2seq import BAND_HEIGHT, Seq2SeqSettings
+from seqsmith.text.examples import keep
 from seqsmith.text.holdout import is_held
 from seqsmith.text.images import are_images, locate, read_image
-from seqsmith.text.pairs import Pair, keep, read_pairs
+from seqsmith.text.pairs import Pair, read_pairs
 from seqsmith.text.sides import Side, decomposing_helps, detect_unit, learn_side
 from seqsmith.text.sources import Source, counted
-from seqsmith.text.tables import read_valid
 from seqsmith.text.units import UNIT_NOUNS, UNKNOWN
+from seqsmith.text.whole_files import read_valid
 from seqsmith.training.recipe import with_defaults
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000

@@ -23,7 +23,7 @@ from seqsmith.tasks.seq2seq.objective import Objective
 from seqsmith.tasks.seq2seq.recipe import choose_recipe, reads_sentences
 from seqsmith.tasks.seq2seq.similarity import learn_vectors, neighbour_table, read_vectors
 from seqsmith.tasks.seq2seq.task import Seq2SeqTask
-from seqsmith.text.headers import choices_to_remember
+from seqsmith.text.columns import choices_to_remember
 from seqsmith.text.images import are_images
 from seqsmith.text.pairs import Pair
 from seqsmith.text.units import UNKNOWN

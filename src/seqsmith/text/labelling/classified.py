@@ -8,25 +8,19 @@ from typing import NamedTuple
 
 from seqsmith.errors import DataError, warn
 from seqsmith.text.aligned import aligned_rows, are_aligned, below_header
-from seqsmith.text.headers import Column, Remembered, is_name, warn_of_idle, with_unusual_name
+from seqsmith.text.columns import Column, Remembered, warn_of_idle
+from seqsmith.text.examples import keep, one_line, place_of, records_of, refuse_surrogates
+from seqsmith.text.headers import is_name, with_unusual_name
 from seqsmith.text.labelling.cells import as_list
 from seqsmith.text.labelling.spellings import respellings
 from seqsmith.text.labelling.tokens import words
 from seqsmith.text.one_column import is_sheet, item_rows
-from seqsmith.text.pairs import keep, one_line
 from seqsmith.text.quoting import unquoted
 from seqsmith.text.separated import Row
 from seqsmith.text.sources import Source, Texts
-from seqsmith.text.tables import (
-    is_table,
-    name_forms,
-    parse_table,
-    place_of,
-    read_texts,
-    records_of,
-    refuse_surrogates,
-)
+from seqsmith.text.tables import is_table, parse_table
 from seqsmith.text.tidying import is_tidy
+from seqsmith.text.whole_files import name_forms, read_texts
 
 # From the plainest to the vaguest.
 _TEXT_NAMES = re.findall(

@@ -7,16 +7,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from seqsmith.errors import DataError, warn
-from seqsmith.text.headers import (
-    LONGEST_TITLE,
-    Column,
-    applicable,
-    as_names,
-    below_title,
-    chosen_places,
-    is_header,
-    without_header,
-)
+from seqsmith.text.columns import Column, applicable, chosen_places
+from seqsmith.text.headers import LONGEST_TITLE, as_names, below_title, is_header, without_header
 from seqsmith.text.labelling.schemes import is_marked, tags_come_first
 from seqsmith.text.labelling.token_lines import WORD_NUMBER, cut, first_lines, sentences_of
 from seqsmith.text.quoting import without_added_quotes

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from seqsmith.errors import DataError, SettingError
-from seqsmith.text.headers import as_number
+from seqsmith.text.columns import as_number
 from seqsmith.text.labelling.token_lines import WORD_NUMBER, cut, first_lines, sentences_of
 from seqsmith.text.quoting import without_added_quotes
 from seqsmith.text.separated import Row

@@ -6,19 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqsmith.errors import DataError, warn
-from seqsmith.text.headers import Column, with_unusual_name
-from seqsmith.text.pairs import keep, one_line
+from seqsmith.text.columns import Column
+from seqsmith.text.examples import keep, one_line, place_of, records_of, refuse_surrogates
+from seqsmith.text.headers import with_unusual_name
 from seqsmith.text.separated import Row
 from seqsmith.text.sources import Source, Texts, counted
-from seqsmith.text.tables import (
-    Table,
-    name_forms,
-    parse_table,
-    place_of,
-    read_texts,
-    records_of,
-    refuse_surrogates,
-)
+from seqsmith.text.tables import Table, parse_table
+from seqsmith.text.whole_files import name_forms, read_texts
 
 # From the plainest to the vaguest.
 _NAMES = {

@@ -9,6 +9,7 @@ from typing import Any
 
 from seqsmith.errors import DataError, warn
 from seqsmith.text.decoding import normalise
+from seqsmith.text.examples import place_of, refuse_surrogates
 from seqsmith.text.json_rows import is_json
 from seqsmith.text.labelling import conll, conllu
 from seqsmith.text.labelling.schemes import chunks
@@ -17,7 +18,7 @@ from seqsmith.text.labelling.tokens import characters
 from seqsmith.text.one_column import column_rows, line_rows, table_rows
 from seqsmith.text.separated import mostly
 from seqsmith.text.sources import Source, Texts, counted
-from seqsmith.text.tables import name_forms, place_of, read_texts, refuse_surrogates
+from seqsmith.text.whole_files import name_forms, read_texts
 
 # A character begins a word, lies in its middle, ends it, or is a word on its own.
 TAGS = ("B", "M", "E", "S")

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 from seqsmith.errors import DataError
 from seqsmith.text.decoding import normalise
+from seqsmith.text.examples import one_line, place_of, refuse_surrogates
 from seqsmith.text.json_rows import Listed
 from seqsmith.text.labelling.cells import as_list
 from seqsmith.text.labelling.schemes import is_marked
 from seqsmith.text.labelling.tokens import characters, clusters
-from seqsmith.text.pairs import one_line
 from seqsmith.text.separated import Row
 from seqsmith.text.sources import counted
-from seqsmith.text.tables import place_of, refuse_surrogates
 
 
 class Sentence(NamedTuple):

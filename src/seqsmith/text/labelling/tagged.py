@@ -7,7 +7,9 @@ from pathlib import Path
 
 from seqsmith.errors import DataError, warn
 from seqsmith.text.aligned import aligned_rows, are_aligned, below_header
-from seqsmith.text.headers import Column, Remembered, applicable, header_in
+from seqsmith.text.columns import Column, Remembered, applicable
+from seqsmith.text.examples import one_line, place_of
+from seqsmith.text.headers import header_in
 from seqsmith.text.json_rows import is_json
 from seqsmith.text.labelling import conll, conllu
 from seqsmith.text.labelling.cells import as_list
@@ -16,11 +18,11 @@ from seqsmith.text.labelling.sentences import Sentence, Sentences, from_lines, f
 from seqsmith.text.labelling.spellings import respellings
 from seqsmith.text.labelling.spreading import are_characters, as_characters
 from seqsmith.text.labelling.token_lines import cut
-from seqsmith.text.pairs import one_line
 from seqsmith.text.separated import Row, declared_separator, share_with
 from seqsmith.text.sources import Source, Texts
 from seqsmith.text.streams import suffix
-from seqsmith.text.tables import File, name_forms, parse_table, place_of, read_texts
+from seqsmith.text.tables import parse_table
+from seqsmith.text.whole_files import File, name_forms, read_texts
 
 __all__ = ["Sentence", "Sentences", "are_characters", "as_characters", "read_tagged"]
 

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from seqsmith.errors import DataError
 from seqsmith.text.decoding import normalise
+from seqsmith.text.examples import refuse_surrogates
 from seqsmith.text.json_rows import is_json
 from seqsmith.text.labelling.cells import as_list
 from seqsmith.text.one_column import column_rows
 from seqsmith.text.separated import declared_separator, mostly
 from seqsmith.text.streams import suffix
-from seqsmith.text.tables import read_text, refuse_surrogates
 from seqsmith.text.tidying import is_tidy
+from seqsmith.text.whole_files import read_text
 
 _NAMES = (
     "word",
