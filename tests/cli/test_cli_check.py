@@ -53,6 +53,11 @@ def test_every_task_finds_its_repeats_and_its_overlap(tmp_path, task):
     assert f"overlap: no validation {found.noun} to compare" in str(seqsmith.check(task, path, holdout=0))
 
 
+def test_texts_that_differ_only_in_spaces_are_the_same():
+    found = seqsmith.check("classifier", [("a b", "x"), ("a  b", "x"), ("c d", "y")], valid=[("c\xa0d", "y")])
+    assert (found.duplicates.count, found.overlap.count) == (1, 1)
+
+
 def test_items_are_compared_however_short():
     found = seqsmith.check("lm", ["ann", "bo", "ann", "cy"], valid=["bo", "di"], lines=True)
     assert (found.duplicates.count, found.overlap.count, found.overlap.example) == (1, 1, "bo")

@@ -61,6 +61,10 @@ def test_rows_end_at_cr_where_cells_break_at_lf(read, separator):
     assert read(labelled, text, says="end at CR|line break inside quotes") == LABELLED
 
 
+def test_items_end_at_cr_where_cells_break_at_lf(read):
+    assert read(items, 'ann\r"bo\nlee"\rcy\r', says="end at CR|line break") == ["ann", "bo lee", "cy"]
+
+
 def test_an_editor_adds_lf_to_a_file_of_cr(read):
     assert read(segmented, "\r".join(SENTENCES) + "\n", suffix=".txt", says="end at CR") == SENTENCES
     found = read(lambda paths: read_tagged(paths).items, "a\tX\rb\tY\r\rc\tX\n", suffix=".txt", says="at CR")

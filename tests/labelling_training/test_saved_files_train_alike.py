@@ -175,3 +175,15 @@ def test_inputs_and_candidates_from_a_spreadsheet(tmp_path, learnt):
         run("predict", learnt("ranker"), stdin=f"soup\thot soup{end}").lines for end in ("\t\t\0", "")
     )
     assert padded == plain
+
+
+def test_sources_and_pairs_from_a_spreadsheet(tmp_path, out):
+    rows, _ = tables("seq2seq")
+    run_training("seq2seq", write(tmp_path / "data.csv", written(rows)), out)
+    clean = write(tmp_path / "clean.txt", '1,5 a"b\n\n\nsoup\n')
+    saved = write(tmp_path / "saved.csv", '"1,5 a""b";;\n;;\n\u200b\nsoup\n')
+    expected, found = (run("predict", out, path, "--json") for path in (clean, saved))
+    assert found.json == expected.json
+    assert "is read as one input, with all its columns" in found.stderr
+    padded, plain = (run("score", out, stdin=f"soup rice\trice{end}").lines for end in ("\t\t", ""))
+    assert padded == plain

@@ -10,15 +10,17 @@ import click
 
 import seqsmith
 from seqsmith.cli.options import PATH
-from seqsmith.errors import ModelError, SettingError
+from seqsmith.errors import ModelError, SettingError, warn
 from seqsmith.runtime import Model
 from seqsmith.settings.schema import flag
 from seqsmith.terminal import printable
 from seqsmith.text.decoding import read_line_batches
+from seqsmith.text.streams import suffix
 
 Kind = TypeVar("Kind", bound=Model)
 
 LINES_AT_ONCE = 8192
+_LABELLED_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".conll", ".conllu")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 encoding_option = click.option("--encoding", help="Encoding of the input, if it is not detected.")
@@ -68,6 +70,14 @@ def input_lines(
     most = max(most, 1)
     for lines in read_line_batches(source, encoding, compose=compose):
         yield from (lines[first : first + most] for first in range(0, len(lines), most))
+
+
+def warn_of_columns(file: Path | None) -> None:
+    if file and suffix(file) in _LABELLED_SUFFIXES:
+        warn(
+            f"each line of {file} is read as one input, with all its columns. "
+            "For labelled data, use `seqsmith eval`"
+        )
 
 
 def load_as(kind: type[Kind], use: str, path: Path, device: str, threads: int | None) -> Kind:

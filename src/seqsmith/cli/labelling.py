@@ -10,15 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import seqsmith
-from seqsmith.cli.common import LINES_AT_ONCE, input_lines, name_of_input, refuse_options, write
+from seqsmith.cli.common import (
+    LINES_AT_ONCE,
+    input_lines,
+    name_of_input,
+    refuse_options,
+    warn_of_columns,
+    write,
+)
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.limits import require_short
 from seqsmith.runtime.labelling.base import LabellingModel
 from seqsmith.settings.schema import whole_number
 from seqsmith.text.decoding import read_line_batches, read_whole
 from seqsmith.text.labelling import conllu
-from seqsmith.text.one_column import item_rows
-from seqsmith.text.quoting import unquoted
+from seqsmith.text.one_column import as_input, item_rows
 from seqsmith.text.streams import suffix
 from seqsmith.text.tidying import looks_blank
 
@@ -31,8 +37,6 @@ _PREDICT_OPTIONS = {
 }
 _WIDEST_CONFUSION, _CONFUSIONS_SHOWN = 15, 20
 _HITS = 3
-_LABELLED_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".conll", ".conllu")
-_RANKERS_PAIRS = (("ranker", ".tsv"), ("ranker", ".xlsx"))
 _CANDIDATE_NAMES = ("candidate", "candidates", "answer", "answers", "text", "passage", "document")
 
 _Lines = Callable[[list[str], int], list[str]]  # takes lines, and the number of the first
@@ -58,11 +62,8 @@ def predict_labels(
         return
     if options["tag_column"]:
         raise SettingError("--tag-column needs CoNLL-U; add --conllu")
-    if file and suffix(file) in _LABELLED_SUFFIXES and (model.task, suffix(file)) not in _RANKERS_PAIRS:
-        warn(
-            f"each line of {file} is read as one input, with all its columns. "
-            "For labelled data, use `seqsmith eval`"
-        )
+    if not (model.task == "ranker" and file and suffix(file) in (".tsv", ".xlsx")):  # its pairs have tabs
+        warn_of_columns(file)
     if isinstance(model, seqsmith.Segmenter) and options["dictionary"]:
         model = model.with_dictionary(options["dictionary"], encoding=encoding)
     if isinstance(model, seqsmith.Ranker) and options["candidates"]:
@@ -73,23 +74,12 @@ def predict_labels(
         convert = _predictor(model, name_of_input(file), count, batch, as_json)
     first = 1
     results = min(count or 1, len(model.spec.labels) or sys.maxsize)  # of each line
+    padding = "" if model.task == "segmenter" else "\0"  # its words must spell the line
     # Results quote the text, so its accents stay as they were written.
     for lines in input_lines(file, encoding, compose=False, most=max(batch or 0, LINES_AT_ONCE) // results):
-        inputs = [_as_input(line, file, model.task) for line in lines]
+        inputs = [as_input(line.rstrip(padding), file) for line in lines]
         write("".join(f"{line}\n" for line in convert(inputs, first)))
         first += len(lines)
-
-
-def _as_input(line: str, file: Path | None, task: str) -> str:
-    """Without what a spreadsheet adds."""
-    if looks_blank(line):
-        return ""
-    if task != "segmenter":  # whose words must spell the line
-        line = line.rstrip("\0")
-    if task == "ranker" and line.count("\t") > 1:
-        query, _, candidate = line.partition("\t")
-        return query + "\t" + candidate.rstrip("\t")
-    return unquoted(line) if file and suffix(file) == ".csv" else line
 
 
 def _as_json(value: object) -> str:

@@ -21,6 +21,7 @@ from seqsmith.cli.common import (
     name_of_input,
     refuse_options,
     threads_option,
+    warn_of_columns,
     write,
     wrong_task,
 )
@@ -34,6 +35,7 @@ from seqsmith.runtime.seq2seq_memory import SOURCES_AT_ONCE
 from seqsmith.settings.schema import build, definitions
 from seqsmith.settings.seq2seq import MOST_SYMBOLS, SearchSettings
 from seqsmith.text.images import are_images, locate, read_image
+from seqsmith.text.one_column import as_input
 from seqsmith.text.units import utf8
 
 ensemble_option = click.option(
@@ -57,11 +59,12 @@ def _numbered_lines(file: Path | None, encoding: str | None) -> Iterator[list[tu
     """Each line with its place, many at a time."""
     name, done = name_of_input(file), 0
     for lines in input_lines(file, encoding):
-        yield [(line, f"{name}, line {number:,}") for number, line in enumerate(lines, start=done + 1)]
+        numbered = enumerate(lines, start=done + 1)
+        yield [(as_input(line, file), f"{name}, line {number:,}") for number, line in numbered]
         done += len(lines)
 
 
-def _as_input(model: seqsmith.Seq2SeqModel, text: str, place: str, file: Path | None) -> str | Ink:
+def _as_source(model: seqsmith.Seq2SeqModel, text: str, place: str, file: Path | None) -> str | Ink:
     if model.spec.source or not text.strip():
         return text
     return Ink(read_image(locate(text.strip(), file), model.spec.architecture.image_height, place))
@@ -78,7 +81,7 @@ def score_pairs(
         if line.strip() and line.count("\t") != 1:
             raise DataError(f"{place}: give a source, one tab and a target")
         source, _, target = line.partition("\t")
-        return _as_input(model, source, place, file), target
+        return _as_source(model, source, place, file), target
 
     start = 1
     for lines in _numbered_lines(file, encoding):
@@ -186,6 +189,7 @@ def _transduce(
     loaded.predict([], **settings)  # refuses bad settings before any input is awaited
     if not build(SearchSettings, {name: settings[name] for name in definitions(SearchSettings)}).samples:
         settings["seed"] = None  # that has been warned of, and once is enough
+    warn_of_columns(file)
     results = int(settings["n_best"] or 1)
 
     def size_of(source: str | Ink) -> int:
@@ -201,6 +205,6 @@ def _transduce(
         return "\t".join(f"{each.output}\t{each.score:.4f}" for each in prediction.n_best)
 
     for lines in _numbered_lines(file, encoding):
-        sources = (_as_input(loaded, line, place, file) for line, place in lines)
+        sources = (_as_source(loaded, line, place, file) for line, place in lines)
         for inputs in in_runs(sources, size_of, SOURCES_AT_ONCE, LINES_AT_ONCE // results):
             write("".join(f"{shown(prediction)}\n" for prediction in loaded.predict(inputs, **settings)))

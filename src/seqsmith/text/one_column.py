@@ -90,9 +90,12 @@ def _header(filled: Sequence[Row], names: Sequence[str]) -> Row | None:
 
 
 def as_input(line: str, path: Path | None) -> str:
-    """A line for `predict`, without what a spreadsheet adds."""
+    """A line for `predict` or `score`, without what a spreadsheet adds."""
     if looks_blank(line):
         return ""
+    if line.count("\t") > 1:  # the first tab may come before an empty side
+        first, _, rest = line.partition("\t")
+        line = first + "\t" + rest.rstrip("\t")
     if path and suffix(path) == ".csv":
         padded = _PADDED_CELL.fullmatch(line)
         return unquoted(padded[1] or "") if padded else line

@@ -134,11 +134,16 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
         network.label_smoothing = settings.label_smoothing
 
     def _rows(self, item: Classified) -> list[Row]:
-        return [Row(item.text, item.labels, item.labels, item.place)]
+        return [Row(_evenly_spaced(item.text), item.labels, item.labels, item.place)]
 
     def _show(self, model: Classifier, item: Classified) -> str:
         label, probability, _ = model.predict(item.text)
         return f"{shortened(item.text)}  ->  {label} ({probability:.2f})"
+
+
+def _evenly_spaced(text: str) -> str:
+    """Texts that differ only in their white space have the same tokens."""
+    return " ".join(text.split())
 
 
 def _class_weights(counts: Counter[str], settings: ClassifierSettings) -> dict[str, float]:
@@ -232,7 +237,8 @@ class RankerDataset(_PooledDataset[RankerSettings]):
 
     def _rows(self, item: list[Judged] | None) -> list[Row]:
         return [
-            Row(f"{pair.query} | {pair.candidate}", pair.relevant, place=pair.place) for pair in item or ()
+            Row(_evenly_spaced(f"{pair.query} | {pair.candidate}"), pair.relevant, place=pair.place)
+            for pair in item or ()
         ]
 
     def _show(self, model: Ranker, item: list[Judged]) -> str:
