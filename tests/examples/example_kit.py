@@ -8,6 +8,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -61,12 +62,26 @@ def columns_of(path):
         return {name: cells for name, *cells in zip(*csv.reader(file), strict=True)}
 
 
-def check_outputs(out, result):
-    """The printed errors are those of predictions.csv, and there is a plot. Returns the columns."""
+def _predictions(out):
+    """The columns of predictions.csv, which has a plot beside it."""
+    assert (out / "plot.png").read_bytes().startswith(b"\x89PNG")
     columns = columns_of(out / "predictions.csv")
     assert list(columns) == ["truth", "method", "baseline"]
+    return columns
+
+
+def check_outputs(out, result):
+    """The printed errors are those of predictions.csv. Returns its columns."""
+    columns = _predictions(out)
     for name in ("method", "baseline"):
         wrong = sum(guess != truth for guess, truth in zip(columns[name], columns["truth"], strict=True))
         assert result[name] == 100 * wrong / result["held_out"]
-    assert (out / "plot.png").read_bytes().startswith(b"\x89PNG")
+    return columns
+
+
+def check_costs(out, result, cost):
+    """The same for the mean of `cost(decision, truth)`."""
+    columns = {name: np.array(cells, float) for name, cells in _predictions(out).items()}
+    for name in ("method", "baseline"):
+        assert result[name] == pytest.approx(cost(columns[name], columns["truth"]).mean(), rel=1e-9)
     return columns
