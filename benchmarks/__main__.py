@@ -16,6 +16,7 @@ from benchmarks import (
     seq2seq_quality,
     serving,
     training_speed,
+    worked_methods,
 )
 from benchmarks.harness import print_hardware, shakespeare
 from seqsmith import SeqsmithWarning
@@ -38,6 +39,7 @@ _PARTS = {
     "labelling": lambda given: labelling_quality.quality(given.data, given.runs),
     "labelling-speed": lambda given: labelling_speed.run(given.data, given.runs, given.rounds),
     "rivals": lambda given: labelling_quality.rivals(given.data, given.runs, given.rounds),
+    "worked": lambda given: worked_methods.run(given.data, given.runs, given.programs, given.seeds),
 }
 
 
@@ -52,6 +54,9 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="shakespeare: draw loss against time into this file")
     parser.add_argument("--requests", type=int, default=100_000, help="serving: requests in the long run")
     parser.add_argument("--precision", default="fp32", help="gotch: fp32 or bf16")
+    programs = list(worked_methods.PROGRAMS)
+    parser.add_argument("--programs", nargs="+", choices=programs, default=programs, help="worked: which")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5), help="worked: a run for each")
     parser.add_argument(
         "--runs",
         type=Path,
