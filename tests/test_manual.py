@@ -146,13 +146,16 @@ def test_every_page_can_be_reached_from_the_readme():
 @every_page
 def test_the_flags_that_a_page_mentions_exist(page):
     text, known = text_of(page), flags_of(cli) | {"--help"}
+    mentioned = set(FLAG.findall(re.sub(r"\]\([^)]*\)", "", text)))
     for program, flags in FOREIGN_FLAGS.items():
         known |= flags if program in text else set()
     for folder in ("benchmarks", "examples", "scripts", "tests/fuzz"):
         if re.search(rf"{folder}[/.]\w|-m {folder}", text):
             for source in (ROOT / folder).rglob("*.py"):
                 known.update(re.findall(r'"(--[a-z][a-z0-9-]*)"', text_of(source)))
-    assert set(FLAG.findall(re.sub(r"\]\([^)]*\)", "", text))) - known == set()
+                for ending in re.findall(r'f"--{\w+}(-[a-z-]+)"', text_of(source)):  # made in a loop
+                    known.update(name for name in mentioned if name.endswith(ending))
+    assert mentioned - known == set()
 
 
 @every_page
