@@ -1,5 +1,7 @@
 """The state object against `score`, and embeddings against PyTorch in float64."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -56,3 +58,11 @@ def test_an_embedding_is_the_mean_output_of_the_last_layer(random_model_file, mo
         np.testing.assert_allclose(vector, wanted, atol=1e-6)
         np.testing.assert_array_equal(model.embed(text), vector)
     assert model.embed([]).shape == (0, 19)
+
+
+def test_the_command_line_embeds_each_line(random_model_file, command_line, tmp_path):
+    random_model_file().write(tmp_path / "model")
+    (tmp_path / "texts.txt").write_text("a bad café\n\nbeef", "utf-8")
+    printed = command_line("embed", "model", "texts.txt").stdout.splitlines()
+    wanted = LanguageModel(random_model_file()).embed(["a bad café", "", "beef"])
+    np.testing.assert_array_equal(np.float32(list(map(json.loads, printed))), wanted)

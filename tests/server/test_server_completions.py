@@ -109,6 +109,33 @@ def test_offsets_hold_for_subwords_and_for_broken_characters(tmp_path, random_mo
             assert text.startswith(spelling.decode(), offset)
 
 
+@pytest.mark.parametrize("form", [{}, {"encoding_format": "float"}], ids=["base64", "float"])
+def test_embeddings(client, models, form):
+    texts = ["the sea", "", "a" * 3000, "a sea"]  # more than one part
+    answer = client.embeddings.create(model="lm", input=texts, **form)
+    assert [(each.index, each.embedding) for each in answer.data] == [
+        (index, models["lm"].embed(text).tolist()) for index, text in enumerate(texts)
+    ]
+    assert answer.usage.prompt_tokens == len("".join(texts))
+    assert client.embeddings.create(model="lm", input=texts[0], **form).data == answer.data[:1]
+
+
+@pytest.mark.parametrize(
+    ("fields", "param", "cause"),
+    [
+        ({"model": "tagger"}, "model", "/v1/predict"),
+        ({"dimensions": 9999}, "dimensions", "vectors have"),
+        ({"input": ["a"] * 1025}, "input", "--max-inputs"),
+        ({"input": "a" * 9000}, "input", "--max-prompt"),
+        ({"model": "lines", "input": ["a" * 3000, "a\nb"]}, "input", "split input 2"),
+    ],
+)
+def test_mistakes_in_embeddings(client, fields, param, cause):
+    with pytest.raises(openai.BadRequestError, match=cause) as caught:
+        client.embeddings.create(**{"model": "lm", "input": "a"} | fields)
+    assert caught.value.param == param
+
+
 def test_a_chat_is_pointed_to_completions(client):
     with pytest.raises(openai.NotFoundError, match="/v1/completions"):
         client.chat.completions.create(model="lm", messages=[{"role": "user", "content": "a"}])

@@ -14,7 +14,7 @@ import schemathesis
 @schemathesis.hook
 def before_call(context, case, kwargs):
     if isinstance(case.body, dict) and isinstance(case.body.get("model"), str):
-        names = ["lm"] if "completions" in case.path else {list(MODELS)}
+        names = ["lm"] if case.path in ("/v1/completions", "/v1/embeddings") else {list(MODELS)}
         case.body = case.body | {{"model": names[zlib.crc32(ascii(case.body).encode()) % len(names)]}}
 
 @schemathesis.check
@@ -46,7 +46,7 @@ def test_generated_requests_reach_the_models(tmp_path, keyed, examples):
         'hooks = "hooks"\n[checks.positive_data_acceptance]\nexpected-statuses = [200, 400, 404]\n'
     )
     fuzz(tmp_path, keyed, "--phases", "coverage,fuzzing", "--max-examples", str(examples))
-    for route in ("completions", "predict", "score"):
+    for route in ("completions", "embeddings", "predict", "score"):
         assert keyed.metric("requests_total", route=f"/v1/{route}", status="200")
 
 

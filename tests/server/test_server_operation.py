@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import platform
 import shutil
 import signal
 import socket
@@ -102,6 +103,23 @@ def test_clients_who_stall_lose_their_place(tmp_path):
             with server.begin("completions", ENDLESS | large | fields):
                 until(lambda count=count: server.metric("requests_total", status="499") == count)
                 places_taken(server, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs /proc and malloc_trim")
+def test_a_burst_of_the_largest_requests_takes_little_memory_and_gives_it_back(tmp_path):
+    def megabytes(name):
+        lines = Path(f"/proc/{server.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(name)) / 1000
+
+    penalised = {"prompt": "a" * 8000, "n": 1024, "repetition_penalty": 1.1, "repetition_window": 4096}
+    with serving(tmp_path, f"lm={MODELS['lm']}", "--workers", 2) as server, ThreadPoolExecutor(8) as pool:
+        server.ask("completions", "lm", logprobs=1)
+        before = megabytes("VmRSS")
+        for fields in (penalised, {"n": 100, "max_tokens": 100, "logprobs": 20}):
+            list(pool.map(lambda own: server.ask("completions", "lm", **own)["usage"], [fields] * 8))
+        assert megabytes("VmHWM") < before + 150
+        until(lambda: megabytes("VmRSS") < before + 25)
 
 
 def test_requests_run_at_the_same_moment(monkeypatch):

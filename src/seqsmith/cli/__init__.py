@@ -30,6 +30,7 @@ for command in (
     models.generate,
     predictions.predict,
     models.score,
+    models.embed,
     models.evaluate,
     info.info,
     export.export,

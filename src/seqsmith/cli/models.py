@@ -127,6 +127,25 @@ def score(
         write("".join(f"{score_as_json(each)}\n" if as_json else f"{each.logprob:.4f}\n" for each in scores))
 
 
+@click.command(cls=Command)
+@click.argument("model", type=PATH)
+@click.argument("file", type=PATH, required=False)
+@encoding_option
+@device_option
+@threads_option
+def embed(model: Path, file: Path | None, encoding: str | None, device: str, threads: int | None) -> None:
+    """Print a language model's vector for each line, as a JSON list. FILE defaults to standard input.
+
+    \b
+    Example:
+      seqsmith embed runs/names names.txt > vectors.jsonl
+    """
+    loaded = load_as(seqsmith.LanguageModel, "embed", model, device, threads)
+    for lines in input_lines(file, encoding):
+        for vector in loaded.embed(lines):
+            write(f"[{', '.join(map(str, vector))}]\n")  # NumPy writes the fewest digits that keep an fp32
+
+
 @click.command("eval", cls=Command)
 @click.argument("model", type=PATH)
 @click.argument("data", nargs=-1, required=True, type=PATH)

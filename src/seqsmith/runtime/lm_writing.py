@@ -21,8 +21,10 @@ _STREAMS_AT_ONCE = 1024
 _SYMBOLS_AT_ONCE = 1 << 16
 _FIRST_PIECE = 32
 _LARGEST_PIECE = 4096
-# In multiplications, for a caller who waits for each piece: the most in a call, so that a large model streams
-# evenly and can be stopped soon; and the least in a piece, which outweighs the handling of it.
+# For a caller who takes piece by piece, as a server does for many requests at once: a thread's streams, which
+# fill its batch; the most multiplications in a call, so that a large model streams evenly and can be stopped
+# soon; and the least in a piece, which outweigh the handling of it.
+_STREAMS_A_THREAD = 48
 _WORK_AT_ONCE, _LEAST_WORK = 1 << 28, 1 << 23
 
 _FINISHES: dict[_core.Ending, Finish | None] = {
@@ -111,12 +113,12 @@ class Writer:
 
     def pieces(self, count: int) -> Iterator[Piece]:
         """Each text's pieces come in order, between those of its neighbours."""
-        for streams in self._groups(count):
+        for streams in self._groups(count, _STREAMS_A_THREAD * self._threads):
             work = max(_WORK_AT_ONCE // len(streams), _LEAST_WORK)
             yield from self._write(streams, min(_LARGEST_PIECE, max(1, work // self._spec.parameters)))
 
     def texts(self, count: int) -> Iterator[str]:
-        for streams in self._groups(count):
+        for streams in self._groups(count, _STREAMS_AT_ONCE):
             parts: list[list[str]] = [[] for _ in streams]
             for piece in self._write(streams, _LARGEST_PIECE):
                 parts[piece.index - streams.start].append(piece.text)
@@ -130,8 +132,8 @@ class Writer:
             warn(f"{self._blocked:,} text(s) ended early, as every way on would copy; raise --novel-span")
         yield from ()
 
-    def _groups(self, count: int) -> Iterator[range]:
-        size = min(_STREAMS_AT_ONCE, self._at_once)
+    def _groups(self, count: int, most: int) -> Iterator[range]:
+        size = min(most, _STREAMS_AT_ONCE, self._at_once)
         return (range(first, min(first + size, count)) for first in range(0, count, size))
 
     def _write(self, streams: range, largest: int) -> Iterator[Piece]:

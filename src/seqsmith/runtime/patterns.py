@@ -145,11 +145,8 @@ class Automata:
         try:
             automaton = _core.Automaton(self.spellings, compiled, stops)
         except ValueError:
-            raise SettingError(
-                _TOO_LARGE
-                if pattern
-                else "--stop needs too large an automaton; give fewer or shorter strings"
-            ) from None
+            cause = "--stop needs too large an automaton" + " with this --regex" * bool(pattern)
+            raise SettingError(f"{cause}; give fewer or shorter strings" if stops else _TOO_LARGE) from None
         if automaton.shortest is not None:
             return automaton
         if lacking and self._spec.vocabulary.unit != "subword":  # which spells any character

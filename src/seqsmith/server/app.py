@@ -15,8 +15,8 @@ from starlette.exceptions import HTTPException
 import seqsmith
 from seqsmith.machine import usable_cores
 from seqsmith.runtime.originals import Originals
-from seqsmith.server import description, predictions
-from seqsmith.server.bodies import CompletionRequest, PredictRequest, ScoreRequest
+from seqsmith.server import description, embeddings, predictions
+from seqsmith.server.bodies import CompletionRequest, EmbeddingRequest, PredictRequest, ScoreRequest
 from seqsmith.server.catalogue import Catalogue, Models
 from seqsmith.server.completions import Completion, event_stream
 from seqsmith.server.corpora import Corpora, read_corpora
@@ -110,13 +110,18 @@ def _add_computing(
         raise Refusal(404, "not_found", "these models do not chat; send a prompt to /v1/completions")
 
     async def run(
-        work: Callable[..., Work], body: PredictRequest | ScoreRequest, request: Request
+        work: Callable[..., Work], body: PredictRequest | ScoreRequest | EmbeddingRequest, request: Request
     ) -> Response:
         served = catalogue.find(body.model)
         warnings: list[str] = []
         answer = await workers.finish(request, work(served, body, Budget(limits), warnings), warnings)
         metrics.inputs.labels(served.name).inc(len(body.inputs))
         return Response(answer, media_type=_JSON)
+
+    @app.post("/v1/embeddings", response_model=description.Embeddings, responses=WORK_ERRORS)
+    async def embed(body: EmbeddingRequest, request: Request) -> Response:
+        """A language model's vector for each text, by OpenAI's protocol."""
+        return await run(embeddings.embed, body, request)
 
     async def count_inputs(request: Request) -> None:
         """Runs before the body is validated, which would make an object of each input."""

@@ -91,6 +91,18 @@ class CompletionRequest(Body):
     user: Text | None = Field(None, description="Ignored.")
 
 
+class EmbeddingRequest(Body):
+    model: Text = Field(description="A language model's `id`, from /v1/models.")
+    input: Text | Texts = Field(description="A text, or several. Token ids are not taken.")
+    encoding_format: Literal["float", "base64"] | None = Field(None, description="`float` by default.")
+    dimensions: int | None = Field(None, ge=1, description="Only the model's `hidden`.")
+    user: Text | None = Field(None, description="Ignored.")
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.input] if isinstance(self.input, str) else self.input
+
+
 class Input(Body):
     """A ranker takes `query` and `candidate`, and a model of images `image`."""
 

@@ -1,11 +1,9 @@
 """The models that are served, by name, and their replacement when a file changes."""
 
-import ctypes
 import gc
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ from seqsmith.errors import ModelError, SettingError, warn
 from seqsmith.modelfile import MODEL_NAME, find_model
 from seqsmith.runtime import Model, load_model
 from seqsmith.runtime.seq2seq import Seq2SeqModel
+from seqsmith.server.memory import release
 from seqsmith.server.metrics import Metrics
 from seqsmith.server.refusals import Refusal
 from seqsmith.terminal import tell
@@ -85,7 +84,8 @@ class Catalogue:
         changed = False
         while not stop.wait(self._watch_seconds):
             if changed:  # a round later, when requests have let go of the old model
-                _release_memory()
+                gc.collect()  # its objects form cycles
+                release()
             changed = False
             for name, path in self._paths.items():
                 if (signature := _signature(path)) != self._settled[name]:
@@ -155,13 +155,6 @@ def _named(given: Location) -> tuple[str, Location]:
         return name, location
     path = Path(os.path.abspath(location))  # noqa: PTH100 (not `resolve`: a link has a name of its own)
     return path.parent.name if path.name == MODEL_NAME else path.name.removesuffix(".safetensors"), location
-
-
-def _release_memory() -> None:
-    """A model's objects form cycles, and glibc would keep their freed memory for itself."""
-    gc.collect()
-    with suppress(OSError, AttributeError, TypeError):  # another C library
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _signature(path: Path) -> _Signature | None:

@@ -55,12 +55,12 @@ class Completion:
         self.warnings: list[str] = []
 
     def whole(self) -> Work:
-        parts: list[list[dict[str, Any]]] = [[] for _ in range(len(self._prompts) * self._count)]
-        for choice in self._choices():
-            parts[choice["index"]].append(choice)
+        choices = [_Choice(index) for index in range(len(self._prompts) * self._count)]
+        for part in self._choices():
+            choices[part["index"]].add(part)
             yield b""
-        answer = {"choices": list(map(_joined, parts)), "usage": self._usage()}
-        yield to_json(self._head | answer | warnings_field(self.warnings))
+        rest = to_json(self._head | {"usage": self._usage()} | warnings_field(self.warnings))
+        yield b'%b,"choices":[%b]}' % (rest[:-1], b",".join(map(_Choice.to_json, choices)))
 
     def events(self) -> Work:
         counted = self._body.stream_options and self._body.stream_options.include_usage
@@ -107,6 +107,25 @@ class Completion:
     def _usage(self) -> dict[str, int]:
         total = self._read + self._written
         return {"prompt_tokens": self._read, "completion_tokens": self._written, "total_tokens": total}
+
+
+class _Choice:
+    """Gathers its parts. Their scores become JSON at once: Python's objects are larger, and slow to leave."""
+
+    def __init__(self, index: int) -> None:
+        self._fields: dict[str, Any] = {"index": index, "text": "", "finish_reason": None}
+        self._lists: dict[str, bytearray] = {}
+
+    def add(self, part: dict[str, Any]) -> None:
+        self._fields["text"] += part["text"]
+        self._fields["finish_reason"] = part["finish_reason"]
+        for key, values in (part["logprobs"] or {}).items():
+            own = self._lists.setdefault(key, bytearray())
+            own += b"," * bool(own and values) + to_json(values)[1:-1]
+
+    def to_json(self) -> bytes:
+        lists = b",".join(b"%b:[%b]" % (to_json(key), bytes(own)) for key, own in self._lists.items())
+        return b'%b,"logprobs":%b}' % (to_json(self._fields)[:-1], b"{%b}" % lists if lists else b"null")
 
 
 class _Offsets:
@@ -159,15 +178,6 @@ def _logprobs(piece: Piece, offsets: _Offsets) -> dict[str, list[Any]]:
         "top_logprobs": [others | {symbol: logprob} for symbol, logprob, others in scored],
         "text_offset": list(map(offsets.place, piece.symbols)),
     }
-
-
-def _joined(parts: list[dict[str, Any]]) -> dict[str, Any]:
-    choice = parts[-1] | {"text": "".join([part["text"] for part in parts])}
-    if choice["logprobs"]:
-        choice["logprobs"] = {
-            key: [value for part in parts for value in part["logprobs"][key]] for key in choice["logprobs"]
-        }
-    return choice
 
 
 def _event(chunk: dict[str, Any]) -> bytes:

@@ -70,6 +70,23 @@ class Completion(_Answer):
     usage: Usage
 
 
+class Embedding(BaseModel):
+    object: Literal["embedding"]
+    index: int
+    embedding: list[float] | str = Field(description="Numbers, or their little-endian fp32 in base64.")
+
+
+class EmbeddingUsage(BaseModel):
+    prompt_tokens: int
+    total_tokens: int
+
+
+class Embeddings(_Answer):
+    object: Literal["list"]
+    data: list[Embedding]
+    usage: EmbeddingUsage
+
+
 class Prediction(BaseModel):
     """As a line of `seqsmith predict --json`; the other fields depend on the task."""
 
@@ -127,6 +144,7 @@ def complete(document: dict[str, Any], limits: ServingSettings, keyed: bool) -> 
         ("CompletionRequest", "prompt", "maxLength", limits.max_prompt),
         ("CompletionRequest", "max_tokens", "maximum", limits.max_tokens),
         ("CompletionRequest", "n", "maximum", limits.max_inputs),
+        ("EmbeddingRequest", "input", "maxLength", limits.max_prompt),
         ("PredictRequest", "beam", "maximum", limits.max_beam),
         ("PredictRequest", "max_length", "maximum", limits.max_tokens),
         ("PredictRequest", "inputs", "maxItems", limits.max_inputs),

@@ -9,6 +9,7 @@ from typing import TypeVar
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from seqsmith.server.memory import Releaser
 from seqsmith.server.metrics import Metrics
 from seqsmith.server.refusals import Refusal, as_refusal
 from seqsmith.settings.serving import ServingSettings
@@ -16,7 +17,7 @@ from seqsmith.settings.serving import ServingSettings
 _Result = TypeVar("_Result")
 
 _OPEN = ("/", "/static", "/healthz", "/openapi.json")
-_COMPUTING = ("/v1/completions", "/v1/predict", "/v1/score")
+_COMPUTING = ("/v1/completions", "/v1/embeddings", "/v1/predict", "/v1/score")
 _ROUTES = frozenset((*_OPEN, *_COMPUTING, "/v1/models", "/metrics"))
 _CLIENT_LEFT = 499  # nginx's number for it
 _BYTES_AT_ONCE = 1 << 16
@@ -30,7 +31,7 @@ class Gate:
     ) -> None:
         self._app, self._settings, self._places, self._metrics = app, settings, places, metrics
         self._key = key.encode("utf-8", "surrogateescape") if key else None
-        self._taken = 0
+        self._taken, self._memory = 0, Releaser()
         metrics.places.set(places)
         metrics.in_progress.set_function(lambda: self._taken)
 
@@ -73,6 +74,7 @@ class Gate:
             await self._app(scope, client.receive, client.send)
         finally:
             self._taken -= 1
+            self._memory.release_soon()
 
 
 class _Client:

@@ -5,11 +5,13 @@ import re
 from typing import Any
 
 from seqsmith.errors import DataError
+from seqsmith.runtime.lm import LanguageModel
 from seqsmith.runtime.seq2seq import Seq2SeqModel
 from seqsmith.runtime.seq2seq_engine import Ink
 from seqsmith.server.bodies import Answered, Input
 from seqsmith.server.catalogue import Served
 from seqsmith.server.limits import Budget
+from seqsmith.server.refusals import Refusal
 from seqsmith.text.images import decode_image
 
 _PAIR = '"query": text, "candidate": text'
@@ -39,10 +41,10 @@ def to_predict(served: Served, item: object, number: int, budget: Budget) -> tup
 
 def to_score(served: Served, item: object, number: int, budget: Budget) -> tuple[Any, int]:
     """The input as the model's `score` takes it in a list, and its characters."""
-    if served.task == "lm":
+    if isinstance(served.model, LanguageModel):
         if not isinstance(item, str):
             raise _misshapen(served, number, "text")
-        return item, budget.read([item], "inputs")
+        return item, check_text(served.model, item, number, budget, "inputs")
     kind, form = _TARGETS[served.task]
     fields = _given(item) if isinstance(item, Answered) else {}
     target = fields.pop("target", True)
@@ -53,6 +55,14 @@ def to_score(served: Served, item: object, number: int, budget: Budget) -> tuple
     return (source[0], target), source[1] + (
         budget.read([target], "inputs") if isinstance(target, str) else 0
     )
+
+
+def check_text(model: LanguageModel, text: str, number: int, budget: Budget, param: str) -> int:
+    """Returns its characters. The model's own refusal would count inputs from the start of a part."""
+    if model.spec.lines and "\n" in text.removesuffix("\n"):
+        message = f"this model reads one line at a time; split input {number:,} into lines"
+        raise Refusal(400, "invalid_input", message, param)
+    return budget.read([text], param)
 
 
 def _source(served: Served, fields: dict[str, Any], number: int, budget: Budget) -> tuple[Any, int] | None:

@@ -23,7 +23,9 @@ class Metrics:
         self.symbols = Counter(
             "seqsmith_generated_symbols", "Symbols in completions.", ["model"], registry=own
         )
-        self.inputs = Counter("seqsmith_inputs", "Inputs predicted or scored.", ["model"], registry=own)
+        self.inputs = Counter(
+            "seqsmith_inputs", "Inputs predicted, scored or embedded.", ["model"], registry=own
+        )
         self.reloads = Counter(
             "seqsmith_reloads", "Replaced files, loaded or refused.", ["model", "outcome"], registry=own
         )

@@ -14,10 +14,7 @@ from seqsmith.server.bodies import PredictRequest, ScoreRequest
 from seqsmith.server.catalogue import Served
 from seqsmith.server.limits import Budget
 from seqsmith.server.refusals import Refusal, in_request_terms
-from seqsmith.server.workers import Work
-
-# In one call to a model: enough to fill its batches, and soon over.
-_SYMBOLS_AT_ONCE = 2048
+from seqsmith.server.workers import SYMBOLS_AT_ONCE, Work, parts
 
 
 class _Item(NamedTuple):
@@ -52,11 +49,6 @@ def score(served: Served, body: ScoreRequest, budget: Budget, warnings: list[str
     model: Any = served.model
     items = yield from _read(served, body.inputs, budget, inputs.to_score)
     budget.numbers(sum(item.cost for item in items), "inputs")
-    if isinstance(model, LanguageModel) and model.spec.lines:
-        for number, item in enumerate(items, start=1):  # the model would count from the start of a part
-            if "\n" in item.value.removesuffix("\n"):
-                message = f"this model scores one line at a time; split input {number:,} into lines"
-                raise Refusal(400, "invalid_input", message, "inputs")
     results = _in_parts(model.score, items, {}, numbered=served.task != "lm")
     yield from _answer(served, ([result._asdict() for result in part] for part in results), warnings)
 
@@ -82,7 +74,7 @@ def _read(
     items = []
     for number, item in enumerate(given, start=1):
         value, characters = convert(served, item, number, budget)
-        items.append(_Item(value, characters + (_SYMBOLS_AT_ONCE // 16 if served.input == "image" else 0)))
+        items.append(_Item(value, characters + (SYMBOLS_AT_ONCE // 16 if served.input == "image" else 0)))
         yield b""
     return items
 
@@ -130,17 +122,12 @@ def _in_parts(
 
 def _parts(items: list[_Item]) -> Iterator[tuple[int, list[_Item]]]:
     """Each with the place of its first item."""
-    first = cost = 0
-    for end, item in enumerate(items, start=1):
-        cost += item.cost
-        if cost >= _SYMBOLS_AT_ONCE or end == len(items):
-            yield first, items[first:end]
-            first, cost = end, 0
+    return ((part.start, items[part]) for part in parts([item.cost for item in items]))
 
 
-def _answer(served: Served, parts: Iterator[list[dict[str, Any]]], warnings: list[str]) -> Work:
+def _answer(served: Served, results: Iterator[list[dict[str, Any]]], warnings: list[str]) -> Work:
     """Each part becomes JSON at once, which takes a tenth of the memory of Python's objects."""
     yield b'{"results":['
-    for number, part in enumerate(parts):
+    for number, part in enumerate(results):
         yield b"," * bool(number) + to_json(part, inf_nan_mode="null")[1:-1]
     yield b"]," + to_json({"model": served.name} | warnings_field(warnings))[1:]

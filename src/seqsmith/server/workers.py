@@ -6,7 +6,7 @@ client has left is simply not continued, and no thread ever waits for a client.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from starlette.requests import ClientDisconnect, Request
@@ -16,6 +16,8 @@ from seqsmith.errors import collect_warnings
 Work = Iterator[bytes]  # the parts of an answer's body; an empty part only offers a place to pause
 
 _TURN_SECONDS = 0.02
+# In one call to a model: enough to fill its batches, and soon over.
+SYMBOLS_AT_ONCE = 2048
 
 
 class Workers:
@@ -41,11 +43,21 @@ class Workers:
         return b"".join([part async for part in self.turns(request, work, warnings)])
 
 
+def parts(costs: Sequence[int]) -> Iterator[slice]:
+    """Divides inputs, by their symbols, among calls to a model."""
+    first = total = 0
+    for end, cost in enumerate(costs, start=1):
+        total += cost
+        if total >= SYMBOLS_AT_ONCE or end == len(costs):
+            yield slice(first, end)
+            first, total = end, 0
+
+
 def _take_turn(work: Work, warnings: list[str], eager: bool) -> tuple[bytes, bool]:
-    parts, deadline = [], time.monotonic() + _TURN_SECONDS
+    written, deadline = [], time.monotonic() + _TURN_SECONDS
     with collect_warnings(warnings):
         for part in work:
-            parts.append(part)
+            written.append(part)
             if (eager and part) or time.monotonic() > deadline:
-                return b"".join(parts), False
-    return b"".join(parts), True
+                return b"".join(written), False
+    return b"".join(written), True
