@@ -13,8 +13,10 @@ from benchmarks.labelling_sets import data_set
 
 TASKS = ("lm", "seq2seq", "tagger", "segmenter", "classifier", "ranker")
 _SCALES = (1, 10)
-_EXAMPLES, _INPUTS, _LINE, _GENERATED, _STEPS, _HIDDEN = 10_000, 2_000, 100_000, 50_000, 10, 128
-_LM_LINES = 40_000
+_EXAMPLES, _LM_LINES, _EVALUATED, _CANDIDATES = 3_000, 40_000, 2_000, 2_000
+_INPUTS = 8_000  # about as many lines as are held at once
+_SOURCES = 500  # in place of _EVALUATED and _INPUTS: a search is far more work
+_LINE, _GENERATED, _STEPS, _HIDDEN = 100_000, 50_000, 10, 128
 # A child's peak begins at its parent's, so each command is started from a small process.
 _WATCHER = """
 import resource, subprocess, sys, time
@@ -118,7 +120,7 @@ def _rows(task: str, data: Path, scratch: Path) -> Iterator[list[str]]:
         text = " ".join(line.split("\t")[-1] for line in inputs)
         return file(query + "".join(islice(cycle(text), _LINE * scale)) + "\n")
 
-    # The same network and validation at both sizes, so that only the data grows.
+    # The same layers and validation at both sizes, so that only the data and its vocabulary grow.
     valid = scratch / f"valid.{suffix}"
     valid.write_text("".join(_copies(examples, 100)), "utf-8")
     training = ["--valid", valid, "--steps", _STEPS, "--hidden", _HIDDEN, "--device", "cpu", "--quiet"]
@@ -133,19 +135,31 @@ def _rows(task: str, data: Path, scratch: Path) -> Iterator[list[str]]:
     )
     model = scratch / "run1"
     # Ten steps teach no model when to stop, so each search runs to its limit.
-    count, search = (_INPUTS // 4, ["--max-length", 15]) if task == "seq2seq" else (_INPUTS, [])
+    search = ["--max-length", 15] * (task == "seq2seq")
+    tested, count = (_SOURCES, _SOURCES) if task == "seq2seq" else (_EVALUATED, _INPUTS)
     use = "score" if task == "lm" else "predict"
     yield row(
-        "eval", f"{count:,} examples", lambda scale: ["eval", model, examples_of(count * scale), *search]
+        "eval", f"{tested:,} examples", lambda scale: ["eval", model, examples_of(tested * scale), *search]
     )
     yield row(use, f"{count:,} lines", lambda scale: [use, model, lines_of(inputs, count * scale), *search])
     yield row(use, f"a line of {_LINE:,} characters", lambda scale: [use, model, long_line(scale), *search])
+    few = scratch / "few.txt"
+    few.write_text("".join(line.split("\t")[0] + "\n" for line in inputs[:16]), "utf-8")
+    if task == "ranker":
+        answers = [line.split("\t")[1] for line in inputs]
+        yield row(
+            "predict",
+            f"{_CANDIDATES:,} `--candidates`",
+            lambda scale: [use, model, few, "--candidates", lines_of(answers, _CANDIDATES * scale)],
+        )
     if task == "seq2seq":
         yield row("score", f"{count:,} lines", lambda scale: ["score", model, examples_of(count * scale)])
-        few = scratch / "few.txt"
-        few.write_text("".join(f"{line}\n" for line in inputs[:16]), "utf-8")
         yield row("predict", "`--beam 10`", lambda scale: [use, model, few, "--beam", 10 * scale, *search])
+        yield row("predict", "`--max-length 50`", lambda scale: [use, model, few, "--max-length", 50 * scale])
     if task == "lm":
+        yield row(
+            "embed", f"{tested:,} lines", lambda scale: ["embed", model, lines_of(inputs, tested * scale)]
+        )
         yield row(
             "generate",
             f"`--length {_GENERATED}`",

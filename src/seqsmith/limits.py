@@ -65,10 +65,9 @@ def control_group_memory(root: Path) -> float:
 def require_memory(size: float, what: str, remedy: str, error: type[SeqsmithError] = DataError) -> None:
     """Refuses work that cannot fit. Left to try, it would be killed without a word: Linux overcommits."""
     if size > _SURELY_THERE and size > (limit := memory_limit()):
-        raise error(
-            f"{what} needs about {_amount(size)} of memory, and this process can have {_amount(limit)}. "
-            f"{remedy}"
-        )
+        needed, there = _amount(size), _amount(limit)
+        needed = f"over {needed}" if needed == there else f"about {needed}"
+        raise error(f"{what} needs {needed} of memory, and this process can have {there}. {remedy}")
 
 
 def require_short(characters: int, what: str, remedy: str) -> None:

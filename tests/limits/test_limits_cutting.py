@@ -156,6 +156,8 @@ def test_work_that_just_fits_is_not_refused(monkeypatch):
         DataError, match="it needs about 1,001 MB of memory, and this process can have 1,000 MB"
     ):
         limits.require_memory(1001 * 10**6, "it", "Ask for less")
+    with pytest.raises(DataError, match="it needs over 1,000 MB"):
+        limits.require_memory(10**9 + 1, "it", "Ask for less")
 
 
 def test_data_that_turns_out_too_large_is_named():

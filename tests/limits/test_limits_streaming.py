@@ -9,6 +9,7 @@ from limits_kit import FIXTURES, MODELS
 
 CASES = {
     "lm": (["score", MODELS["lm"]], "a cab\n"),
+    "vectors": (["embed", MODELS["lm"]], "a cab\n"),
     "seq2seq": (["predict", MODELS["seq2seq"]], "abc\n"),
     "pairs": (["score", MODELS["seq2seq"]], "abc\tab\n"),
     "image": (["predict", MODELS["image"]], f"{FIXTURES / 'seq2seq' / 'line.png'}\n"),
