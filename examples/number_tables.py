@@ -23,6 +23,8 @@ _EMPTY = {"", "na", "n/a", "#n/a", "nan", "null"}
 _LONGEST_TITLE = 5  # rows
 _ROWS_SAMPLED = 200
 _ROW_NUMBERS = ("", "id", "index", "unnamed: 0")  # names of a first column that holds no data
+_TOTALS = ("total", "totals", "grand total", "sum")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.'\s])\d{3}(\1\d{3})*((?!\1)[,.]\d+)?")  # marks of thousands
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,12 @@ def read_table(path: Path, names: Collection[str] = ()) -> Table:
             )
         cells[:] = [*cells, ""][:width]
 
+    *above, (name, *sums) = rows
+    is_total = name.casefold().rstrip(":") in _TOTALS and _mostly_numbers(sums)
+    if is_total and above and all(cells[0] != name for cells in above):
+        _warn(f"{path}: skipped line {lines[-1]:,}, a row of totals")
+        lines, rows = lines[:-1], above
+
     header = None
     if _is_header(rows, names):
         header, lines, rows = rows[0], lines[1:], rows[1:]
@@ -198,7 +206,10 @@ def _mostly_numbers(cells: list[str]) -> bool:
 
 
 def _number(cell: str, decimal_commas: bool) -> float:
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    if (grouped := _GROUPED.fullmatch(cell)) and (grouped[1] not in ",." or grouped[2] or grouped[3]):
+        cell, decimal_commas = cell.replace(grouped[1], ""), True  # unlike 1,234, it has only one reading
     try:
-        return float((cell.replace(",", ".") if decimal_commas else cell).replace("\N{MINUS SIGN}", "-"))
+        return float(cell.replace(",", ".") if decimal_commas else cell)
     except ValueError:
         return math.nan

@@ -7,7 +7,7 @@ from class_labels import encode_labels, hold_out, read_labelled
 from common import read_table
 from savings import SAVINGS
 
-from seqsmith import DataError
+from seqsmith import DataError, SeqsmithWarning
 
 CLEAN = "size,weight,label\n1.5,-2,café\n3,0.25,\n5,6e2,tea\n7,8,tea\n"
 NUMBERS = [[1.5, -2], [3, 0.25], [5, 600], [7, 8]]
@@ -88,3 +88,19 @@ def test_whole_numbers_are_one_label_however_they_are_written():
 def test_held_out_rows_have_labels_in_proportion_though_the_file_is_sorted(size):
     y = np.repeat([-1, 0, 1, 2], [50, 69, 30, 1])
     assert np.bincount(y[hold_out(y, size)], minlength=3).tolist() == [14, 6, 0]
+
+
+@pytest.mark.parametrize("cell", ["1,234,567.5", "1.234.567,5", "1\xa0234\xa0567,5", "1'234'567.5"])
+def test_marks_of_thousands_that_have_one_reading(tmp_path, cell):
+    (tmp_path / "a.tsv").write_text(f"x\ty\n{cell}\t1\n-{cell}\t2\n", "utf-8")
+    table = read_table(tmp_path / "a.tsv")
+    assert table.is_numeric(0)
+    assert table.numbers([0]).tolist() == [[1234567.5], [-1234567.5]]
+
+
+def test_a_row_of_totals_is_no_data(tmp_path):
+    (tmp_path / "a.csv").write_text("day,sold\nMon,3\nTue,4\nTotal,7\n")
+    with pytest.warns(SeqsmithWarning, match="skipped line 4, a row of totals"):
+        assert read_table(tmp_path / "a.csv").numbers([1]).tolist() == [[3], [4]]
+    (tmp_path / "b.csv").write_text("kind,sold\ntotal,3\npartial,4\ntotal,7\n")
+    assert read_table(tmp_path / "b.csv").numbers([1]).tolist() == [[3], [4], [7]]
