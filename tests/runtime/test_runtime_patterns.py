@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from seqsmith import LanguageModel, SettingError, _core
+from seqsmith import LanguageModel, SeqsmithWarning, SettingError, _core
 from seqsmith.runtime import lm_writing, patterns
 from seqsmith.text.corpus import Texts, load_corpus
 
@@ -255,3 +255,8 @@ def test_count_threads_and_piece_size_change_no_guided_text(model_of, monkeypatc
     monkeypatch.setattr(lm_writing, "_LARGEST_PIECE", 3)
     monkeypatch.setattr(lm_writing, "_STREAMS_AT_ONCE", 2)
     assert model.generate("a", count=5, **settings) == many[:5]
+
+
+def test_an_item_that_a_pattern_keeps_from_ending_gets_fitting_advice(model_of):
+    with pytest.warns(SeqsmithWarning, match="had not ended after 12 symbols; bound the pattern's repeats"):
+        model_of("char", lines=True).generate(regex="[a-g]+badge", length=12, count=50, seed=0)

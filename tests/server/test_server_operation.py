@@ -86,6 +86,7 @@ def test_long_requests_share_a_worker_fill_the_queue_and_end_with_their_clients(
             refusal(refused, 429, "queue_full")
             assert refused.headers["Retry-After"] == "1"
             assert tight.http.get("/healthz").json() == {"status": "ok"}
+            assert tight.http.head("/healthz").status_code == 200
     places_taken(tight, 0)
     assert tight.metric("requests_total", status="499") == left + 2
     tight.ask("score", "lm", inputs=["a"])  # behind any last turn, on the one worker

@@ -102,6 +102,8 @@ class Writer:
         )
         self._end = spec.start if spec.lines else -1
         self._cut_items = self._blocked = 0
+        # An item that may not end where the model would end it rambles on, however long it may be.
+        self._remedy = "bound the pattern's repeats, as in {1,12}" if settings.regex else "raise --length"
         self._at_once = _SYMBOLS_AT_ONCE
         if logprobs is not None:
             self._at_once = max(1, min(_SYMBOLS_AT_ONCE, SCORES_AT_ONCE // len(spec.vocabulary)))
@@ -127,7 +129,7 @@ class Writer:
     def warnings(self) -> Iterator[str]:
         """Yields nothing; chained after the texts, it warns once they are all written."""
         if self._cut_items:
-            warn(f"{self._cut_items:,} item(s) had not ended after {self._length:,} symbols; raise --length")
+            warn(f"{self._cut_items:,} item(s) had not ended after {self._length:,} symbols; {self._remedy}")
         if self._blocked:
             warn(f"{self._blocked:,} text(s) ended early, as every way on would copy; raise --novel-span")
         yield from ()

@@ -157,6 +157,7 @@ def _add_reporting(app: FastAPI, catalogue: Catalogue, metrics: Metrics) -> None
         """One model."""
         return answer(catalogue.find(model).to_json())
 
+    @app.head("/healthz", include_in_schema=False)  # as many monitors ask
     @app.get("/healthz", response_model=description.Health)
     async def health() -> Response:
         """Answers once the models are loaded, however full the queue is."""
