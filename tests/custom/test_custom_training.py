@@ -177,6 +177,114 @@ def test_weights_load_elsewhere_and_start_another_run(tmp_path):
         seqsmith.load(tmp_path / "first")
 
 
+def test_other_layers_or_fewer_details_are_refused(tmp_path):
+    class Varied(Curve):
+        def __init__(self, settings, activation=nn.Tanh, **details):
+            super().__init__(settings, plain=True)
+            self.network[1], self.details = activation(), lambda: details
+
+    train(tmp_path, Varied, {"noise": 1}, steps=1)
+    with pytest.raises(RunError, match="network's layers"):
+        train(tmp_path, Varied, {"noise": 1, "activation": nn.ReLU}, steps=1)
+    with pytest.raises(RunError, match=r"details was \['noise'\], now \[\]"):
+        train(tmp_path, Varied, steps=1)
+
+
+@pytest.mark.parametrize(("part", "updates"), [("1", 0), ("", 30)])
+def test_a_part_in_evaluation_mode_stays_so_but_the_whole_does_not(tmp_path, part, updates):
+    def make(settings):
+        task = Curve(settings)
+        task.network.get_submodule(part).eval()
+        return task
+
+    assert fit(make, out=tmp_path, **SETTINGS).network[1].num_batches_tracked == updates
+
+
+def test_a_buffer_that_is_assigned_anew_is_put_back_after_a_skipped_step(tmp_path):
+    class Assigning(Curve):
+        __init__ = _with_buffer(torch.zeros(()))["__init__"]
+
+        def batch(self, step):
+            return {**super().batch(step), "gain": torch.full((16,), torch.nan if step == 12 else 1)}
+
+        def loss(self, batch, carry):
+            loss = super().loss(batch, carry)
+            if not self.network.training:
+                return loss
+            self.network.kept = self.network.kept + batch["gain"][0]
+            return loss._replace(total=loss.total * batch["gain"][0])
+
+    with pytest.warns(SeqsmithWarning, match="skipped 1 step"):
+        assert train(tmp_path, Assigning, valid_every=30).network.kept == 29
+
+
+def test_a_carry_may_hand_on_its_old_state_under_another_name(tmp_path):
+    class Lagging(Curve):
+        extras = ("lag",)
+
+        def initial_carry(self):
+            return {"now": torch.ones(16), "before": torch.zeros(16)}
+
+        def loss(self, batch, carry):
+            later = {"now": carry["now"] + 1, "before": carry["now"]}
+            return Loss(*super().loss(batch, {})[:2], later, [(carry["now"] - carry["before"]).sum()])
+
+    assert {record["lag"] for record in train(tmp_path, Lagging).records if "lag" in record} == {1}
+
+
+def test_metrics_of_any_kind_of_number_and_a_criterion_that_is_none(tmp_path):
+    class Scored(Curve):
+        def metrics(self, sums):
+            return {"loss": np.float32(2), "rows": torch.tensor(sums["count"]), "criterion": np.nan}
+
+    assert train(tmp_path, Scored).metrics == {"loss": 2, "rows": 20, "criterion": np.inf, "step": 30}
+
+
+def test_a_data_loader_and_one_row_of_a_column_can_be_held_out(tmp_path):
+    class Loaded(Curve):
+        def validation_batches(self):
+            rows = [{"x": X[:1], "y": Y[:1], "first": X[:1, 0]}]
+            return torch.utils.data.DataLoader(rows, batch_size=None)
+
+    before = torch.get_rng_state()
+    fitted = train(tmp_path, Loaded)
+    assert fitted.metrics["distance"] == pytest.approx((fitted.network(X[:1]) - Y[:1]).abs().item())
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_the_callers_default_dtype_holds_in_the_task(tmp_path):
+    class Mixing(Curve):
+        def loss(self, batch, carry):
+            return super().loss({"x": batch["x"].double() @ torch.eye(3), "y": batch["y"]}, carry)
+
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert train(tmp_path, Mixing).network[0].weight.dtype == torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def _changed_loss(**changes):
+    def loss(self, batch, carry):
+        sound = Curve.loss(self, batch, carry)
+        return sound._replace(**{name: change(sound) for name, change in changes.items()})
+
+    return {"loss": loss}
+
+
+def _with_buffer(tensor):
+    def build(self, settings):
+        Curve.__init__(self, settings)
+        self.network.register_buffer("kept", tensor)
+
+    return {"__init__": build}
+
+
+def _slope():
+    x = torch.ones((), requires_grad=True)
+    return torch.autograd.grad(x * x, x)[0]
+
+
 @pytest.mark.parametrize(
     ("members", "cause"),
     [
@@ -186,6 +294,17 @@ def test_weights_load_elsewhere_and_start_another_run(tmp_path):
         ({"loss": lambda self, batch, carry: self.network(batch["x"]).sum()}, r"Loss\(total, count\)"),
         ({"loss": lambda self, batch, carry: Loss(self.network(batch["x"]), 1)}, "summed loss"),
         ({"loss": lambda self, batch, carry: Loss(batch["x"].sum(), 1)}, "does not depend"),
+        (_changed_loss(total=lambda loss: loss.total / loss.count), "is a mean"),
+        (_changed_loss(total=lambda loss: loss.total * nn.Parameter(torch.ones(()))), "not in self.network"),
+        (_changed_loss(total=lambda loss: loss.total + _slope()), "enable_grad"),
+        (_changed_loss(count=lambda loss: torch.ones(2)), "Loss.count"),
+        (_changed_loss(extras=lambda loss: [torch.ones(2)]), "each a sum"),
+        (_changed_loss(carry=lambda loss: None), "names and shapes"),
+        (_with_buffer(nn.Transformer.generate_square_subsequent_mask(3)), "persistent=False"),
+        (_with_buffer(torch.eye(2).to_sparse()), "persistent=False"),
+        ({"validation_batches": lambda self: None}, "must return batches"),
+        ({"validation_batches": lambda self: [{"x": X[torch.randperm(100)], "y": Y}]}, "do not shuffle"),
+        ({"metrics": lambda self, sums: {"loss": 1.0, "grade": "good"}}, "single numbers"),
         ({"extras": ()}, "a tensor for each name"),
         ({"extras": ("loss",)}, "distinct names"),
         ({"initial_carry": lambda self: {"h": torch.zeros(3)}}, "as many rows"),

@@ -1,6 +1,7 @@
 """A user's task as a training session sees it: its identity, and the settings that were left open."""
 
 import dataclasses
+import hashlib
 import json
 import math
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from seqsmith.custom.weights import load_weights
 from seqsmith.settings.training import TrainingSettings
 from seqsmith.text.sources import counted
 from seqsmith.training.recipe import Resources, complete, with_defaults
+from seqsmith.training.resuming import DETAILS, LAYERS
 from seqsmith.training.task import Task, row_count
 
 MakeTask = Callable[[TrainingSettings], Task]
@@ -31,6 +33,13 @@ def build_task(make: MakeTask, given: TrainingSettings) -> Task:
         return check_task(make(with_defaults(given, batch=_BATCH)))
 
 
+def _layers_checksum(network: torch.nn.Module) -> str:
+    """Not of `repr`, which may hold an address, and changes between releases of PyTorch."""
+    layers = [(name, type(module).__name__) for name, module in network.named_modules() if name]
+    weights = [(name, [*weight.shape], weight.requires_grad) for name, weight in network.named_parameters()]
+    return hashlib.sha256(json.dumps([layers, weights]).encode()).hexdigest()[:8]
+
+
 class CustomDataset:
     encoding_seconds = 0.0
 
@@ -38,12 +47,18 @@ class CustomDataset:
         self._task, self._given = task, given
         header = json.loads(json.dumps(task.header()))
         weights = sum(tensor.numel() for tensor in task.network.state_dict().values())
+        details = header.get("details", {})
+        self._default_dtype = torch.get_default_dtype()
+        with torch.random.fork_rng(devices=[]):  # a DataLoader draws a seed, even if it does not shuffle
+            fingerprint = task.fingerprint()
         self.identity: dict[str, Any] = {
             "task's class": type(task).__name__,
             "number of weights": weights,
+            LAYERS: _layers_checksum(task.network),
             "number of steps in an epoch": task.steps_per_epoch,
-            **{f"detail {name!r}": value for name, value in header.get("details", {}).items()},
-            "data": task.fingerprint(),
+            DETAILS: sorted(details),
+            **{f"detail {name!r}": value for name, value in details.items()},
+            "data": fingerprint,
         }
 
     def describe(self) -> list[str]:
@@ -65,6 +80,8 @@ class CustomDataset:
         return complete(settings, steps, between)
 
     def task(self, settings: TrainingSettings, device: torch.device) -> Task:
+        # The session has set float32, for the built-in tasks, and gives the caller's back when it ends.
+        torch.set_default_dtype(self._default_dtype)
         if settings.from_:
             load_weights(self._task.network, settings.from_)
         self._task.network.to(device)

@@ -12,6 +12,9 @@ from seqsmith.training.inspection import REMEDY
 # They belong to one command or one machine, so a later command never inherits them.
 TRANSIENT = ("quiet", "device", "threads", "processes")
 
+# Parts of a custom task's identity. A record that lacks them is older, and still resumes.
+LAYERS, DETAILS = "checksum of the network's layers", "list of details"
+
 _LARGEST_FP32 = 3.4e38
 _CHOSEN_FOR_ALL = (
     "accumulate optimizer rate adam_rate momentum beta2 epsilon weight_decay average schedule warmup decay "
@@ -55,7 +58,7 @@ def settings_to_resume(
         if name == "data"
         else f"the {name} was {record['data'].get(name)}, now {value}"
         for name, value in data.items()
-        if record["data"].get(name) != value
+        if record["data"].get(name) != value and (name in record["data"] or name not in (LAYERS, DETAILS))
     ]
     if differences:
         raise _refusal(differences)

@@ -32,6 +32,13 @@ class Stepper:
         }
         self._statistics = list(task.statistics())
         self._earlier_statistics = [tensor.clone() for tensor in self._statistics]
+        watched = set(map(id, self._statistics))
+        self._homes_of_statistics = [
+            (module, name, buffer)
+            for module in task.network.modules()
+            for name, buffer in module.named_buffers(recurse=False)
+            if id(buffer) in watched
+        ]
         self._average_share = settings.average
         self._averages = (
             [weight.detach().clone() for weight in self._optimizer.parameters] if settings.average else []
@@ -157,12 +164,22 @@ class Stepper:
             count.add_(loss.count)
             for summed, extra in zip(extras, loss.extras, strict=True):
                 summed.add_(extra.detach())
-            for name, tensor in loss.carry.items():
-                # A state that is not finite would spoil every later step of its stream.
-                torch.nan_to_num(tensor.detach(), 0.0, 0.0, 0.0, out=carry[name])
+            # A state that is not finite would spoil every later step of its stream. All are read before any
+            # is written, since a new one may be another's old tensor.
+            states = {name: tensor.detach().nan_to_num(0.0, 0.0, 0.0) for name, tensor in loss.carry.items()}
+            for name, tensor in states.items():
+                carry[name].copy_(tensor)
+            self._keep_statistics_in_place()
 
         if left_out := self._splitter.run(self._world.own_rows(row_count(batch)), add_part):
             skipped.add_(left_out)
+
+    def _keep_statistics_in_place(self) -> None:
+        """`self.mean = 0.9 * self.mean + ...` puts a new tensor where ours was."""
+        for module, name, ours in self._homes_of_statistics:
+            found = getattr(module, name)
+            if found is not ours and found is not None and found.shape == ours.shape:
+                setattr(module, name, ours.copy_(found.detach()))
 
     def _update_on_device(self, _: Batch) -> None:
         self._update(*self._controls, *self._optimizer.tallies)

@@ -4,7 +4,8 @@ import hashlib
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -107,7 +108,9 @@ class Task(ABC):
             hashed = 0
             for batch in itertools.islice(batches, _FINGERPRINT_BATCHES):
                 for tensor in batch.values():
-                    digest.update(tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+                    # Not contiguous(), which lets a single number keep its stride.
+                    flat = tensor.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
+                    digest.update(flat.view(torch.uint8).numpy().data)
                     hashed += tensor.nbytes
                 if hashed > _FINGERPRINT_BYTES:
                     break
@@ -127,6 +130,19 @@ class Task(ABC):
     def outcomes(self, model: ModelFile) -> Iterable[Outcome]:
         """Of held-out examples, for the report's worst errors. It stops asking when its time is up."""
         return ()
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Afterwards the network trains, but for the parts that were frozen with their own `eval()`."""
+    frozen = [module for module in network.modules() if network.training and not module.training]
+    network.eval()
+    try:
+        yield
+    finally:
+        network.train()
+        for module in frozen:
+            module.training = False
 
 
 def on_device(batch: Batch, device: torch.device) -> Batch:

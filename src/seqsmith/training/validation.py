@@ -1,5 +1,6 @@
 """Validation, shared between processes so that each example counts once."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -9,7 +10,7 @@ import torch
 from seqsmith.errors import warn
 from seqsmith.training.devices import Device
 from seqsmith.training.memory import Splitter
-from seqsmith.training.task import Batch, Task, on_device, row_count, take_rows
+from seqsmith.training.task import Batch, Task, evaluating, on_device, row_count, take_rows
 from seqsmith.training.world import World
 
 _Sums = Mapping[str, torch.Tensor | float]
@@ -27,7 +28,10 @@ class Validator:
         )
         if skipped:
             warn(f"validation skipped {skipped:,} example(s) that do not fit in memory")
-        return self._task.metrics(sums) if sums else {}
+        metrics = {name: float(value) for name, value in (self._task.metrics(sums) if sums else {}).items()}
+        if math.isnan(metrics.get("criterion", 0)):  # the worst there is, but a run must end with a model
+            metrics["criterion"] = math.inf
+        return metrics
 
     def training_loss(self, step: int) -> float | None:
         """The mean loss on that step's batch, from a fresh state; None if none of it fits in memory."""
@@ -53,14 +57,11 @@ class Validator:
             for name, value in measured.items():
                 own[name] += value
 
-        self._task.network.eval()
-        try:
+        with evaluating(self._task.network):
             skipped = sum(
                 self._splitter.run(self._world.own_rows(row_count(batch)), partial(add_part, batch))
                 for batch in (on_device(batch, self._device.target) for batch in batches)
             )
-        finally:
-            self._task.network.train()
 
         sums: defaultdict[str, float] = defaultdict(float)
         for share in self._world.gather(dict(own)):
