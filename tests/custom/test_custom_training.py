@@ -177,6 +177,15 @@ def test_weights_load_elsewhere_and_start_another_run(tmp_path):
         seqsmith.load(tmp_path / "first")
 
 
+def test_a_run_is_refused_once_the_model_it_started_from_has_changed(tmp_path):
+    train(tmp_path / "first", steps=2)
+    second = train(tmp_path / "second", from_=tmp_path / "first", steps=2)
+    assert weights(train(tmp_path / "second", from_=tmp_path / "first", steps=2)) == weights(second)
+    train(tmp_path / "first", steps=2, seed=1, restart=True)
+    with pytest.raises(RunError, match="from_'s weights"):
+        train(tmp_path / "second", from_=tmp_path / "first", steps=2)
+
+
 def test_other_layers_or_fewer_details_are_refused(tmp_path):
     class Varied(Curve):
         def __init__(self, settings, activation=nn.Tanh, **details):

@@ -11,10 +11,13 @@ import torch
 
 from seqsmith.custom.checks import check_task, try_task
 from seqsmith.custom.weights import load_weights
+from seqsmith.data import Location
+from seqsmith.modelfile import find_model, read_file
 from seqsmith.settings.training import TrainingSettings
+from seqsmith.stored import checksum_of
 from seqsmith.text.sources import counted
 from seqsmith.training.recipe import Resources, complete, with_defaults
-from seqsmith.training.resuming import DETAILS, LAYERS
+from seqsmith.training.resuming import DETAILS, LAYERS, START
 from seqsmith.training.task import Task, row_count
 
 MakeTask = Callable[[TrainingSettings], Task]
@@ -40,6 +43,11 @@ def _layers_checksum(network: torch.nn.Module) -> str:
     return hashlib.sha256(json.dumps([layers, weights]).encode()).hexdigest()[:8]
 
 
+def _weights_checksum(model: Location) -> str:
+    tensors = read_file(find_model(model)).model_only().tensors
+    return f"{checksum_of({}, (tensors[name].data for name in sorted(tensors))):08x}"
+
+
 class CustomDataset:
     encoding_seconds = 0.0
 
@@ -60,6 +68,8 @@ class CustomDataset:
             **{f"detail {name!r}": value for name, value in details.items()},
             "data": fingerprint,
         }
+        if given.from_:
+            self.identity[START] = _weights_checksum(given.from_)
 
     def describe(self) -> list[str]:
         task = self._task

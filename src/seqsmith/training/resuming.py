@@ -13,7 +13,7 @@ from seqsmith.training.inspection import REMEDY
 TRANSIENT = ("quiet", "device", "threads", "processes")
 
 # Parts of a custom task's identity. A record that lacks them is older, and still resumes.
-LAYERS, DETAILS = "checksum of the network's layers", "list of details"
+LAYERS, DETAILS, START = "checksum of the network's layers", "list of details", "checksum of from_'s weights"
 
 _LARGEST_FP32 = 3.4e38
 _CHOSEN_FOR_ALL = (
@@ -58,7 +58,8 @@ def settings_to_resume(
         if name == "data"
         else f"the {name} was {record['data'].get(name)}, now {value}"
         for name, value in data.items()
-        if record["data"].get(name) != value and (name in record["data"] or name not in (LAYERS, DETAILS))
+        if record["data"].get(name) != value
+        and (name in record["data"] or name not in (LAYERS, DETAILS, START))
     ]
     if differences:
         raise _refusal(differences)
