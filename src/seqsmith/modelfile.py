@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from seqsmith.errors import ModelError
 from seqsmith.files import write_atomically
-from seqsmith.stored import NewerFormat, parse_object, sealed, unseal
+from seqsmith.stored import NewerFormat, newer_format_behind, parse_object, sealed, unseal
 
 FORMAT_VERSION = 1
 MODEL_NAME = "model.safetensors"
@@ -154,9 +154,9 @@ def find_model(location: str | os.PathLike[str]) -> Path:
 
 
 def unusable(path: Path, cause: object) -> ModelError:
-    return ModelError(
-        f"cannot use {path} as a model: {cause}. Check the order of the arguments, or try another copy"
-    )
+    is_newer = isinstance(cause, BaseException) and newer_format_behind(cause)  # that names its own remedy
+    remedy = "" if is_newer else ". Check the order of the arguments, or try another copy"
+    return ModelError(f"cannot use {path} as a model: {cause}{remedy}")
 
 
 def is_model_file(path: Path) -> bool:
