@@ -106,7 +106,7 @@ def test_empty_texts_are_certain_unless_an_end_is_predicted(random_model_file):
 
 @pytest.mark.parametrize("unit", ["char", "byte", "word", "subword"])
 def test_a_line_is_scored_as_it_was_trained_with_one_end(random_model_file, unit):
-    lines = ["the café's cat", "  indented, then two spaces  ", "猫 sat.", string.ascii_lowercase]
+    lines = ["the café's cat", "  indented, then two  spaces", "猫 sat.", string.ascii_lowercase]
     corpus = load_corpus(Texts(lines), unit=unit, lines=True, holdout=0, vocabulary_size=300)
     model = LanguageModel(random_model_file(corpus.vocabulary, lines=True), threads=1)
     items = np.split(corpus.train.ids[1:], corpus.train.starts[1:-1])
@@ -114,6 +114,8 @@ def test_a_line_is_scored_as_it_was_trained_with_one_end(random_model_file, unit
     for score, item in zip(scores, items, strict=True):
         np.testing.assert_allclose(score.per_symbol, reference(model, item.tolist()), rtol=0, atol=3e-6)
     assert model.score([line + "\r\n" for line in lines]) == scores
+    # Training drops a space at the end, but a score is of the string as given.
+    assert len(model.score(lines[0] + " ").per_symbol) == len(scores[0].per_symbol) + 1
 
     nats, metrics = -sum(score.logprob for score in scores), model.evaluate(lines)
     assert metrics["loss"] == pytest.approx(nats / sum(map(len, items)))
