@@ -68,16 +68,26 @@ def _ladder(data: Path, runs: Path, seeds: Sequence[int]) -> None:
     print_table("Ladder: error, %", ["Data", "Ladder", "Labels alone", "Fewer errors, %", _SECONDS], [row])
 
 
-def _scikit_learn(x: np.ndarray, y: np.ndarray, test_x: np.ndarray, test_y: np.ndarray) -> float:
-    """Its error in per cent, with a five-fold search of its own."""
-    from sklearn.linear_model import LogisticRegressionCV
+def _scikit_learn(arrays: Sequence[np.ndarray], decays: Sequence[float]) -> list[str]:
+    """Its error at the weight decays that the probe chose, and after a five-fold search of its own."""
+    from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
     from threadpoolctl import threadpool_limits
 
-    search = LogisticRegressionCV(Cs=np.logspace(-4, 2, 7), cv=5, max_iter=1000, scoring="accuracy")
-    with threadpool_limits(1):
-        return 100 - 100 * make_pipeline(StandardScaler(), search).fit(x, y).score(test_x, test_y)
+    def error(model: object) -> float:
+        with threadpool_limits(1):
+            return 100 - 100 * make_pipeline(StandardScaler(), model).fit(*arrays[:2]).score(*arrays[2:])
+
+    alike = [error(LogisticRegression(C=1 / (decay * len(arrays[0])), max_iter=1000)) for decay in decays]
+    search = LogisticRegressionCV(
+        Cs=np.logspace(-4, 2, 7),
+        l1_ratios=[0],
+        max_iter=1000,
+        scoring="accuracy",
+        use_legacy_attributes=False,
+    )
+    return [_spread(alike), _spread([error(search)])]
 
 
 def _pixels(data: Path, runs: Path) -> tuple[list[object], list[np.ndarray]]:
@@ -108,17 +118,12 @@ def _probe(data: Path, runs: Path, seeds: Sequence[int]) -> None:
         for name, prepare in {"mnist5k's pixels, .npy": _pixels, "TREC, `embed`": _embedded}.items():
             arguments, arrays = prepare(data, runs)
             results = _over_seeds("probe", arguments, runs / f"probe{prepare.__name__}", seeds)
+            theirs = _scikit_learn(arrays, [each["weight_decay"] for each in results])
             ours, nearest = _cells(results, "method", "baseline")
-            yield [
-                name,
-                arrays[0].shape[1],
-                ours,
-                f"{_scikit_learn(*arrays):.1f}",
-                nearest,
-                _longest(results),
-            ]
+            yield [name, arrays[0].shape[1], ours, *theirs, nearest, _longest(results)]
 
-    header = ["Data", "Features", "Probe", "scikit-learn", "Nearest class mean", _SECONDS]
+    theirs = ["scikit-learn, same decay", "scikit-learn, own search"]
+    header = ["Data", "Features", "Probe", *theirs, "Nearest class mean", _SECONDS]
     print_table("Probe: error, %", header, rows())
 
 

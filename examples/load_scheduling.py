@@ -128,8 +128,7 @@ def draw(hours: Array, truth: Array, plans: dict[str, Array], costs: dict[str, A
         by_hour.plot(known, [costs[name][hours == hour].mean() for hour in known], marker=".", label=name)
     week.set(title="The first held-out week", xlabel="hours", ylabel="load and schedule")
     by_hour.set(title="All held-out days", xlabel="hour of the day", ylabel="mean cost", ylim=0)
-    week.legend()
-    by_hour.legend()
+    figure.legend(handles=week.lines, loc="outside lower center", ncols=3)
     return figure
 
 

@@ -144,7 +144,7 @@ def plot(decays: list[float], errors: NDArray[np.float64], result: dict[str, Any
     axes.plot(result["weight_decay"], result["method"], "*", markersize=14, label="held out, at the choice")
     axes.axhline(result["baseline"], color="grey", linestyle="--", label="held out, nearest class mean")
     axes.set(title="Choosing the weight decay", xscale="log", xlabel="weight decay", ylabel="error (%)")
-    axes.legend()
+    figure.legend(loc="outside lower center", ncols=2)
     return figure
 
 
