@@ -36,7 +36,9 @@ def read_labelled(path: Path, chosen: str | None, names: Collection[str] = ()) -
     named = [chosen.casefold()] if chosen and not chosen.isdecimal() else []
     table = common.read_table(path, [*_LABEL_NAMES, *named, *names])
     column = table.column(chosen) if chosen else table.find(_LABEL_NAMES)
-    return table, table.width - 1 if column is None else column
+    column = table.width - 1 if column is None else column
+    common.say(f"{path}: the labels are in column {column + 1}, which begins {table.rows[0][column]!r:.40}")
+    return table, column
 
 
 def encode_labels(labels: list[str], source: str) -> tuple[list[str], Indices]:
@@ -52,7 +54,7 @@ def encode_labels(labels: list[str], source: str) -> tuple[list[str], Indices]:
             f"{source} has {len(classes):,} different label(s) in {len(known):,} labelled row(s). Give at "
             "least two classes, with several rows each, or choose another column with --label-column"
         )
-    if "-1" in classes and "0" in classes:
+    if "-1" in classes and classes != ["-1", "1"]:
         common.say(f"warning: {source}: -1 is read as a class; leave the cell empty for no label")
     places = {label: place for place, label in enumerate(classes)}
     return classes, np.array([places.get(label, -1) for label in labels], dtype=np.int64)

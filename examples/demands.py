@@ -51,14 +51,16 @@ def read_demands(paths: Sequence[Path], chosen: Sequence[str]) -> Demands:
     columns = [wanted.column(name) for name in chosen]
     if not columns and given is wanted:
         columns = [wanted.width - 1 if (found := wanted.find(["demand"])) is None else found]
-    elif not columns:  # a first column of text names the rows: dates, for one
-        columns = list(range(wanted.width > 1 and not wanted.is_numeric(0), wanted.width))
+    elif not columns:
+        columns = list(range(_names_its_rows(wanted), wanted.width))
     demand = wanted.numbers(columns)
     for row, place in np.argwhere(demand < 0):
         raise DataError(f"{wanted.place(row, columns[place])}: a demand cannot be negative. Correct it")
 
     known = round((1 - _HELD_OUT) * len(demand))
-    sources = [column for column in range(given.width) if given is not wanted or column not in columns]
+    # A demand is no feature, though both files may have it.
+    answers = [wanted.texts(column) for column in columns]
+    sources = [column for column in range(given.width) if given.texts(column) not in answers]
     features = np.hstack(
         [np.empty((len(demand), 0)), *(_encoded(given, column, known) for column in sources)]
     )
@@ -69,8 +71,14 @@ def read_demands(paths: Sequence[Path], chosen: Sequence[str]) -> Demands:
         name if names.count(name) == 1 else f"{name} ({at + 1})"
         for name, at in zip(names, columns, strict=True)
     ]
-    say(f"{len(demand):,} rows, {features.shape[1]} features; the demand for {', '.join(names)}")
+    say(f"{len(demand):,} rows; the demand for {', '.join(names)}")
+    say(f"taken as known when ordering: {', '.join(_name(given, column) for column in sources):.500}")
     return Demands(features, dict(zip(names, demand.T, strict=True)), known)
+
+
+def _names_its_rows(table: Table) -> bool:
+    """With a first column of text, or of numbers that only rise: dates, for one."""
+    return table.width > 1 and (not table.is_numeric(0) or bool((np.diff(table.numbers([0]).T) > 0).all()))
 
 
 def _encoded(table: Table, column: int, known: int) -> Array:

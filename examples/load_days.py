@@ -66,13 +66,15 @@ def _read_hours(paths: Sequence[Path], zone: ZoneInfo) -> tuple[list[datetime], 
     times, readings = [], []
     for path in paths:
         table = read_table(path, [name for names in _NAMES for name in names])
-        columns = [table.find(names) for names in _NAMES]
+        columns = [_named(table, names) for names in _NAMES]
+        columns = [column if columns.count(column) == 1 else None for column in columns]
         if None in columns and table.width != 3:
             raise DataError(
                 f"{path} has {table.width} column(s). Give three: time, load and temperature; or name them so"
             )
         rest = (column for column in range(table.width) if column not in columns)
         when, *values = (next(rest) if column is None else column for column in columns)
+        say(f"{path}: time, load and temperature are in columns {[at + 1 for at in (when, *values)]}")
         times += _times(table, when, zone)
         readings.append(table.numbers(values, gaps=True))
     starts, hour = np.unique(
@@ -82,6 +84,13 @@ def _read_hours(paths: Sequence[Path], zone: ZoneInfo) -> tuple[list[datetime], 
         say(f"warning: {len(times) - len(starts):,} reading(s) share an hour with another; took the means")
     load, temperature = (_means(hour, values, len(starts)) for values in np.vstack(readings).T)
     return [datetime.fromtimestamp(start, zone) for start in starts], load, temperature
+
+
+def _named(table: Table, names: Sequence[str]) -> int | None:
+    """The column with one of these names or, failing that, the only one like `load_mw` or `Load (MW)`."""
+    words = [set(re.findall("[a-z]+", name.casefold())) for name in table.header or ()]
+    alike = [column for column, own in enumerate(words) if own & set(names)]
+    return alike[0] if len(alike) == 1 else table.find(names)
 
 
 def _times(table: Table, column: int, zone: ZoneInfo) -> list[datetime]:

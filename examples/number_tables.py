@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from seqsmith import DataError, SeqsmithWarning
 
-_EMPTY = {"", "na", "n/a", "#n/a", "nan", "null"}
+_EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 _LONGEST_TITLE = 5  # rows
 _ROWS_SAMPLED = 200
 _ROW_NUMBERS = ("", "id", "index", "unnamed: 0")  # names of a first column that holds no data
@@ -105,9 +105,15 @@ def read_table(path: Path, names: Collection[str] = ()) -> Table:
         if title := next((i for i, cells in top if any(cells[1:]) or _mostly_numbers(cells)), 0):
             _warn(f"{path}: skipped {title} row(s) above the table")
             lines, rows = lines[title:], rows[title:]
+    if _lacks_a_corner(rows):
+        rows[0].insert(0, "")
     width = max(len(rows[0]), Counter(map(len, rows)).most_common(1)[0][0])
     while width > 1 and not any(cells[width - 1 : width] not in ([], [""]) for cells in rows):
         width -= 1  # every line ends in a separator
+    if short := [line for line, cells in zip(lines, rows, strict=True) if len(cells) == width - 1]:
+        _warn(
+            f"{path}: {len(short):,} row(s) lack a cell, first on line {short[0]:,}; the last is left empty"
+        )
     for line, cells in zip(lines, rows, strict=True):
         if any(cells[width:]) or len(cells) < width - 1:  # an empty last cell may lack its separator
             raise DataError(
@@ -130,13 +136,20 @@ def read_table(path: Path, names: Collection[str] = ()) -> Table:
         if width > 1 and header[0].casefold() in _ROW_NUMBERS:
             _warn(f"{path}: left out the first column, {header[0]!r}, as the rows' numbers")
             header, rows = header[1:], [cells[1:] for cells in rows]
-    return Table(path, header, rows, lines, _has_decimal_commas(rows, separator))
+    return Table(path, header, rows, lines, _has_decimal_commas(rows))
 
 
-def _has_decimal_commas(rows: list[list[str]], separator: str) -> bool:
+def _lacks_a_corner(rows: list[list[str]]) -> bool:
+    """R writes each row's name, and no heading above those."""
+    first, *rest = rows
+    is_short = {len(cells) for cells in rest} == {len(first) + 1} and any(cells[-1] for cells in rest)
+    return is_short and not _mostly_numbers(first) and len({cells[0] for cells in rest}) == len(rest)
+
+
+def _has_decimal_commas(rows: list[list[str]]) -> bool:
     """Not beside decimal points, nor if all may mark thousands, as in 1,234: those cells are refused."""
     cells = "\n".join(cell for cells in rows for cell in cells if "," in cell or "." in cell)
-    sure = separator == ";" or re.search(r"(?m)^\W?(0,\d+|\d+,(\d\d?|\d{4,}))$", cells)
+    sure = re.search(r"(?m)^\W?(0,\d+|\d{4,},\d+|\d+,(\d\d?|\d{4,}|\d+[eE].+))$", cells)
     return bool(sure) and not re.search(r"(?m)^\W?\d+\.\d+$", cells)
 
 
@@ -192,7 +205,10 @@ def _is_header(rows: list[list[str]], names: Collection[str]) -> bool:
     if any(cell.casefold() in names for cell in first):
         return True
     # Pandas numbers the columns that have no names.
-    if len(first) > 3 and first[:-1] == [str(index) for index in range(len(first) - 1)]:
+    counting = [str(index) for index in range(len(first))]
+    if len(first) > 3 and first in (counting, ["", *counting[:-1]]):
+        return True
+    if len(first) > 3 and first[:-1] in (counting[:-1], ["", *counting[:-2]]):
         return all(cells[-1] != first[-1] for cells in rows[1:])
     # One word among numbers is more likely a slip, which must not cost a row.
     above_numbers = [cell for i, cell in enumerate(first) if _mostly_numbers([cells[i] for cells in rest])]

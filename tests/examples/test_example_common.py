@@ -26,6 +26,10 @@ FORMS = SAVINGS | {
     "no separator before an empty label": lambda text: text.replace(",\n", "\n"),
     "NA": lambda text: text.replace(",\n", ",NA\n"),
     "empty rows": lambda text: text.replace("\n", "\n,,\n"),
+    "question mark": lambda text: text.replace(",\n", ",?\n"),
+    "R's row names": lambda text: "".join(
+        f'"{i}",' * bool(i) + f"{row}\n" for i, row in enumerate(text.splitlines())
+    ),
     "row numbers": lambda text: "".join(f"{i or ''},{row}\n" for i, row in enumerate(text.splitlines())),
 }
 
@@ -54,6 +58,20 @@ def test_a_header_of_column_numbers_is_no_row(tmp_path):
     assert read_table(saved(tmp_path, "0,1,2,a\n5,6,7,a\n8,9,0,b\n")).lines == [1, 2, 3]
 
 
+@pytest.mark.filterwarnings("ignore:.*as the rows' numbers")
+@pytest.mark.parametrize(
+    "content",
+    ["0,1,2,3\n5,6,7,3\n8,9,0,1\n", ",0,1,2,3\n0,5,6,7,3\n1,8,9,0,1\n", ",0,1,2,y\n0,5,6,7,3\n1,8,9,0,1\n"],
+)
+def test_a_frame_as_pandas_saves_it(tmp_path, content):
+    assert read_table(saved(tmp_path, content)).numbers().tolist() == [[5, 6, 7, 3], [8, 9, 0, 1]]
+
+
+def test_a_row_that_lacks_a_cell_is_pointed_out(tmp_path):
+    with pytest.warns(SeqsmithWarning, match="1 row.s. lack a cell, first on line 2"):
+        assert read_table(saved(tmp_path, "1,2,3\n4,6\n7,8,9\n")).texts(2) == ["3", "", "9"]
+
+
 def test_stray_quotes_between_tabs_are_text(tmp_path):
     table = read_table(saved(tmp_path, '"Oh\ta\nwell" he said\tb\n'))
     assert table.rows == [['"Oh', "a"], ['well" he said', "b"]]
@@ -67,6 +85,7 @@ def test_stray_quotes_between_tabs_are_text(tmp_path):
         ("1,2\n,4\n", "line 2, column 1: the cell is empty"),
         ("1,2\n3,inf\n", "'inf' is not a number"),
         ("1;2.5\n3;1,234\n", "'1,234' is not a number"),
+        ("1;900\n3;1,234\n", "'1,234' is not a number"),
         ("1\t2\n3\t1,234\n", "'1,234' is not a number"),
         ("1,2\n3,4,5\n6,7\n", "line 2: 3 cells where the other rows have 2"),
         ('1,2\n"3,4\n', "Mend the quotes"),

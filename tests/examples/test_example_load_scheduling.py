@@ -74,7 +74,7 @@ def test_an_interrupted_run_resumes_to_the_same_bits(whole_run, out):
 def test_times_read_the_same_however_they_are_written(tmp_path, zone, spelling):
     rows = town(330)  # the clock goes forward, and back
     lines = [f"{heat},{spelling.format(datetime.fromtimestamp(t, zone))},{load}" for t, load, heat in rows]
-    (tmp_path / "a.csv").write_text("\n".join(["Temp,Time,Load", *lines]))
+    (tmp_path / "a.csv").write_text("\n".join(["temp_c,Time,Load (MW)", *lines]))
     days, wanted = (
         read_days([path], ZONE, None) for path in (tmp_path / "a.csv", saved(tmp_path / "b", rows))
     )

@@ -76,6 +76,18 @@ def test_held_out_rows_do_not_shape_the_features(tmp_path):
     assert data.features[-1] == pytest.approx([0, 0, 998.5 / 1.25**0.5])
 
 
+def test_neither_a_date_is_an_item_nor_a_demand_a_feature(tmp_path):
+    (given := tmp_path / "a.csv").write_text(
+        "price,bread\n" + "".join(f"{i % 2},{i % 7}\n" for i in range(30))
+    )
+    (sold := tmp_path / "b.csv").write_text(
+        "on,bread\n" + "".join(f"{20240101 + i},{i % 7}\n" for i in range(30))
+    )
+    data = read_demands([given, sold], [])
+    assert list(data.items) == ["bread"]
+    assert data.features.tolist() == [[-1], [1]] * 15
+
+
 def test_a_common_demand_keeps_a_level_of_its_own():
     demand = torch.cat([torch.zeros(300), torch.linspace(1, 99, 200), torch.full([200], 50.0)])
     forecaster = newsvendor.Forecaster("linear", 1, demand, Costs())
