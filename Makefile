@@ -6,6 +6,9 @@ GPU_PACKAGES := $(CURDIR)/build/gpu-packages
 GPU_MODULES := charset_normalizer click filelock matplotlib nanobind numpy outlines_core PIL pytest rapidfuzz \
 	regex rich sacrebleu safetensors scikit_build_core sentencepiece tensorboard
 DIST_TOOLS := build/dist-tools
+JOBS ?= 2
+# The tests start hundreds of Pythons. Where those may not write bytecode, each would compile the package anew.
+PYTEST = $(BIN)/python -m compileall -q src && $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile
 ROUNDS ?= 5000
 TORCH ?= 2.11.0
 TORCH_ENV = build/torch-$(TORCH)
@@ -35,10 +38,10 @@ lint: install
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(wildcard tests/native/self_test/*)
 
 test: lint
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 test-all: lint
-	$(BIN)/python -m pytest -m 'slow or not slow'
+	$(PYTEST) -m 'slow or not slow'
 
 sanitize: install
 	@command -v clang++ > /dev/null || { echo "sanitize needs Clang: apt install clang libclang-rt-dev"; exit 2; }
