@@ -414,6 +414,6 @@ def test_a_worker_that_takes_another_path_is_reported(tmp_path):
 
 
 def test_processes_need_a_program_that_is_a_file(tmp_path, monkeypatch):
-    monkeypatch.delattr(sys.modules["__main__"], "__file__")
+    monkeypatch.delattr(sys.modules["__main__"], "__file__", raising=False)
     with pytest.raises(SettingError, match="not a notebook"):
         fit(Curve, out=tmp_path, **SETTINGS, processes=2)

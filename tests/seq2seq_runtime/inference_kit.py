@@ -41,7 +41,7 @@ IMAGE_SHAPES = {
 }
 SOURCES = ["a", "a bad café faded deaf", "beef", "cabbage", "dab", "fee", "edge"]
 
-CUTS_ARE_EXPECTED = "ignore:cut .* at --max-length"
+CUTS_ARE_EXPECTED = "ignore:cut .*the output met its limit"
 
 
 def side(unit, symbols):
