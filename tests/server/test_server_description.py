@@ -16,6 +16,8 @@ def before_call(context, case, kwargs):
     if isinstance(case.body, dict) and isinstance(case.body.get("model"), str):
         names = ["lm"] if case.path in ("/v1/completions", "/v1/embeddings") else {list(MODELS)}
         case.body = case.body | {{"model": names[zlib.crc32(ascii(case.body).encode()) % len(names)]}}
+        if case.path == "/v1/completions" and zlib.crc32(ascii(case.body).encode()) % 2:
+            case.body = {{"stream": True}} | case.body  # which is seldom drawn
 
 @schemathesis.check
 def only_a_model_refuses_what_fits_the_schema(context, response, case):

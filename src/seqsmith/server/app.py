@@ -89,7 +89,7 @@ def _add_computing(
     workers: Workers,
     metrics: Metrics,
 ) -> None:
-    streamed = description.as_text(_EVENTS)
+    streamed = description.as_events(_EVENTS)
 
     @app.post("/v1/completions", response_model=description.Completion, responses=WORK_ERRORS | streamed)
     async def complete(body: CompletionRequest, request: Request) -> Response:

@@ -127,6 +127,13 @@ def as_text(media_type: str) -> dict[int | str, dict[str, Any]]:
     return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}
 
 
+def as_events(media_type: str) -> dict[int | str, dict[str, Any]]:
+    """Before OpenAPI 3.2, a stream's schema is that of each event."""
+    data = {"type": "string", "description": "A part of the completion, or an error, as JSON; last, [DONE]."}
+    event = {"type": "object", "properties": {"data": data}, "required": ["data"]}
+    return {200: {"content": {media_type: {"schema": event}}}}
+
+
 def complete(document: dict[str, Any], limits: ServingSettings, keyed: bool) -> None:
     """Adds what FastAPI cannot know: this server's limits, and its key."""
     components = document["components"]

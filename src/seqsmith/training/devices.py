@@ -202,7 +202,7 @@ def cuda_arithmetic(*, tf32: bool, deterministic: bool = False) -> Iterator[None
             switches.fp32_precision = "tf32" if tf32 else "ieee"
         if deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuDNN's cells use cuBLAS
-            # Not use_deterministic_algorithms(), which imports the compiler.
+            # Not use_deterministic_algorithms(), which imports the compiler. In PyTorch 2.16 both do.
             stack.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
             torch.set_deterministic_debug_mode("error")
             # That mode would also fill every new buffer, cuDNN's large workspaces included.
