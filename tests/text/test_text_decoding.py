@@ -64,7 +64,7 @@ def test_chunk_borders_change_nothing(seed, monkeypatch):
         (b"ab\0cd\nefg\n", ["ab\0cd", "efg"]),
         ("a\u2028b\x85c\n".encode(), ["a\u2028b\x85c"]),
         (b"\xef\xbb\xbfa\n\xef\xbb\xbfb\n", ["a", "b"]),
-        (gzip.compress(b"a\n") + gzip.compress(b"b\n") + bytes(9), ["a", "b"]),
+        (gzip.compress(b"a\n", mtime=0) + gzip.compress(b"b\n", mtime=0) + bytes(9), ["a", "b"]),
     ],
 )
 def test_lines(data, lines):
