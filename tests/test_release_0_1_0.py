@@ -1,0 +1,55 @@
+"""The files that release 0.1.0 wrote give the same answers, and its stopped runs end as unbroken ones did."""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+import seqsmith
+
+RELEASE = Path(__file__).parent / "fixtures" / "release-0.1.0"
+PROGRAM = runpy.run_path(str(RELEASE / "write.py"))
+MODELS = [f"{name}{suffix}.safetensors" for name in PROGRAM["MODELS"] for suffix in ("", ".int8")]
+EXPECTED = json.loads((RELEASE / "expected.json").read_bytes())
+
+
+def roughly(value, tolerance):
+    return json.loads(json.dumps(value), parse_float=lambda text: pytest.approx(float(text), abs=tolerance))
+
+
+def holds(found, expected):
+    """A later release may add keys to a result."""
+    if isinstance(expected, dict):
+        return all(holds(found[key], value) for key, value in expected.items())
+    if isinstance(expected, list):
+        return len(found) == len(expected) and all(map(holds, found, expected))
+    return found == expected
+
+
+@pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_answers_as_it_did(name, monkeypatch):
+    monkeypatch.chdir(RELEASE / "data")
+    found = PROGRAM["answers"](seqsmith.load(RELEASE / "models" / name), name)
+    assert holds(found, roughly(EXPECTED["models"][name], 2e-2 if "int8" in name else 1e-4)), found
+
+
+def test_a_custom_model_computes_as_it_did():
+    from released_task import BITS, Parity
+
+    from seqsmith.custom import load_weights
+
+    network = Parity.new_network().eval()
+    load_weights(network, RELEASE / "models" / "custom.safetensors")
+    assert network(BITS).flatten().tolist() == roughly(EXPECTED["models"]["custom.safetensors"], 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
+@pytest.mark.parametrize("name", PROGRAM["RUNS"])
+def test_a_stopped_run_ends_as_an_unbroken_one_did(name, out, monkeypatch):
+    monkeypatch.chdir(RELEASE / "data")
+    before = (shutil.copytree(RELEASE / "runs" / name, out) / "metrics.jsonl").read_text()
+    assert PROGRAM["resume"](name, out) == pytest.approx(EXPECTED["runs"][name], rel=1e-3)
+    assert (out / "metrics.jsonl").read_text().startswith(before)  # with its times, so it did not start over
