@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from seqsmith.settings.lm import LanguageModelSettings
 from seqsmith.settings.schema import nearest, parse_values
 from seqsmith.settings.seq2seq import Seq2SeqSettings
 from seqsmith.settings.training import TrainingSettings
+from seqsmith.text.rules import DataRules
 from seqsmith.text.sources import Source, Texts
 
 TASK_SETTINGS: dict[str, type[TrainingSettings]] = {
@@ -41,6 +42,7 @@ class Job:
     given: dict[str, Any]  # only the settings that the user gave
     restart: bool
     started: float  # by time.monotonic(), which all processes on a machine share
+    rules: DataRules = field(default_factory=DataRules)
 
     @property
     def settings_type(self) -> type[TrainingSettings]:
@@ -48,7 +50,8 @@ class Job:
 
     def to_json(self) -> str:
         return json.dumps(
-            vars(self), default=lambda value: vars(value) if isinstance(value, Texts) else str(value)
+            {name: value for name, value in vars(self).items() if name != "rules"},
+            default=lambda value: vars(value) if isinstance(value, Texts) else str(value),
         )
 
     @classmethod

@@ -14,7 +14,6 @@ from seqsmith.text.labelling.segmented import read_segmented
 from seqsmith.text.labelling.tagged import read_tagged
 from seqsmith.text.labelling.word_lists import read_word_list
 from seqsmith.text.pairs import read_pairs
-from seqsmith.text.tidying import untidily
 
 PAIRS = [("a house", "une maison"), ("a cat, at last", "un chat"), ('a 5" nail', "un clou")]
 LABELLED = [("so good", "a"), ("bad, very bad", "b"), ("just fine", "a")]
@@ -206,8 +205,3 @@ def test_text_that_was_never_cut_into_words(read):
 def test_the_rows_of_a_table_are_items_as_they_stand(read):
     text = written([("name", "place"), *PAIRS])
     assert read(items, text, says="each line of .* is one item") == text.splitlines()
-
-
-def test_a_run_on_the_quoted_lines_of_a_sheet_can_go_on(read):
-    with untidily():
-        assert read(items, 'name\n"Lee, Ann"\n') == ["name", '"Lee, Ann"']

@@ -1,16 +1,13 @@
 """From files as they are really saved to weights and results, through the command line."""
 
-from contextlib import nullcontext
-
 import pytest
-from labels_kit import classified, crash_at, examples, flags, run, sentences, train, write
+from labels_kit import classified, examples, flags, run, sentences, train, write
 from safetensors.numpy import load_file
 from savings import written
 from workbooks import workbook
 
 import seqsmith
-from seqsmith.errors import RunError, SeqsmithWarning
-from seqsmith.text.tidying import untidily
+from seqsmith.errors import SeqsmithWarning
 
 ASCII_LOCALE = {"LC_ALL": "C", "LANG": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 SMALL = ["--steps", "3", "--hidden", "8", "--threads", "1", "--device", "cpu"]
@@ -106,27 +103,6 @@ def test_spellings_that_training_keeps_apart_stay_apart_in_eval(out):
     assert model.info()["labels"] == ["Good", "bad", "good"]
     with pytest.warns(SeqsmithWarning, match="never saw"):
         assert model.evaluate([("g", "BAD")])["unknown_labels"] == ["BAD"]
-
-
-@pytest.mark.filterwarnings("error::seqsmith.errors.SeqsmithWarning")
-def test_a_run_that_began_with_spellings_apart_resumes_so(out, twin):
-    clean, typed = tables("classifier")
-    with untidily():
-        train("classifier", typed, twin)
-        crash_at(6, "classifier", typed, out)
-    assert "FOOD" in train("classifier", typed, out).info()["labels"]
-    assert weights(out) == weights(twin)
-    with pytest.raises(RunError, match="the data has changed"):
-        train("classifier", clean, out)
-
-
-@pytest.mark.parametrize(("task", "text"), [("lm", "ann \nbob\ncy\n"), ("seq2seq", '"a, b"\tx\nc\ty\n')])
-def test_other_runs_that_began_before_tidying_resume(tmp_path, out, task, text):
-    data = write(tmp_path / "data.txt", text)
-    for manner, folder in ((untidily, out), (nullcontext, out), (nullcontext, tmp_path / "new")):
-        with manner():
-            run_training(task, data, folder)
-    assert weights(out) != weights(tmp_path / "new")
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from seqsmith.data import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
+from seqsmith.job import Job
 from seqsmith.settings.seq2seq import Seq2SeqSettings
 from seqsmith.tasks.batching import Padder
 from seqsmith.tasks.seq2seq.corpus import PairCorpus
@@ -14,7 +17,8 @@ LEXICON = [(f"w{number}", " ".join(str(number * 7))) for number in range(100, 30
 
 
 def load(data, valid=None, **settings):
-    return PairCorpus(as_source(data), valid and as_source(valid), Seq2SeqSettings(**settings), None)
+    job = Job("seq2seq", as_source(data), valid and as_source(valid), Path(), {}, False, 0)
+    return PairCorpus(job, Seq2SeqSettings(**settings), None)
 
 
 def decoded(corpus, examples):

@@ -12,10 +12,10 @@ from seqsmith.text.cache import cached
 from seqsmith.text.charsets import check_encoding
 from seqsmith.text.decoding import find_files
 from seqsmith.text.preparation import Preparation, Prepared, Settings, id_type
+from seqsmith.text.rules import DataRules
 from seqsmith.text.sources import Source, Texts, counted, name_of
 from seqsmith.text.store import MemoryStore, Store
 from seqsmith.text.streams import content_size
-from seqsmith.text.tidying import is_tidy
 from seqsmith.text.units import UNIT_NOUNS
 from seqsmith.text.vocabulary import Unit, Vocabulary
 
@@ -83,6 +83,7 @@ def load_corpus(
     vocabulary_size: int | None = None,
     base: Vocabulary | None = None,
     frozen: bool = False,
+    rules: DataRules | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Corpus:
     """Read files, folders or texts. Without `valid`, the share `holdout` of the data is held out.
@@ -98,6 +99,7 @@ def load_corpus(
         vocabulary_size=vocabulary_size,
         base=base,
         frozen=frozen,
+        rules=rules or DataRules(),
     )
     _check(settings)
     given = [data, valid] if valid else [data]
@@ -140,9 +142,10 @@ def _cache_key(given: Sequence[Source], found: Sequence[Source], settings: Setti
 
     The subject names a folder and not its files, so that adding a file replaces the entry.
     """
-    subject: list[object] = [vars(settings) | {"base": settings.base.to_json() if settings.base else None}]
-    if settings.lines and is_tidy():
-        subject.append("tidy")
+    subject: list[object] = [
+        vars(settings)
+        | {"base": settings.base.to_json() if settings.base else None, "rules": vars(settings.rules)}
+    ]
     for source in given:
         subject.append(None if isinstance(source, Texts) else [str(Path(path).resolve()) for path in source])
     state = [

@@ -9,7 +9,6 @@ from seqsmith.errors import warn
 from seqsmith.text.columns import Column, as_name
 from seqsmith.text.separated import Row, width_of
 from seqsmith.text.sources import counted
-from seqsmith.text.tidying import is_tidy
 
 LONGEST_TITLE = 5  # rows
 _LANGUAGES = re.compile(
@@ -26,8 +25,6 @@ _FEWEST_TO_COMPARE, _ROWS_COMPARED = 10, 1000
 def as_names(cells: Sequence[str], columns: Sequence[Column]) -> list[str]:
     """`Source (en)`, `source:` and `SourceText` give a usual name, unless two cells would then share it."""
     names = list(map(as_name, cells))
-    if not is_tidy():
-        return names
     usual = {name for column in columns for name in column.usual_names}
     chosen = {as_name(column.chosen) for column in columns if column.chosen}
     bare = [as_name(re.sub("(?<=[a-z])(?=[A-Z])", "_", _ORNAMENT.sub("", cell.strip()))) for cell in cells]
@@ -81,7 +78,7 @@ def split_header(
         if is_header(names := as_names(rows[index].cells, columns), columns, index == first):
             return names, without_header(path, below_title(path, rows, index))
     rows = below_title(path, rows, first if first <= LONGEST_TITLE else 0)
-    if is_tidy() and len(rows) > 1 and _only_numbers_columns(*rows[:2]):
+    if len(rows) > 1 and _only_numbers_columns(*rows[:2]):
         warn(f"{path}, line {rows[0].line:,} is taken for a header that only numbers the columns")
         return None, rows[1:]
     return None, rows
@@ -128,7 +125,7 @@ def without_header(path: Path, rows: list[Row]) -> list[Row]:
     if repeats := len(rows) - 1 - len(data):
         warn(f"{path}: skipped {counted(repeats, 'repeat')} of the header")
     has_rule = bool(data) and all(re.fullmatch(r"\s*(?::?-{3,}:?\s*)?", cell) for cell in data[0].cells)
-    return data[has_rule and bool(width_of(data[0].cells)) and is_tidy() :]
+    return data[has_rule and bool(width_of(data[0].cells)) :]
 
 
 def is_header(cells: Sequence[str], columns: Sequence[Column], is_first: bool = False) -> bool:

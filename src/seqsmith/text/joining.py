@@ -14,7 +14,7 @@ from seqsmith.text.one_column import is_sheet, item_rows, table_rows
 from seqsmith.text.sources import Source, Texts, counted, name_of
 from seqsmith.text.spool import Spool
 from seqsmith.text.streams import open_file
-from seqsmith.text.tidying import INVISIBLE, is_tidy
+from seqsmith.text.tidying import INVISIBLE
 from seqsmith.text.whole_files import tidied
 
 _GUESSES_SHOWN = 3
@@ -137,7 +137,7 @@ class Joiner:
 
     def _without_blank_lines(self, chunks: Iterable[str]) -> Iterator[str]:
         # A line may be of any length, so only what may yet prove to be padding is ever held back.
-        blank, padding = (_SPACES + INVISIBLE, _SPACES + "\0") if is_tidy() else (_SPACES, "")
+        blank, padding = _SPACES + INVISIBLE, _SPACES + "\0"
         held = ""
         inside_item = False
         for chunk in chunks:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from seqsmith.text.rules import MIN_COUNT
 from seqsmith.text.units import BYTE_SYMBOLS, SPLITTERS, Unit, code_points, utf8
 from seqsmith.text.vocabulary import Vocabulary
 
@@ -17,7 +18,12 @@ _LONGEST_WORD = 200
 
 
 def learn_vocabulary(
-    unit: Unit, texts: Iterable[str], size: int | None, base: Vocabulary | None, newline: bool
+    unit: Unit,
+    texts: Iterable[str],
+    size: int | None,
+    base: Vocabulary | None,
+    newline: bool,
+    min_count: int = MIN_COUNT,
 ) -> Vocabulary:
     """The `size` most frequent characters, bytes or words, after those of `base`, which keep their ids."""
     known = base.symbols[1:] if base else ()

@@ -21,13 +21,13 @@ from seqsmith.text.separated import (
 )
 from seqsmith.text.sources import counted
 from seqsmith.text.streams import suffix
-from seqsmith.text.tidying import is_tidy, looks_blank
+from seqsmith.text.tidying import looks_blank
 
 _PADDED_CELL = re.compile(f"({QUOTED_CELL})[,;]*|[,;]*")
 
 
 def is_sheet(path: Path, text: str = "") -> bool:
-    return is_tidy() and (suffix(path) in (".csv", ".tsv", ".xlsx") or bool(declared_separator(text)))
+    return suffix(path) in (".csv", ".tsv", ".xlsx") or bool(declared_separator(text))
 
 
 def table_rows(path: Path, text: str, least_share: float = 0.9) -> list[Row]:

@@ -15,6 +15,7 @@ from seqsmith.errors import DataError, SettingError
 from seqsmith.text.holdout import split_items
 from seqsmith.text.joining import Joiner
 from seqsmith.text.learning import learn_vocabulary
+from seqsmith.text.rules import DataRules
 from seqsmith.text.sources import Source, counted, name_of
 from seqsmith.text.spool import Spool, as_text
 from seqsmith.text.store import Store
@@ -37,6 +38,7 @@ class Settings:
     vocabulary_size: int | None
     base: Vocabulary | None
     frozen: bool
+    rules: DataRules
 
 
 @dataclass(frozen=True)
@@ -128,13 +130,13 @@ class Preparation:
             if self._settings.lines and base.newline is None:
                 raise SettingError("this model knows no newline, so it cannot read items. Leave out --lines")
             return base
-        train_bytes = int(parts[0].size * (1 - tail_share))
+        train_bytes, min_count = int(parts[0].size * (1 - tail_share)), self._settings.rules.min_count
         if unit == "subword":
             sample = parts[0].sample(_SUBWORD_SAMPLE_BYTES, train_bytes)
-            return Vocabulary(Subwords(train_subwords(sample, train_bytes, size)))
+            return Vocabulary(Subwords(train_subwords(sample, train_bytes, size, min_count)))
         # Characters and bytes are all kept, so that the held-out loss has no cheap unknown symbols.
         blocks = parts[0].blocks(train_bytes) if unit == "word" else chain(*map(Spool.blocks, parts))
-        vocabulary = learn_vocabulary(unit, self._texts(blocks), size, base, self._has_newline)
+        vocabulary = learn_vocabulary(unit, self._texts(blocks), size, base, self._has_newline, min_count)
         if len(vocabulary) == 1:
             raise DataError("the training text has no words to learn. Give more text, or use --unit char")
         return vocabulary

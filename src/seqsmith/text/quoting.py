@@ -6,7 +6,6 @@ from pathlib import Path
 
 from seqsmith.errors import warn
 from seqsmith.text.streams import suffix
-from seqsmith.text.tidying import is_tidy
 
 QUOTED_CELL = r'"(?:[^"]|"")*+"'
 _AMONG_TABS = re.compile(rf"(?<![^\t\n]){QUOTED_CELL}(?![^\t\n])")
@@ -38,11 +37,10 @@ def has_added_quotes(path: Path, text: str) -> bool:
         return False
     if re.fullmatch(r"[\s\d.-]*", rest):
         return True
-    if is_tidy():  # a row of one empty cell is quoted too
-        insides = list(filter(None, insides)) or insides
+    insides = list(filter(None, insides)) or insides  # a row of one empty cell is quoted too
     if not all(re.search('[",\n]', inside) for inside in insides):
         return False
-    if any(inside == "," or re.search('["\n]', inside) for inside in insides) or not is_tidy():
+    if any(inside == "," or re.search('["\n]', inside) for inside in insides):
         return True
     if "," in rest:
         return False
@@ -65,9 +63,7 @@ def without_added_quotes(path: Path, text: str) -> str:
 def without_quoted_lines(path: Path, text: str) -> str:
     """Of one column, saved as text. Lines of speech may all be quoted, but not only where they need it."""
     quoted = (line for line in text.split("\n") if '"' in line and line != '""')
-    if is_tidy() and all(
-        re.fullmatch(QUOTED_CELL, line) and re.search('[",]', line[1:-1]) for line in quoted
-    ):
+    if all(re.fullmatch(QUOTED_CELL, line) and re.search('[",]', line[1:-1]) for line in quoted):
         return without_added_quotes(path, text)
     return text
 

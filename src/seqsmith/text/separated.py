@@ -13,7 +13,7 @@ from seqsmith.errors import DataError, warn
 from seqsmith.text.quoting import QUOTED_CELL, has_added_quotes, unquoted
 from seqsmith.text.sources import counted
 from seqsmith.text.streams import suffix
-from seqsmith.text.tidying import is_tidy, looks_blank
+from seqsmith.text.tidying import looks_blank
 
 _SEPARATORS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _LINES_SAMPLED = 1000
@@ -112,7 +112,7 @@ def rows_of_one_cell(path: Path, text: str) -> list[Row]:
 
 def _cut(path: Path, text: str, separator: str) -> list[Row]:
     rows = _cut_at(path, text, separator)
-    return [Row(row.line, []) if _only_looks_filled(row) else row for row in rows] if is_tidy() else rows
+    return [Row(row.line, []) if _only_looks_filled(row) else row for row in rows]
 
 
 def _only_looks_filled(row: Row) -> bool:

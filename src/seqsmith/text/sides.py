@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from seqsmith.errors import ModelError
 from seqsmith.text.learning import learn_vocabulary
 from seqsmith.text.normalisation import in_form
+from seqsmith.text.rules import MIN_COUNT
 from seqsmith.text.subwords import Subwords, train_subwords
 from seqsmith.text.units import SPLITTERS, UNKNOWN, UNKNOWN_SYMBOL, Ids, Unit
 from seqsmith.text.vocabulary import Vocabulary
@@ -143,18 +144,25 @@ def decomposing_helps(texts: Sequence[str]) -> bool:
 
 
 def learn_side(
-    texts: Sequence[str], unit: Unit, decompose: bool, size: int | None, base: Side | None
+    texts: Sequence[str],
+    unit: Unit,
+    decompose: bool,
+    size: int | None,
+    base: Side | None,
+    min_count: int = MIN_COUNT,
 ) -> Side:
     """The symbols of `base` keep their ids. `size` limits words and subwords."""
     prepared = [_prepared(text, unit, decompose) for text in texts]
     if unit != "subword":
         known = base.vocabulary if base else None
         return Side(
-            learn_vocabulary(unit, ["".join(prepared)], size if unit == "word" else None, known, True),
+            learn_vocabulary(
+                unit, ["".join(prepared)], size if unit == "word" else None, known, True, min_count
+            ),
             decompose,
         )
     if base:  # bytes spell whatever is new
         return base
     characters = sum(map(len, prepared))
     sample = "".join(_spread(prepared, len(prepared) * _SUBWORD_SAMPLE_CHARACTERS // characters))
-    return Side(Vocabulary(Subwords(train_subwords(sample, characters, size))), decompose)
+    return Side(Vocabulary(Subwords(train_subwords(sample, characters, size, min_count))), decompose)

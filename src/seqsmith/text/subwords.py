@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.errors import SettingError
+from seqsmith.text.rules import MIN_COUNT
 from seqsmith.text.units import UNKNOWN, Ids, Tokeniser, lengths
 
 # sentencepiece writes a space as this character, and so cannot tell the two apart.
@@ -74,7 +75,7 @@ class Subwords(Tokeniser):
         return ids
 
 
-def train_subwords(sample: str, corpus_bytes: int, size: int | None) -> bytes:
+def train_subwords(sample: str, corpus_bytes: int, size: int | None, min_count: int = MIN_COUNT) -> bytes:
     """A model of `size` pieces, or as many as `sample` allows."""
     import sentencepiece
 

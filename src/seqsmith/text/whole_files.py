@@ -11,7 +11,7 @@ from seqsmith.text.examples import place_of
 from seqsmith.text.quoting import QUOTED_CELL
 from seqsmith.text.sources import Source, Texts, counted
 from seqsmith.text.streams import suffix
-from seqsmith.text.tidying import INVISIBLE, is_tidy, without_fence
+from seqsmith.text.tidying import INVISIBLE, without_fence
 
 Read = TypeVar("Read")
 File = tuple[Path, str]  # with its text
@@ -35,8 +35,6 @@ def read_text(path: Path, encoding: str | None) -> str:
 
 
 def tidied(path: Path, text: str) -> str:
-    if not is_tidy():
-        return text
     if "\r" in text:
         text = _with_rows_ended(path, text)
     if any(map(text.__contains__, INVISIBLE)):

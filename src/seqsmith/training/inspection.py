@@ -1,16 +1,18 @@
 """Reads a run folder's files, and tells the sound from the damaged and from those of a later release."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from seqsmith.errors import ModelError, RunError, warn
+from seqsmith.migrations import migrate_record
 from seqsmith.modelfile import TRAINING, ModelFile, read_file
 from seqsmith.runtime import MODEL_TYPES, open_model
 from seqsmith.stored import NewerFormat, is_measurement, newer_format_behind, parse_object, unseal
+from seqsmith.text.rules import rules_of
 from seqsmith.training.health import Interval
 from seqsmith.training.progress import progress_of
 from seqsmith.training.task import criterion
@@ -19,13 +21,15 @@ RECORD_VERSION = 1
 REMEDY = "restore it, use another --out, or add --restart to start over"
 
 
-def read_record(path: Path, checkpoint_headers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+def read_record(path: Path, checkpoint_headers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     try:
         record = parse_object(path.read_bytes())
         unseal(record, RECORD_VERSION)
         for key in ("given", "settings", "data"):
             if not isinstance(record.get(key), dict):
                 raise ValueError(f"it has no {key!r}")
+        migrate_record(record, checkpoint_headers)
+        rules_of(record["rules"])
     except NewerFormat as error:
         raise _too_new(path, error) from error
     except (OSError, ValueError) as error:

@@ -64,7 +64,7 @@ class RunFolder:
             return None
         # Step 0 has the shortest history, and so the shortest header.
         saved = [path for _, path in reversed(self._numbered())]
-        return read_record(path, filter(None, map(peek_at_header, saved)))
+        return read_record(path, list(filter(None, map(peek_at_header, saved))))
 
     def begin(self, record: Mapping[str, Any], *, fresh: bool) -> None:
         """A fresh start removes an earlier run's files, and nothing else."""

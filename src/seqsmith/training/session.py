@@ -15,6 +15,7 @@ from seqsmith.machine import usable_cores
 from seqsmith.modelfile import MODEL_NAME, ModelFile, find_model, read_file
 from seqsmith.settings.schema import build
 from seqsmith.settings.training import Precision, TrainingSettings
+from seqsmith.text.rules import rules_of
 from seqsmith.text.sources import counted
 from seqsmith.training.devices import Device, bf16_is_faster, choose_device, describe_device, precisions
 from seqsmith.training.display import Display
@@ -61,6 +62,9 @@ def run_job(job: Job, read: Reader, place: Place) -> ModelFile:
         if place.rank > 0:  # the leader gives the same warnings
             stack.enter_context(warnings.catch_warnings(action="ignore", category=SeqsmithWarning))
         world = stack.enter_context(join_world(place, target))
+        if not job.restart:
+            stored = world.ask_leader(lambda: (RunFolder(job.out).read_record() or {}).get("rules", {}))
+            job = dataclasses.replace(job, rules=rules_of(stored))
         dataset = world.together(lambda: read(job, given, display.encoding))
         display.close()
         if any(other != dataset.identity for other in world.gather(dataset.identity)):
@@ -123,7 +127,8 @@ def _train(
         }
         # What the first command gave: a later one that spells out an automatic choice binds nobody.
         first = record["given"] if record else job.given
-        return {"task": job.task, "data": dataset.identity, "given": first, "settings": values}, not record
+        begun = {"task": job.task, "data": dataset.identity, "rules": vars(job.rules), "given": first}
+        return begun | {"settings": values}, not record
 
     record, fresh = world.ask_leader(plan)
     settings = build(job.settings_type, record["settings"])

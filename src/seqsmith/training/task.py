@@ -53,6 +53,7 @@ class Task(ABC):
     network: nn.Module
     steps_per_epoch: int
     counted: str = "examples"  # what `Loss.count` counts, in the plural
+    parent_competes = True  # whether the untouched model of --from may stay the best
     extras: Sequence[str] = ()  # the names under which `Loss.extras` are logged, each divided by the count
 
     @abstractmethod

@@ -49,6 +49,7 @@ class Trainer:
     ) -> None:
         """`started` is the `time.monotonic()` from which this command's share of --time counts."""
         self._settings, self._world, self._folder, self._display = settings, world, folder, display
+        self._validates_parent = bool(settings.from_) and task.parent_competes
         self._stepper = Stepper(task, settings, device, world)
         self._validator = Validator(task, device, world)
         self._checkpointer = Checkpointer(task, self._stepper, device, world, settings)
@@ -104,7 +105,7 @@ class Trainer:
     def _advance(self, interrupts: Interrupts) -> None:
         """Takes one step and does whatever falls due after it, or finishes the run."""
         progress, schedule = self._progress, self._schedule
-        if self._settings.from_ and not progress.history:
+        if self._validates_parent and not progress.history:
             self._validate()  # fine-tuning must not ship a model worse than the one it began with
         # The processes agree on the time and on any signal, so that they all decide alike.
         progress.elapsed, signal = self._world.largest(time.monotonic() - self._origin, interrupts.received)

@@ -19,7 +19,6 @@ from seqsmith.tasks.fine_tuning import copy_weights, fingerprint, open_base
 from seqsmith.tasks.labelling.examples import Examples
 from seqsmith.tasks.labelling.recipe import choose_recipe
 from seqsmith.tasks.labelling.task import LabellingTask
-from seqsmith.tasks.rereading import read_as_begun
 from seqsmith.text.columns import choices_to_remember
 from seqsmith.text.labelling.features import SLOTS, Features, Unit
 from seqsmith.text.sources import counted
@@ -49,19 +48,14 @@ class LabellingDataset(Generic[Settings]):
             return {name: value for name, value in values.items() if hasattr(settings, name)}
 
         self._base = base = open_base(LABELLING_TYPES[job.task], settings, job.out, fixed_by)
-        self.identity = read_as_begun(
-            job, lambda: self._identify(job, settings, fixed_by(base) if base else {})
-        )
-
-    def _identify(self, job: Job, settings: Settings, fixed: dict[str, Any]) -> dict[str, Any]:
-        base, self._fixed = self._base, fixed
+        self._fixed, self._rules = fixed_by(base) if base else {}, job.rules
         self._spec = base.spec if base else LabellingSpec(job.task, _UNCHOSEN, Features("word"))
-        self._read(job, with_defaults(settings, **fixed))
+        self._read(job, with_defaults(settings, **self._fixed))
         self._reading = choices_to_remember(settings)
         if (spellings := getattr(settings, "label_spellings", "auto")) != "auto":
             self._reading["label_spellings"] = spellings
         parts = [self._spec.to_header(), *(each.fingerprint() for each in (self._train, self._valid) if each)]
-        return {
+        self.identity = {
             "data": hashlib.sha256(json.dumps([*parts, self._other_content()]).encode()).hexdigest()[:32],
             f"number of training {self.noun}s": len(self._train),
             f"number of validation {self.noun}s": len(self._valid or ()),
@@ -139,7 +133,7 @@ class LabellingDataset(Generic[Settings]):
         features = self._spec.features if self._base else Features(unit, spacing=spacing)
         self._spec = dataclasses.replace(
             self._spec,
-            features=features.extended(texts, most_features),
+            features=features.extended(texts, most_features, self._rules.min_count),
             labels=tuple(dict.fromkeys([*self._spec.labels, *labels])),
             **details,
         )

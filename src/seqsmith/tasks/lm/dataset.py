@@ -1,7 +1,6 @@
 """Reads a language model's data, and builds its task: afresh, or from a model to fine-tune."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +19,6 @@ from seqsmith.tasks.lm.rows import rows_of
 from seqsmith.tasks.lm.starting_weights import frequencies, inherit, start_from_frequencies
 from seqsmith.tasks.lm.task import LanguageTask
 from seqsmith.tasks.lm.windows import LONGEST_ITEM
-from seqsmith.tasks.rereading import read_as_begun
 from seqsmith.text.corpus import Split, load_corpus
 from seqsmith.text.sources import counted
 from seqsmith.training.recipe import Resources, with_defaults
@@ -33,12 +31,6 @@ class LanguageDataset:
         self._base = open_base(LanguageModel, settings, job.out, _fixed_by)
         self._fixed = _fixed_by(self._base) if self._base else {"unit": "char", "lines": False}
         settings = with_defaults(settings, **self._fixed)
-        read = functools.partial(self._read, job, settings, progress)
-        self.identity = read_as_begun(job, read) if settings.lines else read()  # running text is never tidied
-
-    def _read(
-        self, job: Job, settings: LanguageModelSettings, progress: Callable[[int, int], None]
-    ) -> dict[str, Any]:
         self._corpus = corpus = load_corpus(
             job.data,
             job.valid,
@@ -48,10 +40,11 @@ class LanguageDataset:
             encoding=settings.encoding,
             vocabulary_size=settings.vocabulary_size,
             base=self._base.spec.vocabulary if self._base else None,
+            rules=job.rules,
             progress=progress,
         )
         self.encoding_seconds = corpus.encoding_seconds
-        return {
+        self.identity = {
             "data": corpus.fingerprint,
             "number of training symbols": len(corpus.train.ids),
             "number of validation symbols": len(corpus.valid.ids) if corpus.valid else 0,

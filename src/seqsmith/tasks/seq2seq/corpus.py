@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.errors import warn
+from seqsmith.job import Job
 from seqsmith.runtime.seq2seq_engine import Sequences
 from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.seq2seq import BAND_HEIGHT, Seq2SeqSettings
@@ -18,7 +19,7 @@ from seqsmith.text.holdout import is_held
 from seqsmith.text.images import are_images, locate, read_image
 from seqsmith.text.pairs import Pair, read_pairs
 from seqsmith.text.sides import Side, decomposing_helps, detect_unit, learn_side
-from seqsmith.text.sources import Source, counted
+from seqsmith.text.sources import counted
 from seqsmith.text.units import UNIT_NOUNS, UNKNOWN
 from seqsmith.text.whole_files import read_valid
 from seqsmith.training.recipe import with_defaults
@@ -53,9 +54,8 @@ class Examples:
 
 
 class PairCorpus:
-    def __init__(
-        self, data: Source, valid: Source | None, settings: Seq2SeqSettings, base: Seq2SeqSpec | None
-    ) -> None:
+    def __init__(self, job: Job, settings: Seq2SeqSettings, base: Seq2SeqSpec | None) -> None:
+        data, valid, rules = job.data, job.valid, job.rules
         how = (settings.encoding, settings.source_column, settings.target_column)
         pairs, self._form = read_pairs(data, *how)
         self.settings = settings = _with_units(settings, pairs)
@@ -67,13 +67,23 @@ class PairCorpus:
 
         size = settings.vocabulary_size
         self.target = learn_side(
-            [pair.target for pair in seen], settings.target_unit, False, size, base.target if base else None
+            [pair.target for pair in seen],
+            settings.target_unit,
+            False,
+            size,
+            base.target if base else None,
+            rules.min_count,
         )
         self.source: Side | None = None
         if settings.source_unit != "image":
             texts = [pair.source for pair in seen]
             self.source = learn_side(
-                texts, settings.source_unit, settings.decompose, size, base.source if base else None
+                texts,
+                settings.source_unit,
+                settings.decompose,
+                size,
+                base.source if base else None,
+                rules.min_count,
             )
         self.train = self._encode(pairs)
         self.valid = self._encode(valid_pairs) if valid_pairs else None

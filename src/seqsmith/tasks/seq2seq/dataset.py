@@ -17,7 +17,6 @@ from seqsmith.runtime.seq2seq import Seq2SeqModel
 from seqsmith.runtime.seq2seq_spec import LENGTH_MARGIN, Architecture, Seq2SeqSpec
 from seqsmith.settings.seq2seq import SearchSettings, Seq2SeqSettings
 from seqsmith.tasks.fine_tuning import copy_weights, fingerprint, open_base
-from seqsmith.tasks.rereading import read_as_begun
 from seqsmith.tasks.seq2seq.corpus import PairCorpus
 from seqsmith.tasks.seq2seq.objective import Objective
 from seqsmith.tasks.seq2seq.recipe import choose_recipe, reads_sentences
@@ -37,14 +36,10 @@ class Seq2SeqDataset:
     encoding_seconds = 0.0
 
     def __init__(self, job: Job, settings: Seq2SeqSettings, progress: Callable[[int, int], None]) -> None:
-        self._base = open_base(Seq2SeqModel, settings, job.out, _fixed_by)
-        self.identity = read_as_begun(job, lambda: self._read(job, settings))
-
-    def _read(self, job: Job, settings: Seq2SeqSettings) -> dict[str, Any]:
-        base = self._base
+        self._base = base = open_base(Seq2SeqModel, settings, job.out, _fixed_by)
         self._fixed = _fixed_by(base) if base else {}
         self._corpus = corpus = PairCorpus(
-            job.data, job.valid, with_defaults(settings, **self._fixed), base.spec if base else None
+            job, with_defaults(settings, **self._fixed), base.spec if base else None
         )
         names = [pair.source for pair in corpus.train.pairs]
         if base and corpus.source and not settings.source_unit and are_images(names):
@@ -58,7 +53,7 @@ class Seq2SeqDataset:
             if settings.vectors
             else None
         )
-        return {
+        self.identity = {
             "data": corpus.fingerprint(),
             "number of training pairs": len(corpus.train),
             "number of validation pairs": len(corpus.valid or ()),

@@ -19,7 +19,6 @@ from seqsmith.text.quoting import unquoted
 from seqsmith.text.separated import Row
 from seqsmith.text.sources import Source, Texts
 from seqsmith.text.tables import is_table, parse_table
-from seqsmith.text.tidying import is_tidy
 from seqsmith.text.whole_files import name_forms, read_texts
 
 # From the plainest to the vaguest.
@@ -139,7 +138,7 @@ def _from_file(path: Path, text: str, columns: Sequence[Column]) -> tuple[list[C
 def _ends_with_totals(rows: Sequence[Row]) -> bool:
     *others, (text, label) = (row.cells for row in rows)
     is_lone_number = _is_number(label.strip()) and all(label != cells[1] for cells in others)
-    return is_tidy() and is_lone_number and text.strip().lower() in ("total", "totals", "sum", "grand total")
+    return is_lone_number and text.strip().lower() in ("total", "totals", "sum", "grand total")
 
 
 def _labels_come_first(rows: Sequence[Row]) -> bool:
@@ -162,9 +161,8 @@ def _is_number(cell: str) -> bool:
 
 def _begins_with_names(rows: Sequence[Row]) -> bool:
     """A header whose names are not the usual ones."""
-    fold = str.lower if is_tidy() else str  # a stray spelling is no header
-    counts = Counter(fold(row.cells[1].strip()) for row in rows)
-    if not all(map(is_name, rows[0].cells)) or counts.pop(fold(rows[0].cells[1].strip())) > 1 or not counts:
+    counts = Counter(row.cells[1].strip().lower() for row in rows)  # a stray spelling is no header
+    if not all(map(is_name, rows[0].cells)) or counts.pop(rows[0].cells[1].strip().lower()) > 1 or not counts:
         return False
     rare = sum(count for count in counts.values() if count < 3)
     return 50 * rare < len(rows) or all(map(_is_number, counts))

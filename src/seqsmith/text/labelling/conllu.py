@@ -10,7 +10,7 @@ from seqsmith.text.quoting import without_added_quotes
 from seqsmith.text.separated import Row
 from seqsmith.text.sources import counted
 from seqsmith.text.streams import suffix
-from seqsmith.text.tidying import is_tidy, looks_blank
+from seqsmith.text.tidying import looks_blank
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 FORM, MISC = 1, 9
@@ -52,7 +52,7 @@ def conllu_row(name: object, number: int, line: str) -> Row | None:
 
 def conllu_sentences(path: Path, text: str) -> list[list[Row]]:
     """With their multiword tokens and empty nodes."""
-    text = without_added_quotes(path, text) if is_tidy() else text
+    text = without_added_quotes(path, text)
     lines = enumerate(text.split("\n"), start=1)
     sentences = sentences_of(conllu_row(path, *each) for each in lines if not each[1].startswith("#"))
     # Where files were joined without an empty line, only the numbers show it.

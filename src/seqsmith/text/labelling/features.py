@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from seqsmith.text.labelling.tokens import folded
 from seqsmith.text.normalisation import in_form
+from seqsmith.text.rules import MIN_COUNT
 
 Unit = Literal["word", "char"]
 Value = TypeVar("Value")
@@ -97,7 +98,7 @@ class Features:
     def __len__(self) -> int:
         return self.slots + len(self.names)
 
-    def extended(self, texts: Sequence[Sequence[str]], most: int) -> "Features":
+    def extended(self, texts: Sequence[Sequence[str]], most: int, min_count: int = MIN_COUNT) -> "Features":
         """With the texts' commonest features added, up to `most` in all."""
         counts: Counter[str] = Counter()
         for token, count in Counter(token for text in texts for token in text).items():

@@ -8,7 +8,7 @@ from typing import Literal
 from seqsmith.errors import warn
 from seqsmith.text.labelling.schemes import OUTSIDE, is_marked
 from seqsmith.text.sources import counted
-from seqsmith.text.tidying import INVISIBLE, is_tidy
+from seqsmith.text.tidying import INVISIBLE
 
 Spellings = Literal["auto", "merge", "keep"]
 
@@ -25,7 +25,7 @@ def respellings(
     are_tags: bool = False,
 ) -> dict[str, str]:
     """From each stray spelling to the `known` one, or else the commonest. Examples are (labels, place)."""
-    if spellings == "keep" or not is_tidy():
+    if spellings == "keep":
         return {}
     counts: Counter[str] = Counter()
     places: dict[str, str] = {}

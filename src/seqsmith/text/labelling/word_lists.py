@@ -11,7 +11,6 @@ from seqsmith.text.labelling.cells import as_list
 from seqsmith.text.one_column import column_rows
 from seqsmith.text.separated import declared_separator, mostly
 from seqsmith.text.streams import suffix
-from seqsmith.text.tidying import is_tidy
 from seqsmith.text.whole_files import read_text
 
 _NAMES = (
@@ -42,8 +41,8 @@ def _entries(path: Path, encoding: str | None) -> tuple[list[str], bool]:
     elif listed is not None:
         items = list(map(normalise, listed))
     else:
-        items = text.split("\n")[is_tidy() and bool(declared_separator(text)) :]
-    lines = [(item.rstrip("\0") if is_tidy() else item).strip() for item in items]
+        items = text.split("\n")[bool(declared_separator(text)) :]
+    lines = [item.rstrip("\0").strip() for item in items]
     refuse_surrogates(str(path), *lines)
     return [line for line in lines if line and not line.startswith("# ")], rows is not None
 
@@ -65,4 +64,4 @@ def read_dictionary(path: Path, encoding: str | None) -> list[str]:
         return list(dict.fromkeys(words))
     if suffix(path) == ".csv" or mostly([bool(re.search(".[,;]", word)) for word in words]):
         words = [re.sub(r'^"([^"]+)".*|^(.+?)[,;].*', r"\1\2", word) for word in words]
-    return list(dict.fromkeys(word for word in words if not (is_tidy() and re.fullmatch("[,;]+", word))))
+    return list(dict.fromkeys(word for word in words if not re.fullmatch("[,;]+", word)))
