@@ -28,7 +28,7 @@ def export(
     _check_target(model, out, onnx)
     if int8 and file.is_int8:
         raise ModelError(f"{model} is already in int8; drop --int8")
-    file = file.to_int8() if int8 else file
+    file = (file.to_int8() if int8 else file).as_finished()
     content = _as_onnx(file) if onnx else file.to_bytes()
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 MODEL_NAME = "model.safetensors"
 # A checkpoint is a model file with more: this key in the header, and tensors named "training/...".
 TRAINING = "training"
+UNFINISHED = "unfinished"  # in the header of a run's model, until the run has ended
 SCALE_SUFFIX = ".scale"
 CUSTOM_TASK = "custom"  # the task of every model that `seqsmith.custom.fit` trains
 _METADATA_KEY = "seqsmith"
@@ -66,6 +67,11 @@ class ModelFile:
         return ModelFile(
             {key: value for key, value in self.header.items() if key != TRAINING},
             {name: array for name, array in self.tensors.items() if not name.startswith(f"{TRAINING}/")},
+        )
+
+    def as_finished(self) -> "ModelFile":
+        return ModelFile(
+            {key: value for key, value in self.header.items() if key != UNFINISHED}, self.tensors
         )
 
     @property

@@ -14,7 +14,7 @@ import filelock
 
 from seqsmith.errors import RunError, warn
 from seqsmith.files import PARTIAL_SUFFIX, write_atomically, writing
-from seqsmith.modelfile import MODEL_NAME, ModelFile, peek_at_header
+from seqsmith.modelfile import MODEL_NAME, UNFINISHED, ModelFile, peek_at_header, read_file
 from seqsmith.settings.config import format_config
 from seqsmith.stored import sealed
 from seqsmith.text.sources import counted
@@ -122,9 +122,14 @@ class RunFolder:
         own = criterion(model.header["metrics"])
         if not (own < self._best or own == self._best == math.inf):
             return False
-        model.write(self.model)
+        ModelFile({**model.header, UNFINISHED: True}, model.tensors).write(self.model)
         self._best = own
         return True
+
+    def finish(self) -> None:
+        """Follows the last checkpoint. After a kill in between, the same command comes here again."""
+        if UNFINISHED in (peek_at_header(self.model) or {}):
+            read_file(self.model).as_finished().write(self.model)
 
     def save(self, checkpoint: ModelFile, keep: int) -> None:
         """Keeps the newest `keep` up to this one, and those to which a diverging run would return."""

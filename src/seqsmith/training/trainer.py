@@ -68,6 +68,7 @@ class Trainer:
             if resumed is None:
                 self._start()
             elif resumed.finished:
+                self._world.ask_leader(self._folder.finish)
                 larger = "" if resumed.budget is None else "give a larger budget to go on, or "
                 self._display.say(f"this run is already finished; {larger}add --restart to start over")
                 self._reporter.mend_page(resumed)
@@ -211,6 +212,7 @@ class Trainer:
             self._validate()
         progress.finished, progress.good_step, progress.trial_step = True, progress.step, None
         self._save()
+        self._world.ask_leader(self._folder.finish)
         if self._settings.sample_every is None and self._reporter.shows_samples:
             self._reporter.sample(self._checkpointer.model({}), progress.step)
 
