@@ -16,14 +16,15 @@ Arch = Literal["lstm", "gru", "cnn"]
 Pool = Literal["max", "average"]
 
 _COLUMN = "column: its name, or its number from 1."
-_SPELLINGS = "Labels that differ only in case or spaces. auto merges them, unless case evidently matters."
+_DROP = "With --from, remove the labels that the data lacks. Otherwise such data is refused."
+_SPELLINGS = "Labels that differ only in case or spaces. auto mends a rare one, and refuses common ones."
 
 
 @dataclass(frozen=True, kw_only=True)
 class LabellingSettings(TrainingSettings):
     holdout: float = setting(
         AUTO,
-        "Share of the data held out when there is no --valid: 5% of 100 or more, up to 2,000.",
+        "Share of the inputs held out when there is no --valid: 5% of 100 or more; 10% of a ranker's 20.",
         least=0,
         below=1,
     )
@@ -62,6 +63,7 @@ class TaggerSettings(_SequenceSettings):
     token_column: str | None = setting(None, f"The tokens' {_COLUMN}")
     tag_column: str | None = setting(None, f"The tags' {_COLUMN} By default the last or, in CoNLL-U, upos.")
     label_spellings: Spellings = setting("auto", _SPELLINGS, free=True)
+    drop_labels: bool = setting(False, _DROP)
     unit: Unit = setting(AUTO, "What gets a tag: each word, or each character of raw text.")
     scheme: Scheme = setting(AUTO, "How tags mark entities. bioes covers BILOU and BMES too.")
     vectors: str | None = setting(
@@ -73,6 +75,8 @@ class TaggerSettings(_SequenceSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not self.from_:
+            self._refuse("--from", "drop_labels")
         if not self.vectors:
             self._refuse("--vectors", "vector_words")
 
@@ -111,6 +115,7 @@ class PooledSettings(LabellingSettings):
 class ClassifierSettings(PooledSettings):
     text_column: str | None = setting(None, f"The texts' {_COLUMN}")
     label_spellings: Spellings = setting("auto", _SPELLINGS, free=True)
+    drop_labels: bool = setting(False, _DROP)
     class_weights: str | None = setting(
         None, "balanced, to make all labels count alike; or weights, such as spam=5,ham=1."
     )
@@ -121,6 +126,8 @@ class ClassifierSettings(PooledSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.named_weights()
+        if not self.from_:
+            self._refuse("--from", "drop_labels")
 
     def named_weights(self) -> dict[str, float]:
         weights = {}

@@ -1,5 +1,7 @@
 """A language model's data: text as arrays of ids, split into a training and a validation part."""
 
+import hashlib
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +13,12 @@ from seqsmith.errors import SettingError, warn
 from seqsmith.text.cache import cached
 from seqsmith.text.charsets import check_encoding
 from seqsmith.text.decoding import find_files
+from seqsmith.text.holdout import Holdout
 from seqsmith.text.preparation import Preparation, Prepared, Settings, id_type
 from seqsmith.text.rules import DataRules
 from seqsmith.text.sources import Source, Texts, counted, name_of
 from seqsmith.text.store import MemoryStore, Store
-from seqsmith.text.streams import content_size
+from seqsmith.text.streams import content_size, reading
 from seqsmith.text.units import UNIT_NOUNS
 from seqsmith.text.vocabulary import Unit, Vocabulary
 
@@ -41,16 +44,17 @@ class Corpus:
     valid: Split | None
     fingerprint: str  # of the parsed data, however and wherever it was stored
     most_frequent: int  # the commonest training symbol, never UNKNOWN
-    encoding_seconds: float  # spent on building the cache, or on waiting for another process to
+    encoding_seconds: float  # spent on checking or building the cache, or on waiting for another process to
     origin: str = "memory"
+    held_out: float = 0.0  # with lines, the share of all possible items
 
-    def describe(self) -> list[str]:
+    def describe(self, holdout: Holdout) -> list[str]:
         """What was understood of the data, in a few short lines."""
         layout = "running text" if self.train.starts is None else "one item a line"
-        held_out = self._size(self.valid) if self.valid else "nothing"
+        held_out = holdout.describe(self._size(self.valid) if self.valid else None)
         return [
             f"{layout}: {self.origin}",
-            f"training on {self._size(self.train)}; validating on {held_out}",
+            f"training on {self._size(self.train)}; {held_out}",
             f"vocabulary: {counted(len(self.vocabulary) - 1, self._noun)} and the unknown symbol",
             f"example: {self._example()}",
         ]
@@ -79,6 +83,7 @@ def load_corpus(
     unit: Unit = "char",
     lines: bool = False,
     holdout: float = 0.1,
+    holdout_limit: float = 1.0,
     encoding: str | None = None,
     vocabulary_size: int | None = None,
     base: Vocabulary | None = None,
@@ -95,6 +100,7 @@ def load_corpus(
         unit=base.unit if base else unit,
         lines=lines,
         holdout=0.0 if valid else float(holdout),
+        holdout_limit=holdout_limit,
         encoding=check_encoding(encoding),
         vocabulary_size=vocabulary_size,
         base=base,
@@ -122,8 +128,11 @@ def load_corpus(
     def prepare(store: Store) -> Prepared:
         return Preparation(settings, store, report).run(sources, total)
 
-    with cached(*_cache_key(given, sources, settings), prepare) as (prepared, store, seconds):
-        return _assemble(prepared, store, lines, seconds, origin)
+    began = time.perf_counter()
+    key = _cache_key(given, sources, settings)
+    hashing = time.perf_counter() - began
+    with cached(*key, prepare) as (prepared, store, seconds):
+        return _assemble(prepared, store, lines, seconds + hashing, origin)
 
 
 def _check(settings: Settings) -> None:
@@ -156,8 +165,9 @@ def _cache_key(given: Sequence[Source], found: Sequence[Source], settings: Setti
 
 
 def _identity(path: Path) -> str:
-    status = path.stat()
-    return f"{path.resolve()} {status.st_size} {status.st_mtime_ns}"
+    """By content: an edit may keep a file's size and time."""
+    with reading(path), path.open("rb") as file:
+        return f"{path.resolve()} {hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
 def _assemble(prepared: Prepared, store: Store, lines: bool, seconds: float, origin: str) -> Corpus:
@@ -172,4 +182,13 @@ def _assemble(prepared: Prepared, store: Store, lines: bool, seconds: float, ori
     cut = prepared.train_symbols
     train = split("train", ids[:cut])
     valid = split("valid", ids[cut:]) if cut < len(ids) else None
-    return Corpus(vocabulary, train, valid, prepared.fingerprint, prepared.most_frequent, seconds, origin)
+    return Corpus(
+        vocabulary,
+        train,
+        valid,
+        prepared.fingerprint,
+        prepared.most_frequent,
+        seconds,
+        origin,
+        prepared.held_out,
+    )

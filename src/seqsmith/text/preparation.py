@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.errors import DataError, SettingError
-from seqsmith.text.holdout import split_items
+from seqsmith.text.holdout import split_lines, split_lines_by_position, split_off_new_tail
 from seqsmith.text.joining import Joiner
 from seqsmith.text.learning import learn_vocabulary
 from seqsmith.text.rules import DataRules
@@ -34,6 +34,7 @@ class Settings:
     unit: Unit
     lines: bool
     holdout: float
+    holdout_limit: float  # the most that it may grow to, so as to hold out an item
     encoding: str | None
     vocabulary_size: int | None
     base: Vocabulary | None
@@ -54,6 +55,7 @@ class Prepared:
     fingerprint: str
     most_frequent: int
     notes: list[str]
+    held_out: float  # with lines, the share of all possible items
 
 
 def id_type(vocabulary: Vocabulary) -> np.dtype[Any]:
@@ -72,6 +74,7 @@ class Preparation:
         self._unseen: dict[str, None] = {}
         self._stage = self._stage_done = self._stage_bytes = 0
         self._has_newline = False
+        self._held_out = self._tail_share = 0.0
 
     def run(self, sources: Sequence[Source], file_bytes: int) -> Prepared:
         """`sources` is the data and, if there is any, the validation data."""
@@ -79,7 +82,7 @@ class Preparation:
             self._begin(0, file_bytes)
             parts = self._read_parts(*sources)
             # Running text is cut once it is counted in symbols, which needs the vocabulary.
-            tail_share = self._settings.holdout if len(parts) == 1 else 0.0
+            tail_share = self._tail_share
             text_bytes = sum(part.size for part in parts)
             self._begin(1, text_bytes)
             vocabulary = self._choose_vocabulary(parts, tail_share)
@@ -99,17 +102,28 @@ class Preparation:
         text, items = self._read(data)
         if valid is not None:
             return [text, self._read(valid)[0]]
-        if not (self._settings.lines and self._settings.holdout):
+        share, by_content = self._settings.holdout, self._settings.rules.split == "content"
+        if not share:
             return [text]
-        if items < 2:
+        train, held = self._new_spool(), self._new_spool()
+        if not self._settings.lines:
+            if not (by_content and split_off_new_tail(text, share, train, held)):
+                self._tail_share = share
+                return [text]
+            self._notes.append(
+                f"the data's end repeats earlier passages, so only {held.size / text.size:.1%} is held out"
+            )
+        elif items < 2:
             raise DataError(
                 f"the data ({name_of(data)}) has one line, and --lines needs one item to train on and one "
                 "to hold out. Give one item a line, or leave out --lines"
             )
-        parts = [self._new_spool(), self._new_spool()]
-        split_items(text, items, self._settings.holdout, *parts)
+        elif by_content:
+            self._held_out = split_lines(text, share, self._settings.holdout_limit, train, held)
+        else:
+            split_lines_by_position(text, items, share, train, held)
         text.truncate(0)
-        return parts
+        return [train, held] if held.size >= _FEWEST_SYMBOLS else [train]
 
     def _read(self, source: Source) -> tuple[Spool, int]:
         settings, spool = self._settings, self._new_spool()
@@ -168,7 +182,12 @@ class Preparation:
             )
         counts[UNKNOWN] = -1
         return Prepared(
-            vocabulary.to_json(), train_symbols, digest.hexdigest(), int(counts.argmax()), self._notes
+            vocabulary.to_json(),
+            train_symbols,
+            digest.hexdigest(),
+            int(counts.argmax()),
+            self._notes,
+            self._held_out,
         )
 
     def _texts(self, blocks: Iterable[bytes]) -> Iterator[str]:

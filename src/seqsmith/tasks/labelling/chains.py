@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -18,12 +19,20 @@ from seqsmith.runtime.labelling.spec import MOST_TAGS
 from seqsmith.runtime.labelling.tagger import Tagger
 from seqsmith.runtime.seq2seq_engine import Sequences
 from seqsmith.settings.labelling import SegmenterSettings, TaggerSettings
-from seqsmith.tasks.labelling.dataset import LabellingDataset, Settings, shortened
-from seqsmith.tasks.labelling.examples import Examples, hold_out
+from seqsmith.tasks.labelling.dataset import HELD_OUT, LabellingDataset, Settings, shortened
+from seqsmith.tasks.labelling.examples import Examples
 from seqsmith.text.labelling.classified import require_two_labels
 from seqsmith.text.labelling.features import Features, Unit
 from seqsmith.text.labelling.metrics import unknown_labels
-from seqsmith.text.labelling.schemes import OUTSIDE, Scheme, Speller, chunks, detect_scheme, misfits
+from seqsmith.text.labelling.schemes import (
+    OUTSIDE,
+    Scheme,
+    Speller,
+    chunks,
+    detect_scheme,
+    misfits,
+    role_and_label,
+)
 from seqsmith.text.labelling.segmented import TAGS, read_segmented
 from seqsmith.text.labelling.tagged import Sentence, are_characters, as_characters, read_tagged
 from seqsmith.text.labelling.tokens import folded
@@ -42,7 +51,10 @@ class _ChainDataset(LabellingDataset[Settings]):
         """With legal tags, and none too long."""
         train = _in_pieces(train, scheme, settings.longest, set(self._spec.labels))
         valid = _in_pieces(valid, scheme, settings.longest, {*self._spec.labels, *_tags_of(train)})
-        return (train, valid) if valid else hold_out(train, settings.holdout)
+        train, held = self._holdout.split(
+            train, lambda each: "".join(each.tokens), *HELD_OUT, labels_of=lambda each: each.tags
+        )
+        return train, valid or held
 
     def _encode(self, train: list[Sentence], valid: list[Sentence]) -> None:
         numbers = {tag: number for number, tag in enumerate(self._spec.labels)}
@@ -62,11 +74,11 @@ class _ChainDataset(LabellingDataset[Settings]):
 class TaggerDataset(_ChainDataset[TaggerSettings]):
     def _read(self, job: Job, settings: TaggerSettings) -> None:
         how = settings.encoding, settings.token_column, settings.tag_column, self._spec.column
-        spellings = settings.label_spellings
-        train, form, column = read_tagged(job.data, *how, spellings, self._spec.labels)
+        spellings, known = self._spellings(settings.label_spellings)
+        train, form, column = read_tagged(job.data, *how, spellings, known)
 
         def read(source: Source) -> list[Sentence]:
-            return read_tagged(source, *how, spellings, {*self._spec.labels, *_tags_of(train)}).items
+            return read_tagged(source, *how, spellings, {*known, *_tags_of(train)}).items
 
         valid = read_valid(read, job.valid, job.data) if job.valid else []
         if statistics.median(token.count(" ") for each in train[:100] for token in each.tokens) > 3:
@@ -83,6 +95,8 @@ class TaggerDataset(_ChainDataset[TaggerSettings]):
             train, valid = as_characters(train, scheme), as_characters(valid, scheme)
         train, held = self._split(train, valid, scheme, settings)
         tags = _tag_set([*train, *([] if valid else held)], scheme)
+        kind_of = str if scheme == "plain" else lambda tag: role_and_label(tag)[1]
+        self._account_for_labels(set(map(kind_of, _tags_of(train))), settings.drop_labels, kind_of)
         self._fixed |= {"scheme": scheme, "unit": unit}
         texts = [sentence.tokens for sentence in train]
         self._learn(texts, tags, unit, settings.features, scheme=scheme, column=column or self._spec.column)
@@ -94,20 +108,22 @@ class TaggerDataset(_ChainDataset[TaggerSettings]):
                 "--tag-column"
             )
         unknown_labels((tag for sentence in valid for tag in sentence.tags), self._spec.labels, "--valid")
-        self._read_vectors(settings, {token for text in texts for token in text})
+        self._read_vectors(settings, Counter(token for text in {*map(tuple, texts)} for token in {*text}))
         self._encode(train, held)
         kind = "plain" if scheme == "plain" else scheme.upper()
         self._notes = [form, counted(len(self._spec.labels), f"{kind} tag"), _tagged(*train[0][:2])]
 
-    def _read_vectors(self, settings: TaggerSettings, tokens: set[str]) -> None:
+    def _read_vectors(self, settings: TaggerSettings, tokens: Counter[str]) -> None:
         self._vectors = self._base.file.tensors.get("vectors") if self._base else None
         if not settings.vectors:
             return
         if self._base:
             raise SettingError("the model of --from keeps the vectors that it has; drop --vectors")
         words = {token.lstrip(" ") for token in tokens}
+        # The model lists the words of its vectors, which must not give away one that the data has once.
+        common = {token.lstrip(" ") for token, count in tokens.items() if count >= self._rules.min_count}
         found = vectors_of(
-            {*words, *map(folded, words)}, Path(settings.vectors), settings.encoding, settings.vector_words
+            {*common, *map(folded, common)}, Path(settings.vectors), settings.encoding, settings.vector_words
         )
         lacking = sum(word not in found and folded(word) not in found for word in words)
         if lacking == len(words):

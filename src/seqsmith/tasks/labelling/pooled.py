@@ -5,6 +5,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,8 +24,8 @@ from seqsmith.runtime.seq2seq_engine import Sequences
 from seqsmith.settings.labelling import ClassifierSettings, PooledSettings, RankerSettings
 from seqsmith.settings.schema import nearest
 from seqsmith.tasks.batching import Arrays
-from seqsmith.tasks.labelling.dataset import LabellingDataset, shortened
-from seqsmith.tasks.labelling.examples import Examples, hold_out
+from seqsmith.tasks.labelling.dataset import HELD_OUT, LabellingDataset, shortened
+from seqsmith.tasks.labelling.examples import Examples
 from seqsmith.text.labelling.classified import Classified, read_classified, require_two_labels
 from seqsmith.text.labelling.features import Unit
 from seqsmith.text.labelling.judged import Judged, by_query, read_judged
@@ -33,7 +34,6 @@ from seqsmith.text.labelling.tokens import Reader, words
 from seqsmith.text.labelling.word_lists import read_word_list
 from seqsmith.text.sources import counted
 from seqsmith.text.whole_files import read_valid
-from seqsmith.training.recipe import with_defaults
 
 Settings = TypeVar("Settings", bound=PooledSettings)
 
@@ -41,7 +41,7 @@ _TEXTS_SAMPLED = 1000
 _LABELS_SHOWN = 8
 LABELS_WITHOUT_DOUBT = 50  # any more need two examples each on average, or the column is probably wrong
 # A few queries say little about a ranking, and it takes few to fill a file.
-_HELD_OUT_QUERIES, _FEWEST_QUERIES, _MOST_HELD_OUT_QUERIES = 0.1, 20, 500
+_HELD_OUT_QUERIES = 0.1, 20, 500
 # A ranker starts as this multiple of BM25 over its bound, the fourth overlap, and learns what to add.
 _BM25_WEIGHT, _BM25_PLACE = 8.0, -4
 
@@ -85,13 +85,20 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
     noun = "example"
 
     def _read(self, job: Job, settings: ClassifierSettings) -> None:
-        how = settings.encoding, settings.text_column, settings.label_column, settings.label_spellings
-        train, form = read_classified(job.data, *how, self._spec.labels)
+        spellings, usual = self._spellings(settings.label_spellings)
+        how = settings.encoding, settings.text_column, settings.label_column, spellings
+        train, form = read_classified(job.data, *how, usual)
         if job.valid:
-            known = {*self._spec.labels, *(label for example in train for label in example.labels)}
+            known = {*usual, *(label for example in train for label in example.labels)}
             valid, _ = read_valid(lambda source: read_classified(source, *how, known), job.valid, job.data)
         else:
-            train, valid = hold_out(train, settings.holdout, [example.labels[0] for example in train])
+            train, valid = self._holdout.split(
+                train,
+                attrgetter("text"),
+                *HELD_OUT,
+                attrgetter("labels"),
+                [example.labels[0] for example in train],
+            )
         if several := [example.place for example in train if len(example.labels) > 1]:
             warn(
                 f"a classifier gives one label, so {counted(len(several), 'example')} with several count "
@@ -105,6 +112,7 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
                 f"{train[0].labels[0]!r:.80}. Name the right columns with --text-column and --label-column, "
                 "or give more examples of each label"
             )
+        self._account_for_labels(set(counts), settings.drop_labels)
         self._learn_from([example.text for example in train], sorted(counts), settings)
         require_two_labels(self._spec.labels, "example")
         unknown_labels(
@@ -176,10 +184,7 @@ class RankerDataset(_PooledDataset[RankerSettings]):
         if job.valid:
             valid = by_query(read_judged(job.valid, *how)[0])
         else:  # whole queries, so that validation asks new ones
-            share = min(_HELD_OUT_QUERIES, _MOST_HELD_OUT_QUERIES / len(train)) * (
-                len(train) >= _FEWEST_QUERIES
-            )
-            train, valid = hold_out(train, with_defaults(settings, holdout=share).holdout)
+            train, valid = self._holdout.split(train, lambda group: group[0].query, *_HELD_OUT_QUERIES)
         candidates = list(dict.fromkeys(pair.candidate for group in train for pair in group))
         self._learn_from([*(group[0].query for group in train), *candidates], [], settings)
         self._weigh_words(candidates)

@@ -1,8 +1,9 @@
 """A labelling model as the trainer sees it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import statistics
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from seqsmith.tasks.batching import Buckets, longest_first, send
 from seqsmith.tasks.labelling.examples import Examples
 from seqsmith.tasks.labelling.feature_dropout import FeatureDropout
 from seqsmith.tasks.labelling.outcomes import OUTCOMES
+from seqsmith.text.labelling.metrics import per_label
 from seqsmith.training.task import OUTCOMES_AT_ONCE, Batch, Loss, Outcome, Task
 
 _VALIDATION_BATCH_TOKENS = 4096
@@ -25,6 +27,18 @@ _SAMPLES = 3
 # Among models with the same score, the loss decides.
 _TIE_BREAK = 1e-4
 _LOSS, _COUNT = "nats", "loss_count"
+
+
+class NewLabels(NamedTuple):
+    """Those that fine-tuning adds, with some of their training examples."""
+
+    labels: Collection[str] = ()
+    examples: Sequence[Any] = ()
+
+    def unlearnt(self, model: LabellingModel) -> float:
+        """From 0 to 100. Validation may hold no example of a new label, and would not miss it."""
+        rates = per_label(model.tallies(self.examples))
+        return statistics.fmean(100 - rates[label]["recall"] for label in self.labels)
 
 
 class LabellingTask(Task):
@@ -37,12 +51,14 @@ class LabellingTask(Task):
         network: Encoder,
         settings: LabellingSettings,
         show: Callable[[Any, Any], str],
+        provenance: Mapping[str, Any] = {},
+        new_labels: NewLabels | None = None,
     ) -> None:
         """`show` puts a model's result for one of the examples' items into words."""
         self._train, self._valid, self._settings, self._show = train, valid, settings, show
         self._spec, self._device = network.spec, network.embedding.device
         self._kind = LABELLING_TYPES[self._spec.task]
-        self._header = self._spec.to_header()
+        self._header, self._new_labels = {**self._spec.to_header(), **provenance}, new_labels
         self._buckets = Buckets(train.sizes, settings.batch, settings.batch_tokens, settings.seed)
         self._dropout = FeatureDropout(train, self._spec, settings.feature_dropout)
         self._model: LabellingModel | None = None
@@ -94,6 +110,8 @@ class LabellingTask(Task):
             weighted = isinstance(self._settings, ClassifierSettings) and self._settings.class_weights
             main = rates["macro_f1"] if weighted else next(iter(rates.values()))
             error = (1 if "map" in rates else 100) - main
+            if self._model and self._new_labels and self._new_labels.labels:
+                error += self._new_labels.unlearnt(self._model)
             found |= rates | {"criterion": error + _TIE_BREAK * found["loss"]}
         return found
 

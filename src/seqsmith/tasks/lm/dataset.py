@@ -20,6 +20,7 @@ from seqsmith.tasks.lm.starting_weights import frequencies, inherit, start_from_
 from seqsmith.tasks.lm.task import LanguageTask
 from seqsmith.tasks.lm.windows import LONGEST_ITEM
 from seqsmith.text.corpus import Split, load_corpus
+from seqsmith.text.holdout import Holdout, apart
 from seqsmith.text.sources import counted
 from seqsmith.training.recipe import Resources, with_defaults
 
@@ -31,19 +32,24 @@ class LanguageDataset:
         self._base = open_base(LanguageModel, settings, job.out, _fixed_by)
         self._fixed = _fixed_by(self._base) if self._base else {"unit": "char", "lines": False}
         settings = with_defaults(settings, **self._fixed)
+        # The end of running text is held out whatever it says, so no parent is known not to have read it.
+        parent = self._base.file.header if self._base and settings.lines else None
+        self._holdout = Holdout(job.given.get("holdout"), job.rules, parent, has_valid=bool(job.valid))
+        self._has_valid = bool(job.valid)
+        share, limit = self._holdout.bounds(settings.holdout)
         self._corpus = corpus = load_corpus(
-            job.data,
-            job.valid,
+            *apart(job.data, job.valid, job.rules),
             unit=settings.unit,
             lines=settings.lines,
-            holdout=settings.holdout,
+            holdout=share,
+            holdout_limit=limit,
             encoding=settings.encoding,
             vocabulary_size=settings.vocabulary_size,
             base=self._base.spec.vocabulary if self._base else None,
             rules=job.rules,
             progress=progress,
         )
-        self.encoding_seconds = corpus.encoding_seconds
+        self.encoding_seconds, self._holdout.share = corpus.encoding_seconds, corpus.held_out
         self.identity = {
             "data": corpus.fingerprint,
             "number of training symbols": len(corpus.train.ids),
@@ -52,7 +58,7 @@ class LanguageDataset:
         }
 
     def describe(self) -> list[str]:
-        lines = self._corpus.describe()
+        lines = self._corpus.describe(self._holdout)
         if self._base:
             added = len(self._corpus.vocabulary) - len(self._base.spec.vocabulary)
             lines.append(f"fine-tuning, with {counted(added, 'new symbol')}")
@@ -88,7 +94,9 @@ class LanguageDataset:
                 _warn_of_cuts("validation", corpus.valid, max(settings.window, LONGEST_ITEM))
         decoding = GenerationSettings(length=max(500, 2 * settings.window) if settings.lines else 500)
         spec = LanguageModelSpec(architecture, vocabulary, settings.lines, start, decoding)
-        return LanguageTask(corpus, spec, network, settings, device)
+        task = LanguageTask(corpus, spec, network, settings, device, self._holdout.header())
+        task.parent_competes = self._holdout.is_fair_to_parent if settings.lines else self._has_valid
+        return task
 
 
 def _warn_of_cuts(use: str, split: Split, limit: int) -> None:

@@ -156,6 +156,8 @@ def _with_the_rest(plan: _Plan, corpus: Corpus, resources: Resources, novelty: f
     if settings.schedule is None and not settings.rates and repetition > 2:
         # Averaging quiets the noise as a decay does, so the rate can stay high for longer.
         settings = with_defaults(settings, average=0.06, decay=0.4)
+    if not corpus.valid and (settings.time, settings.steps, settings.epochs) == (None, None, None):
+        settings = with_defaults(settings, step_limit=math.ceil(steps))  # no validation will end the run
     settings = with_defaults(
         settings,
         optimizer="muon",

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from seqsmith.findings import Row, Rows
 from seqsmith.text.corpus import Corpus, Split
+from seqsmith.text.holdout import SHORTEST_PASSAGE
 
 _MOST_SYMBOLS = 10_000_000  # of each split; the lines are held in memory
-_SHORTEST_LINE = 30  # in running text, shorter ones repeat by chance
 
 
 def rows_of(corpus: Corpus) -> Rows:
@@ -14,10 +14,10 @@ def rows_of(corpus: Corpus) -> Rows:
 
     def lines(split: Split | None) -> Iterator[Row]:
         text = corpus.vocabulary.decode(split.ids[:_MOST_SYMBOLS]) if split else ""
-        shortest = _SHORTEST_LINE if running else 1
+        shortest = SHORTEST_PASSAGE if running else 1
         return (Row(line) for line in text.split("\n") if len(line) >= shortest)
 
-    scope = [f"lines of {_SHORTEST_LINE} characters or more"] if running else []
+    scope = [f"lines of {SHORTEST_PASSAGE} characters or more"] if running else []
     if any(len(split.ids) > _MOST_SYMBOLS for split in (corpus.train, corpus.valid) if split):
         scope.append(f"the first {_MOST_SYMBOLS:,} symbols of each part")
     train, compared = list(lines(corpus.train)), ", in ".join(scope)

@@ -32,7 +32,9 @@ class LanguageTask(Task):
         network: LanguageNetwork,
         settings: LanguageModelSettings,
         device: torch.device,
+        provenance: Mapping[str, Any] = {},
     ) -> None:
+        self._header = {**spec.to_header(), **provenance}
         self._spec, self._settings = spec, settings
         self._windows = Windows(corpus.train, settings, device)
         self._valid = Text(corpus.valid, device) if corpus.valid else None
@@ -79,7 +81,7 @@ class LanguageTask(Task):
         return {"loss": sums["nats"] / sums["symbols"], "symbols": int(sums["symbols"])}
 
     def header(self) -> dict[str, Any]:
-        return self._spec.to_header()
+        return self._header
 
     def sample(self, model: ModelFile, step: int) -> str:
         count = _SAMPLED_ITEMS if self._spec.lines else 1

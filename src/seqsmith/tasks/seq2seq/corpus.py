@@ -3,19 +3,21 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.errors import warn
 from seqsmith.job import Job
+from seqsmith.runtime.seq2seq import Seq2SeqModel
 from seqsmith.runtime.seq2seq_engine import Sequences
-from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 from seqsmith.settings.seq2seq import BAND_HEIGHT, Seq2SeqSettings
 from seqsmith.text.examples import keep
-from seqsmith.text.holdout import is_held
+from seqsmith.text.holdout import Holdout, apart
 from seqsmith.text.images import are_images, locate, read_image
 from seqsmith.text.pairs import Pair, read_pairs
 from seqsmith.text.sides import Side, decomposing_helps, detect_unit, learn_side
@@ -24,9 +26,8 @@ from seqsmith.text.units import UNIT_NOUNS, UNKNOWN
 from seqsmith.text.whole_files import read_valid
 from seqsmith.training.recipe import with_defaults
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000
-# Fewer sources cannot spare enough to tell a good model from a bad one.
-_FEWEST_TO_HOLD_OUT_FROM = 100
+# The share of the sources; the fewest that can spare enough to judge a model by; the most to validate on.
+_HELD_OUT = 0.05, 100, 1000
 _SYMBOLS_SHOWN = 16
 
 
@@ -54,15 +55,23 @@ class Examples:
 
 
 class PairCorpus:
-    def __init__(self, job: Job, settings: Seq2SeqSettings, base: Seq2SeqSpec | None) -> None:
-        data, valid, rules = job.data, job.valid, job.rules
+    def __init__(self, job: Job, settings: Seq2SeqSettings, parent: Seq2SeqModel | None) -> None:
+        rules, base = job.rules, parent.spec if parent else None
+        data, valid = apart(job.data, job.valid, rules)
         how = (settings.encoding, settings.source_column, settings.target_column)
         pairs, self._form = read_pairs(data, *how)
         self.settings = settings = _with_units(settings, pairs)
         valid_pairs = (
             read_valid(lambda source: read_pairs(source, *how).items, valid, data) if valid else None
         )
-        held = _held_sources(pairs, 0 if valid else settings.holdout)
+        self.holdout = Holdout(settings.holdout, rules, parent and parent.file.header, has_valid=bool(valid))
+        # Sources rather than pairs, so that the variants of a word stay together.
+        sources = list({pair.source: pair for pair in pairs}.values())
+        input_of = _image_digest if settings.source_unit == "image" else attrgetter("source")
+        kept, held = (
+            {pair.source for pair in part} for part in self.holdout.split(sources, input_of, *_HELD_OUT)
+        )
+        pairs = [pair for pair in pairs if pair.source in kept or pair.source in held]
         seen = [pair for pair in pairs if pair.source not in held]
 
         size = settings.vocabulary_size
@@ -90,6 +99,8 @@ class PairCorpus:
         flags = [pair.source in held for pair in self.train.pairs]
         if any(flags) and not all(flags):  # either part may have been too long
             self.train, self.valid = self.train.select([not flag for flag in flags]), self.train.select(flags)
+        elif any(flags):
+            self.holdout.share = 0.0
 
     def fingerprint(self) -> str:
         """Of the parsed data, however and wherever it was stored."""
@@ -103,11 +114,11 @@ class PairCorpus:
 
     def describe(self) -> list[str]:
         first = self.train.pairs[0]
-        held_out = counted(len(self.valid), "pair") if self.valid else "nothing"
+        held_out = self.holdout.describe(counted(len(self.valid), "pair") if self.valid else None)
         images = f"images, {self.settings.image_height} pixels high"
         return [
             self._form,
-            f"training on {counted(len(self.train), 'pair')}; validating on {held_out}",
+            f"training on {counted(len(self.train), 'pair')}; {held_out}",
             f"source: {_describe(self.source) if self.source else images}; target: {_describe(self.target)}",
             f"example: {_shown(self.source, first.source)} -> {_shown(self.target, first.target)}",
         ]
@@ -142,14 +153,13 @@ def _with_units(settings: Seq2SeqSettings, pairs: Sequence[Pair]) -> Seq2SeqSett
     return with_defaults(settings, target_unit=detect_unit(targets), decompose=decompose)
 
 
-def _held_sources(pairs: Sequence[Pair], share: float | None) -> set[str]:
-    """Sources rather than pairs, so that the variants of a word stay together."""
-    sources = list(dict.fromkeys(pair.source for pair in pairs))
-    if share == 0 or len(sources) < (_FEWEST_TO_HOLD_OUT_FROM if share is None else 2):
-        return set()
-    count = min(_HELD_OUT_SHARE * len(sources), _MOST_HELD_OUT) if share is None else share * len(sources)
-    flags = is_held(np.arange(len(sources)), len(sources), min(max(round(count), 1), len(sources) - 1))
-    return set(compress(sources, flags))
+def _image_digest(pair: Pair) -> str:
+    """Copies of an image have different names."""
+    with suppress(OSError, ValueError):  # reading its pixels names the fault
+        if (path := locate(pair.source, pair.file)).is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return pair.source
 
 
 def _describe(side: Side) -> str:

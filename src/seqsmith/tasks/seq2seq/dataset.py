@@ -38,9 +38,7 @@ class Seq2SeqDataset:
     def __init__(self, job: Job, settings: Seq2SeqSettings, progress: Callable[[int, int], None]) -> None:
         self._base = base = open_base(Seq2SeqModel, settings, job.out, _fixed_by)
         self._fixed = _fixed_by(base) if base else {}
-        self._corpus = corpus = PairCorpus(
-            job, with_defaults(settings, **self._fixed), base.spec if base else None
-        )
+        self._corpus = corpus = PairCorpus(job, with_defaults(settings, **self._fixed), base)
         names = [pair.source for pair in corpus.train.pairs]
         if base and corpus.source and not settings.source_unit and are_images(names):
             raise DataError(
@@ -115,7 +113,11 @@ class Seq2SeqDataset:
         spec = Seq2SeqSpec(
             shape, corpus.source, corpus.target, ratio, decoding, choices_to_remember(settings)
         )
-        return Seq2SeqTask(corpus, spec, network, Objective(network, settings, neighbours), settings)
+        task = Seq2SeqTask(corpus, spec, network, Objective(network, settings, neighbours), settings)
+        # A parent that cannot write all the targets is no answer, however few of them validation holds.
+        can_write_all = not self._base or len(corpus.target) == len(self._base.spec.target)
+        task.parent_competes = corpus.holdout.is_fair_to_parent and can_write_all
+        return task
 
     def _symbol_counts(self) -> tuple[int, int]:
         return len(self._corpus.source or ()), len(self._corpus.target)

@@ -165,6 +165,8 @@ def _with_the_rest(plan: _Plan, corpus: PairCorpus) -> Settings:
     dropout = min(0.04 * repetition, 0.3)
     if settings.schedule is None and not settings.rates and repetition > 2:
         settings = with_defaults(settings, average=0.08)
+    if not corpus.valid and (settings.time, settings.steps, settings.epochs) == (None, None, None):
+        settings = with_defaults(settings, step_limit=math.ceil(steps))  # no validation will end the run
     settings = with_defaults(
         settings,
         optimizer="muon",

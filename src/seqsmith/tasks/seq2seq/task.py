@@ -118,7 +118,7 @@ class Seq2SeqTask(Task):
         return found
 
     def header(self) -> dict[str, Any]:
-        return self._spec.to_header()
+        return self._spec.to_header() | self._corpus.holdout.header()
 
     def outcomes(self, model: ModelFile) -> Iterator[Outcome]:
         if not (valid := self._corpus.valid):
