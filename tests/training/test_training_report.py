@@ -11,12 +11,9 @@ import torch
 from training_kit import after_each_step, contents, crash_at, outcome, records, train
 
 from seqsmith.errors import TrainingError
-from seqsmith.modelfile import ModelFile
 from seqsmith.tasks.lm.task import LanguageTask
 from seqsmith.training.page import writer
-from seqsmith.training.page.curves import MOST_POINTS, History, chart
-from seqsmith.training.page.examples import examples
-from seqsmith.training.page.markup import document, tag
+from seqsmith.training.page.charts import MOST_POINTS, Chart, History
 from seqsmith.training.task import OUTCOMES_AT_ONCE, Outcome, Task
 
 
@@ -105,52 +102,54 @@ def test_its_faults_and_a_tasks_do_not_touch_the_run(data, out, twin, always_due
     def outcomes(self, model):
         raise ValueError(f"<{len(torch.rand(9))}>")  # after a draw from dropout's generator
 
-    with mock.patch.object(writer, "render", side_effect=KeyError("boom")):
+    with mock.patch.object(writer.ReportPage, "_render", side_effect=KeyError("boom")):
         train(data, twin, dropout=0.3)
     assert capsys.readouterr().err.count("could not be refreshed") == 1
     monkeypatch.setattr(LanguageTask, "outcomes", outcomes, raising=False)
     train(data, out, dropout=0.3)
-    assert "ValueError('&lt;9&gt;')" in page(out)
+    assert "ValueError(&#39;&lt;9&gt;&#39;)" in page(out)
     assert outcome(out) == outcome(twin)
 
 
-def test_a_task_need_offer_nothing_and_an_endless_one_is_cut_short():
-    class Bare(Task):
-        batch = loss = None
+def test_a_task_need_offer_nothing(data, out, monkeypatch):
+    monkeypatch.setattr(LanguageTask, "sample", Task.sample)
+    train(data, out)
+    headings = re.findall("<h2>(.*)</h2>", page(out))
+    assert headings == [
+        "Best model, in validation",
+        "Run",
+        "Curves",
+        "Settings",
+    ]
 
-    class Endless(Bare):
-        def outcomes(self, model):
-            return (
-                Outcome("a\x1b\udc80", "the red cat", "the big cat", row % 2) for row in itertools.count()
-            )
 
-    model = ModelFile({"metrics": {"step": 1}}, {})
-    assert examples(Bare(), model, 1) == []
-    text = document(tag("div", *examples(Endless(), model, -1))).decode()
-    assert f"wrong on {OUTCOMES_AT_ONCE // 2} of the first {OUTCOMES_AT_ONCE} validation" in text
-    assert "the <mark>red</mark> cat" in text
-    assert r">a\x1b?<" in text
+def test_an_endless_search_for_errors_is_cut_short(data, out, monkeypatch):
+    def outcomes(self, model):
+        return (Outcome("a\x1b\udc80", "the <red> cat", "the big cat", row % 2) for row in itertools.count())
+
+    monkeypatch.setattr(LanguageTask, "outcomes", outcomes, raising=False)
+    monkeypatch.setattr(writer, "_MOST_SEARCH_SECONDS", -1)
+    train(data, out)
+    assert f"wrong on {OUTCOMES_AT_ONCE // 2} of the first {OUTCOMES_AT_ONCE} validation" in page(out)
+    assert ">the <mark>&lt;red&gt;</mark> cat<" in page(out)
+    assert r">a\x1b?<" in page(out)
+
+
+def loss_curve(values):
+    return History({"step": step, "loss": value} for step, value in enumerate(values)).curves["loss"]
 
 
 def test_a_long_history_is_thinned_to_means():
-    values = np.random.default_rng(0).random(20_001)
-    curve = History({"step": step, "loss": value} for step, value in enumerate(values.tolist())).curves[
-        "loss"
-    ]
-    assert MOST_POINTS / 2 < len(curve.points) <= MOST_POINTS
-    groups = np.split(np.arange(len(values)), range(64, len(values), 64))
-    assert np.allclose(curve.points, [(group.mean(), values[group].mean()) for group in groups])
-    assert curve.latest == values[-1]
+    values = np.random.default_rng(0).random((MOST_POINTS, 51))
+    steps, means = zip(*loss_curve(values.ravel().tolist()).points(), strict=True)
+    assert steps == tuple(range(25, values.size, 51))
+    assert means == pytest.approx(values.mean(axis=1))
 
 
 @pytest.mark.parametrize(
     "values", [[0], [5, 5], [-3, -3], [-2, 7], [100, 99.99], [1e-30, 3e38], [0, 1e-12], [4, 0.01]]
 )
 def test_every_point_lies_within_its_chart(values):
-    history = History({"step": step, "loss": value} for step, value in enumerate(values))
-    figure = chart("Loss", {"loss": history.curves["loss"]}, len(values) - 1, None, falling=True)
-    numbers = list(map(float, re.split("[ ,]", next(figure.iter("polyline")).get("points"))))
-    assert len(numbers) == 2 * len(values)
-    assert all(0 <= number <= 100 for number in numbers)
-    labels = [label.text for label in figure.iter("text") if label.get("text-anchor") == "end"]
-    assert 2 <= len(set(labels)) == len(labels) <= 8
+    chart = Chart("Loss", {"loss": loss_curve(values)}, falling=True)
+    assert all(0 <= chart.y(value) <= 100 for value in values)
+    assert 2 <= len({f"{tick:.4g}" for tick in chart.ticks}) == len(chart.ticks) <= 8
