@@ -82,24 +82,35 @@ def test_sentence_bleu_by_hand():
 
 
 @pytest.mark.parametrize("count", [1, 3])
-def test_bleu_weights_are_the_reward_over_the_proposal(count):
+def test_bleu_weights_are_the_reward(count):
     rows = [[2, 3, 4, 2, 5, END], [3, 3, END, IGNORE, IGNORE, IGNORE], [4, 5, 2, END, IGNORE, IGNORE]] * 3
     samples, shares = sampled(rows, reward="bleu", bleu_temperature=0.3, sequence_samples=count)
 
     def weight(sample, row):
-        reward = math.exp((bleu(sample[: row.index(END)], row[: row.index(END)]) - 1) / 0.3)
-        return reward / math.exp(-hamming(sample, row) / 0.8)
+        return math.exp((bleu(sample[: row.index(END)], row[: row.index(END)]) - 1) / 0.3)
 
     raw = np.array([[weight(s, row) for s in own] for own, row in zip(samples.tolist(), rows, strict=True)])
     assert shares == pytest.approx(raw / (raw.mean() if count == 1 else raw.sum(axis=1, keepdims=True)))
 
 
-def test_weighted_samples_follow_the_bleu_reward():
+@pytest.mark.parametrize("count", [1, 4])
+def test_the_bleu_reward_favours_the_better_samples_and_keeps_the_batch(count):
+    rows = np.random.default_rng(1).integers(END + 1, SYMBOLS, (200, 12))
+    temperature = temperature_for(0.1, SYMBOLS - END - 1)
+    samples, shares = sampled(rows, reward="bleu", sequence_temperature=temperature, sequence_samples=count)
+    wrong = (samples != rows[:, None]).mean(axis=2)
+    assert np.average(wrong, weights=shares) < wrong.mean()
+    assert shares.sum() ** 2 / (shares**2).sum() > 0.8 * shares.size  # the effective sample size
+
+
+def test_weighted_samples_follow_both_rewards():
     row = [2, 3, 4]
     samples, shares = sampled(
         [[*row, END]] * 20000, reward="bleu", bleu_temperature=0.2, sequence_temperature=1.5
     )
-    rewards = {s: math.exp(bleu(s, row) / 0.2) for s in itertools.product(row, repeat=3)}
+    rewards = {
+        s: math.exp(bleu(s, row) / 0.2 - hamming(s, row) / 1.5) for s in itertools.product(row, repeat=3)
+    }
     for sample, probability in normalised(rewards).items():
         found = shares[(samples[:, :, :3] == sample).all(axis=2)].sum() / len(shares)
         assert found == pytest.approx(probability, rel=0.05, abs=0.005)

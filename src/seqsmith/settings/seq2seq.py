@@ -88,7 +88,9 @@ class Seq2SeqSettings(TrainingSettings):
     )
     neighbours: int = setting(801, "Token smoothing: symbols that each target is spread over.", least=1)
     sequence_smoothing: float = setting(0.0, "Weight of targets with some symbols replaced.", least=0, most=1)
-    reward: Literal["hamming", "bleu"] = setting("hamming", "Sequence smoothing: what makes a sample likely.")
+    reward: Literal["hamming", "bleu"] = setting(
+        "hamming", "Sequence smoothing: bleu also weights each sample by its BLEU."
+    )
     sequence_temperature: float = setting(
         AUTO, "Sequence smoothing: higher replaces more; by default a tenth.", above=0
     )

@@ -41,14 +41,14 @@ def draw_samples(
     if settings.reward == "hamming":
         return samples, np.full(samples.shape[:2], 1 / settings.sequence_samples)
 
-    # Importance sampling: the BLEU reward, over the Hamming reward that the samples were drawn by.
+    # BLEU tilts the Hamming reward. Importance sampling would divide that out and aim at exp(BLEU / t) alone,
+    # which is almost all noise: bad sequences are exponentially many, and BLEU costs them at most 1.
     lengths = ((targets >= 0) & (targets != end)).sum(axis=1).tolist()
     bleu = [
         [sentence_bleu(sample[:length], target[:length]) for sample in own]
         for own, target, length in zip(samples.tolist(), targets.tolist(), lengths, strict=True)
     ]
-    distances = replaced.sum(axis=2)
-    logits = (np.array(bleu) - 1) / settings.bleu_temperature + distances / settings.sequence_temperature
+    logits = np.array(bleu) / settings.bleu_temperature
     axis = 1 if settings.sequence_samples > 1 else 0  # a lone sample has only the batch to be compared with
     weights = np.exp(logits - logits.max(axis=axis, keepdims=True))
     return samples, weights / weights.mean(axis=axis, keepdims=True) / settings.sequence_samples
