@@ -2,7 +2,7 @@ import pytest
 from labelling_files import tsv, write
 
 from seqsmith.data import as_source
-from seqsmith.errors import SeqsmithWarning
+from seqsmith.errors import DataError, SeqsmithWarning
 from seqsmith.text.labelling.classified import read_classified
 from seqsmith.text.labelling.tagged import read_tagged
 
@@ -23,11 +23,9 @@ def tags(given, **options):
     [
         ("good", "Good"),
         ("GOOD", "good"),
-        ("good", "good."),
         ("very good", "Very\xa0 good"),
         ("PlayMusic", "play music"),
         ("good", "good\u200b"),
-        ("1", "1.0"),
         ("ok", "ｏｋ"),
         ("no", "No"),
         ("B", "b"),
@@ -39,39 +37,69 @@ def test_a_stray_spelling_becomes_the_commonest(usual, odd):
     assert labels(["bad", odd, usual, usual], spellings="keep")[1] == odd
 
 
-@pytest.mark.parametrize("given", [["yes", "Yes", "no", "No"], ["y", "Y", "n", "N"]])
-def test_words_are_merged_however_often_each_spelling_comes(given):
-    with pytest.warns(SeqsmithWarning, match="respelt 40 labels"):
-        assert labels(given * 20) == [label.lower() for label in given] * 20
-
-
 @pytest.mark.parametrize(
-    "given",
+    ("usual", "other", "counts"),
     [
-        [*"aaaAAb"],
-        ["CM7", "Cm7", "G"],
-        ["xxx", "Xxx", "XXX", "d"],
-        [*"abc" * 30, *"ABC"],
-        ["word", "word", "WORD"],
+        ("polish", "Polish", (50, 50)),
+        ("polish", "Polish", (5000, 10)),
+        ("polish", "Polish", (29, 3)),
+        ("Cm7", "CM7", (1, 1)),
+        ("therapist", "the rapist", (30, 20)),
     ],
 )
-def test_case_that_evidently_matters_is_kept_unless_asked(given):
-    with pytest.warns(SeqsmithWarning, match="stay apart.*--label-spellings"):
-        assert labels(given) == given
+def test_two_common_spellings_are_refused_until_a_flag_settles_it(usual, other, counts):
+    given = [usual] * counts[0] + [other] * counts[1]
+    for read, data in ((labels, given), (tags, " ".join(given)))[: 2 - (" " in other)]:
+        with pytest.raises(DataError, match=f"'{other}' .* '{usual}' .*spellings keep.*spellings merge"):
+            read(data)
+    assert labels(given, spellings="keep") == labels(given, known=[usual, other]) == given
     with pytest.warns(SeqsmithWarning, match="respelt"):
-        assert len(set(labels(given, spellings="merge"))) == len(set(map(str.lower, given)))
+        assert labels(given, spellings="merge") == [usual] * len(given)
+
+
+def test_a_few_slips_among_many_join_them():
+    with pytest.warns(SeqsmithWarning, match="respelt 9 labels"):
+        assert labels(["good"] * 90 + ["Good"] * 9) == ["good"] * 99
+
+
+@pytest.mark.parametrize("known", [(), ["7"], ["7.0"]])
+def test_numbers_are_text(tmp_path, known):
+    spelt = ["7"] * 30 + ["7.0"]
+    assert labels([7] * 30 + [7.0], known=known) == spelt
+    for name, head, row in (
+        ("a.csv", "text,label\n", "a b,%s\n"),
+        ("a.jsonl", "", '{"text":"a","label":%s}\n'),
+    ):
+        (tmp_path / name).write_text(head + "".join(row % label for label in spelt))
+        examples, _ = read_classified(as_source(tmp_path / name), known=known)
+        assert [example.labels[0] for example in examples] == spelt
+
+
+def test_merging_joins_every_spelling_to_the_known_label_and_keeps_those_apart():
+    given = ["7.0", "good.", "ＧＯＯＤ", "Good", "a", "A", "Ａ", "ａ"] * 20
+    with pytest.warns(SeqsmithWarning, match="respelt"):
+        found = labels(given, spellings="merge", known=["7", "good", "a", "A"])
+    assert found == ["7", "good", "good", "good", "a", "A", "A", "a"] * 20
 
 
 def test_other_differences_are_kept():
-    given = ["1 2", "12", "1.5", "15", "n", "n.", "Maße", "Masse", "x²", "x2"]
+    given = ["1 2", "12", "1.5", "15", "n", "n.", "Maße", "Masse", "x²", "x2", "v1", "v1.0", "etc", "etc."]
     assert labels(given) == given
     assert tags("lower lower. ， , 1 1.0") == "lower lower. ， , 1 1.0"
 
 
-def test_a_models_spelling_wins():
-    with pytest.warns(SeqsmithWarning, match="respelt 2 labels"):
-        assert labels(["GOOD", "GOOD", "new"], known=["good", "bad"]) == ["good", "good", "new"]
-    assert labels(["a", "A", "B"], known=["a", "A", "b"]) == ["a", "A", "B"]
+def test_a_models_spelling_wins_over_a_slip_and_over_another_style():
+    with pytest.warns(SeqsmithWarning, match="respelt 1 label"):
+        assert labels(["GOOD", "new"], known=["good", "bad"]) == ["good", "new"]
+    with pytest.warns(SeqsmithWarning, match="respelt 40 labels"):
+        assert labels(["GOOD", "BAD"] * 20, known=["good", "bad"]) == ["good", "bad"] * 20
+    assert labels(["xx", "Xx", "XX"], known=["xx", "Xx"]) == ["xx", "Xx", "XX"]
+
+
+@pytest.mark.parametrize("others", [[], ["food"], ["polish"] * 10])
+def test_a_new_label_does_not_vanish_into_a_known_one(others):
+    with pytest.raises(DataError, match=r"example 1: 'Polish' \(10\) and 'polish'"):
+        labels(["Polish"] * 10 + others, known=["polish", "food"])
 
 
 def test_entity_tags_follow_their_kind():

@@ -4,7 +4,7 @@ import itertools
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -28,14 +28,15 @@ from seqsmith.cli.predictions import ensemble_option, score_as_json, score_pairs
 from seqsmith.settings.lm import GenerationSettings
 from seqsmith.settings.schema import definitions
 from seqsmith.settings.seq2seq import SearchSettings
+from seqsmith.text.labelling.spellings import Spellings
 
 # The options that each task takes, besides those of every task.
 _EVAL_OPTIONS = {
     "lm": ("context", "novel", "novel_span"),
     "seq2seq": ("source_column", "target_column", "ensemble", *definitions(SearchSettings)),
-    "tagger": ("token_column", "tag_column"),
+    "tagger": ("token_column", "tag_column", "label_spellings"),
     "segmenter": ("dictionary",),
-    "classifier": ("text_column", "label_column"),
+    "classifier": ("text_column", "label_column", "label_spellings"),
     "ranker": ("query_column", "candidate_column", "label_column"),
 }
 
@@ -166,6 +167,11 @@ def embed(model: Path, file: Path | None, encoding: str | None, device: str, thr
 @dictionary_option
 @click.option("--text-column", help="classifier: the texts' column.")
 @click.option("--label-column", help="classifier and ranker: the labels' column.")
+@click.option(
+    "--label-spellings",
+    type=click.Choice(get_args(Spellings)),
+    help="classifier and tagger: labels that differ only in case or spaces; by default as in training.",
+)
 @click.option("--query-column", help="ranker: the queries' column.")
 @click.option("--candidate-column", help="ranker: the candidates' column.")
 @click.option("--source-column", help="seq2seq: the source's column.")

@@ -16,6 +16,7 @@ from seqsmith.settings.schema import whole_number
 from seqsmith.text.columns import recalled
 from seqsmith.text.labelling import metrics
 from seqsmith.text.labelling.classified import Classified, read_classified
+from seqsmith.text.labelling.spellings import Spellings
 
 
 class Choice(NamedTuple):
@@ -58,10 +59,14 @@ class Classifier(PooledModel):
         encoding: str | None = None,
         text_column: str | None = None,
         label_column: str | None = None,
+        label_spellings: Spellings | None = None,
     ) -> dict[str, Any]:
         """`confusion` counts each true label's predictions. Macro F1 is over the labels that it names."""
         text, label, spellings = recalled(
-            self._file.header, text_column=text_column, label_column=label_column, label_spellings=None
+            self._file.header,
+            text_column=text_column,
+            label_column=label_column,
+            label_spellings=label_spellings,
         )
         examples, _ = read_classified(as_source(data), encoding, text, label, spellings, self._spec.labels)
         unknown = metrics.unknown_labels(

@@ -9,6 +9,7 @@ from seqsmith.runtime.labelling.chain import ChainModel
 from seqsmith.text.columns import recalled
 from seqsmith.text.labelling import metrics
 from seqsmith.text.labelling.schemes import chunks
+from seqsmith.text.labelling.spellings import Spellings
 from seqsmith.text.labelling.tagged import as_characters, read_tagged
 from seqsmith.text.labelling.tokens import characters, clusters, spans_in
 from seqsmith.text.sources import counted
@@ -58,11 +59,15 @@ class Tagger(ChainModel):
         encoding: str | None = None,
         token_column: str | None = None,
         tag_column: str | None = None,
+        label_spellings: Spellings | None = None,
     ) -> dict[str, Any]:
         """Accuracy over tokens; F1, precision and recall over entities or, if the tags are plain, tokens."""
         spec = self._spec
         token, tag, spellings = recalled(
-            self._file.header, token_column=token_column, tag_column=tag_column, label_spellings=None
+            self._file.header,
+            token_column=token_column,
+            tag_column=tag_column,
+            label_spellings=label_spellings,
         )
         sentences = read_tagged(
             as_source(data), encoding, token, tag, spec.column, spellings, spec.labels

@@ -52,7 +52,7 @@ def read_classified(
 ) -> tuple[list[Classified], str]:
     """The examples, and their form. Those with no text or no label are dropped, and counted in a warning.
 
-    A label that differs from a `known` one only in case or spaces is spelt like it.
+    A slip in a label's case or spaces takes the `known` spelling, or else the common one.
     """
     if isinstance(data, Texts):
         items, form = _from_rows(None, records_of(data, ("text", "label"))), "examples in memory"

@@ -40,7 +40,7 @@ def read_tagged(
 ) -> Sentences:
     """`usual_column` is that of CoNLL-U's tags, unless `tag_column` is given.
 
-    A tag that differs from a `known` one only in case or spaces is spelt like it.
+    A slip in a tag's case or spaces takes the `known` spelling, or else the common one.
     """
     if isinstance(data, Texts):
         found = Sentences(from_memory(data.items), "sentences in memory")
