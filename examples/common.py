@@ -17,6 +17,7 @@ from number_tables import read_table as read_table
 
 from seqsmith import SeqsmithError, SeqsmithWarning, StorageError, TrainingError
 from seqsmith.custom import Fitted, Settings, Task, fit
+from seqsmith.text.output import as_cell
 
 try:
     from matplotlib.figure import Figure
@@ -112,8 +113,9 @@ def finish(
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(header)
-        writer.writerows(rows)
+        writer.writerows(
+            [as_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in [header, *rows]
+        )
 
 
 def new_figure(panels: int = 1) -> tuple[Figure, list[Any]]:

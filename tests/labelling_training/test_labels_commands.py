@@ -155,9 +155,10 @@ def test_conllu_is_written_back_with_one_column_changed(learnt, tmp_path):
         for row in (lambda tag: (tag, "x"), lambda tag: ("u", tag))
     )
     # Long enough to arrive in several parts, which end inside sentences.
-    assert run("predict", learnt("tagger"), write(tmp_path / "a.conllu", old * 6000)).stdout == upos * 6000
+    command = "predict", learnt("tagger"), "--tag-column", "upos"
+    assert run(*command, write(tmp_path / "a.conllu", old * 6000)).stdout == upos * 6000
     assert run("predict", learnt("tagger"), "--conllu", "--tag-column", "xpos", stdin=old).stdout == xpos
-    assert run("predict", learnt("tagger"), "--conllu", stdin=old.rstrip()).stdout == upos[:-1]
+    assert run(*command, "--conllu", stdin=old.rstrip()).stdout == upos[:-1]
     done = run("predict", learnt("tagger"), "--conllu", stdin=f"{old}1\tBob\n", status=2)
     assert "standard input, line 8: 2 columns" in done.stderr
 

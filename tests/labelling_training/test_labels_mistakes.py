@@ -104,9 +104,3 @@ def test_predicting_on_labelled_data_gets_a_warning(learnt, tmp_path):
     data = write_data(tmp_path / "test.tsv", "classifier", classified(5))
     assert "use `seqsmith eval`" in run("predict", learnt("classifier"), data).stderr
     assert not run("predict", learnt("ranker"), write(tmp_path / "pairs.tsv", "a\tb\n")).stderr
-
-
-def test_entities_over_parts_of_speech_get_a_warning(learnt):
-    row = "1\tBob\t_\tPROPN\t_\t_\t0\troot\t_\t_\n"
-    assert "--tag-column misc" in run("predict", learnt("tagger"), "--conllu", stdin=row).stderr
-    assert not run("predict", learnt("tagger"), "--conllu", "--tag-column", "misc", stdin=row).stderr

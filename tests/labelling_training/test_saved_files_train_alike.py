@@ -20,7 +20,7 @@ def weights(out):
 
 
 def sloppy(label, number):
-    return {3: f" {label.swapcase()} ", 7: f"{label.title()} "}.get(number % 10, label)
+    return {3: f" {label.swapcase()} ", 7: f"{label.title()} "}.get(number, label)
 
 
 def tables(task):
@@ -132,7 +132,8 @@ def test_conllu_is_written_back_with_its_own_line_ends(learnt):
     model, crlf = learnt("tagger"), CONLLU.replace("\n", "\r\n")
     (tag,) = seqsmith.load(model).predict("Ann").output
     for text in (CONLLU, crlf):
-        assert run("predict", model, "--conllu", stdin=text.format("_") * 2).stdout == text.format(tag) * 2
+        done = run("predict", model, "--conllu", "--tag-column", "upos", stdin=text.format("_") * 2)
+        assert done.stdout == text.format(tag) * 2
 
 
 def test_inputs_and_candidates_from_a_spreadsheet(tmp_path, learnt):

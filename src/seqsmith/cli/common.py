@@ -15,6 +15,7 @@ from seqsmith.runtime import Model
 from seqsmith.settings.schema import flag
 from seqsmith.terminal import printable
 from seqsmith.text.decoding import read_line_batches
+from seqsmith.text.output import as_cell
 from seqsmith.text.streams import suffix
 
 Kind = TypeVar("Kind", bound=Model)
@@ -55,7 +56,7 @@ def print_table(values: Mapping[str, Any], as_json: bool) -> None:
 def _format(value: object) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(map(_format, value)) or "none"
-    return f"{value:.4f}" if isinstance(value, float) else str(value)
+    return f"{value:.4f}" if isinstance(value, float) else as_cell(str(value))
 
 
 def name_of_input(file: Path | None) -> str:

@@ -18,13 +18,14 @@ from seqsmith.cli.common import (
     warn_of_columns,
     write,
 )
-from seqsmith.errors import DataError, SettingError, warn
+from seqsmith.errors import DataError, SettingError
 from seqsmith.limits import require_short
 from seqsmith.runtime.labelling.base import LabellingModel
 from seqsmith.settings.schema import whole_number
 from seqsmith.text.decoding import read_line_batches, read_whole
 from seqsmith.text.labelling import conllu
 from seqsmith.text.one_column import as_input, item_rows
+from seqsmith.text.output import as_cell
 from seqsmith.text.streams import suffix
 from seqsmith.text.tidying import looks_blank
 
@@ -56,9 +57,7 @@ def predict_labels(
             raise SettingError(
                 "CoNLL-U is written back as CoNLL-U; drop --json, or give a sentence on each line"
             )
-        if model.spec.scheme != "plain" and model.spec.column == "upos" and not options["tag_column"]:
-            warn("entity tags replace the parts of speech. To keep those, add --tag-column misc")
-        _tag_conllu(model, file, encoding, options["tag_column"] or model.spec.column, batch)
+        _tag_conllu(model, file, encoding, options["tag_column"], batch)
         return
     if options["tag_column"]:
         raise SettingError("--tag-column needs CoNLL-U; add --conllu")
@@ -94,10 +93,12 @@ def _predictor(model: Any, name: str, count: int | None, batch: int | None, as_j
         if as_json:
             return _as_json(result.to_json())
         if count:
-            return "\t".join(f"{label}\t{probability:.4f}" for label, probability in result.n_best)
-        if isinstance(result.output, list):
+            return "\t".join(f"{as_cell(label)}\t{probability:.4f}" for label, probability in result.n_best)
+        if model.task == "tagger":
+            return " ".join(as_cell(tag).replace(" ", "_") for tag in result.output)
+        if model.task == "segmenter":  # running text, which its words must spell
             return " ".join(result.output)
-        return f"{result.output:.6g}" if isinstance(result.output, float) else str(result.output)
+        return f"{result.output:.6g}" if isinstance(result.output, float) else as_cell(result.output)
 
     def convert(lines: list[str], first: int) -> list[str]:
         for number, line in enumerate(lines if model.task == "ranker" else (), start=first):
@@ -127,16 +128,18 @@ def _searcher(model: seqsmith.Ranker, path: Path, encoding: str | None, count: i
                     ]
                 }
             )
-        return "\t".join(f"{' '.join(text.split())}\t{score:.6g}" for text, score, _ in hits)
+        return "\t".join(f"{as_cell(' '.join(text.split()))}\t{score:.6g}" for text, score, _ in hits)
 
     return lambda lines, _: [shown(candidates.top(query, count)) for query in lines]
 
 
 def _tag_conllu(
-    model: seqsmith.Tagger, file: Path | None, encoding: str | None, column: str, batch: int | None
+    model: seqsmith.Tagger, file: Path | None, encoding: str | None, column: str | None, batch: int | None
 ) -> None:
     """Writes each line back, with only the tags' column changed."""
-    place = conllu.conllu_column(column)
+    # Entities have no column of their own, and must not replace the parts of speech.
+    joins_misc = not column and model.spec.scheme != "plain" and model.spec.column == "upos"
+    place = conllu.conllu_column("misc" if joins_misc else column or model.spec.column)
     if model.spec.features.unit != "word" or place <= conllu.FORM:
         raise SettingError("writing CoNLL-U needs a tagger of words, and a --tag-column after the form")
     name, first = name_of_input(file), 1
@@ -151,7 +154,13 @@ def _tag_conllu(
             [[row.cells[conllu.FORM].strip(" ") or "_" for row in words] for words in sentences], batch=batch
         )
         for row, tag in zip(chain(*sentences), chain(*(result.output for result in results)), strict=True):
-            lines[row.line - first] = "\t".join([*row.cells[:place], tag, *row.cells[place + 1 :]])
+            cell = as_cell(tag)
+            if joins_misc:
+                others = [
+                    own for own in row.cells[place].split("|") if own.split("=")[0] not in ("", "_", "NER")
+                ]
+                cell = "|".join([*others, f"NER={cell}"])
+            lines[row.line - first] = "\t".join([*row.cells[:place], cell, *row.cells[place + 1 :]])
         end = line_ends[0] if line_ends and os.linesep == "\n" else "\n"  # Windows adds the CR itself
         write("".join(line + end for line in lines))
         first += len(lines)
@@ -185,7 +194,7 @@ def label_tables(scores: dict[str, Any]) -> str:
         if len(each) <= _WIDEST_CONFUSION:
             numbers = range(1, len(each) + 1)
             rows = [
-                [f"{number} {label}", *(confusion.get(label, {}).get(found, ".") for found in each)]
+                [f"{number} {as_cell(label)}", *(confusion.get(label, {}).get(found, ".") for found in each)]
                 for number, label in zip(numbers, each, strict=True)
             ]
             text += _columns([["true \\ predicted", *numbers], *rows])
@@ -203,6 +212,7 @@ def label_tables(scores: dict[str, Any]) -> str:
 
 def _columns(rows: Sequence[Sequence[object]]) -> str:
     """The first is flush left, and the others flush right."""
+    rows = [[as_cell(str(cell)) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     text = "\n"
     for row in rows:

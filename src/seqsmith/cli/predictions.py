@@ -36,6 +36,7 @@ from seqsmith.settings.schema import build, definitions
 from seqsmith.settings.seq2seq import MOST_SYMBOLS, SearchSettings
 from seqsmith.text.images import are_images, locate, read_image
 from seqsmith.text.one_column import as_input
+from seqsmith.text.output import as_cell, as_line
 from seqsmith.text.units import utf8
 
 ensemble_option = click.option(
@@ -201,8 +202,8 @@ def _transduce(
         if as_json or alignments:
             return json.dumps(prediction.to_json(), ensure_ascii=False)
         if results == 1 or prediction.n_best == [NOTHING]:
-            return prediction.output
-        return "\t".join(f"{each.output}\t{each.score:.4f}" for each in prediction.n_best)
+            return as_line(prediction.output)
+        return "\t".join(f"{as_cell(each.output)}\t{each.score:.4f}" for each in prediction.n_best)
 
     for lines in _numbered_lines(file, encoding):
         sources = (_as_source(loaded, line, place, file) for line, place in lines)
