@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "pause.h"
+
 namespace seqsmith {
 
 void require_shape(const Weights& weights, Index rows, Index columns) {
@@ -37,10 +39,12 @@ Matrix<float> Dense::apply(Matrix<const float> in, Buffer& out, bool backwards) 
 }
 
 void Dense::write(Matrix<const float> in, Matrix<float> out, bool backwards) const {
+  Pauses::offer();
   weights_.apply(in, out, {.bias = bias(), .backwards = backwards});
 }
 
 void Dense::add(Matrix<const float> in, Matrix<float> out) const {
+  Pauses::offer();
   weights_.apply(in, out, {.bias = bias(), .accumulate = true});
 }
 

@@ -4,6 +4,7 @@
 
 #include "bindings/arrays.h"
 #include "dispatch.h"
+#include "pause.h"
 
 NB_MODULE(_core, module) {
   using namespace seqsmith;
@@ -20,6 +21,16 @@ NB_MODULE(_core, module) {
   module.def("active_kernels", [] { return std::string(active_kernels().name); });
   module.def("activate_kernels", [](const std::string& name) { activate_kernels(name); }, nb::arg("name"));
   module.def("has_bf16", [] { return active_kernels().formats[int(Format::bf16)].multiply != nullptr; });
+  module.def(
+      "call_with_pauses",
+      [](const nb::callable& work, const nb::callable& pause) {
+        const Pauses pauses([&] {
+          const nb::gil_scoped_acquire gil;
+          pause();
+        });
+        return work();
+      },
+      nb::arg("work"), nb::arg("pause"));
 
   bindings::bind_training(module);
   bindings::bind_inference(module);

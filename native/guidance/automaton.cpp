@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "pause.h"
+
 namespace seqsmith {
 namespace {
 
@@ -98,6 +100,7 @@ void Automaton::combine(const Pattern& pattern, const std::vector<std::string>& 
   std::vector<std::pair<std::int32_t, std::int32_t>> pairs{{0, 0}};
   std::unordered_map<std::size_t, std::int32_t> numbers{{0, 0}};
   for (std::size_t i = 0; i < pairs.size(); ++i) {
+    Pauses::offer();
     require_small(pairs.size() <= most_states && pairs.size() * columns_ <= most_cells);
     const auto [before, node] = pairs[i];
     std::string text = nodes[node].text;
@@ -140,6 +143,7 @@ void Automaton::measure_distances() {
   std::vector<std::vector<Edge>> into(states_.size() + 1);
   std::vector<std::int32_t> queue{0};
   for (std::size_t i = 0, edges = 0; i < queue.size(); ++i) {
+    Pauses::offer();
     require_small(queue.size() * delegates_.size() <= most_walks && edges <= most_edges);
     for (const std::int32_t symbol : delegates_) {
       const std::int32_t to = after(queue[i], symbol).state;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "pause.h"
+
 namespace seqsmith {
 namespace {
 
@@ -95,6 +97,7 @@ bool Constraints::find_plan(const Cursor& cursor, Index remaining, Plan& plan, I
       if (step.tried++ == shortest) continue;
       const std::int32_t distance = automaton_->distance(automaton_->after(state, step.symbol).state);
       if (distance == Automaton::unreachable || distance > remaining - Index(path.size())) continue;
+      Pauses::offer();
       credit -= corpus_cost + Index(step.from.spans.size());
       next = step.from;
       moved = advance(next, step.symbol);

@@ -7,6 +7,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "pause.h"
+
 namespace seqsmith {
 namespace {
 
@@ -57,6 +59,7 @@ class Crf::Lattice {
   Lattice(const Crf& crf, Matrix<const float> scores)
       : crf_(crf), steps_(scores.rows), size_(crf.tags_), values_(std::size_t((2 * steps_ + 2) * size_)) {
     for (Index time = 0; time < steps_; ++time) {
+      Pauses::offer();
       double *own = factors(time), *now = forward(time);
       const float largest = *std::max_element(scores[time], scores[time] + size_);
       if (time) {
@@ -84,6 +87,7 @@ class Crf::Lattice {
     double *backward = forward(steps_), *weighted = factors(steps_);
     for (Index tag = 0; tag < size_; ++tag) backward[tag] = crf_.last_[std::size_t(tag)] / closing_;
     for (Index time = steps_ - 1; time >= 0; --time) {
+      Pauses::offer();
       double* marginals = forward(time);
       for (Index tag = 0; tag < size_; ++tag) {
         // Of a tag that cannot be reached, `backward` has no bound.
@@ -158,6 +162,7 @@ class Crf::LogLattice {
   // The logarithm of the sum over all ways from position `time` on to `to`. Each tag's part is left in
   // shares().
   double arrive(Index time, Index to) {
+    Pauses::offer();
     double *parts = shares(), largest = std::numeric_limits<double>::lowest(), total = 0;
     for (Index from = 0; from < size_; ++from)
       largest = std::max(largest, parts[from] = forward(time)[from] + crf_.score(from, to));
@@ -249,6 +254,7 @@ bool Crf::viterbi(Matrix<const float> scores, std::int32_t* path) const {
   std::vector<float> table(std::size_t(scores.rows * tags_), forbidden);
   const Matrix<float> best{table.data(), scores.rows, tags_, tags_};
   for (Index time = 0; time < scores.rows; ++time) {
+    Pauses::offer();
     float* __restrict now = best[time];
     for (Index from = time ? 0 : boundary; from < (time ? tags_ : 0); ++from) {
       const float before = time ? best[time - 1][from] : 0;

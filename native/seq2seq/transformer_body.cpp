@@ -1,6 +1,7 @@
 // A Transformer that normalises before each block. The decoder keeps its keys and values.
 #include <cmath>
 
+#include "pause.h"
 #include "seq2seq/body.h"
 
 namespace seqsmith {
@@ -91,6 +92,7 @@ struct TransformerBody : Body {
   void attend_to_self(const float* own, const float* const* rows, Index count, Index first,
                       float* out) const {
     const Index width = shape.hidden, size = width / shape.heads;
+    Pauses::offer();
     float* weights = weight_buffer.reserve<float>(count);
     for (Index head = 0; head < width; head += size) {
       const Index at = first + head;

@@ -37,7 +37,7 @@ def test_the_dependencies_are_what_the_sources_import():
         part = path.relative_to(ROOT / "src" / "seqsmith").parts[0].removesuffix(".py")
         if part not in ("custom", "nn", "tasks", "training", "working"):
             outside_training |= packages
-    indirect = {"defusedxml", "httptools", "uvloop"}  # openpyxl and uvicorn find these by themselves
+    indirect = {"defusedxml", "uvloop"}  # openpyxl and uvicorn find these by themselves
     assert anywhere == DEPENDENCIES.keys() - indirect
     assert anywhere - outside_training == TRAINING_ONLY
     assert str(DEPENDENCIES["torch"].specifier) == ">={}.{}".format(*OLDEST_TORCH)

@@ -14,7 +14,9 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from seqsmith.modelfile import ModelFile, read_file
 from seqsmith.runtime import LABELLING_TYPES
+from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1"
 IMAGE = RELEASED / "seq2seq" / "line.png"
@@ -27,6 +29,14 @@ MODELS = {
 
 def as_image(content):
     return {"image": base64.b64encode(content).decode()}
+
+
+def write_endless_translator(path):
+    """A seq2seq model that never ends an output. Each step of its beam reads all the steps before."""
+    file = read_file(MODELS["transformer"])
+    bias = file.tensors["target.bias"].copy()
+    bias[Seq2SeqSpec.from_header(file.header).target.end] = -1e9
+    ModelFile(file.header, {**file.tensors, "target.bias": bias}).write(path)
 
 
 def until(condition):
@@ -83,7 +93,7 @@ class Server:
     def begin(self, route, fields, *, missing=0):
         """A connection that has sent a request, but for its last `missing` bytes, and reads nothing."""
         body = json.dumps(fields).encode()
-        headers = self._headers | {"Host": "test", "Content-Type": "application/json"}
+        headers = self._headers | {"Host": "localhost", "Content-Type": "application/json"}
         lines = [f"{name}: {value}\r\n" for name, value in (headers | {"Content-Length": len(body)}).items()]
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
         head = f"POST /v1/{route} HTTP/1.1\r\n{''.join(lines)}\r\n"

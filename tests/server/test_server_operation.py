@@ -14,14 +14,15 @@ from pathlib import Path
 from unittest.mock import MagicMock
 
 import pytest
+from click.testing import CliRunner
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from serving_kit import MODELS, RELEASED, refusal, serving, until
 
 import seqsmith
+from seqsmith.cli.serve import serve
 from seqsmith.server import create_app, running
 from seqsmith.server.catalogue import name_models
-from seqsmith.settings.serving import ListeningSettings
 
 ENDLESS = {"model": "lm", "max_tokens": 10**12}
 UNLIMITED = [word for limit in ("tokens", "work", "numbers") for word in (f"--max-{limit}", 10**15)]
@@ -50,17 +51,26 @@ def test_the_key(tight):
 
 
 @pytest.mark.parametrize(
-    ("address", "key", "warned"),
-    [("0.0.0.0", "", 1), ("::", " ", 1), ("0.0.0.0", "k", 0), ("127.0.0.1", "", 0), ("::1", "", 0)],
+    ("address", "key", "flags", "listens"),
+    [
+        ("0.0.0.0", "", [], False),
+        ("::", " ", [], False),
+        ("0.0.0.0", "k", [], True),
+        ("0.0.0.0", "", ["--keyless"], True),
+        ("127.0.0.1", "", [], True),
+        ("::1", "", [], True),
+    ],
 )
-def test_only_an_open_address_without_a_key_is_warned_of(monkeypatch, recwarn, address, key, warned):
+def test_an_open_address_needs_a_key(monkeypatch, address, key, flags, listens):
     listen = MagicMock()  # a test opens no port to the network
-    listen().__enter__().getsockname.return_value = address, 8000
-    monkeypatch.setattr(running, "_listen", listen)
+    listen.return_value.__enter__.return_value.getsockname.return_value = address, 8000
+    monkeypatch.setattr(socket, "create_server", listen)
     monkeypatch.setattr(running, "uvicorn", MagicMock())
+    monkeypatch.setattr(sys, "setswitchinterval", MagicMock())
     monkeypatch.setenv("SEQSMITH_API_KEY", key)
-    running.run(create_app(MODELS["lm"], watch=0), ListeningSettings(host=address))
-    assert sum("Set SEQSMITH_API_KEY" in str(each.message) for each in recwarn) == warned
+    result = CliRunner().invoke(serve, [str(MODELS["lm"]), "--host", address, *flags])
+    assert listen.called == listens
+    assert result.exit_code == 0 if listens else "Set SEQSMITH_API_KEY" in str(result.exception)
 
 
 def test_large_bodies(tight):
@@ -149,7 +159,7 @@ def is_listening(port):
 def test_sigterm_drains(tmp_path, models):
     asked = {"model": "lm", "max_tokens": 5000, "seed": 1}
     with serving(tmp_path, *TIGHT) as server, server.begin("completions", asked, missing=1) as connection:
-        places_taken(server, 1)
+        server.ask("score", "lm", inputs=["a"])  # by now, the server has read what came before
         server.process.send_signal(signal.SIGTERM)
         until(lambda: not is_listening(server.port))
         connection.sendall(b"}")

@@ -22,8 +22,8 @@ from seqsmith.settings.serving import ListeningSettings, ServingSettings
 def serve(models: tuple[str, ...], **settings: Any) -> None:
     """Serve models over HTTP, with a playground at /.
 
-    A model is named after its file or folder, unless it is given as NAME=MODEL. A file that is replaced is
-    loaded again. If SEQSMITH_API_KEY is set, clients must send that key.
+    A model is named after its file or folder, unless it is given as NAME=MODEL. A file that is replaced by a
+    finished model is loaded again. If SEQSMITH_API_KEY is set, clients must send that key.
 
     \b
     Example:
@@ -34,4 +34,5 @@ def serve(models: tuple[str, ...], **settings: Any) -> None:
     listening = build(
         ListeningSettings, {name: settings.pop(name) for name in definitions(ListeningSettings)}
     )
+    settings["allow_host"] = (*(settings["allow_host"] or ()), listening.host or "localhost")
     running.run(create_app(models, **settings), listening)

@@ -11,13 +11,13 @@ imports nothing of Seqsmith's.
 import contextlib
 import functools
 import json
+import os
 import re
 import signal
 import sys
 from array import array
 from typing import Any
 
-SECONDS = 1  # of processor time
 MEMORY = 256 << 20
 MOST_STATES = 20_000
 
@@ -168,23 +168,24 @@ def build(pattern: str, alphabet: str | None, familiar: str) -> tuple[dict[str, 
     return {"classes": classes, "accepting": accepting, "lacking": translation.lacking}, b"".join(distinct)
 
 
-def _limit_self() -> None:
+def _limit_self(seconds: float) -> None:
     if sys.platform == "win32":  # there, only the parent's time limit holds
         return
     import resource
 
+    os.nice(5)  # a server's other requests come first
     for kind, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, MEMORY)):
         with contextlib.suppress(ValueError, OSError):  # already lower, or not supported
             resource.setrlimit(kind, (most, most))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
-    signal.setitimer(signal.ITIMER_PROF, SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
 
 
 def main() -> None:
     request = json.loads(sys.stdin.buffer.read())
     sys.path[:] = request["path"]
-    _limit_self()
+    _limit_self(request["seconds"])
     table = b""
     try:
         answer, table = build(request["pattern"], request["alphabet"], request["familiar"])

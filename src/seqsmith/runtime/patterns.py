@@ -6,6 +6,9 @@ import signal
 import sys
 import threading
 from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 
@@ -22,11 +25,16 @@ _KEPT_ENTRIES = 64
 _KEPT_BYTES = 16 << 20
 # The compiler limits its own processor time, where it can. This is for where it cannot.
 _WAIT_SECONDS = 5 if sys.platform == "win32" else 60
-_COMPILERS = threading.BoundedSemaphore(2)
+_POLL_SECONDS = 0.05
+# Seconds of processor time, and compilers at once. A usual pattern never waits for a costly one's second try.
+_TRIES = ((0.15, threading.BoundedSemaphore(2)), (1, threading.BoundedSemaphore(1)))
 _TOO_LARGE = (
     "--regex needs too large an automaton. Lower its counts of repeats, write [a-z] or (?a)\\w for \\w, "
     "and avoid a long fixed count after an open repeat, as in .*a.{20}"
 )
+
+# Called often while this thread waits for the compiler. If it raises, the compiler is stopped.
+while_compiling: ContextVar[Callable[[], None]] = ContextVar("while_compiling", default=lambda: None)
 
 
 def compile_pattern(pattern: str, alphabet: str | None, familiar: str) -> tuple[_core.Pattern, list[str]]:
@@ -34,41 +42,58 @@ def compile_pattern(pattern: str, alphabet: str | None, familiar: str) -> tuple[
 
     Of Unicode's ranges of letters and digits, \\w and \\d keep those in which `familiar` finds a character.
     """
-    import subprocess
-
-    request = {
-        "pattern": pattern,
-        "alphabet": alphabet,
-        "familiar": familiar,
-        "path": list(map(str, sys.path)),
-    }
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("pattern_compiler.py"))]
-    try:
-        with _COMPILERS:
-            done = subprocess.run(
-                command, input=json.dumps(request).encode(), capture_output=True, timeout=_WAIT_SECONDS
-            )
-    except subprocess.TimeoutExpired:
-        raise SettingError(_TOO_LARGE) from None
-    except OSError as error:
-        raise SeqsmithError(f"--regex needs to start {sys.executable!r}, and could not: {error}") from error
+    request = {"pattern": pattern, "alphabet": alphabet, "familiar": familiar}
+    for seconds, places in _TRIES:
+        while not places.acquire(timeout=_POLL_SECONDS):
+            while_compiling.get()()
+        try:
+            status, output, log = _run_compiler(request | {"seconds": seconds})
+        except OSError as error:
+            raise SeqsmithError(
+                f"--regex needs to start {sys.executable!r}, and could not: {error}"
+            ) from error
+        finally:
+            places.release()
+        if sys.platform == "win32" or status != -signal.SIGPROF:
+            break
     # Its timer ran out, or Rust was refused memory.
-    if sys.platform != "win32" and -done.returncode in (signal.SIGPROF, signal.SIGABRT):
+    if sys.platform != "win32" and -status in (signal.SIGPROF, signal.SIGABRT):
         raise SettingError(_TOO_LARGE)
-    if done.returncode:
-        cause = (
-            done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
-        )
+    if status:
+        cause = log.decode(errors="replace").strip().rpartition("\n")[2] or f"status {status}"
         raise SeqsmithError(
             f"the compiler of --regex failed ({cause}); check that outlines-core is installed"
         )
-    head, _, columns = done.stdout.partition(b"\n")
+    head, _, columns = output.partition(b"\n")
     answer = json.loads(head)
     if not columns:
         raise SettingError(f"--regex {answer['refusal']}" if "refusal" in answer else _TOO_LARGE)
     accepting = np.array(answer["accepting"], np.uint8)
     table = np.frombuffer(columns, np.int32).reshape(-1, len(accepting)).T.copy()
     return _core.Pattern(np.array(answer["classes"], np.int32), table, accepting), answer["lacking"]
+
+
+def _run_compiler(request: Mapping[str, object]) -> tuple[int, bytes, bytes]:
+    import subprocess
+    from concurrent.futures import ThreadPoolExecutor
+
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("pattern_compiler.py"))]
+    given = json.dumps({**request, "path": list(map(str, sys.path))}).encode()
+    pipe = subprocess.PIPE
+    with (
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as child,
+        ThreadPoolExecutor() as pool,
+    ):
+        try:
+            answer = pool.submit(child.communicate, given)  # after a timeout, it would send no more input
+            for _ in range(round(_WAIT_SECONDS / _POLL_SECONDS)):
+                while_compiling.get()()
+                with suppress(TimeoutError):
+                    output, log = answer.result(_POLL_SECONDS)
+                    return child.returncode, output, log
+        finally:
+            child.kill()
+    raise SettingError(_TOO_LARGE)
 
 
 def _starting_with(byte: int) -> str:

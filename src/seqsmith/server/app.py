@@ -11,26 +11,28 @@ from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 import seqsmith
 from seqsmith.machine import usable_cores
 from seqsmith.runtime.originals import Originals
 from seqsmith.server import description, embeddings, predictions
 from seqsmith.server.bodies import CompletionRequest, EmbeddingRequest, PredictRequest, ScoreRequest
-from seqsmith.server.catalogue import Catalogue, Models
+from seqsmith.server.catalogue import FINGERPRINT_HEADER, Catalogue, Models
 from seqsmith.server.completions import Completion, event_stream
 from seqsmith.server.corpora import Corpora, read_corpora
 from seqsmith.server.description import KEY_ERRORS, MODEL_ERRORS, WORK_ERRORS
-from seqsmith.server.gate import Gate
+from seqsmith.server.gate import EVENTS, Gate
 from seqsmith.server.limits import Budget
 from seqsmith.server.metrics import Metrics
 from seqsmith.server.playground import add_playground
 from seqsmith.server.refusals import Refusal, as_refusal
+from seqsmith.server.sites import Sites
 from seqsmith.server.workers import Work, Workers
 from seqsmith.settings.schema import build
 from seqsmith.settings.serving import KEY_VARIABLE, ServingSettings
 
-_JSON, _EVENTS = "application/json", "text/event-stream"
+_JSON = "application/json"
 
 
 def create_app(
@@ -43,10 +45,11 @@ def create_app(
     """
     limits = build(ServingSettings, settings)
     key = (os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key).strip()
-    metrics = Metrics()
+    sites, metrics = Sites(limits.allow_host, limits.allow_origin, bool(key)), Metrics()
     catalogue = Catalogue(models, metrics, limits.watch)
     corpora = read_corpora(novel, [served.name for served in catalogue.all() if served.task == "lm"])
     workers = limits.workers or usable_cores()
+    places = workers + limits.queue
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -67,9 +70,17 @@ def create_app(
         exception_handlers={HTTPException: refuse, RequestValidationError: refuse},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.add_middleware(Gate, settings=limits, places=workers + limits.queue, key=key, metrics=metrics)
+    app.add_middleware(Gate, settings=limits, places=places, key=key, sites=sites, metrics=metrics)
+    if sites.origins:  # outside the gate: a preflight has no key, and a page must be able to read a refusal
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=sites.origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=[FINGERPRINT_HEADER, "Retry-After"],
+        )
     app.state.catalogue, app.state.keyed = catalogue, bool(key)
-    _add_computing(app, catalogue, corpora, limits, Workers(workers), metrics)
+    _add_computing(app, catalogue, corpora, limits, Workers(workers, places), metrics)
     _add_reporting(app, catalogue, metrics)
     add_playground(app)
 
@@ -89,7 +100,7 @@ def _add_computing(
     workers: Workers,
     metrics: Metrics,
 ) -> None:
-    streamed = description.as_events(_EVENTS)
+    streamed = description.as_events(EVENTS)
 
     @app.post("/v1/completions", response_model=description.Completion, responses=WORK_ERRORS | streamed)
     async def complete(body: CompletionRequest, request: Request) -> Response:
@@ -98,11 +109,11 @@ def _add_computing(
         completion = Completion(served, body, Budget(limits), corpora.get(served.name), metrics.symbols)
         if not body.stream:
             answer = await workers.finish(request, completion.whole(), completion.warnings)
-            return Response(answer, media_type=_JSON)
+            return Response(answer, headers=served.headers, media_type=_JSON)
         turns = workers.turns(request, completion.events(), completion.warnings, eager=True)
         first = await anext(turns)  # before the status, so that bad settings get their 400
-        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        return StreamingResponse(event_stream(first, turns), headers=headers, media_type=_EVENTS)
+        headers = served.headers | {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        return StreamingResponse(event_stream(first, turns), headers=headers, media_type=EVENTS)
 
     @app.post("/v1/chat/completions", include_in_schema=False)
     async def chat() -> Response:
@@ -116,7 +127,7 @@ def _add_computing(
         warnings: list[str] = []
         answer = await workers.finish(request, work(served, body, Budget(limits), warnings), warnings)
         metrics.inputs.labels(served.name).inc(len(body.inputs))
-        return Response(answer, media_type=_JSON)
+        return Response(answer, headers=served.headers, media_type=_JSON)
 
     @app.post("/v1/embeddings", response_model=description.Embeddings, responses=WORK_ERRORS)
     async def embed(body: EmbeddingRequest, request: Request) -> Response:

@@ -1,6 +1,7 @@
 """The models that are served, by name, and their replacement when a file changes."""
 
 import gc
+import hashlib
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 from seqsmith.data import Location
 from seqsmith.errors import ModelError, SettingError, warn
-from seqsmith.modelfile import MODEL_NAME, find_model
+from seqsmith.modelfile import MODEL_NAME, TRAINING, UNFINISHED, find_model, peek_at_header
 from seqsmith.runtime import Model, load_model
 from seqsmith.runtime.seq2seq import Seq2SeqModel
 from seqsmith.server.memory import release
@@ -20,6 +21,7 @@ from seqsmith.terminal import tell
 
 Paths = Location | Sequence[Location]
 Models = Paths | Mapping[str, Location]
+FINGERPRINT_HEADER = "Seqsmith-Fingerprint"
 _Signature = tuple[int, int, int, int]  # of a file: inode, size, and the times of its last changes
 
 
@@ -30,6 +32,16 @@ class Served:
     name: str
     model: Model
     created: int
+    fingerprint: str
+    finished: bool
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return {"model": self.name, "system_fingerprint": self.fingerprint}
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {FINGERPRINT_HEADER: self.fingerprint}
 
     @property
     def task(self) -> str:
@@ -41,7 +53,8 @@ class Served:
 
     def to_json(self) -> dict[str, Any]:
         usual = {"id": self.name, "object": "model", "created": self.created, "owned_by": "seqsmith"}
-        return usual | {"task": self.task, "input": self.input, "info": self.model.info()}
+        own = {"task": self.task, "input": self.input, "info": self.model.info()}
+        return usual | own | {"system_fingerprint": self.fingerprint}
 
 
 class Catalogue:
@@ -54,7 +67,8 @@ class Catalogue:
         self._served = {name: self._load(name) for name in self._paths}
         self._stop: threading.Event | None = None
         for name in self._paths:
-            for outcome in ("loaded", "refused"):  # an alert on an increase needs the zero before it
+            # An alert on an increase needs the zero before it.
+            for outcome in ("loaded", "refused", "unfinished"):
                 metrics.reloads.labels(name, outcome)
 
     def all(self) -> list[Served]:
@@ -96,7 +110,7 @@ class Catalogue:
         old = self._served[name]
         try:
             new = self._load(name)
-            if (new.task, new.input) != (old.task, old.input):
+            if new.finished and (new.task, new.input) != (old.task, old.input):
                 raise ModelError(
                     f"{self._paths[name]} is now a {new.task} model of {new.input}, and clients expect a "
                     f"{old.task} model of {old.input}. Restart the server to change that"
@@ -108,16 +122,26 @@ class Catalogue:
             self._metrics.reloads.labels(name, "refused").inc()
             warn(f"{name} keeps its old model: {error}")
         else:
-            self._served[name] = new
-            self._metrics.reloads.labels(name, "loaded").inc()
-            tell(f"reloaded {name} from {self._paths[name]}")
+            self._metrics.reloads.labels(name, "loaded" if new.finished else "unfinished").inc()
+            if new.finished:
+                self._served[name] = new
+                tell(f"reloaded {name} from {self._paths[name]}: {new.fingerprint}")
+            else:
+                tell(f"{name} keeps its old model until the training of {self._paths[name]} has finished")
         self._failed.pop(name, None)
         self._settled[name] = signature
 
     def _load(self, name: str) -> Served:
-        signature = _signature(self._paths[name])
-        # One thread a request: the cores are shared among requests instead.
-        return Served(name, load_model(self._paths[name], 1), signature[2] // 10**9 if signature else 0)
+        path = self._paths[name]
+        while True:
+            signature = _signature(path)
+            model = load_model(path, 1)  # one thread a request: the cores are shared among requests instead
+            header = peek_at_header(path) or {}
+            with path.open("rb") as file:
+                fingerprint = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+            if signature and signature == _signature(path):  # so all three readings were of one file
+                finished = not header.get(UNFINISHED) and TRAINING not in header
+                return Served(name, model, signature[2] // 10**9, fingerprint, finished)
 
 
 def name_models(models: Models) -> dict[str, Location]:

@@ -8,7 +8,6 @@ from typing import Any
 
 from prometheus_client import Counter
 from pydantic_core import to_json
-from starlette.requests import ClientDisconnect
 
 from seqsmith.runtime.lm import LanguageModel
 from seqsmith.runtime.lm_pieces import Piece
@@ -17,7 +16,7 @@ from seqsmith.server.bodies import CompletionRequest
 from seqsmith.server.catalogue import Served
 from seqsmith.server.limits import Budget
 from seqsmith.server.predictions import warnings_field, wrong_task
-from seqsmith.server.refusals import Refusal, as_refusal
+from seqsmith.server.refusals import Refusal
 from seqsmith.server.workers import Work
 from seqsmith.text.decoding import normalise
 
@@ -49,7 +48,7 @@ class Completion:
             "id": f"cmpl-{os.urandom(12).hex()}",
             "object": "text_completion",
             "created": int(time.time()),
-            "model": served.name,
+            **served.identity,
         }
         self._read = self._written = 0
         self.warnings: list[str] = []
@@ -142,15 +141,9 @@ class _Offsets:
 
 
 async def event_stream(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Once the status has been sent, an error can only be an event."""
     yield first
-    try:
-        async for events in rest:
-            yield events
-    except ClientDisconnect:
-        raise
-    except Exception as error:
-        yield b"data: %b\n\n" % as_refusal(error).to_json()
+    async for events in rest:
+        yield events
 
 
 def _settings(body: CompletionRequest, originals: Originals | None) -> dict[str, Any]:

@@ -22,7 +22,11 @@ class Health(BaseModel):
     status: Literal["ok"]
 
 
-class ModelCard(BaseModel):
+class _Fingerprinted(BaseModel):
+    system_fingerprint: str = Field(description="The first 16 digits of the model file's SHA-256.")
+
+
+class ModelCard(_Fingerprinted):
     id: str
     object: Literal["model"]
     created: int = Field(description="When the file was written, in Unix time.")
@@ -57,7 +61,7 @@ class Usage(BaseModel):
     total_tokens: int
 
 
-class _Answer(BaseModel):
+class _Answer(_Fingerprinted):
     model: str
     warnings: list[str] = Field([], description="What was skipped, cut or guessed; absent if nothing was.")
 
@@ -111,7 +115,7 @@ def _errors(causes: dict[int, str]) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Error, "description": cause} for status, cause in causes.items()}
 
 
-KEY_ERRORS = _errors({401: "The API key is missing or wrong."})
+KEY_ERRORS = _errors({401: "The API key is missing or wrong.", 403: "The Host or the Origin is foreign."})
 MODEL_ERRORS = KEY_ERRORS | _errors({404: "There is no such model."})
 WORK_ERRORS = MODEL_ERRORS | _errors({
     400: "The request is malformed, over a limit, or unfit for this model.",

@@ -35,7 +35,7 @@ def embed(served: Served, body: EmbeddingRequest, budget: Budget, warnings: list
         entries = [_entry(index, vector, body.encoding_format) for index, vector in vectors]
         yield b"," * bool(part.start) + to_json(entries)[1:-1]
     usage = {"prompt_tokens": symbols, "total_tokens": symbols}
-    rest = {"object": "list", "model": served.name, "usage": usage}
+    rest = {"object": "list", **served.identity, "usage": usage}
     yield b"]," + to_json(rest | warnings_field(warnings))[1:]
 
 

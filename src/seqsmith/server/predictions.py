@@ -130,4 +130,4 @@ def _answer(served: Served, results: Iterator[list[dict[str, Any]]], warnings: l
     yield b'{"results":['
     for number, part in enumerate(results):
         yield b"," * bool(number) + to_json(part, inf_nan_mode="null")[1:-1]
-    yield b"]," + to_json({"model": served.name} | warnings_field(warnings))[1:]
+    yield b"]," + to_json(served.identity | warnings_field(warnings))[1:]

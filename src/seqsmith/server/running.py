@@ -4,66 +4,97 @@ import asyncio
 import ipaddress
 import math
 import socket
+import sys
 import warnings
 from contextlib import suppress
 
 import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from seqsmith.errors import SettingError, warn
+from seqsmith.errors import SettingError
 from seqsmith.interrupts import Interrupts
-from seqsmith.server.refusals import Refusal
 from seqsmith.settings.serving import KEY_VARIABLE, ListeningSettings
 from seqsmith.terminal import tell
 
-# Above the 60 s for which load balancers keep an idle connection, so that none sends into a closing one.
-_KEEP_ALIVE_SECONDS = 75
+_HEADER_BYTES = 64 << 10
 
 
 def run(app: FastAPI, settings: ListeningSettings) -> None:
     """Returns after SIGTERM or Ctrl-C, once the requests in progress have been answered."""
     warnings.filterwarnings("ignore", module=r"PIL\.")  # about clients' images, which must not fill the log
+    sys.setswitchinterval(0.0005)  # a short request needs the GIL many times, and would wait 5 ms for each
     config = uvicorn.Config(
-        _cut_politely(app),
+        _quietly(app),
+        http=_Connection,
+        h11_max_incomplete_event_size=_HEADER_BYTES,
         ws="none",
         lifespan="on",
         log_level="info" if settings.access_log else "error",
         access_log=settings.access_log,
         server_header=False,
         proxy_headers=settings.access_log,  # only the log shows a client's address
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=math.ceil(settings.idle_timeout),
         timeout_graceful_shutdown=math.ceil(settings.drain),
     )
     server = uvicorn.Server(config)
     # Uvicorn raises the signal again once it has drained; held back, that ends with status 0.
-    with _listen(settings) as listener, Interrupts(lambda _: setattr(server, "should_exit", True)):
+    with (
+        _listen(settings, app.state.keyed) as listener,
+        Interrupts(lambda _: setattr(server, "should_exit", True)),
+    ):
         host, port = listener.getsockname()[:2]
-        if not app.state.keyed and not ipaddress.ip_address(host).is_loopback:
-            warn(f"listening on {host} with no API key: anyone can use the models. Set {KEY_VARIABLE}")
         names = ", ".join(f"{served.name} ({served.task})" for served in app.state.catalogue.all())
         tell(f"serving {names} at http://{f'[{host}]' if ':' in host else host}:{port}")
         server.run([listener])
 
 
-def _cut_politely(app: ASGIApp) -> ASGIApp:
+class _Connection(H11Protocol):
+    """Of uvicorn's protocols, only this one bounds the size of headers.
+
+    None bounds their time: the keep-alive timer starts only after an answer, and any byte stops it.
+    """
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_request()
+
+    def on_response_complete(self) -> None:
+        self._timer.cancel()
+        self._await_request()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _await_request(self) -> None:
+        self._timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
+
+    def _close_if_idle(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.abort()
+
+
+def _quietly(app: ASGIApp) -> ASGIApp:
     """Uvicorn cancels the requests that outlast the drain, and would log a traceback for each."""
 
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
-        try:
+        with suppress(asyncio.CancelledError):
             await app(scope, receive, send)
-        except asyncio.CancelledError:
-            if scope["type"] == "http":
-                with suppress(RuntimeError, TimeoutError):  # the answer had begun
-                    refusal = Refusal(503, "shutting_down", "the server is stopping; send the request again")
-                    await asyncio.wait_for(refusal.response()(scope, receive, send), 0.1)
 
     return call
 
 
-def _listen(settings: ListeningSettings) -> socket.socket:
+def _listen(settings: ListeningSettings, keyed: bool) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
+        if not (keyed or settings.keyless or ipaddress.ip_address(address[0]).is_loopback):
+            raise SettingError(
+                f"on {settings.host}, anyone on the network could use the models. Set {KEY_VARIABLE}, "
+                "or add --keyless if something else keeps strangers out"
+            )
         listener = socket.create_server(address, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error

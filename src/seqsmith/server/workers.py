@@ -1,46 +1,129 @@
-"""Runs requests on a few threads, a short turn at a time.
+"""Shares the cores among requests, in favour of those that have used the least.
 
-A request's work is a generator that yields often. So a long request lets short ones through, one whose
-client has left is simply not continued, and no thread ever waits for a client.
+A request's work is a generator that yields often. It runs a turn at a time, so no thread waits for a client.
+Within a turn the native core pauses every few milliseconds: there it makes way, or stops for good.
 """
 
 import asyncio
+import threading
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from starlette.requests import ClientDisconnect, Request
 
+from seqsmith import _core
 from seqsmith.errors import collect_warnings
+from seqsmith.runtime.patterns import while_compiling
 
 Work = Iterator[bytes]  # the parts of an answer's body; an empty part only offers a place to pause
 
 _TURN_SECONDS = 0.02
+_LONG_SECONDS = 0.05
+_LOOK_SECONDS = 0.1  # between looks at whether the client is still there
+# A request falls a rank each time that its seconds double. Those of the last rank wait for the end of each
+# other's turns: a search that has paused keeps its memory, so only a few may get far.
+_RANK_SECONDS, _LAST_RANK = 0.005, 7
 # In one call to a model: enough to fill its batches, and soon over.
 SYMBOLS_AT_ONCE = 2048
 
 
+class _Job:
+    def __init__(self) -> None:
+        self.seconds = self.turn_began = self.resumed = 0.0
+        self.may_run, self.abandoned = threading.Event(), False
+
+    def place(self) -> tuple[int, float]:
+        return min(int(self.seconds / _RANK_SECONDS).bit_length(), _LAST_RANK), self.turn_began
+
+
 class Workers:
-    def __init__(self, count: int) -> None:
-        self._pool = ThreadPoolExecutor(count, "seqsmith-worker")
+    """Each of up to `places` turns has a thread, and `count` of them run."""
+
+    def __init__(self, count: int, places: int) -> None:
+        self._count, self._new_pool = count, partial(ThreadPoolExecutor, places, "seqsmith-worker")
+        self._pool, self._lock = self._new_pool(), threading.Lock()
+        self._ready: set[_Job] = set()
+        self._spare_until = 0.0
 
     async def turns(
         self, request: Request, work: Work, warnings: list[str], *, eager: bool = False
     ) -> AsyncIterator[bytes]:
         """What each turn wrote. With `eager`, the first part ends its turn: a stream shows at once."""
-        loop = asyncio.get_running_loop()
-        while True:
-            written, ended = await loop.run_in_executor(self._pool, _take_turn, work, warnings, eager)
-            if written:
-                eager = False
-                yield written
-            if ended:
-                return
-            if await request.is_disconnected():
-                raise ClientDisconnect
+        loop, job, ended = asyncio.get_running_loop(), _Job(), False
+        try:
+            while not ended:
+                turn = loop.run_in_executor(self._pool, self._take_turn, job, work, warnings, eager)
+                while not (await asyncio.wait([turn], timeout=_LOOK_SECONDS))[0]:
+                    await _require_client(request)
+                written, ended = turn.result()
+                if written:
+                    eager = False
+                    yield written
+                if not ended:
+                    await _require_client(request)
+            if job.seconds < _LONG_SECONDS:
+                self._spare_until = time.monotonic() + 1
+        finally:
+            turn.cancel()
+            with self._lock:
+                job.abandoned = True
+                job.may_run.set()
+            if job.seconds >= _LONG_SECONDS:
+                self._pool = self._new_pool()  # the old threads end, and free their native buffers
 
     async def finish(self, request: Request, work: Work, warnings: list[str]) -> bytes:
         return b"".join([part async for part in self.turns(request, work, warnings)])
+
+    def _take_turn(self, job: _Job, work: Work, warnings: list[str], eager: bool) -> tuple[bytes, bool]:
+        def write() -> tuple[bytes, bool]:
+            written, deadline = [], time.monotonic() + _TURN_SECONDS
+            for part in work:
+                written.append(part)
+                if (eager and part) or time.monotonic() > deadline:
+                    return b"".join(written), False
+            return b"".join(written), True
+
+        job.turn_began = job.resumed = time.monotonic()
+        while_compiling.set(partial(self._pause, job, ready=False))
+        try:
+            self._pause(job)
+            with collect_warnings(warnings):
+                return _core.call_with_pauses(write, partial(self._pause, job))
+        finally:
+            self._arrange(job, ready=False)
+
+    def _pause(self, job: _Job, ready: bool = True) -> None:
+        self._arrange(job, ready)
+        if ready:
+            job.may_run.wait()
+            job.resumed = time.monotonic()
+        if job.abandoned:
+            raise ClientDisconnect
+
+    def _arrange(self, job: _Job, ready: bool) -> None:
+        """A newcomer starts at once, and the one that it displaces stops at its next pause."""
+        with self._lock:
+            now = time.monotonic()
+            job.seconds, job.resumed = job.seconds + now - job.resumed, now
+            (self._ready.add if ready else self._ready.discard)(job)
+            # While short requests keep coming, long ones leave them a core: a busy one is slow to get.
+            for_long = max(self._count - (now < self._spare_until), 1)
+            jobs = sorted(self._ready, key=_Job.place)
+            first_long = next((each for each in jobs if each.seconds >= _LONG_SECONDS), None)
+            for number, each in enumerate(jobs):
+                starved = each is first_long and now - each.resumed > _TURN_SECONDS
+                cores = self._count if each.seconds < _LONG_SECONDS else for_long
+                if number < cores or starved or each.abandoned:
+                    each.may_run.set()
+                else:
+                    each.may_run.clear()
+
+
+async def _require_client(request: Request) -> None:
+    if await request.is_disconnected():
+        raise ClientDisconnect
 
 
 def parts(costs: Sequence[int]) -> Iterator[slice]:
@@ -51,13 +134,3 @@ def parts(costs: Sequence[int]) -> Iterator[slice]:
         if total >= SYMBOLS_AT_ONCE or end == len(costs):
             yield slice(first, end)
             first, total = end, 0
-
-
-def _take_turn(work: Work, warnings: list[str], eager: bool) -> tuple[bytes, bool]:
-    written, deadline = [], time.monotonic() + _TURN_SECONDS
-    with collect_warnings(warnings):
-        for part in work:
-            written.append(part)
-            if (eager and part) or time.monotonic() > deadline:
-                return b"".join(written), False
-    return b"".join(written), True

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from seqsmith.settings.schema import Seconds, setting
+from seqsmith.settings.schema import Seconds, Strings, setting
 
 KEY_VARIABLE = "SEQSMITH_API_KEY"
 
@@ -17,6 +17,13 @@ class ServingSettings:
         30, "The longest that a request waits for its client to send or to read, in all.", above=0, most=86400
     )
     watch: Seconds = setting(1, "Look this often for replaced model files; 0 for never.", least=0, most=86400)
+    allow_host: Strings = setting(
+        (), "A name that clients call the server by, if it has no key; * for any. May be repeated."
+    )
+    allow_origin: Strings = setting(
+        (),
+        "A site whose pages may call it (CORS), as https://example.com; * for any. May be repeated.",
+    )
 
     max_body: int = setting(2_000_000, "Bytes in a request's body.", least=1)
     max_inputs: int = setting(1024, "Inputs in a request, or prompts × n.", least=1)
@@ -33,5 +40,10 @@ class ServingSettings:
 class ListeningSettings:
     host: str = setting("127.0.0.1", f"The address to listen on. Beyond loopback, set {KEY_VARIABLE}.")
     port: int = setting(8000, "The port; 0 takes a free one.", least=0, most=65535)
+    keyless: bool = setting(False, "Listen beyond loopback with no key: anyone there can use the models.")
+    # Above the 60 s for which load balancers keep an idle connection, so that none sends into a closing one.
+    idle_timeout: Seconds = setting(
+        75, "Close a connection that takes this long to bring a request's headers.", above=0, most=86400
+    )
     drain: Seconds = setting(30, "After SIGTERM, the time that requests get to finish.", above=0, most=86400)
     access_log: bool = setting(False, "Log each request.")
