@@ -8,7 +8,16 @@ import numpy as np
 from seqsmith.data import Location
 from seqsmith.errors import ModelError, SettingError
 from seqsmith.files import write_atomically, writing
-from seqsmith.modelfile import ModelFile, find_model, is_model_file
+from seqsmith.modelfile import (
+    MODEL_NAME,
+    PREVIOUS_NAME,
+    RECORD_NAME,
+    TRAINING,
+    ModelFile,
+    find_model,
+    is_model_file,
+    peek_at_header,
+)
 from seqsmith.onnx_graphs.metadata import is_exported_file
 from seqsmith.runtime import load_model
 from seqsmith.settings.schema import whole_number
@@ -22,7 +31,7 @@ def export(
     With `average`, `model` is a run folder, and the weights are the mean of that many newest checkpoints.
     With `onnx`, the file is an ONNX graph, with the vocabularies and settings in its metadata.
     """
-    file, target = load_model(model).file, Path(out)
+    file, target = load_model(model).file, Path(os.path.realpath(out))  # a link stays one
     if average is not None:
         file = _average_checkpoints(Path(model), whole_number("average", average, least=1))
     _check_target(model, out, onnx)
@@ -32,7 +41,7 @@ def export(
     content = _as_onnx(file) if onnx else file.to_bytes()
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(target, content)
+    write_atomically(target, content, find_model(model))
 
 
 def _check_target(model: Location, out: Location, onnx: bool) -> None:
@@ -43,6 +52,8 @@ def _check_target(model: Location, out: Location, onnx: bool) -> None:
         raise SettingError(f"--out {target} is a folder; name the file to write, such as {example}")
     if target.exists() and target.samefile(find_model(model)):
         raise SettingError(f"--out {target} is the model itself, which would be lost; name another file")
+    if _belongs_to_a_run(target.absolute()) or _belongs_to_a_run(Path(os.path.realpath(out))):
+        raise SettingError(f"--out {target} is a run's own model or checkpoint; name another file")
     if not onnx and target.suffix.lower() == ".onnx":
         raise SettingError(f"--out {target} would not be ONNX; add --onnx, or name a .safetensors file")
     if onnx and target.suffix.lower() == ".safetensors":
@@ -50,6 +61,15 @@ def _check_target(model: Location, out: Location, onnx: bool) -> None:
     if target.exists() and not (is_exported_file if onnx else is_model_file)(target):
         kind = "an ONNX file from Seqsmith" if onnx else "a model"
         raise SettingError(f"--out {target} exists and is not {kind}; remove it, or name another file")
+
+
+def _belongs_to_a_run(path: Path) -> bool:
+    folder = path.parent
+    if path.name.lower() in (MODEL_NAME, PREVIOUS_NAME) and (folder / RECORD_NAME).exists():
+        return True
+    if folder.name == "checkpoints" and (folder.parent / RECORD_NAME).exists():
+        return True
+    return path.is_file() and TRAINING in (peek_at_header(path) or {})
 
 
 def _as_onnx(file: ModelFile) -> bytes:

@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 MODEL_NAME = "model.safetensors"
 # A checkpoint is a model file with more: this key in the header, and tensors named "training/...".
 TRAINING = "training"
+PREVIOUS_NAME, RECORD_NAME = "previous.safetensors", "run.json"  # beside it, in a run folder
 UNFINISHED = "unfinished"  # in the header of a run's model, until the run has ended
 SCALE_SUFFIX = ".scale"
 CUSTOM_TASK = "custom"  # the task of every model that `seqsmith.custom.fit` trains
@@ -28,6 +29,7 @@ _METADATA_KEY = "seqsmith"
 # No training that works comes near this. Below it, no sum in a language model of any size can overflow fp32.
 LARGEST_WEIGHT = 1e12
 _LARGEST_INT8 = 127
+_LARGEST_HEADER = 100_000_000  # bytes; no reader of safetensors takes more
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -41,7 +43,14 @@ class ModelFile:
         tensors = {name: np.asarray(tensor, order="C") for name, tensor in self.tensors.items()}
         header = sealed(self.header, FORMAT_VERSION, _contents(tensors))
         # One key only: safetensors writes several in a random order, and equal models must be equal files.
-        return safetensors.numpy.save(tensors, {_METADATA_KEY: json.dumps(header, sort_keys=True)})
+        metadata = {_METADATA_KEY: json.dumps(header, sort_keys=True)}
+        # The index of the tensors shares the limit.
+        if (size := len(json.dumps(metadata)) + sum(len(name) + 200 for name in tensors)) > _LARGEST_HEADER:
+            raise ModelError(
+                f"the model's header would take {size / 1e6:,.0f} MB, and a safetensors file allows "
+                "100 MB; use fewer words or vectors, a smaller unit or, in a custom task, smaller details"
+            )
+        return safetensors.numpy.save(tensors, metadata)
 
     def write(self, path: Path) -> None:
         write_atomically(path, self.to_bytes())
@@ -175,7 +184,7 @@ def is_model_file(path: Path) -> bool:
 def peek_at_header(path: Path) -> dict[str, Any] | None:
     """Reads no tensor, and so checks nothing."""
     with suppress(OSError, ModelError), path.open("rb") as file:
-        return _header_in(file.read(min(int.from_bytes(file.read(8), "little"), path.stat().st_size)))
+        return _header_in(file.read(min(int.from_bytes(file.read(8), "little"), _LARGEST_HEADER)))
     return None
 
 

@@ -79,6 +79,18 @@ def test_entries_long_unused_expire(path, entries):
     assert not unused.exists()
 
 
+def test_a_users_folders_never_expire(path, entries):
+    load_corpus([path])
+    (entry,) = entries()
+    folders = [entry, *map(entry.with_name, ("mine", "mine.partial", "0" * 32, "1" * 32 + ".partial"))]
+    for folder in folders:
+        folder.mkdir(exist_ok=True)
+        (folder / "notes.txt").write_text("mine")
+        os.utime(folder, (0, 0))
+    load_corpus([path], lines=True)
+    assert all((folder / "notes.txt").exists() for folder in folders)
+
+
 @pytest.mark.parametrize(
     "damage",
     [

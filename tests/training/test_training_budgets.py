@@ -18,6 +18,7 @@ from training_kit import (
     weights,
 )
 
+from seqsmith.tasks.lm.dataset import LanguageDataset
 from seqsmith.training.progress import Progress
 from seqsmith.training.schedule import Schedule
 from seqsmith.training.validation import Validator
@@ -113,8 +114,19 @@ def test_step_limit_ends_a_timed_run_early(data, out, steps_of_one_second):
     assert records(out, "rate")[30] == pytest.approx(RATE / 15)
 
 
-def test_a_time_that_is_already_over_still_gives_a_model(data, out, steps_of_one_second):
-    assert train(data, out, steps=None, time=0.01).info()["metrics"]["step"] == 1
+@pytest.mark.parametrize(("budget", "steps"), [(4, 50), (200, 100)])
+def test_a_time_that_went_on_starting_up_still_trains(data, out, steps_of_one_second, capsys, budget, steps):
+    real = LanguageDataset.task
+
+    def slow(*arguments):
+        steps_of_one_second[0] += budget
+        return real(*arguments)
+
+    with mock.patch.object(LanguageDataset, "task", slow):
+        train(data, out, steps=None, time=budget, step_limit=1000, log_every=1, quiet=False)
+    assert final_progress(out).step == steps
+    assert records(out, "rate")[steps] < RATE / 20
+    assert f"went {steps}.0 s over --time" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

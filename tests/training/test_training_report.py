@@ -72,10 +72,11 @@ def test_a_finished_run_gets_the_report_that_it_lacks(data, out):
     assert (state(out), loss_curves(out)) == (("finished", 40), curves)
 
 
-def test_a_restart_removes_it(data, out):
+def test_a_restart_empties_it(data, out):
     train(data, out)
     crash_at(1, data, out, restart=True)
-    assert not (out / "report.html").exists()
+    assert "started over" in page(out)
+    assert "<svg" not in page(out)
 
 
 def test_a_failed_run_says_why(data, out):

@@ -12,7 +12,6 @@ from seqsmith.training.summary import remark_on
         ({20: 1, 100: 2}, {"steps": 100}, "best at step 20"),
         ({0: 1, 100: 2}, {"steps": 100}, "never beat"),
         ({0: 1}, {"steps": 0}, None),
-        ({1: 1}, {"time": 1}, "larger --time"),
         ({100: 1}, {"time": 60, "step_limit": 100}, "ended early"),
     ],
 )

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import time
 import zlib
@@ -12,14 +13,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from seqsmith.errors import StorageError
-from seqsmith.files import PARTIAL_SUFFIX
+from seqsmith.files import PARTIAL_SUFFIX, take_lock
 from seqsmith.text.preparation import Prepared
 from seqsmith.text.store import FolderStore, Store
 
 # Raise this whenever the same files and settings would give other arrays.
-_VERSION = 1
+_VERSION = 2
 _MANIFEST = "manifest.json"
 _CHECKSUM = "checksum"
+_DIGEST = "[0-9a-f]{32}"
 _UNUSED_SECONDS = 30 * 24 * 3600
 
 
@@ -38,33 +40,28 @@ def cached(
     Both are JSON values. Also gives the seconds spent on making the entry or waiting for it.
     The entry is locked until the block ends; arrays mapped by then stay valid for good.
     """
-    from filelock import FileLock, Timeout
-
     entry = cache_folder() / "corpora" / _digest(subject)
     stamp = _digest([_VERSION, state])
-    started = time.perf_counter()
-    lock = FileLock(entry.with_suffix(".lock"))
+    started, seconds = time.perf_counter(), 0.0
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
         try:
-            lock.acquire(blocking=False)
-            seconds = 0.0
-        except Timeout:
-            lock.acquire()
+            lock = take_lock(entry.with_suffix(".lock"), 0)
+        except TimeoutError:
+            lock = take_lock(entry.with_suffix(".lock"), -1)
             seconds = time.perf_counter() - started
-        prepared = _open(entry, stamp)
-        if prepared is None:
-            _remove_unused(entry.parent)
-            prepared = _make(entry, stamp, prepare)
-            seconds = time.perf_counter() - started
-        yield prepared, FolderStore(entry), seconds
+        with lock:
+            prepared = _open(entry, stamp)
+            if prepared is None:
+                _remove_unused(entry.parent)
+                prepared = _make(entry, stamp, prepare)
+                seconds = time.perf_counter() - started
+            yield prepared, FolderStore(entry), seconds
     except OSError as error:
         raise StorageError(
             f"cannot write the corpus cache in {entry.parent}: {error.strerror or error}. "
             "Make room there, or set SEQSMITH_CACHE to another folder"
         ) from error
-    finally:
-        lock.release()
 
 
 def _open(entry: Path, stamp: str) -> Prepared | None:
@@ -95,14 +92,26 @@ def _make(entry: Path, stamp: str, prepare: Callable[[Store], Prepared]) -> Prep
 
 def _remove_unused(folder: Path) -> None:
     """Entries for data that has moved or gone are never replaced, so they expire."""
-    from filelock import FileLock
-
     for entry in folder.iterdir():
-        # A lock that is held raises Timeout, which is an OSError.
+        # A lock that is held raises TimeoutError, and rmtree refuses a link: both are OSErrors.
         with suppress(OSError):
-            if entry.is_dir() and time.time() - entry.stat().st_mtime > _UNUSED_SECONDS:
-                with FileLock(entry.with_suffix(".lock"), timeout=0):
+            if time.time() - entry.stat().st_mtime > _UNUSED_SECONDS and _is_entry(entry):
+                with take_lock(entry.with_suffix(".lock"), 0):
                     shutil.rmtree(entry)
+
+
+def _is_entry(folder: Path) -> bool:
+    """Or a killed build of one. It must hold only the files that its own checksum lists."""
+    if not re.fullmatch(_DIGEST, folder.name.removesuffix(PARTIAL_SUFFIX)):
+        return False
+    if folder.suffix:
+        return folder.with_suffix(".lock").exists()
+    stamp, *sums = (folder / _CHECKSUM).read_text("ascii", "replace").split("\n")
+    listed = {_CHECKSUM, *(line.partition(" ")[0] for line in sums)}
+    return (
+        bool(re.fullmatch(_DIGEST, stamp))
+        and {_MANIFEST} < {path.name for path in folder.iterdir()} <= listed
+    )
 
 
 def _checksum(entry: Path, stamp: str) -> bytes:

@@ -104,7 +104,8 @@ def is_sound_model(model: ModelFile) -> bool:
 
 def is_log_line(line: bytes) -> bool:
     try:
-        return is_measurement(parse_object(line))
+        record = parse_object(line)
+        return is_measurement(record) and {"epoch", "elapsed"} <= record.keys()
     except ValueError:
         return False
 

@@ -16,7 +16,7 @@ class Progress:
     step: int = 0
     count: float = 0  # symbols, or whatever the task counts, trained on so far
     elapsed: float = 0  # seconds, over all the commands that worked on the run
-    began: float = 0  # `elapsed` at the first step
+    began: float = 0  # the part of them that went on starting up
     finished: bool = False
     budget: float | None = None  # the seconds or steps that this state was heading for
 

@@ -131,6 +131,7 @@ def _taken_up(checkpoint: ModelFile, abandoned: Progress) -> Progress:
         progress,
         budget=abandoned.budget,
         elapsed=abandoned.elapsed,
+        began=abandoned.began,
         finished=False,
         good_step=progress.step,
         trial_step=None,

@@ -1,5 +1,6 @@
 """Decides whether a command is the same as the one that started a run."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -64,6 +65,16 @@ def settings_to_resume(
     if differences:
         raise _refusal(differences)
     return frozen | dict(given)
+
+
+def is_same_command(record: Mapping[str, Any], command: Mapping[str, Any]) -> bool:
+    """Both have the keys of run.json."""
+
+    def essence(of: Mapping[str, Any]) -> object:
+        given = {name: value for name, value in of["given"].items() if name not in TRANSIENT}
+        return json.loads(json.dumps([of.get("task"), of["data"], of["rules"], given]))
+
+    return essence(record) == essence(command)
 
 
 def _frozen_settings(record: Mapping[str, Any], settings_type: type) -> dict[str, Any]:

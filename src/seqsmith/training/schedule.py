@@ -10,6 +10,12 @@ _CLOSING_SHARE = 0.3
 # A validation counts as a gain only if it lowers the loss, or the task's criterion, by this share. And by
 # this amount, since a loss that is nearly 0 can halve for ever.
 _LEAST_GAIN, _LEAST_AMOUNT = 0.002, 5e-4
+# However little of --time the start-up leaves, training gets this share of it, and this many steps.
+_LEAST_SHARE, FEWEST_STEPS = 0.5, 50
+
+
+def training_seconds(budget: float, overhead: float) -> float:
+    return max(budget - overhead, _LEAST_SHARE * budget)
 
 
 def _is_gain(value: float, lowest: float) -> bool:
@@ -33,9 +39,9 @@ class Schedule:
         shares = [
             progress.step / end if end else 1.0 for end in (self.steps, progress.last_step) if end is not None
         ]
-        if self._settings.time is not None and progress.step > 0:  # at least one step, however late
-            allowed = self._settings.time - self.reserve - progress.began
-            shares.append((progress.elapsed - progress.began) / allowed if allowed > 0 else 1.0)
+        if self._settings.time is not None:
+            allowed = training_seconds(self._settings.time, self.reserve + progress.began)
+            shares.append(min((progress.elapsed - progress.began) / allowed, progress.step / FEWEST_STEPS))
         return min(max(shares, default=0.0), 1.0)
 
     def decay_is_due(self, progress: Progress) -> bool:

@@ -4,12 +4,12 @@ import dataclasses
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Protocol
 
 import torch
 
-from seqsmith.errors import DataError, DeviceError, SeqsmithWarning, TrainingError
+from seqsmith.errors import DataError, DeviceError, RunError, SeqsmithWarning, TrainingError
 from seqsmith.job import Job, Place
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import MODEL_NAME, ModelFile, find_model, read_file
@@ -21,8 +21,9 @@ from seqsmith.training.devices import Device, bf16_is_faster, choose_device, des
 from seqsmith.training.display import Display
 from seqsmith.training.memory import is_out_of_memory
 from seqsmith.training.recipe import Resources, with_defaults
-from seqsmith.training.resuming import TRANSIENT, settings_to_resume
+from seqsmith.training.resuming import TRANSIENT, is_same_command, settings_to_resume
 from seqsmith.training.runfolder import RunFolder
+from seqsmith.training.schedule import training_seconds
 from seqsmith.training.summary import describe_recipe, describe_validation
 from seqsmith.training.task import Task
 from seqsmith.training.trainer import Trainer
@@ -115,11 +116,12 @@ def _train(
     def plan() -> tuple[dict[str, Any], bool]:
         """The run's record, and whether it is a new run."""
         stack.enter_context(folder.locked())
-        record = None if job.restart else folder.read_record()
+        command = {"task": job.task, "data": dataset.identity, "rules": vars(job.rules), "given": job.given}
+        record = _interrupted_restart(folder, command) if job.restart else folder.read_record()
         if record:
             values = settings_to_resume(record, job.task, job.settings_type, job.given, dataset.identity)
         else:
-            seconds = None if given.time is None else given.time - (time.monotonic() - started)
+            seconds = None if given.time is None else training_seconds(given.time, time.monotonic() - started)
             with Device.of(target, chosen.precision).in_use(threads=threads, native=given.native):
                 values = dataclasses.asdict(dataset.recipe(chosen, Resources(target, world.size, seconds)))
         values = {
@@ -127,8 +129,8 @@ def _train(
         }
         # What the first command gave: a later one that spells out an automatic choice binds nobody.
         first = record["given"] if record else job.given
-        begun = {"task": job.task, "data": dataset.identity, "rules": vars(job.rules), "given": first}
-        return begun | {"settings": values}, not record
+        restart = bool(record.get("restart")) and is_same_command(record, command) if record else job.restart
+        return command | {"given": first, "settings": values, "restart": restart}, not record
 
     record, fresh = world.ask_leader(plan)
     settings = build(job.settings_type, record["settings"])
@@ -140,6 +142,7 @@ def _train(
     device.seed(settings.seed)
     task = world.together(lambda: dataset.task(settings, target))
     trainer = world.together(lambda: Trainer(task, settings, device, world, folder, display, started))
+    ModelFile(task.header(), {}).to_bytes()  # refuses a header that no file can hold
     # Only now: a command that cannot even build its model must leave an earlier run as it was.
     world.ask_leader(lambda: folder.begin(record, fresh=fresh))
 
@@ -148,6 +151,15 @@ def _train(
     display.say(f"device: {describe_device(target)}, {processes}{counted(threads, 'thread')}, {precision}")
     display.say(f"{describe_recipe(settings)}\nnetwork: {parameters:,} parameters")
     trainer.run()
+
+
+def _interrupted_restart(folder: RunFolder, command: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The record of the unfinished run that this very command began, if it can go on."""
+    with suppress(RunError):
+        record = folder.read_record()
+        if record and record.get("restart") and is_same_command(record, command) and folder.newest():
+            return record
+    return None
 
 
 def _default_precision(settings: TrainingSettings, target: torch.device) -> Precision:

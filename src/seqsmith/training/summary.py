@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from seqsmith.settings.schema import flag
 from seqsmith.settings.training import TrainingSettings
 from seqsmith.training.progress import Progress
+from seqsmith.training.schedule import FEWEST_STEPS
 from seqsmith.training.task import criterion
 
 _WIDTH = 80
@@ -15,7 +16,6 @@ _UNSHOWN |= {"log_every", "checkpoint_every", "valid_every", "valid_symbols", "m
 _UNSHOWN_METRICS = ("loss", "symbols", "step", "criterion")
 _SPAN_RATES = ("f1", "precision", "recall")
 _UP_TO_ONE = ("map", "mrr")  # the other rates run to 100
-_FEWEST_USEFUL_STEPS = 20
 
 
 def describe_recipe(settings: TrainingSettings) -> str:
@@ -66,10 +66,11 @@ def remark_on(progress: Progress, settings: TrainingSettings) -> str | None:
     """What the user should know of a finished run that fell short of, or outlasted, its use."""
     scored = [entry for entry in progress.history if "loss" in entry]
     best_step = min(scored, key=criterion)["step"] if scored else progress.step
+    over = progress.elapsed - (settings.time or progress.elapsed)
+    if over > 0 and (progress.step <= FEWEST_STEPS or progress.began > progress.elapsed - progress.began):
+        return f"the run went {over:.1f} s over --time, which left too little to train; give a larger --time"
     if settings.time is not None and progress.step == settings.step_limit:
         return "the run ended early, at its --step-limit: more steps would only learn the data by heart"
-    if settings.time is not None and progress.step < _FEWEST_USEFUL_STEPS:
-        return "start-up left almost no time to train; give a larger --time"
     if best_step == 0 < progress.step:
         return "training never beat the model of --from, which stays the best; try a lower --rate"
     if 2 * best_step < progress.step and progress.last_step is None:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from seqsmith.errors import TrainingError
+from seqsmith.errors import RunError, TrainingError
 from seqsmith.interrupts import Interrupts
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings.training import TrainingSettings
@@ -18,7 +18,7 @@ from seqsmith.training.progress import Progress
 from seqsmith.training.recovery import Recovery
 from seqsmith.training.reports import Reporter
 from seqsmith.training.runfolder import RunFolder
-from seqsmith.training.schedule import Schedule
+from seqsmith.training.schedule import Schedule, training_seconds
 from seqsmith.training.step import Stepper
 from seqsmith.training.task import Task
 from seqsmith.training.validation import Validator
@@ -64,7 +64,11 @@ class Trainer:
 
     def run(self) -> None:
         with Interrupts() as interrupts:
-            resumed = self._recovery.resume(self._schedule.budget)
+            try:
+                resumed = self._recovery.resume(self._schedule.budget)
+            except RunError:
+                self._world.ask_leader(self._folder.end_restart)  # which is the error's remedy
+                raise
             if resumed is None:
                 self._start()
             elif resumed.finished:
@@ -74,7 +78,10 @@ class Trainer:
                 self._reporter.mend_page(resumed)
                 return
             else:
+                (start_up,) = self._world.largest(time.monotonic() - self._origin)
                 self._origin -= resumed.elapsed
+                resumed.began += start_up
+                resumed.elapsed += start_up
                 self._go_on_from(resumed)
                 self._display.say(f"resuming from step {resumed.step:,}")
             try:
@@ -151,8 +158,13 @@ class Trainer:
 
     def _deadline_is_near(self) -> bool:
         """So near that the last validation would follow at once."""
-        limit = self._settings.time
-        return limit is not None and limit - self._progress.elapsed < 3 * self._schedule.reserve
+        limit, progress, reserve = self._settings.time, self._progress, self._schedule.reserve
+        if limit is None:
+            return False
+        return (
+            progress.began + training_seconds(limit, progress.began + reserve) - progress.elapsed
+            < 2 * reserve
+        )
 
     def _read_interval(self) -> None:
         interval, progress = self._stepper.read_interval(), self._progress
