@@ -88,7 +88,7 @@ def test_features_do_not_depend_on_neighbouring_texts_accents_or_storage(unit):
     cut = words if unit == "word" else lambda text: characters(text.split())
     raw = ["Zoë paid 12 €", "", "北京 café", "Zoë is at a café"]
     texts = list(map(cut, raw))
-    features = Features(unit, spacing=True).extended(texts * 2, 10_000)
+    features = Features(unit, spacing=True).extended([*texts, *(text * 2 for text in texts)], 10_000)
     ids, lengths = features.encode(texts)
     assert lengths.tolist() == list(map(len, texts))
     assert features.slots <= ids.min() <= ids.max() < len(features)
@@ -104,11 +104,11 @@ def test_unknown_features_get_the_row_of_their_slot(unit):
 
 
 def test_more_texts_add_rows_and_move_none():
-    first = Features("word").extended([["cat", "cat", "dog"]], 1000)
-    second = first.extended([["bird", "bird", "cat"]], 1000)
+    first = Features("word").extended([["cat"], ["cat", "dog"]], 1000)
+    second = first.extended([["bird"], ["bird", "cat"]], 1000)
     assert second.names[: len(first.names)] == first.names
     assert [named(each, ["bird"])[0][0] for each in (first, second)] == [None, "w:bird"]
-    assert len(first.extended([["bird"] * 2], len(first.names) + 1)) == len(first) + 1
+    assert len(first.extended([["bird"], ["bird"] * 2], len(first.names) + 1)) == len(first) + 1
 
 
 def test_what_is_remembered_stays_bounded():

@@ -45,7 +45,7 @@ def random_file(task, *, seed=0, unit=None, scheme="bio", vector_width=0, phrase
     }[task]
     shape = Architecture(**usual | body | changes)
     spec = LabellingSpec(
-        task, shape, features.extended(texts, 1000), labels, vector_width, scheme, "upos", phrases, 4.5
+        task, shape, features.extended(texts, 1000, 1), labels, vector_width, scheme, "upos", phrases, 4.5
     )
     generator = np.random.default_rng(seed)
     tensors = {

@@ -12,6 +12,7 @@ import pytest
 from seqsmith import LanguageModel, SeqsmithWarning, SettingError, _core
 from seqsmith.runtime import lm_writing, patterns
 from seqsmith.text.corpus import Texts, load_corpus
+from seqsmith.text.rules import DataRules
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*had not ended")
 
@@ -22,7 +23,7 @@ UNITS = ["char", "byte", "word", "subword"]
 @pytest.fixture(scope="module")
 def model_of(random_model_file):
     def make(unit, lines=False, threads=1):
-        vocabulary = load_corpus(Texts([TEXT]), unit=unit, holdout=0).vocabulary
+        vocabulary = load_corpus(Texts([TEXT]), unit=unit, holdout=0, rules=DataRules(min_count=1)).vocabulary
         return LanguageModel(random_model_file(vocabulary, lines=lines), threads=threads)
 
     return make

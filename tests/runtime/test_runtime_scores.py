@@ -12,6 +12,7 @@ from torch import nn
 from seqsmith import DataError, LanguageModel, SeqsmithWarning, SettingError
 from seqsmith.runtime import lm_evaluation
 from seqsmith.text.corpus import Texts, load_corpus
+from seqsmith.text.rules import DataRules
 
 pytestmark = pytest.mark.usefixtures("torch_threads")
 
@@ -107,7 +108,9 @@ def test_empty_texts_are_certain_unless_an_end_is_predicted(random_model_file):
 @pytest.mark.parametrize("unit", ["char", "byte", "word", "subword"])
 def test_a_line_is_scored_as_it_was_trained_with_one_end(random_model_file, unit):
     lines = ["the café's cat", "  indented, then two  spaces", "猫 sat.", string.ascii_lowercase]
-    corpus = load_corpus(Texts(lines), unit=unit, lines=True, holdout=0, vocabulary_size=300)
+    corpus = load_corpus(
+        Texts(lines), unit=unit, lines=True, holdout=0, vocabulary_size=300, rules=DataRules(min_count=1)
+    )
     model = LanguageModel(random_model_file(corpus.vocabulary, lines=True), threads=1)
     items = np.split(corpus.train.ids[1:], corpus.train.starts[1:-1])
     scores = model.score(lines)

@@ -108,7 +108,7 @@ def awkward_texts(seed, count):
 @pytest.mark.parametrize("unit", UNITS)
 def test_decoding_gives_back_the_text(unit, decompose):
     texts = awkward_texts(0, 300)
-    side = learn_side(texts * 2, unit, decompose, None, None)
+    side = learn_side([*texts, *(f"{text} ." for text in texts)], unit, decompose, None, None)
     stored = Side.from_json(json.loads(json.dumps(side.to_json())))
     assert stored == side
     ids, lengths = stored.encode(texts)

@@ -21,7 +21,7 @@ EXPECTED = {"the": [0.5, -1, 0.2], "café": [1, 2, 3], "Dog": [0, 0.25, 4]}
 
 
 def read(tmp_path, content, text="the café Dog"):
-    side, path = learn_side([text], "word", False, 100, None), tmp_path / "vectors.txt"
+    side, path = learn_side([text, f"{text} ."], "word", False, 100, None), tmp_path / "vectors.txt"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     vectors = read_vectors(path, side, None)
     return {word: vectors[side.encode([word])[0][0]].tolist() for word in text.split()}

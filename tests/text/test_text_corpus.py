@@ -16,7 +16,7 @@ from seqsmith.text.vocabulary import UNKNOWN, Vocabulary
 pytestmark = pytest.mark.filterwarnings("error")
 
 UNITS = ["char", "byte", "word", "subword"]
-TEXT = "the café is open\nand the tea is hot\n" * 10
+TEXT = "".join(f"the café is open {day}\nand the tea is hot {day}\n" for day in "12" * 5)
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ def learn(text, **options):
 
 @pytest.fixture(scope="module", params=["char", "byte", "word", "subword"])
 def vocabulary(request):
-    return learn(TEXT, unit=request.param)
+    return learn(TEXT + TEXT.replace("\n", " .\n"), unit=request.param)  # each word in two different lines
 
 
 def test_known_text_survives_the_round_trip(vocabulary):

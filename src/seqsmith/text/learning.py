@@ -1,11 +1,15 @@
 """Chooses the symbols of a vocabulary from text."""
 
+import re
 import sys
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 
 import numpy as np
 
+from seqsmith.text.privacy import Sightings, is_character, rows_in
 from seqsmith.text.rules import MIN_COUNT
 from seqsmith.text.units import BYTE_SYMBOLS, SPLITTERS, Unit, code_points, utf8
 from seqsmith.text.vocabulary import Vocabulary
@@ -15,6 +19,8 @@ _FEWEST_WORDS = 100
 # These two bound the memory that counting takes. Rare words beyond them would not be kept anyway.
 _WORDS_COUNTED = 400_000
 _LONGEST_WORD = 200
+_LONGEST_PHONE = 3  # in letters, as a triphthong
+_NUMBER_OR_CJK = re.compile(r"\d{3}|[\u2e80-\u9fff\uac00-\ud7ff]")
 
 
 def learn_vocabulary(
@@ -24,11 +30,19 @@ def learn_vocabulary(
     base: Vocabulary | None,
     newline: bool,
     min_count: int = MIN_COUNT,
+    rows: Sequence[str] = (),
 ) -> Vocabulary:
-    """The `size` most frequent characters, bytes or words, after those of `base`, which keep their ids."""
+    """The `size` most frequent characters, bytes or words, after those of `base`, which keep their ids.
+
+    A word must be in `min_count` different lines, or in so many of the `rows` that they were taken from.
+    """
     known = base.symbols[1:] if base else ()
     if unit in SPLITTERS:
-        counts = _count_words(unit, texts, max(_WORDS_COUNTED, 4 * (size or 0)))
+        seen = Sightings(min_count)
+        counts = _count_words(unit, texts, max(_WORDS_COUNTED, 4 * (size or 0)), seen, rows)
+        if min_count > 1:
+            kept = seen.common | (_phones(counts) if unit == "symbols" else set())
+            counts = {word: count for word, count in counts.items() if word in kept or is_character(word)}
     else:
         counts = _count_codes(unit, texts)
     required = ["\n"] if newline and "\n" not in known else []
@@ -44,6 +58,22 @@ def learn_vocabulary(
     return Vocabulary.from_symbols(unit, [*known, *added])
 
 
+def letters(token: str) -> int:
+    """Not counting accents, length marks, or the digits that mark stress and tone."""
+    kinds = map(unicodedata.category, re.sub(r"(?<=[^\W\d])\d\d?$", "", token))
+    return sum(kind not in ("Mn", "Mc", "Lm", "Sk", "No") for kind in kinds) or 1
+
+
+def _phones(counts: dict[str, int]) -> set[str]:
+    """None, unless the symbols are as short as an inventory's."""
+    sizes = {symbol: letters(symbol.strip()) for symbol in counts}
+    if sum((sizes[symbol] - 2) * count for symbol, count in counts.items() if symbol.strip()) > 0:
+        return set()
+    return {
+        symbol for symbol in counts if sizes[symbol] <= _LONGEST_PHONE and not _NUMBER_OR_CJK.search(symbol)
+    }
+
+
 def _count_codes(unit: Unit, texts: Iterable[str]) -> dict[str, int]:
     totals = np.zeros(sys.maxunicode + 1, np.int64)
     top = 0
@@ -57,10 +87,16 @@ def _count_codes(unit: Unit, texts: Iterable[str]) -> dict[str, int]:
     }
 
 
-def _count_words(unit: Unit, texts: Iterable[str], most: int) -> dict[str, int]:
+def _count_words(
+    unit: Unit, texts: Iterable[str], most: int, seen: Sightings, rows: Sequence[str]
+) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for text in texts:
         counts.update([word for word in SPLITTERS[unit](text) if len(word) <= _LONGEST_WORD])
+        for line, row in zip(text.split("\n"), chain(rows, repeat("")), strict=False):
+            for part in rows_in(line):
+                seen.add(row or part, filter(counts.__contains__, SPLITTERS[unit](part)))
         if len(counts) > most:
             counts = Counter(dict(counts.most_common(most // 2)))
+            seen.rare = {word: keys for word, keys in seen.rare.items() if word in counts}
     return counts

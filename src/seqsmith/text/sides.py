@@ -1,7 +1,6 @@
 """One side of a sequence-to-sequence model: how its text becomes symbols, and symbols text."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.errors import ModelError
-from seqsmith.text.learning import learn_vocabulary
+from seqsmith.text.learning import learn_vocabulary, letters
 from seqsmith.text.normalisation import in_form
 from seqsmith.text.rules import MIN_COUNT
 from seqsmith.text.subwords import Subwords, train_subwords
@@ -115,7 +114,7 @@ def detect_unit(texts: Sequence[str], spelt: bool = False) -> Unit:
     def mean(measure: Callable[[str], float]) -> float:
         return sum(measure(token) * count for token, count in counts.items()) / total
 
-    size = mean(_letters)
+    size = mean(letters)
     if size <= 1.2:
         return "symbols"
     # Names have few parts, and years and amounts never all turn up in training.
@@ -131,12 +130,6 @@ def detect_unit(texts: Sequence[str], spelt: bool = False) -> Unit:
     return "subword" if sentences and not spelt else "char"
 
 
-def _letters(token: str) -> int:
-    """Not counting accents, length marks, or the digits that mark stress and tone."""
-    kinds = map(unicodedata.category, re.sub(r"(?<=[^\W\d])\d\d?$", "", token))
-    return sum(kind not in ("Mn", "Mc", "Lm", "Sk", "No") for kind in kinds) or 1
-
-
 def decomposing_helps(texts: Sequence[str]) -> bool:
     """It does where many characters share a few parts, as in Korean and Vietnamese."""
     alphabet = "".join(set("".join(_spread(texts, _LINES_SAMPLED))))
@@ -150,14 +143,15 @@ def learn_side(
     size: int | None,
     base: Side | None,
     min_count: int = MIN_COUNT,
+    rows: Sequence[str] = (),
 ) -> Side:
-    """The symbols of `base` keep their ids. `size` limits words and subwords."""
+    """The symbols of `base` keep their ids. `size` limits words and subwords. `rows` are the whole pairs."""
     prepared = [_prepared(text, unit, decompose) for text in texts]
     if unit != "subword":
         known = base.vocabulary if base else None
         return Side(
             learn_vocabulary(
-                unit, ["".join(prepared)], size if unit == "word" else None, known, True, min_count
+                unit, ["".join(prepared)], size if unit == "word" else None, known, True, min_count, rows
             ),
             decompose,
         )

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.errors import SettingError
+from seqsmith.text.privacy import is_character, row_key, rows_in
 from seqsmith.text.rules import MIN_COUNT
 from seqsmith.text.units import UNKNOWN, Ids, Tokeniser, lengths
 
@@ -112,7 +113,29 @@ def train_subwords(sample: str, corpus_bytes: int, size: int | None, min_count: 
         num_threads=1,
         minloglevel=2,
     )
-    return model.getvalue()
+    return _without_rare_pieces(model.getvalue(), sample, min_count) if min_count > 1 else model.getvalue()
+
+
+def _without_rare_pieces(model: bytes, sample: str, min_count: int) -> bytes:
+    """On little text, merging goes on until it has spelt out words that only one row holds."""
+    text = "\n".join({row_key(row): row for row in rows_in(sample)}.values()) + "\n"
+
+    def is_common(piece: str) -> bool:
+        start = 0
+        for _ in range(min_count):
+            if (start := text.find(piece, start)) < 0:
+                return False
+            start = text.index("\n", start)
+        return True
+
+    # The protocol buffer begins with a record for each piece: a tag, one byte of length, and the piece.
+    kept, rest = [], io.BytesIO(model)
+    for number, piece in enumerate(Subwords(model).symbols):
+        head = rest.read(2)
+        record = head + rest.read(head[1])
+        if number <= _BYTE_PIECES or is_character(piece) or is_common(piece):
+            kept.append(record)
+    return b"".join(kept) + rest.read()
 
 
 def _default_size(corpus_bytes: int, counts: Counter[str]) -> int:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from seqsmith.text.labelling.tokens import folded
 from seqsmith.text.normalisation import in_form
+from seqsmith.text.privacy import Sightings, is_character
 from seqsmith.text.rules import MIN_COUNT
 
 Unit = Literal["word", "char"]
@@ -98,11 +99,18 @@ class Features:
     def __len__(self) -> int:
         return self.slots + len(self.names)
 
-    def extended(self, texts: Sequence[Sequence[str]], most: int, min_count: int = MIN_COUNT) -> "Features":
-        """With the texts' commonest features added, up to `most` in all."""
+    def extended(
+        self, texts: Sequence[Sequence[str]], most: int, min_count: int = MIN_COUNT, queries: int = 0
+    ) -> "Features":
+        """With the texts' commonest features added, up to `most` in all.
+
+        The first `queries` texts are counted apart, since a query and its candidate are one row.
+        """
         counts: Counter[str] = Counter()
-        for token, count in Counter(token for text in texts for token in text).items():
-            for name in self._own(token):
+        tokens = Counter(chain.from_iterable(texts))
+        own = {token: self._own(token) for token in tokens}
+        for token, count in tokens.items():
+            for name in own[token]:
                 counts[name] += count
         if self.unit == "char":
             for text in texts:
@@ -111,6 +119,12 @@ class Features:
         new = [
             name for name, count in counts.items() if name not in self._rows and (count > 1 or name[0] == "w")
         ]
+        sides = Sightings(min_count), Sightings(min_count)
+        for place, text in enumerate(texts):
+            pairs = self._pairs(text) if self.unit == "char" else ()
+            sides[place < queries].add("".join(text), chain(pairs, *map(own.__getitem__, text)))
+        common = sides[0].common | sides[1].common
+        new = [name for name in new if name in common or is_character(name.partition(":")[2])]
         new.sort(key=lambda name: (-counts[name], name))
         names = [*self.names, *new[: max(most - len(self.names), 0)]]
         return Features(self.unit, names, spacing=self.spacing, vector_words=self.vector_words)
