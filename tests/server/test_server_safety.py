@@ -5,12 +5,14 @@ import http.client
 import json
 import signal
 import socket
+import subprocess
+import sys
 from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
 from fastapi.testclient import TestClient
-from serving_kit import MODELS, refusal, serving, until, write_endless_translator
+from serving_kit import MODELS, RELEASED, refusal, serving, until, write_endless_translator
 
 import seqsmith
 from seqsmith import _core
@@ -66,6 +68,26 @@ def test_only_a_finished_model_replaces_a_served_one(tmp_path, random_model_file
         write("\nef", {})
         until(lambda: letters() == set("ef"))
         assert server.ask("completions", "lm")["system_fingerprint"] == fingerprint(path)
+
+
+def test_a_served_run_that_trains_on_goes_live_when_it_ends(tmp_path, command_line):
+    train = ["train", "lm", RELEASED / "text.txt", "--out", "run", "--hidden", 16, "--threads", 1, "--quiet"]
+    train += ["--valid-every", 5, "--warmup", 0]
+    path = tmp_path / "run" / "model.safetensors"
+    command_line(*train, "--steps", 2)
+    old = fingerprint(path)
+    with serving(tmp_path, "run", "--watch", 0.02) as server:
+        endless = [sys.executable, "-m", "seqsmith", *map(str, train), "--steps", str(10**9)]
+        with subprocess.Popen(endless, cwd=tmp_path) as training:
+            try:
+                until(lambda: server.metric("reloads_total", outcome="unfinished"))
+            finally:
+                training.terminate()
+        assert server.ask("completions", "run")["system_fingerprint"] == old
+        command_line(*train, "--steps", 10, "--restart")
+        assert fingerprint(path) != old
+        until(lambda: server.ask("completions", "run")["system_fingerprint"] == fingerprint(path))
+        assert server.metric("reloads_total", outcome="loaded") == 1
 
 
 @pytest.mark.parametrize(
