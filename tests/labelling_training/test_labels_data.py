@@ -1,7 +1,6 @@
 """What training makes of its data: dialects, schemes, the hold-out, weights, word lists and bad input."""
 
 import random
-from collections import Counter
 from itertools import pairwise
 
 import numpy as np
@@ -18,12 +17,10 @@ from labels_kit import (
     sentences,
     train,
     write,
-    write_data,
 )
 
 import seqsmith
 from seqsmith.errors import DataError, RunError, SeqsmithWarning, SettingError
-from seqsmith.tasks.labelling.examples import hold_out
 
 pytestmark = pytest.mark.filterwarnings("error::seqsmith.errors.SeqsmithWarning")
 
@@ -120,44 +117,6 @@ def test_validation_with_nothing_but_unknown_labels(out, task, valid):
     with pytest.warns(SeqsmithWarning, match="never saw, counted as wrong: '(B-NEW|new)'"):
         metrics = train(task, examples(task), out, valid=valid).info()["metrics"]
     assert metrics["f1" if task == "tagger" else "accuracy"] == 0
-
-
-def test_each_label_gives_its_share_to_the_hold_out():
-    labels = ["rare"] * 2 + ["big"] * 400 + ["single"] + ["small"] * 40 + ["middle"] * 100
-    for order in (labels, labels[::-1], random.Random(0).sample(labels, len(labels))):
-        kept, held = hold_out(list(enumerate(order)), 0.1, order)
-        assert Counter(label for _, label in held) == {"big": 40, "middle": 10, "small": 4}
-        assert sorted(kept + held) == list(enumerate(order))
-
-
-@pytest.mark.parametrize(
-    ("labels", "share", "count"),
-    [
-        ("aabbcc", 0.9, 3),
-        ("aabcdefg", 0.01, 1),
-        ("abc", 0.5, 0),
-        ("aabb", 0, 0),
-        ("aabbccddeeffgghh", 0.25, 4),
-    ],
-)
-def test_the_hold_out_takes_something_but_never_a_whole_label(labels, share, count):
-    kept, held = hold_out(labels, share, labels)
-    assert (len(held), set(kept)) == (count, set(labels))
-
-
-def test_a_classifier_validates_on_a_stratified_share():
-    data = [(f"text number {number}", "rare" if number % 10 == 3 else "usual") for number in range(200)]
-    task, _ = make_task("classifier", data)
-    assert sorted(
-        Counter(label for batch in task.validation_batches() for label in batch["label"].tolist()).items()
-    ) == [(0, 2), (1, 18)]
-
-
-def test_a_ranker_holds_out_whole_queries(tmp_path, out):
-    pairs = random.Random(0).sample(judged(60), 60)
-    done = run("train", "ranker", write_data(tmp_path / "a.tsv", "ranker", pairs), "--out", out, holdout=0.25)
-    assert "training on 45 pairs" in done.stderr
-    assert "15 queries, 15 relevant pairs" in done.stderr
 
 
 def test_a_ranker_says_so_if_validation_has_no_ranking(out):

@@ -16,18 +16,7 @@ from labels_kit import (
 
 import seqsmith
 from seqsmith import SeqsmithWarning
-from seqsmith.tasks.labelling.examples import hold_out
 from seqsmith.text.labelling.classified import read_classified
-
-
-def test_a_rare_label_is_validated_too():
-    labels = ["ham"] * 150 + ["spam"] * 6
-    assert sorted(hold_out(labels, None, labels)[1]) == ["ham"] * 8 + ["spam"]
-
-
-def test_many_small_labels_give_only_their_share():
-    labels = [number // 5 for number in range(1000)]
-    assert len(hold_out(labels, None, labels)[1]) == 50
 
 
 @pytest.mark.parametrize(("weights", "metric"), [(None, "accuracy"), ("balanced", "macro_f1")])

@@ -138,9 +138,9 @@ def fine_tune(task, data, base, out, **changes):
 
 
 NEW_WORDS = {
-    "tagger": sentences(20, names={"PER": ["Kim", "Ann Quux"]}),
+    "tagger": sentences(20, names={"PER": ["Kim", "Ann Quux"], "LOC": ["Zug"]}),
     "segmenter": [["猫", "喜欢", "睡觉"], ["我", "睡觉"]] * 5,
-    "classifier": classified(20, topics={"food": ["pasta"], "sky": ["hail"]}),
+    "classifier": classified(20, topics={"food": ["pasta"], "sky": ["hail"], "sport": ["polo"]}),
     "ranker": judged(20, topics={"food": ["pasta"], "sky": ["hail"]}),
 }
 
@@ -170,7 +170,7 @@ def test_a_fine_tuned_ranker_weighs_a_new_word_by_how_often_it_comes(learnt, out
     [
         (
             "tagger",
-            lambda seed: sentences(90, seed, {"PER": ["Bob"], "ART": ["Mona Lisa"]}),
+            lambda seed: sentences(90, seed, {"PER": ["Bob"], "LOC": ["Oslo"], "ART": ["Mona Lisa"]}),
             ("B-ART", "I-ART"),
         ),
         ("classifier", lambda seed: classified(90, seed, TOPICS | {"art": ["paint"]}), ("art",)),

@@ -36,10 +36,10 @@ def path(tmp_path):
 @pytest.mark.parametrize("unit", ["char", "byte", "word", "subword"])
 @pytest.mark.parametrize("lines", [False, True])
 def test_a_cached_corpus_equals_one_in_memory(path, monkeypatch, unit, lines):
-    built, hit = (load_corpus([path], unit=unit, lines=lines) for _ in range(2))
+    built = load_corpus([path], unit=unit, lines=lines)
+    hit = load_corpus([path], unit=unit, lines=lines, progress=lambda *_: pytest.fail("it is encoded again"))
     monkeypatch.setattr(corpus_module, "LARGE_CORPUS_BYTES", 1 << 20)
     small = load_corpus([path], unit=unit, lines=lines)
-    assert built.encoding_seconds > hit.encoding_seconds == 0
     assert built.fingerprint == hit.fingerprint == small.fingerprint
     for mapped, plain in ((hit.train, small.train), (hit.valid, small.valid)):
         assert isinstance(mapped.ids, np.memmap)
@@ -61,6 +61,15 @@ def test_warnings_are_given_again_on_a_hit(path):
     for _ in range(2):
         with pytest.warns(SeqsmithWarning, match="cp1252"):
             load_corpus([path])
+
+
+def test_an_edit_that_keeps_the_size_and_the_time_is_seen(path):
+    load_corpus([path])
+    before = path.stat()
+    path.write_bytes(TEXT.replace("hot", "hat").encode())
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    corpus = load_corpus([path])
+    assert "the tea is hat" in corpus.vocabulary.decode(corpus.train.ids)
 
 
 def test_changed_data_replaces_its_entry_and_leaves_open_corpora_intact(path, entries):

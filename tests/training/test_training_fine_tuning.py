@@ -55,9 +55,20 @@ def test_old_symbols_keep_their_logits_and_new_ones_get_rows(data, new_data, out
     torch.testing.assert_close(logits(tuned, text)[:, :old], logits(base, text), rtol=0, atol=1e-6)
 
 
+def write_tail(path, folder):
+    (folder / "tail.txt").write_text(path.read_text()[-300:])
+    return folder / "tail.txt"
+
+
 def test_fine_tuning_learns_the_new_data_and_resumes_exactly(data, new_data, out, twin, tmp_path):
     train(data, tmp_path / "base")
-    settings = {"from_": tmp_path / "base", "dropout": 0.1, "holdout": 0.3, "rate": 0.03, **INHERITED}
+    settings = {
+        "from_": tmp_path / "base",
+        "dropout": 0.1,
+        "valid": write_tail(new_data, tmp_path),
+        "rate": 0.03,
+        **INHERITED,
+    }
     train(new_data, twin, **settings)
     losses = records(twin, "valid_loss")
     assert losses[40] < losses[0] - 0.3

@@ -106,7 +106,7 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
             )
             train = [example._replace(labels=(label,)) for example in train for label in example.labels]
         counts = Counter(example.labels[0] for example in train)
-        if len(counts) > max(len(train) / 2, LABELS_WITHOUT_DOUBT):
+        if len(counts.keys() - set(self._spec.labels)) > max(len(train) / 2, LABELS_WITHOUT_DOUBT):
             raise DataError(
                 f"{len(train):,} examples have {len(counts):,} different labels, such as "
                 f"{train[0].labels[0]!r:.80}. Name the right columns with --text-column and --label-column, "
@@ -118,7 +118,7 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
         unknown_labels(
             (label for example in valid for label in example.labels), self._spec.labels, "validation"
         )
-        weights = _class_weights(counts, settings)
+        weights = _class_weights(counts, settings, set() if self._rules.labels else self._new_labels)
         self._train = self._encode(train, weights)
         self._valid = self._encode(valid, dict.fromkeys(self._spec.labels, 1.0) | weights) if valid else None
         commonest = ", ".join(
@@ -154,8 +154,8 @@ def _evenly_spaced(text: str) -> str:
     return " ".join(text.split())
 
 
-def _class_weights(counts: Counter[str], settings: ClassifierSettings) -> dict[str, float]:
-    """Scaled so that the average example has a weight of 1."""
+def _class_weights(counts: Counter[str], settings: ClassifierSettings, new: set[str]) -> dict[str, float]:
+    """Scaled so that the average example has a weight of 1. `new` are the labels that fine-tuning adds."""
     named = settings.named_weights()
     for label in sorted(named.keys() - counts.keys()):
         guess = nearest(label, counts)
@@ -163,6 +163,8 @@ def _class_weights(counts: Counter[str], settings: ClassifierSettings) -> dict[s
             f"--class-weights names {label!r}, which no example has; "
             + (f"did you mean {guess!r}?" if guess else f"the labels are such as {min(counts)!r}")
         )
+    # A few rows of a new label would lose to what the model knows, so they weigh as much as a usual label.
+    named = {label: max(statistics.median(counts.values()) / counts[label], 1) for label in new} | named
     balanced = settings.class_weights == "balanced"
     weights = {label: 1 / count if balanced else named.get(label, 1.0) for label, count in counts.items()}
     mean = sum(weights[label] * count for label, count in counts.items()) / counts.total()

@@ -1,0 +1,186 @@
+"""No score flatters: repeats stay on one side, and fine-tuning neither favours the parent nor forgets."""
+
+import random
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import seqsmith
+from seqsmith import DataError
+from seqsmith.data import as_source
+from seqsmith.job import Job, settings_type
+from seqsmith.tasks import READERS
+
+pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
+
+QUICK = {"threads": 1, "quiet": True, "device": "cpu"}
+EXAMPLE = {
+    "lm": lambda text, odd: [text],
+    "seq2seq": lambda text, odd: [(text, "ab"[odd])],
+    "tagger": lambda text, odd: [(text.split(), ["AB"[odd]] * len(text.split()))],
+    "segmenter": lambda text, odd: [text.split()],
+    "classifier": lambda text, odd: [(text, "ab"[odd])],
+    "ranker": lambda text, odd: [(text, "yes", 1), (text, "no", 0)],
+}
+TOPICS = {"sky": ["fog", "sun", "rain"], "food": ["rice", "soup", "pie"], "sport": ["goal", "race", "team"]}
+
+
+def phrases(count, seed=0):
+    draw = random.Random(seed)
+    return [" ".join("".join(draw.choices("abcdefé", k=4)) for _ in range(3)) for _ in range(count)]
+
+
+def sides(task, texts, **given):
+    """The inputs of training and of validation, without case or spaces."""
+    given |= {"lines": True} if task == "lm" else {}
+    data = [item for number, text in enumerate(texts) for item in EXAMPLE[task](text, number % 2)]
+    job = Job(task, as_source(data), None, Path("unused"), given, True, 0)
+    rows = READERS[task](job, settings_type(task)(**given), lambda *_: None).rows()
+    return [{"".join(row.text.split("|")[0].lower().split()) for row in part} for part in rows[1:3]]
+
+
+@pytest.mark.parametrize("task", EXAMPLE)
+def test_repeats_in_any_case_or_spacing_stay_on_one_side(task):
+    texts = phrases(400)
+    train, valid = sides(
+        task, texts + [text.upper() for text in texts] + [t.replace(" ", "", 1) for t in texts]
+    )
+    assert len(train | valid) == 400
+    assert 10 <= len(valid) <= 60
+    assert not train & valid
+
+
+@pytest.mark.parametrize("task", EXAMPLE)
+def test_an_input_keeps_its_side_when_rows_are_added_and_shuffled(task):
+    texts = phrases(300)
+    train, valid = sides(task, texts)
+    later_train, later_valid = sides(task, random.Random(1).sample(texts + phrases(200, seed=1), 500))
+    assert train < later_train
+    assert valid < later_valid
+
+
+def test_the_side_of_an_input_never_changes():
+    # Released models record a share, which must mean the same inputs for ever.
+    assert sorted(sides("lm", list("abcdefghijklmnopqrstuvwxyzé"), holdout=0.25)[1]) == list("PINNED")
+
+
+def test_random_labels_on_repeated_rows_score_as_chance(out):
+    draw = random.Random(0)
+    rows = [(text, draw.choice("abcd")) for text in phrases(200)] * 6
+    model = seqsmith.train("classifier", rows, out=out, steps=150, holdout=0.3, unit="word", **QUICK)
+    assert model.info()["metrics"]["accuracy"] < 50
+
+
+def test_a_label_is_never_held_out_whole():
+    rows = [(text, "usual" if number % 3 else f"rare {number}") for number, text in enumerate(phrases(120))]
+    assert 0 not in seqsmith.check("classifier", rows, holdout=0.5).rare_labels.values()
+
+
+def test_large_data_validates_on_a_bounded_part_and_counts_the_rest():
+    found = seqsmith.check("ranker", [(f"q {n}", "a", n % 2) for n in range(8000)])
+    unscored = 8000 - found.training - 500
+    assert (found.validation, unscored) == (500, pytest.approx(300, abs=80))
+    assert f"({unscored} more are held out)" in str(found)
+
+
+def test_copies_of_an_image_stay_on_one_side(tmp_path):
+    for number in range(60):
+        Image.new("L", (40 + number // 3, 32)).save(tmp_path / f"{number}.png")
+    (tmp_path / "list.tsv").write_text("".join(f"{n}.png\t{n // 3}\n" for n in range(60)))
+    job = Job("seq2seq", [tmp_path / "list.tsv"], None, Path("unused"), {}, True, 0)
+    rows = READERS["seq2seq"](job, settings_type("seq2seq")(holdout=0.4), lambda *_: None).rows()
+    train, valid = ({row.answer for row in part} for part in rows[1:3])
+    assert valid
+    assert not train & valid
+
+
+def test_the_end_of_running_text_is_held_out_without_its_repeats():
+    old, new = ("".join(f"{text} {text} {text}\nok\n" for text in phrases(n, n)) for n in (300, 15))
+    found = seqsmith.check("lm", [old + old + new])
+    assert (found.validation, found.overlap.count) == (15, 0)
+    assert "validating on nothing" in str(seqsmith.check("lm", [old + old]))
+
+
+@pytest.mark.parametrize("task", ["lm", "classifier"])
+@pytest.mark.parametrize("data", [["data"], ["data/train.txt", "data/dev.txt"]], ids=["folder", "pattern"])
+def test_the_validation_file_is_left_out_of_the_data(command_line, tmp_path, task, data):
+    (tmp_path / "data").mkdir()
+    for name, count in (("train", 50), ("dev", 20)):
+        rows = (f"{text} {text} {text}\t{'ab'[n % 2]}\n" for n, text in enumerate(phrases(count, count)))
+        (tmp_path / "data" / f"{name}.txt").write_text("".join(rows), "utf-8")
+    done = command_line("check", task, *data, "--valid", tmp_path / "data" / "dev.txt", "--json")
+    assert '"training": 50' in done.stdout
+    assert '"validation": 20' in done.stdout
+
+
+def test_validating_on_the_training_file_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("some text\n")
+    with pytest.raises(DataError, match="--valid names the training data"):
+        seqsmith.check("lm", tmp_path / "a.txt", valid=tmp_path / "a.txt")
+
+
+def tickets(count, seed=0, topics=TOPICS):
+    draw = random.Random(seed)
+    labels = draw.choices(sorted(topics), k=count)
+    fillers = ["we", "saw", "the", "a", "it", "was", "near", "our"]
+    return [(" ".join([*draw.choices(fillers, k=5), draw.choice(topics[own])]), own) for own in labels]
+
+
+@pytest.fixture(scope="module")
+def parent(tmp_path_factory):
+    seqsmith.train(
+        "classifier", tickets(1500), out=(out := tmp_path_factory.mktemp("parent")), steps=80, **QUICK
+    )
+    return out
+
+
+def test_ten_rows_of_a_new_label_are_learnt_and_the_old_ones_kept(parent, out):
+    music = {"music": ["drum", "song"]}
+    rows = tickets(1500) + tickets(10, topics=music)
+    model = seqsmith.train("classifier", rows, out=out, from_=parent, steps=100, **QUICK)
+    assert model.evaluate(tickets(50, 1, music))["accuracy"] > 90
+    assert model.evaluate(tickets(200, 1))["accuracy"] > 95
+
+
+def test_the_rows_of_a_new_label_alone_are_refused_unless_the_old_labels_go(parent, out):
+    rows = tickets(60, topics={"music": ["drum"], "sky": ["fog"]})
+    with pytest.raises(DataError, match=r"no example of 2 labels .* 'food', 'sport'. Give its earlier"):
+        seqsmith.train("classifier", rows, out=out, from_=parent, **QUICK)
+    model = seqsmith.train("classifier", rows, out=out, from_=parent, drop_labels=True, steps=0, **QUICK)
+    assert model.info()["labels"] == ["sky", "music"]
+    old = seqsmith.load(parent).file.tensors["output.weight"]
+    assert model.file.tensors["output.weight"].tolist() == [old[1].tolist(), old.mean(axis=0).tolist()]
+
+
+def test_a_tagger_drops_a_kind_of_entity_with_its_transitions(out, twin):
+    old = seqsmith.train("tagger", [("Ann saw Rome", "B-PER O B-LOC")], out=twin, steps=5, **QUICK)
+    rows = [("Bob saw it", "B-PER O O")]
+    with pytest.raises(DataError, match="'LOC'"):
+        seqsmith.check("tagger", rows, from_=twin)
+    new = seqsmith.train("tagger", rows, out=out, from_=twin, drop_labels=True, steps=0, **QUICK)
+    assert (old.spec.labels, new.spec.labels) == (("B-LOC", "B-PER", "O"), ("B-PER", "O"))
+    kept = [0, 2, 3]
+    assert (new.file.tensors["transitions"] == old.file.tensors["transitions"][kept][:, kept]).all()
+
+
+@pytest.mark.parametrize("task", EXAMPLE)
+def test_fine_tuning_never_validates_on_what_an_ancestor_trained_on(task, tmp_path):
+    def tune(name, **given):
+        data = [item for n, text in enumerate(phrases(400)) for item in EXAMPLE[task](text, n % 2)]
+        given |= {"lines": True} if task == "lm" else {}
+        seqsmith.train(task, data, out=tmp_path / name, steps=0, **QUICK, **given)
+        return tmp_path / name
+
+    trained, held = sides(task, phrases(400), holdout=0.02)
+    child = tune("child", from_=tune("parent", holdout=0.02))
+    assert sides(task, phrases(400), from_=str(child)) == [trained, held]
+    assert sides(task, phrases(400), from_=str(tune("all", from_=child, holdout=0)))[1] == set()
+
+
+def test_a_parent_that_may_know_the_held_out_rows_does_not_compete(out, twin):
+    seqsmith.train("classifier", tickets(300), out=twin, steps=60, holdout=0, **QUICK)
+    model = seqsmith.train(
+        "classifier", tickets(300), out=out, from_=twin, steps=4, holdout=0.2, rate=1, **QUICK
+    )
+    assert model.info()["metrics"]["step"] == 4
