@@ -62,7 +62,7 @@ def test_an_input_keeps_its_side_when_rows_are_added_and_shuffled(task):
 
 def test_the_side_of_an_input_never_changes():
     # Released models record a share, which must mean the same inputs for ever.
-    assert sorted(sides("lm", list("abcdefghijklmnopqrstuvwxyzé"), holdout=0.25)[1]) == list("PINNED")
+    assert sorted(sides("lm", list("abcdefghijklmnopqrstuvwxyzé"), holdout=0.25)[1]) == list("nortvé")
 
 
 def test_random_labels_on_repeated_rows_score_as_chance(out):

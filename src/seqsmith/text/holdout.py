@@ -166,16 +166,16 @@ def split_off_new_tail(text: Spool, share: float, train: Spool, valid: Spool) ->
     tail = np.unique(np.concatenate([draws[late] for _, draws, _, late in lines()]))
     if not len(tail):
         return False
-    is_repeat, repeated, follows_repeat = np.zeros(len(tail), bool), 0, False
+    is_repeat, repeated, held = np.zeros(len(tail), bool), 0, np.zeros(1, bool)
     verdicts = []
     for _, draws, sizes, late in lines():
         places = np.searchsorted(tail, draws).clip(max=len(tail) - 1)
         long = sizes > SHORTEST_PASSAGE
         is_repeat[places[~late & long & (tail[places] == draws)]] = True
+        repeated += sizes[late & long & is_repeat[places]].sum()
         # A short line goes with the last long one.
-        repeats = np.append(follows_repeat, (late & is_repeat[places])[long])[long.cumsum()]
-        follows_repeat, repeated = repeats[-1], repeated + sizes[repeats].sum()
-        verdicts.append((np.packbits(late & ~repeats), len(late)))
+        held = np.append(held[-1], (late & ~is_repeat[places])[long])[long.cumsum()]
+        verdicts.append((np.packbits(held), len(held)))
     if repeated <= _USUAL_REPEATS * (text.size - cut):
         return False
     for block, (bits, count) in zip(text.blocks(), verdicts, strict=True):
