@@ -57,6 +57,7 @@ class ReportPage:
     def __init__(self, task: Task, settings: TrainingSettings, device: Device, folder: RunFolder) -> None:
         self._task, self._settings, self._device, self._folder = task, settings, device, folder
         self.cost = 0.0  # seconds that the slowest refresh took
+        self._template = _TEMPLATES.get_template("report.html.jinja")  # compiling is no part of that
         self._history = History()
         self._best: Mapping[str, float] = {}
         self._examples = Examples()
@@ -101,7 +102,7 @@ class ReportPage:
 
     def _render(self, progress: Progress, state: State, remark: str | None) -> bytes:
         settings = dataclasses.asdict(self._settings)
-        page = _TEMPLATES.get_template("report.html.jinja").render(
+        page = self._template.render(
             name=self._folder.path.resolve().name,
             record=self._folder.read_record(),
             device=describe_device(self._device.target),
