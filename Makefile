@@ -51,13 +51,11 @@ fuzz: install
 	SEQSMITH_FUZZ_ROUNDS=$(ROUNDS) $(BIN)/python -m pytest -m 'slow or not slow' tests/fuzz
 
 # In an environment of its own, so that packaging needs no PyTorch.
-# The full wheel is built from the sdist, and the slim one from the full one.
 dist:
 	$(PYTHON) -m venv --clear $(DIST_TOOLS)
-	$(DIST_TOOLS)/bin/pip install build wheel
+	$(DIST_TOOLS)/bin/pip install build
 	rm -rf dist
 	$(DIST_TOOLS)/bin/python -m build
-	$(DIST_TOOLS)/bin/python scripts/runtime_wheel.py dist/seqsmith-*.whl
 
 # The demo and the quick tests, on the built wheel and another PyTorch. On Linux that is a download of gigabytes.
 test-torch: dist

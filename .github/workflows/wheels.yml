@@ -26,9 +26,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
-      - run: python -m pip install "cibuildwheel==4.*" wheel
+      - run: python -m pip install "cibuildwheel==4.*"
       - run: python -m cibuildwheel --output-dir wheelhouse
-      - run: python scripts/runtime_wheel.py wheelhouse/seqsmith-*.whl
       - uses: actions/upload-artifact@v6
         with:
           name: wheels-${{ matrix.os }}

@@ -1,6 +1,7 @@
-"""Builds the packages and installs them as a user would. These tests need a package index."""
+"""Builds the package and installs it as a user would. These tests need a package index."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import httpx
 import onnxruntime
 import pytest
+import uv
 from installation_kit import Environment, clean_variables, run
 
 import seqsmith
@@ -46,14 +48,22 @@ def repository(tmp_path_factory):
 @pytest.fixture(scope="module")
 def built(repository):
     run("make", "dist", f"PYTHON={sys.executable}", cwd=repository)
-    patterns = {"sdist": "seqsmith-*.tar.gz", "full": "seqsmith-*.whl", "slim": "seqsmith_runtime-*.whl"}
+    patterns = {"sdist": "seqsmith-*.tar.gz", "wheel": "seqsmith-*.whl"}
     return {kind: next((repository / "dist").glob(pattern)) for kind, pattern in patterns.items()}
 
 
 @pytest.fixture(scope="module")
-def slim(built, tmp_path_factory):
-    environment = Environment(tmp_path_factory.mktemp("slim"))
-    environment.pip("install", "--no-compile", built["slim"])
+def deployed(built, tmp_path_factory):
+    """Installed by the very line that the docs give for leaving PyTorch out."""
+    environment = Environment(tmp_path_factory.mktemp("deployed"))
+    (line,) = re.findall(
+        r"^echo torch .*", (ROOT / "docs" / "installing.md").read_text("utf-8"), re.MULTILINE
+    )
+    variables = {
+        "VIRTUAL_ENV": str(environment.programs.parent),
+        "PATH": os.pathsep.join([str(Path(uv.find_uv_bin()).parent), os.environ["PATH"]]),
+    }
+    run("sh", "-c", line, cwd=built["wheel"].parent, variables=variables)
     return environment
 
 
@@ -67,27 +77,25 @@ def check_that_it_trains_and_generates(environment):
     environment.seqsmith(*TRAIN)
     done = environment.seqsmith("generate", "run", "--prompt", "one two", "--temperature", 0, "--length", 16)
     assert "three four five" in done.stdout
+    assert "<polyline" in (environment.folder / "run" / "report.html").read_text("utf-8")
     assert environment.seqsmith("--version").stdout == f"seqsmith {seqsmith.__version__}\n"
     place = environment.python("from seqsmith import _core; print(_core.__file__)").stdout
     assert Path(place.strip()).is_relative_to(environment.packages)
 
 
-def test_both_wheels_hold_every_file_of_the_package_and_no_other(built, repository):
+def test_the_wheel_holds_every_file_of_the_package_and_no_other(built, repository):
     sources = set(run("git", "ls-files", "seqsmith", cwd=repository / "src").stdout.splitlines())
     assert "seqsmith/server/static/index.html" in sources
-    for kind in ("full", "slim"):
-        with zipfile.ZipFile(built[kind]) as wheel:
-            files = {name for name in wheel.namelist() if ".dist-info/" not in name and name[-1] != "/"}
-        (core,) = files - sources
-        assert core.startswith("seqsmith/_core.")
-        assert sources <= files
+    with zipfile.ZipFile(built["wheel"]) as wheel:
+        files = {name for name in wheel.namelist() if ".dist-info/" not in name and name[-1] != "/"}
+    (core,) = files - sources
+    assert core.startswith("seqsmith/_core.")
+    assert sources <= files
 
 
 def test_from_the_wheel(built, fresh):
-    fresh.install_on_borrowed_dependencies(built["full"], variables={"CXX": "none"})
+    fresh.install_on_borrowed_dependencies(built["wheel"], variables={"CXX": "none"})
     check_that_it_trains_and_generates(fresh)
-    fresh.pip("install", "--no-deps", built["slim"])
-    assert "are both installed" in fresh.seqsmith("info", "run").stderr
 
 
 def test_from_the_sdist_with_clang(built, fresh):
@@ -120,19 +128,18 @@ def test_an_old_compiler_is_refused_before_it_fails(built, fresh):
     assert re.search(r"is GNU 11\.\S+ which is too old\. Install GCC 12\+", " ".join(done.stderr.split()))
 
 
-def test_the_slim_package_brings_no_pytorch(slim):
-    assert not [*slim.packages.glob("torch*"), *slim.packages.glob("tensorboard*")]
-    found = json.loads(slim.seqsmith("info", "--json").stdout)
-    assert (found["packages"], found["torch"]) == (["seqsmith-runtime"], None)
+def test_a_deployment_brings_no_pytorch(deployed):
+    assert not [*deployed.packages.glob("torch*"), *deployed.packages.glob("nvidia*")]
+    assert json.loads(deployed.seqsmith("info", "--json").stdout)["torch"] is None
 
 
-def test_the_slim_package_runs_a_language_model(slim):
+def test_a_deployment_runs_a_language_model(deployed):
     model, text = seqsmith.load(MODELS["lm"]), RELEASED / "text.txt"
-    done = slim.seqsmith("generate", MODELS["lm"], "--length", 40, "--seed", 1, "--device", "auto")
+    done = deployed.seqsmith("generate", MODELS["lm"], "--length", 40, "--seed", 1, "--device", "auto")
     assert done.stdout.strip() == model.generate(length=40, seed=1).strip()
-    scored = json.loads(slim.seqsmith("score", MODELS["lm"], "--json", stdin="the café").stdout)
+    scored = json.loads(deployed.seqsmith("score", MODELS["lm"], "--json", stdin="the café").stdout)
     assert scored["logprob"] == pytest.approx(model.score("the café").logprob, abs=1e-4)
-    assert json.loads(slim.seqsmith("eval", MODELS["lm"], text, "--json").stdout)["loss"] > 0
+    assert json.loads(deployed.seqsmith("eval", MODELS["lm"], text, "--json").stdout)["loss"] > 0
 
 
 def released_case(name):
@@ -145,32 +152,32 @@ def released_case(name):
 
 
 @pytest.mark.parametrize("name", list(MODELS)[1:])
-def test_the_slim_package_predicts_with_every_other_task(slim, name):
+def test_a_deployment_predicts_with_every_other_task(deployed, name):
     line, output = released_case(name)
-    done = slim.seqsmith("predict", MODELS[name], "--json", stdin=f"{line}\n")
+    done = deployed.seqsmith("predict", MODELS[name], "--json", stdin=f"{line}\n")
     assert json.loads(done.stdout)["output"] == output
 
 
-def test_the_slim_package_evaluates_a_translator(slim):
-    (slim.folder / "pairs.tsv").write_text("{}\t{}\n".format(*released_case("recurrent")) * 3, "utf-8")
-    found = json.loads(slim.seqsmith("eval", MODELS["recurrent"], "pairs.tsv", "--json").stdout)
+def test_a_deployment_evaluates_a_translator(deployed):
+    (deployed.folder / "pairs.tsv").write_text("{}\t{}\n".format(*released_case("recurrent")) * 3, "utf-8")
+    found = json.loads(deployed.seqsmith("eval", MODELS["recurrent"], "pairs.tsv", "--json").stdout)
     assert (found["chrf"], found["sequence_error"]) == (100, 0)
 
 
 @pytest.mark.parametrize("name", ["lm", "transformer", "tagger"])
-def test_the_slim_package_exports(slim, name):
-    slim.seqsmith("export", MODELS[name], "--int8", "--out", f"{name}.safetensors")
-    assert json.loads(slim.seqsmith("info", f"{name}.safetensors", "--json").stdout)["weights"] == "int8"
-    slim.seqsmith("export", MODELS[name], "--onnx", "--out", f"{name}/model.onnx")
-    graphs = list((slim.folder / name).glob("*.onnx"))
+def test_a_deployment_exports(deployed, name):
+    deployed.seqsmith("export", MODELS[name], "--int8", "--out", f"{name}.safetensors")
+    assert json.loads(deployed.seqsmith("info", f"{name}.safetensors", "--json").stdout)["weights"] == "int8"
+    deployed.seqsmith("export", MODELS[name], "--onnx", "--out", f"{name}/model.onnx")
+    graphs = list((deployed.folder / name).glob("*.onnx"))
     assert graphs
     assert all(onnxruntime.InferenceSession(graph).get_outputs() for graph in graphs)
 
 
-def test_the_slim_package_serves_models_and_the_playground(slim):
-    command = [slim.programs / "seqsmith", "serve", MODELS["lm"], MODELS["tagger"], "--port", "0"]
+def test_a_deployment_serves_models_and_the_playground(deployed):
+    command = [deployed.programs / "seqsmith", "serve", MODELS["lm"], MODELS["tagger"], "--port", "0"]
     with subprocess.Popen(
-        command, cwd=slim.folder, env=clean_variables(), stderr=subprocess.PIPE, text=True
+        command, cwd=deployed.folder, env=clean_variables(), stderr=subprocess.PIPE, text=True
     ) as server:
         try:
             greeting = server.stderr.readline()
@@ -190,11 +197,11 @@ def test_the_slim_package_serves_models_and_the_playground(slim):
     assert server.returncode == 0
 
 
-def test_the_slim_package_says_what_to_install(slim):
-    remedy = '`pip install "torch>=2.11" "rich>=13.7" "tensorboard>=2.17"`, or replace seqsmith-runtime'
-    assert remedy in slim.seqsmith(*TRAIN, status=2).stderr
-    assert not (slim.folder / "run").exists()
-    done = slim.python("import seqsmith; seqsmith.train('lm', ['text'], out='run')", status=1)
+def test_a_deployment_says_what_to_install(deployed):
+    remedy = 'needs PyTorch, which is not installed. Run `pip install "torch>=2.11"`'
+    assert remedy in deployed.seqsmith(*TRAIN, status=2).stderr
+    assert not (deployed.folder / "run").exists()
+    done = deployed.python("import seqsmith; seqsmith.train('lm', ['text'], out='run')", status=1)
     assert remedy in done.stderr.partition("SeqsmithError: ")[2]
-    done = slim.seqsmith("generate", MODELS["lm"], "--device", "cuda", status=2)
+    done = deployed.seqsmith("generate", MODELS["lm"], "--device", "cuda", status=2)
     assert '`pip install "torch>=2.11"`, or use --device cpu' in done.stderr

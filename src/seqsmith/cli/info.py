@@ -7,7 +7,7 @@ import click
 import seqsmith
 from seqsmith.cli.common import json_option, print_table
 from seqsmith.cli.options import PATH, Command
-from seqsmith.installation import installed_packages, torch_problem, warn_if_both_are_installed
+from seqsmith.installation import torch_problem
 from seqsmith.machine import describe_processor
 
 
@@ -21,7 +21,6 @@ def info(model: Path | None, as_json: bool) -> None:
     Example:
       seqsmith info runs/play
     """
-    warn_if_both_are_installed()
     if model:
         print_table(seqsmith.load(model).info(), as_json)
         return
@@ -31,4 +30,4 @@ def info(model: Path | None, as_json: bool) -> None:
         from seqsmith.tasks import describe_machine
 
         machine = describe_machine()
-    print_table({"version": seqsmith.__version__, "packages": installed_packages()} | machine, as_json)
+    print_table({"version": seqsmith.__version__} | machine, as_json)
