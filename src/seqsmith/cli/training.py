@@ -45,7 +45,9 @@ def _add_task(task: str, summary: str, example: str) -> None:
     @train.command(task, cls=Command, help=text)
     @data_options
     @click.option("--out", required=True, type=PATH, metavar="RUN", help="The run folder.")
-    @click.option("--restart", is_flag=True, help="Discard the run in --out and start over.")
+    @click.option(
+        "--restart", is_flag=True, help="Start over; a finished model is kept as previous.safetensors."
+    )
     @settings_options(settings_type(task), f"Settings of {task}")
     def run(
         data: tuple[Path, ...],

@@ -17,7 +17,7 @@ Pool = Literal["max", "average"]
 
 _COLUMN = "column: its name, or its number from 1."
 _DROP = "With --from, remove the labels that the data lacks. Otherwise such data is refused."
-_SPELLINGS = "Labels that differ only in case or spaces. auto mends a rare one, and refuses common ones."
+_SPELLINGS = "Labels that differ only in case or spaces. auto joins rare ones, and refuses two common ones."
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -93,7 +93,7 @@ class Holdout:
         held = draws < self.share
         learnt = {label for item in compress(items, ~held) for label in labels_of(item)}
         for row in np.flatnonzero(held):  # a label that is only held out could never be learnt
-            if not learnt.issuperset(own := labels_of(items[row])):
+            if not learnt.issuperset(own := labels_of(items[int(row)])):
                 learnt.update(own)
                 held[draws == draws[row]] = False
         scored = held & (draws < distinct[most]) if self._asked is None and len(distinct) > most else held

@@ -59,7 +59,9 @@ class LabellingDataset(Generic[Settings]):
         self._fixed, self._rules = fixed_by(base) if base else {}, job.rules
         self._spec = base.spec if base else LabellingSpec(job.task, _UNCHOSEN, Features("word"))
         data, valid = apart(job.data, job.valid, job.rules)
-        self._holdout = Holdout(settings.holdout, job.rules, base and base.file.header, has_valid=bool(valid))
+        self._holdout = Holdout(
+            settings.holdout, job.rules, base.file.header if base else None, has_valid=bool(valid)
+        )
         self._new_labels: set[str] = set()  # of a model that is fine-tuned; for entities, their kinds
         self._read(dataclasses.replace(job, data=data, valid=valid), with_defaults(settings, **self._fixed))
         self._reading = choices_to_remember(settings)

@@ -64,7 +64,9 @@ class PairCorpus:
         valid_pairs = (
             read_valid(lambda source: read_pairs(source, *how).items, valid, data) if valid else None
         )
-        self.holdout = Holdout(settings.holdout, rules, parent and parent.file.header, has_valid=bool(valid))
+        self.holdout = Holdout(
+            settings.holdout, rules, parent.file.header if parent else None, has_valid=bool(valid)
+        )
         # Sources rather than pairs, so that the variants of a word stay together.
         sources = list({pair.source: pair for pair in pairs}.values())
         input_of = _image_digest if settings.source_unit == "image" else attrgetter("source")
