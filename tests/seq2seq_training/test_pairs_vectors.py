@@ -21,7 +21,7 @@ EXPECTED = {"the": [0.5, -1, 0.2], "café": [1, 2, 3], "Dog": [0, 0.25, 4]}
 
 
 def read(tmp_path, content, text="the café Dog"):
-    side, path = learn_side([text, f"{text} ."], "word", False, 100, None), tmp_path / "vectors.txt"
+    side, path = learn_side([text], "word", False, 100, None, min_count=1), tmp_path / "vectors.txt"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     vectors = read_vectors(path, side, None)
     return {word: vectors[side.encode([word])[0][0]].tolist() for word in text.split()}
@@ -78,7 +78,7 @@ def test_a_bad_vectors_file_is_refused_at_its_line(tmp_path, content, message):
 
 
 def test_subwords_take_the_vectors_of_their_text(tmp_path):
-    side = learn_side(["the dog", "the café"] * 50, "subword", False, 300, None)
+    side = learn_side(["the dog", "the café"] * 50, "subword", False, 300, None, min_count=1)
     (tmp_path / "vectors.txt").write_text(GLOVE)
     with pytest.warns(SeqsmithWarning, match="no vector for"):
         vectors = read_vectors(tmp_path / "vectors.txt", side, None)
