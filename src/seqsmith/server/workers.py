@@ -24,14 +24,15 @@ _LONG_SECONDS = 0.05
 _LOOK_SECONDS = 0.1  # between looks at whether the client is still there
 # A request falls a rank each time that its seconds double. Those of the last rank wait for the end of each
 # other's turns: a search that has paused keeps its memory, so only a few may get far.
-_RANK_SECONDS, _LAST_RANK = 0.005, 7
+_RANK_SECONDS, _LAST_RANK = 0.01, 6
 # In one call to a model: enough to fill its batches, and soon over.
 SYMBOLS_AT_ONCE = 2048
 
 
 class _Job:
     def __init__(self) -> None:
-        self.seconds = self.turn_began = self.resumed = 0.0
+        self.seconds = self.thread_time = 0.0  # of processor time: in all, and its thread's when last counted
+        self.turn_began = self.paused = 0.0
         self.may_run, self.abandoned = threading.Event(), False
 
     def place(self) -> tuple[int, float]:
@@ -85,7 +86,7 @@ class Workers:
                     return b"".join(written), False
             return b"".join(written), True
 
-        job.turn_began = job.resumed = time.monotonic()
+        job.turn_began, job.thread_time = time.monotonic(), time.thread_time()
         while_compiling.set(partial(self._pause, job, ready=False))
         try:
             self._pause(job)
@@ -98,22 +99,21 @@ class Workers:
         self._arrange(job, ready)
         if ready:
             job.may_run.wait()
-            job.resumed = time.monotonic()
         if job.abandoned:
             raise ClientDisconnect
 
     def _arrange(self, job: _Job, ready: bool) -> None:
         """A newcomer starts at once, and the one that it displaces stops at its next pause."""
+        now, used = time.monotonic(), time.thread_time()
         with self._lock:
-            now = time.monotonic()
-            job.seconds, job.resumed = job.seconds + now - job.resumed, now
+            job.seconds, job.thread_time, job.paused = job.seconds + used - job.thread_time, used, now
             (self._ready.add if ready else self._ready.discard)(job)
             # While short requests keep coming, long ones leave them a core: a busy one is slow to get.
             for_long = max(self._count - (now < self._spare_until), 1)
             jobs = sorted(self._ready, key=_Job.place)
             first_long = next((each for each in jobs if each.seconds >= _LONG_SECONDS), None)
             for number, each in enumerate(jobs):
-                starved = each is first_long and now - each.resumed > _TURN_SECONDS
+                starved = each is first_long and now - each.paused > _TURN_SECONDS
                 cores = self._count if each.seconds < _LONG_SECONDS else for_long
                 if number < cores or starved or each.abandoned:
                     each.may_run.set()
