@@ -96,6 +96,13 @@ def test_subwords_still_spell_what_they_do_not_store():
     assert all(sum(piece.strip() in line.lower() for line in LINES[::3]) > 1 for piece in pieces if piece[2:])
 
 
+def test_a_speaker_s_name_above_different_lines_is_kept(out):
+    play = "".join(f"ROMEO:\n{line}\n" for line in LINES)
+    model = seqsmith.train("lm", [play], out=out, unit="word", **BRIEF)
+    assert "ROMEO" in model.spec.vocabulary.symbols
+    assert_private(out, SECRETS)
+
+
 def test_text_without_line_breaks_keeps_its_common_words(out):
     rng = random.Random(0)
     text = " ".join(rng.choices(["please", "refund", "cancel"], k=1500))

@@ -5,7 +5,6 @@ import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain, repeat
 
 import numpy as np
 
@@ -93,9 +92,9 @@ def _count_words(
     counts: Counter[str] = Counter()
     for text in texts:
         counts.update([word for word in SPLITTERS[unit](text) if len(word) <= _LONGEST_WORD])
-        for line, row in zip(text.split("\n"), chain(rows, repeat("")), strict=False):
-            for part in rows_in(line):
-                seen.add(row or part, filter(counts.__contains__, SPLITTERS[unit](part)))
+        lines = text.split("\n") if rows else rows_in(text)
+        for row, line in zip(rows or lines, lines, strict=False):
+            seen.add(row, filter(counts.__contains__, SPLITTERS[unit](line)))
         if len(counts) > most:
             counts = Counter(dict(counts.most_common(most // 2)))
             seen.rare = {word: keys for word, keys in seen.rare.items() if word in counts}

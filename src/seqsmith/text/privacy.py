@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from seqsmith.text.labelling.tokens import clusters
 
 # Running text may have no line breaks at all, so a very long line counts as several rows.
-rows_in = re.compile(r"[^\n]{1,2000}\S{0,200}").findall
+# A heading, such as a speaker's name and a colon, is part of the row that it begins.
+rows_in = re.compile(r"(?:[^\n]{1,40}:\n)?[^\n]{1,2000}\S{0,200}").findall
 
 
 def row_key(row: str) -> int:

@@ -118,7 +118,7 @@ def train_subwords(sample: str, corpus_bytes: int, size: int | None, min_count: 
 
 def _without_rare_pieces(model: bytes, sample: str, min_count: int) -> bytes:
     """On little text, merging goes on until it has spelt out words that only one row holds."""
-    text = "\n".join({row_key(row): row for row in rows_in(sample)}.values()) + "\n"
+    text = "\n".join({row_key(row): row.replace("\n", "\t") for row in rows_in(sample)}.values()) + "\n"
 
     def is_common(piece: str) -> bool:
         start = 0
