@@ -157,12 +157,12 @@ def test_fine_tuning_starts_with_the_old_results_also_for_new_words(learnt, out,
 
 
 def test_a_fine_tuned_ranker_weighs_a_new_word_by_how_often_it_comes(learnt, out):
-    data = [("we saw food", f"pasta {number} {'quux' * (number == 0)}", number % 2) for number in range(20)]
+    data = [("we saw food", f"pasta {number} {'quux' * (number < 2)}", number % 2) for number in range(20)]
     model = fine_tune("ranker", data, learnt("ranker"), out, steps=0, holdout=0)
     ids, _ = model.spec.features.encode([["unheard", "quux", "pasta"]])
-    unheard, once, always = model.file.tensors["rarity"][ids[:, 0]]
+    unheard, twice, always = model.file.tensors["rarity"][ids[:, 0]]
     # BM25's weight is log((texts + 1) / (holders + 0.5)).
-    assert (unheard - once, unheard - always) == pytest.approx(np.log([1.5 / 0.5, 20.5 / 0.5]), rel=1e-5)
+    assert (unheard - twice, unheard - always) == pytest.approx(np.log([2.5 / 0.5, 20.5 / 0.5]), rel=1e-5)
 
 
 @pytest.mark.parametrize(
