@@ -2,6 +2,7 @@
 
 import os
 import time as clock
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,13 +62,13 @@ def run_training(
     ):
         raise SettingError(f"--out {job.out} is the data's own folder; name another, which may lie inside it")
     place = Place.from_environment()
+    from seqsmith.tasks import run
+
     if place.must_start(processes):
         from seqsmith.processes import run_in_processes
 
-        run_in_processes(job, processes)
+        run_in_processes(partial(run, job), processes)
         return read_file(find_model(out))
-    from seqsmith.tasks import run
-
     return run(job, place)
 
 

@@ -1,6 +1,5 @@
 """A training command as plain data, which can be handed to other processes."""
 
-import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import Any, Self
 from seqsmith.errors import SettingError
 from seqsmith.settings.labelling import ClassifierSettings, RankerSettings, SegmenterSettings, TaggerSettings
 from seqsmith.settings.lm import LanguageModelSettings
-from seqsmith.settings.schema import nearest, parse_values
+from seqsmith.settings.schema import nearest
 from seqsmith.settings.seq2seq import Seq2SeqSettings
 from seqsmith.settings.training import TrainingSettings
 from seqsmith.text.rules import DataRules
-from seqsmith.text.sources import Source, Texts
+from seqsmith.text.sources import Source
 
 TASK_SETTINGS: dict[str, type[TrainingSettings]] = {
     "lm": LanguageModelSettings,
@@ -48,21 +47,6 @@ class Job:
     def settings_type(self) -> type[TrainingSettings]:
         return settings_type(self.task)
 
-    def to_json(self) -> str:
-        return json.dumps(
-            {name: value for name, value in vars(self).items() if name != "rules"},
-            default=lambda value: vars(value) if isinstance(value, Texts) else str(value),
-        )
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        fields = json.loads(text)
-        for name in ("data", "valid"):
-            if (source := fields[name]) is not None:
-                fields[name] = Texts(**source) if isinstance(source, dict) else list(map(Path, source))
-        given = parse_values(settings_type(fields["task"]), fields["given"])
-        return cls(**fields | {"out": Path(fields["out"]), "given": given})
-
 
 @dataclass(frozen=True)
 class Place:
@@ -72,7 +56,7 @@ class Place:
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
-    meeting: str = "env://"
+    meeting: str | None = None  # a file that all can reach; torchrun has its own store
 
     def must_start(self, processes: int) -> bool:
         """Whether `--processes` calls for workers, which torchrun has not started already."""

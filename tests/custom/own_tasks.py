@@ -41,6 +41,16 @@ class Curve(Task):
         return self.held_out
 
 
+class Stacked(Curve):
+    def __init__(self, settings, **options):
+        super().__init__(settings, **options)
+        self.network = nn.LSTM(1, 4, num_layers=2, dropout=0.3, batch_first=True)
+
+    def loss(self, batch, carry):
+        errors = self.network(batch["x"][..., None])[0][:, -1, :1] - batch["y"]
+        return Loss(errors.square().sum(), len(errors), extras=[errors.abs().sum()])
+
+
 def train(out, kind=Curve, options=None, **changes):
     return fit(lambda settings: kind(settings, **options or {}), out=out, **SETTINGS | changes)
 

@@ -1,8 +1,11 @@
 """A user's own task, with batch normalisation and dropout, on a real CUDA device."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
-from own_tasks import Curve, train, weights
+from own_tasks import Curve, Stacked, train, weights
 
 from seqsmith import SeqsmithWarning
 
@@ -25,6 +28,23 @@ def test_an_interrupted_run_ends_with_the_same_bits(tmp_path):
     assert weights(train(tmp_path / "broken", device="cuda")) == weights(
         train(tmp_path / "whole", device="cuda")
     )
+
+
+def test_stacked_cells_with_dropout_replay_and_resume_exactly(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "broken", Stacked, {"stop_at": 16}, device="cuda")
+    resumed, whole = (train(tmp_path / name, Stacked, device="cuda") for name in ("broken", "whole"))
+    assert weights(resumed) == weights(whole)
+
+
+def test_choosing_a_gpu_makes_no_context():
+    script = """
+import torch
+from seqsmith.training.devices import choose_device, describe_device
+assert "GiB free" in describe_device(choose_device("auto"))
+assert not any(map(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_loss_that_reads_the_device_trains_eagerly(tmp_path):

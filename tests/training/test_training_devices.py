@@ -22,16 +22,18 @@ CPU = torch.device("cpu")
 
 
 def pretend(monkeypatch, free, mps=False):
-    """`free` is each GPU's free memory; None for one that cannot be opened."""
+    """`free` is each GPU's free memory; None for one that cannot be measured."""
 
     def memory(index):
         if free[index] is None:
-            raise RuntimeError("CUDA error: all CUDA-capable devices are busy or unavailable")
-        return free[index], 100
+            raise OSError("Not Supported")
+        return 100 - free[index]
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(free))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: len(free))
-    monkeypatch.setattr(torch.cuda, "mem_get_info", memory)
+    monkeypatch.setattr(torch.cuda, "device_memory_used", memory)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: mock.Mock(total_memory=100))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: pytest.fail("this makes a context"))
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
 
 
@@ -87,6 +89,34 @@ def test_arithmetic_switches_are_set_and_given_back(tf32, precision):
     with mock.patch.dict("os.environ"), cuda_arithmetic(tf32=tf32, deterministic=True):
         assert switches() == (precision, precision, True, False)
     assert switches() == before
+
+
+def test_the_older_getters_work_meanwhile_and_answer_as_before_afterwards():
+    script = """
+import torch
+from torch.backends import cuda, cudnn, mkldnn
+from seqsmith.training.devices import cuda_arithmetic
+
+def answers():
+    newer = [f"{each}.fp32_precision" for each in ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul")]
+    older = ["torch.get_float32_matmul_precision()", "cuda.matmul.allow_tf32", "cudnn.allow_tf32"]
+    for getter in older + newer:
+        try:
+            yield eval(getter)
+        except RuntimeError:
+            yield "raises"
+
+for callers in ["", "cuda.matmul.fp32_precision = 'tf32'", "torch.set_float32_matmul_precision('medium')",
+                "cudnn.allow_tf32 = False", "cuda.matmul.allow_tf32 = False",
+                "cudnn.rnn.fp32_precision = 'tf32'"]:
+    exec(callers)
+    before = list(answers())
+    for tf32 in (True, False):
+        with cuda_arithmetic(tf32=tf32):
+            assert list(answers())[:3] == ["high" if tf32 else "highest", tf32, tf32], callers
+        assert list(answers()) == before, callers
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_training_in_deterministic_mode_imports_no_compiler(data, out):

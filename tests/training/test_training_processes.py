@@ -4,6 +4,8 @@ import contextlib
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from unittest import mock
 
@@ -21,6 +23,7 @@ from training_kit import (
     outcome,
     prose,
     records,
+    tiny,
     train,
     train_in_ranks,
     wait_for,
@@ -141,7 +144,8 @@ def running(data, out, **changes):
     """The command and its workers, once they have made progress."""
     with command(arguments(data, out, **ENDLESS | changes)) as process:
         wait_for(lambda: len(checkpoints(out)) > 1 or process.poll())
-        workers = sorted(psutil.Process(process.pid).children(), key=lambda worker: worker.cmdline()[-2])
+        children = sorted(psutil.Process(process.pid).children(), key=lambda child: child.pid)
+        workers = [child for child in children if "--multiprocessing-fork" in child.cmdline()]
         assert len(workers) == 2
         try:
             yield process, workers
@@ -189,6 +193,47 @@ def test_a_signal_saves_then_stops_all(data, out, number):
         shown = process.communicate(timeout=TIMEOUT)[1]
     assert process.returncode == 128 + number
     assert shown.endswith(f"saved at step {final_progress(out).step:,}; the same command resumes\n")
+
+
+def test_workers_start_from_a_plain_script_whatever_the_folders_hold(data, out, tmp_path, monkeypatch):
+    for name in ("tëmp files", "here"):
+        (tmp_path / name).mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tëmp files"))
+    (tmp_path / "here" / "pickle.py").write_text("raise SystemExit('taken for a module')")
+    (tmp_path / "plain.py").write_text(
+        f"import seqsmith; print('once'); seqsmith.train('lm', {str(data)!r}, out={str(out)!r}, "
+        f"**{tiny(processes=2)!r})"
+    )
+    program = [sys.executable, tmp_path / "plain.py"]
+    assert subprocess.check_output(program, cwd=tmp_path / "here", timeout=TIMEOUT) == b"once\n"
+    assert final_progress(out).finished
+
+
+def test_workers_listen_on_loopback_alone_and_keep_the_job_private(data, out, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "of-a-cluster")
+    with running(data, out) as (process, workers):
+        sockets = [each for worker in workers for each in worker.net_connections()]
+        assert {each.laddr.ip for each in sockets} in ({"127.0.0.1"}, {"::1"})
+        assert not any(str(data) in str(worker.cmdline()) for worker in workers)
+        process.kill()
+
+
+def test_torchrun_restarts_a_run_whose_process_died(data, out, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    (tmp_path / "dying.py").write_text(f"""
+import os, time, seqsmith
+from seqsmith.training.step import Stepper
+attempt, real = (os.environ["TORCHELASTIC_RESTART_COUNT"], os.environ["RANK"]), Stepper.step
+Stepper.step = lambda self, step, factor: (
+    os._exit(1) if (*attempt, step) == ("0", "1", 27) else real(self, step, factor)
+)
+time.sleep(2 * (attempt == ("1", "1")))  # so that the leader looks for its address before it is renewed
+seqsmith.train("lm", {str(data)!r}, out={str(out)!r}, **{tiny()!r})
+""")
+    launcher = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
+    program = [sys.executable, *launcher.split(), "--max-restarts=1", tmp_path / "dying.py"]
+    subprocess.run(program, check=True, timeout=3 * TIMEOUT)
+    assert final_progress(out).finished
 
 
 @pytest.mark.slow

@@ -195,7 +195,7 @@ def train_in_ranks(
     """
     scratch = out.with_name(f"{out.name}-{time.monotonic_ns()}")
     scratch.mkdir()
-    meeting, elsewhere = (scratch / "meeting").as_uri(), scratch / "elsewhere"
+    meeting, elsewhere = str(scratch / "meeting"), scratch / "elsewhere"
     reports = [scratch / f"{rank}.json" for rank in range(size)]
     ranks = [
         fork(

@@ -2,14 +2,17 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import math
+import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from seqsmith.custom.checks import check_task, try_task
+from seqsmith.custom.signature import Signature, trace_task
 from seqsmith.custom.weights import load_weights
 from seqsmith.data import Location
 from seqsmith.modelfile import find_model, read_file
@@ -18,7 +21,7 @@ from seqsmith.stored import checksum_of
 from seqsmith.text.sources import counted
 from seqsmith.training.recipe import Resources, complete, with_defaults
 from seqsmith.training.resuming import DETAILS, LAYERS, START
-from seqsmith.training.task import Task, row_count
+from seqsmith.training.task import Task, raw_bytes, row_count
 
 MakeTask = Callable[[TrainingSettings], Task]
 
@@ -48,17 +51,27 @@ def _weights_checksum(model: Location) -> str:
     return f"{checksum_of({}, (tensors[name].data for name in sorted(tensors))):08x}"
 
 
-class CustomDataset:
-    encoding_seconds = 0.0
+def _batches_checksum(task: Task) -> str:
+    """Of a whole epoch and all that is held out, unless the task has its own way to tell."""
+    if getattr(task.fingerprint, "__func__", None) is not Task.fingerprint:
+        return ""
+    digest = hashlib.sha256()
+    for batch in itertools.chain(map(task.batch, range(task.steps_per_epoch)), task.validation_batches()):
+        for tensor in batch.values():
+            digest.update(f"{[*tensor.shape]}".encode())
+            digest.update(raw_bytes(tensor))
+    return digest.hexdigest()[:16]
 
+
+class CustomDataset:
     def __init__(self, task: Task, given: TrainingSettings) -> None:
-        self._task, self._given = task, given
+        self._task, self._given, started = task, given, time.monotonic()
         header = json.loads(json.dumps(task.header()))
         weights = sum(tensor.numel() for tensor in task.network.state_dict().values())
         details = header.get("details", {})
         self._default_dtype = torch.get_default_dtype()
         with torch.random.fork_rng(devices=[]):  # a DataLoader draws a seed, even if it does not shuffle
-            fingerprint = task.fingerprint()
+            fingerprint, batches = task.fingerprint(), _batches_checksum(task)
         self.identity: dict[str, Any] = {
             "task's class": type(task).__name__,
             "number of weights": weights,
@@ -67,7 +80,10 @@ class CustomDataset:
             DETAILS: sorted(details),
             **{f"detail {name!r}": value for name, value in details.items()},
             "data": fingerprint,
+            "checksum of the batches": Signature(batches),
+            "signature of the loss, forward pass and metrics": trace_task(task).signature(),
         }
+        self.encoding_seconds = time.monotonic() - started
         if given.from_:
             self.identity[START] = _weights_checksum(given.from_)
 

@@ -25,6 +25,7 @@ Recorder = Callable[[Callable[[], None]], Callable[[], None]]
 
 # Looked up now: in some releases, the first nn.LSTM on a GPU imports a module that hides `cudnn.rnn`.
 _cudnn: Any = torch.backends.cudnn
+_mkldnn: Any = torch.backends.mkldnn
 _TF32_SWITCHES = (torch.backends.cuda.matmul, _cudnn.conv, _cudnn.rnn)
 
 
@@ -63,16 +64,19 @@ def _why_no_cuda() -> str:
 
 
 def _free_memory(index: int) -> int:
+    """Asked of NVML: `mem_get_info` would leave a context, and its memory, on each GPU that it looks at."""
     try:
-        return torch.cuda.mem_get_info(index)[0]
-    except RuntimeError:  # full, or held by another process in exclusive mode
+        total: int = torch.cuda.get_device_properties(index).total_memory
+        return total - torch.cuda.device_memory_used(index)
+    except Exception:  # NVML has errors of its own, and cannot measure every GPU
         return -1
 
 
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
-        free = max(_free_memory(device.index), 0) / 2**30
-        return f"{device} ({torch.cuda.get_device_name(device)}, {free:.1f} GiB free)"
+        free = _free_memory(device.index)
+        room = f", {free / 2**30:.1f} GiB free" if free >= 0 else ""
+        return f"{device} ({torch.cuda.get_device_name(device)}{room})"
     select_kernels()
     return f"cpu ({_core.active_kernels()} kernels)" if device.type == "cpu" else str(device)
 
@@ -195,10 +199,40 @@ class Device:
 
 
 @contextmanager
+def repeatable_dropout(network: torch.nn.Module) -> Iterator[None]:
+    """Keeps stacked cells with dropout from cuDNN, whose random state cannot be saved or put back."""
+    enabled = _cudnn.enabled
+
+    def before(module: torch.nn.Module, _: object) -> None:
+        _cudnn.enabled = enabled and not module.training
+
+    def after(*_: object) -> None:
+        _cudnn.enabled = enabled
+
+    with ExitStack() as stack:
+        for module in network.modules():
+            if isinstance(module, torch.nn.RNNBase) and module.dropout and module.num_layers > 1:
+                stack.enter_context(module.register_forward_pre_hook(before))
+                stack.enter_context(module.register_forward_hook(after, always_call=True))
+        yield
+
+
+@contextmanager
 def cuda_arithmetic(*, tf32: bool, deterministic: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
-        for switches in _TF32_SWITCHES:
+        # PyTorch has older and newer switches, and the older getters raise while the two disagree.
+        for switches in (*_TF32_SWITCHES, _mkldnn.matmul):
             stack.callback(setattr, switches, "fp32_precision", switches.fp32_precision)
+            switches.fp32_precision = "ieee"
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        try:
+            allowed = _cudnn.allow_tf32
+        except RuntimeError:  # it disagrees with "ieee"
+            allowed = True
+        stack.callback(setattr, _cudnn, "allow_tf32", allowed)
+        torch.set_float32_matmul_precision("high" if tf32 else "highest")
+        _cudnn.allow_tf32, _mkldnn.matmul.fp32_precision = tf32, "ieee"
+        for switches in _TF32_SWITCHES:
             switches.fp32_precision = "tf32" if tf32 else "ieee"
         if deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuDNN's cells use cuBLAS

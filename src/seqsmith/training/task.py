@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
 # The report looks at the clock after this many outcomes, so it is a good number to work out together.
 OUTCOMES_AT_ONCE = 16
-# Bounds on what a fingerprint reads of each split, so that a run starts promptly.
+# Bounds on what the default fingerprint reads of each split. Run folders hold it, so they never change.
 _FINGERPRINT_BATCHES, _FINGERPRINT_BYTES = 1000, 1 << 28
 
 
@@ -103,15 +103,13 @@ class Task(ABC):
         return {}
 
     def fingerprint(self) -> str:
-        """Changes when the data does. This one hashes the start of an epoch and of the held-out part."""
+        """Changes when the data does. Unless a task has its own, `fit` also hashes all its batches."""
         digest = hashlib.sha256()
         for batches in (map(self.batch, range(self.steps_per_epoch)), self.validation_batches()):
             hashed = 0
             for batch in itertools.islice(batches, _FINGERPRINT_BATCHES):
                 for tensor in batch.values():
-                    # Not contiguous(), which lets a single number keep its stride.
-                    flat = tensor.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
-                    digest.update(flat.view(torch.uint8).numpy().data)
+                    digest.update(raw_bytes(tensor))
                     hashed += tensor.nbytes
                 if hashed > _FINGERPRINT_BYTES:
                     break
@@ -148,6 +146,12 @@ def evaluating(network: nn.Module) -> Iterator[None]:
 
 def on_device(batch: Batch, device: torch.device) -> Batch:
     return {name: tensor.to(device) for name, tensor in batch.items()}
+
+
+def raw_bytes(tensor: Tensor) -> memoryview:
+    # Not contiguous(), which lets a single number keep its stride.
+    flat = tensor.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
+    return flat.view(torch.uint8).numpy().data
 
 
 def row_count(batch: Batch) -> int:

@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -116,13 +117,34 @@ class World:
         return ModelFile.from_bytes(content) if content else None
 
 
+def _fresh_store(place: Place) -> dist.Store:
+    """Torchrun's store keeps the addresses of earlier attempts, so the leader hands out a new prefix.
+
+    Torchrun's count of restarts would not do: it differs between machines, and not between calls of `fit`.
+    """
+    if place.meeting:
+        return dist.FileStore(place.meeting, place.size)
+    store, _, _ = next(dist.rendezvous("env://", place.rank, place.size, timeout=_MEETING_TIME))
+    store = dist.PrefixStore("seqsmith", store)
+    ticket, deadline = store.add("tickets", 1), time.monotonic() + _MEETING_TIME.total_seconds()
+    prefix = store.get(f"answer/{ticket}").decode() if place.rank else str(ticket)
+    store.add(f"{prefix}/present", 1)
+    while not place.rank and store.add(f"{prefix}/present", 0) < place.size:
+        if time.monotonic() > deadline:
+            raise RuntimeError("one has not started")
+        for waiting in range(max(ticket - place.size, 1), store.add("tickets", 0) + 1):
+            store.set(f"answer/{waiting}", prefix)
+        time.sleep(0.05)
+    return dist.PrefixStore(prefix, store)
+
+
 @contextmanager
 def join_world(place: Place, device: torch.device) -> Iterator[World]:
     if place.size == 1:
         yield World()
         return
     try:
-        dist.init_process_group("gloo", place.meeting, _MEETING_TIME, place.size, place.rank)
+        dist.init_process_group("gloo", None, _MEETING_TIME, place.size, place.rank, _fresh_store(place))
         heartbeat = _Heartbeat(dist.new_group(backend="gloo", timeout=timedelta(seconds=SILENCE_SECONDS)))
         # The long timeout allows for one process encoding a corpus; the heartbeat finds the dead.
         world = World(place.rank, place.size, dist.new_group(backend="gloo", timeout=timedelta(hours=12)))
