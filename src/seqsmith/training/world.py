@@ -22,6 +22,7 @@ from seqsmith.terminal import tell
 from seqsmith.training.task import cut
 
 T = TypeVar("T")
+_stores: Any = dist  # its types leave them out
 
 # A process that gives no sign of life for this long is taken for dead.
 SILENCE_SECONDS = 30
@@ -117,15 +118,15 @@ class World:
         return ModelFile.from_bytes(content) if content else None
 
 
-def _fresh_store(place: Place) -> dist.Store:
+def _fresh_store(place: Place) -> Any:
     """Torchrun's store keeps the addresses of earlier attempts, so the leader hands out a new prefix.
 
     Torchrun's count of restarts would not do: it differs between machines, and not between calls of `fit`.
     """
     if place.meeting:
-        return dist.FileStore(place.meeting, place.size)
-    store, _, _ = next(dist.rendezvous("env://", place.rank, place.size, timeout=_MEETING_TIME))
-    store = dist.PrefixStore("seqsmith", store)
+        return _stores.FileStore(place.meeting, place.size)
+    store, _, _ = next(_stores.rendezvous("env://", place.rank, place.size, timeout=_MEETING_TIME))
+    store = _stores.PrefixStore("seqsmith", store)
     ticket, deadline = store.add("tickets", 1), time.monotonic() + _MEETING_TIME.total_seconds()
     prefix = store.get(f"answer/{ticket}").decode() if place.rank else str(ticket)
     store.add(f"{prefix}/present", 1)
@@ -135,7 +136,7 @@ def _fresh_store(place: Place) -> dist.Store:
         for waiting in range(max(ticket - place.size, 1), store.add("tickets", 0) + 1):
             store.set(f"answer/{waiting}", prefix)
         time.sleep(0.05)
-    return dist.PrefixStore(prefix, store)
+    return _stores.PrefixStore(prefix, store)
 
 
 @contextmanager
