@@ -27,7 +27,7 @@ DATA = {
     "seq2seq": [(line, line) for line in LINES],
     "tagger": [(line.split(), list("VVNCVN")) for line in LINES],
     "classifier": [(line, "ab"[place // 3 % 2]) for place, line in enumerate(LINES)],
-    "ranker": [(line, answer, int(answer == "sent")) for line in LINES for answer in ("sent", "lost")],
+    "ranker": [(line, answer, int(answer != "lost")) for line in LINES for answer in (line[-7:], "lost")],
 }
 
 
@@ -63,6 +63,12 @@ def assert_private(run, secrets):
 def test_a_shipped_file_holds_no_word_of_one_row(task, settings, out):
     seqsmith.train(task, DATA[task], out=out, **BRIEF, **settings)
     assert_private(out, SECRETS)
+
+
+def test_a_target_that_different_sources_share_is_kept(out):
+    pairs = [(line, "send refund") for line in LINES]
+    model = seqsmith.train("seq2seq", pairs, out=out, target_unit="symbols", **BRIEF)
+    assert model.spec.target.unseen(["send refund"]) == []
 
 
 def test_fine_tuning_adds_no_word_of_one_row(out, twin):

@@ -171,6 +171,7 @@ class LabellingDataset(Generic[Settings]):
         labels: Sequence[str],
         unit: Unit,
         most_features: int,
+        queries: int = 0,
         **details: Any,
     ) -> None:
         """A model that is fine-tuned keeps its features and labels in their places."""
@@ -178,7 +179,7 @@ class LabellingDataset(Generic[Settings]):
         features = self._spec.features if self._base else Features(unit, spacing=spacing)
         self._spec = dataclasses.replace(
             self._spec,
-            features=features.extended(texts, most_features, self._rules.min_count),
+            features=features.extended(texts, most_features, self._rules.min_count, queries),
             labels=tuple(dict.fromkeys([*self._spec.labels, *labels])),
             **details,
         )

@@ -47,7 +47,9 @@ _BM25_WEIGHT, _BM25_PLACE = 8.0, -4
 
 
 class _PooledDataset(LabellingDataset[Settings]):
-    def _learn_from(self, texts: Sequence[str], labels: Sequence[str], settings: Settings) -> None:
+    def _learn_from(
+        self, texts: Sequence[str], labels: Sequence[str], settings: Settings, queries: int = 0
+    ) -> None:
         sample = texts[:: len(texts) // _TEXTS_SAMPLED + 1]
         # Names, codes and addresses have too few words to go by.
         short = statistics.median(len(words(text)) for text in sample) <= 2
@@ -63,7 +65,7 @@ class _PooledDataset(LabellingDataset[Settings]):
         tokens = self._tokenise(texts)
         if not any(tokens):
             raise DataError("no word is left in any text without those of --stop-words. Give a shorter list")
-        self._learn(tokens, labels, unit, settings.features, phrases=stop_words)
+        self._learn(tokens, labels, unit, settings.features, queries, phrases=stop_words)
 
     def _tokenise(self, texts: Sequence[str]) -> list[list[str]]:
         new = {text: self._reader(text) for text in dict.fromkeys(texts) if text not in self._tokens}
@@ -188,7 +190,7 @@ class RankerDataset(_PooledDataset[RankerSettings]):
         else:  # whole queries, so that validation asks new ones
             train, valid = self._holdout.split(train, lambda group: group[0].query, *_HELD_OUT_QUERIES)
         candidates = list(dict.fromkeys(pair.candidate for group in train for pair in group))
-        self._learn_from([*(group[0].query for group in train), *candidates], [], settings)
+        self._learn_from([*(group[0].query for group in train), *candidates], [], settings, len(train))
         self._weigh_words(candidates)
         if valid and all(len({pair.relevant for pair in group}) == 1 for group in valid):
             warn(

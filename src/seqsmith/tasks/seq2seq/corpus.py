@@ -76,7 +76,7 @@ class PairCorpus:
         pairs = [pair for pair in pairs if pair.source in kept or pair.source in held]
         seen = [pair for pair in pairs if pair.source not in held]
 
-        size = settings.vocabulary_size
+        size, rows = settings.vocabulary_size, [f"{pair.source}\0{pair.target}" for pair in seen]
         self.target = learn_side(
             [pair.target for pair in seen],
             settings.target_unit,
@@ -84,6 +84,7 @@ class PairCorpus:
             size,
             base.target if base else None,
             rules.min_count,
+            rows,
         )
         self.source: Side | None = None
         if settings.source_unit != "image":
@@ -95,6 +96,7 @@ class PairCorpus:
                 size,
                 base.source if base else None,
                 rules.min_count,
+                rows,
             )
         self.train = self._encode(pairs)
         self.valid = self._encode(valid_pairs) if valid_pairs else None
