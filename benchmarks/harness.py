@@ -78,7 +78,7 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
 
 
 def print_hardware() -> None:
-    from seqsmith.tasks import describe_machine
+    from seqsmith.tasks.training import describe_machine
 
     machine = describe_machine()
     print(f"{machine['processor']}, {machine['cores']} cores; {', '.join(machine['devices'])}; ", end="")

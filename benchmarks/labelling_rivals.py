@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from sklearn.metrics import average_precision_score
 
-from seqsmith.text.labelling.judged import Judged, by_query
+from seqsmith.tasks.ranker.data import Judgement, by_query
 
 Tagged = Sequence[tuple[Sequence[str], Sequence[str]]]
 Labelled = Sequence[tuple[str, str]]
@@ -110,13 +110,13 @@ def fasttext(train: Labelled, score: Callable[[Rival], float], folder: Path) -> 
     return max(itertools.starmap(fit, itertools.product((10, 40), (0.2, 0.7), (1, 2, 3))), key=score)
 
 
-def bm25_map(pairs: Sequence[Judged], known: Sequence[Judged], k1: float, b: float) -> float:
+def bm25_map(pairs: Sequence[Judgement], known: Sequence[Judgement], k1: float, b: float) -> float:
     """The document frequencies are those of the candidates of `known` and `pairs` together."""
     texts = {pair.candidate: Counter(_words(pair.candidate)) for pair in (*known, *pairs)}
     holders = Counter(word for counts in texts.values() for word in counts)
     usual = statistics.mean(counts.total() for counts in texts.values())
 
-    def score(pair: Judged) -> float:
+    def score(pair: Judgement) -> float:
         counts = texts[pair.candidate]
         damping = k1 * (1 - b + b * counts.total() / usual)
         return sum(

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.harness import train_timed
-from seqsmith.runtime import Model
-from seqsmith.text.labelling.classified import read_classified
-from seqsmith.text.labelling.judged import read_judged
-from seqsmith.text.labelling.segmented import read_segmented
-from seqsmith.text.labelling.tagged import read_tagged
+from seqsmith.tasks import Model
+from seqsmith.tasks.classifier.data import read_classified
+from seqsmith.tasks.ranker.data import read_judgements
+from seqsmith.tasks.segmenter.data import read_segmented
+from seqsmith.tasks.tagger.data import read_tagged
 
 NAMES = ("partut", "gsd", "slots", "wnut17", "intents", "trec", "trecqa")
 _SPLITS = ("train", "dev", "test")
@@ -26,7 +26,7 @@ class DataSet(NamedTuple):
             return read_tagged(files, None, None, None, "upos").items
         if self.task == "segmenter":
             return read_segmented(files, None).items
-        reader = read_classified if self.task == "classifier" else read_judged
+        reader = read_classified if self.task == "classifier" else read_judgements
         return reader(files, None)[0]
 
     def score(self, model: Model) -> float:

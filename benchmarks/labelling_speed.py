@@ -12,10 +12,10 @@ import seqsmith
 from benchmarks.harness import fastest, median, print_table, race, ratio
 from benchmarks.labelling_sets import data_set
 from benchmarks.stock_labelling import Twin, viterbi
+from seqsmith.data.tokens import characters
 from seqsmith.machine import usable_cores
-from seqsmith.runtime.labelling.overlap import overlaps, terms_of
-from seqsmith.runtime.labelling.packing import Packer
-from seqsmith.text.labelling.tokens import characters
+from seqsmith.tasks.encoder.model import Packer
+from seqsmith.tasks.ranker.model import overlaps, terms_of
 
 _SETS = ("partut", "slots", "gsd", "trec", "trecqa")
 _BATCHES = (32, 256)

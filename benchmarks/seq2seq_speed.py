@@ -11,9 +11,9 @@ from sacrebleu.metrics import BLEU
 import seqsmith
 from benchmarks.harness import fastest, print_table, race, ratio
 from benchmarks.stock_seq2seq import BeamSearch, twin_of
+from seqsmith.data.examples import one_line
+from seqsmith.data.tokenizers import UNKNOWN
 from seqsmith.machine import usable_cores
-from seqsmith.text.examples import one_line
-from seqsmith.text.units import UNKNOWN
 
 _BEAM = 5
 _BATCHES = (32, 128)

@@ -21,7 +21,7 @@ import numpy as np
 
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import ModelFile, read_file
-from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
+from seqsmith.tasks.seq2seq.spec import Seq2SeqSpec
 
 _FIXTURES = Path(__file__).parents[1] / "tests" / "fixtures" / "format-1"
 _ROUNDS, _SETTLE_SECONDS, _SECONDS, _GAP_SECONDS = 4, 1.0, 2.0, 0.005

@@ -30,7 +30,7 @@ PATIENCE_SECONDS = 120
 
 # Children are forked from a server that has imported PyTorch but never used it, so they start at once.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["seqsmith.tasks", "tensorboard.summary.writer.record_writer"])
+CONTEXT.set_forkserver_preload(["seqsmith.tasks.training", "tensorboard.summary.writer.record_writer"])
 
 
 def train(text: Path, out: Path, steps: int) -> None:

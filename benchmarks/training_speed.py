@@ -23,7 +23,7 @@ from benchmarks.harness import (
 )
 from benchmarks.stock import Shape
 from seqsmith import _core
-from seqsmith.nn.backend import backend
+from seqsmith.nn.ops import backend
 
 PUBLISHED_SHAPES = [
     Shape(1, 256, 180, 256),

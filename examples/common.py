@@ -17,7 +17,7 @@ from number_tables import read_table as read_table
 
 from seqsmith import SeqsmithError, SeqsmithWarning, StorageError, TrainingError
 from seqsmith.custom import Fitted, Settings, Task, fit
-from seqsmith.text.output import as_cell
+from seqsmith.terminal import as_cell
 
 try:
     from matplotlib.figure import Figure

@@ -9,13 +9,13 @@ from pathlib import Path
 import click
 
 from seqsmith.cli import cli
-from seqsmith.job import TASK_SETTINGS
-from seqsmith.settings.labelling import LabellingSettings
-from seqsmith.settings.lm import GenerationSettings
-from seqsmith.settings.schema import Corpus, Definition, Seconds, Strings, definitions, flag
-from seqsmith.settings.seq2seq import SearchSettings
-from seqsmith.settings.serving import ListeningSettings, ServingSettings
-from seqsmith.settings.training import TrainingSettings
+from seqsmith.server.settings import ListeningSettings, ServingSettings
+from seqsmith.settings import Corpus, Definition, Seconds, Strings, definitions, flag
+from seqsmith.tasks import TASKS, find_task
+from seqsmith.tasks.encoder.settings import LabellingSettings
+from seqsmith.tasks.lm.settings import GenerationSettings
+from seqsmith.tasks.seq2seq.settings import SearchSettings
+from seqsmith.training.settings import TrainingSettings
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 
@@ -105,7 +105,7 @@ def _section(title: str, text: str, *classes: type, beyond: type | None = None) 
 
 
 def _task(task: str) -> str:
-    settings = TASK_SETTINGS[task]
+    settings = find_task(task).settings
     shared = LabellingSettings if issubclass(settings, LabellingSettings) else TrainingSettings
     return _section(f"### {task}", f"See {_TASK_PAGES[task]}.", settings, beyond=shared)
 
@@ -114,7 +114,7 @@ def _other_flags() -> Iterator[tuple[str, ...]]:
     users: dict[tuple[str, str], dict[str, None]] = {}
     for name, outer in cli.commands.items():
         for task, command in getattr(outer, "commands", {None: outer}).items():
-            classes = [TASK_SETTINGS[task]] if task else _SETTINGS_OF_COMMANDS.get(name, [])
+            classes = [find_task(task).settings] if task else _SETTINGS_OF_COMMANDS.get(name, [])
             settings = {setting for each in classes for setting in definitions(each)}
             for option in command.params:
                 if isinstance(option, click.Option) and not option.hidden and option.name not in settings:
@@ -124,7 +124,11 @@ def _other_flags() -> Iterator[tuple[str, ...]]:
 
 
 def reference() -> str:
-    labelling = [task for task, settings in TASK_SETTINGS.items() if issubclass(settings, LabellingSettings)]
+    labelling = [
+        task
+        for task, settings in ((name, own.settings) for name, own in TASKS.items())
+        if issubclass(settings, LabellingSettings)
+    ]
     sections = [
         _OPENING,
         _section(
@@ -133,7 +137,7 @@ def reference() -> str:
             "A task's own row replaces one of the same name.",
             TrainingSettings,
         ),
-        *(_task(task) for task in TASK_SETTINGS if task not in labelling),
+        *(_task(task) for task in TASKS if task not in labelling),
         _section(
             "### All four labelling tasks",
             f"For {', '.join(f'`{task}`' for task in labelling)}; see [Encoders](encoders.md).",

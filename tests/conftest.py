@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from seqsmith import _core
+from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.modelfile import ModelFile
-from seqsmith.runtime.lm_spec import Architecture, LanguageModelSpec
-from seqsmith.settings.lm import GenerationSettings
-from seqsmith.text.vocabulary import Vocabulary
+from seqsmith.tasks.lm.settings import GenerationSettings
+from seqsmith.tasks.lm.spec import Architecture, LanguageModelSpec
 
 
 def pytest_runtest_setup(item):

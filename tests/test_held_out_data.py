@@ -2,15 +2,16 @@
 
 import random
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 from PIL import Image
 
 import seqsmith
 from seqsmith import DataError
-from seqsmith.data import as_source
-from seqsmith.job import Job, settings_type
-from seqsmith.tasks import READERS
+from seqsmith.data.sources import as_source
+from seqsmith.tasks import find_task
+from seqsmith.training.job import Job
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
 
@@ -36,7 +37,9 @@ def sides(task, texts, **given):
     given |= {"lines": True} if task == "lm" else {}
     data = [item for number, text in enumerate(texts) for item in EXAMPLE[task](text, number % 2)]
     job = Job(task, as_source(data), None, Path("unused"), given, True, 0)
-    rows = READERS[task](job, settings_type(task)(**given), lambda *_: None).rows()
+    rows = resolve_name(find_task(task).dataset)(
+        job, find_task(task).settings(**given), lambda *_: None
+    ).rows()
     return [{"".join(row.text.split("|")[0].lower().split()) for row in part} for part in rows[1:3]]
 
 
@@ -89,7 +92,9 @@ def test_copies_of_an_image_stay_on_one_side(tmp_path):
         Image.new("L", (40 + number // 3, 32)).save(tmp_path / f"{number}.png")
     (tmp_path / "list.tsv").write_text("".join(f"{n}.png\t{n // 3}\n" for n in range(60)))
     job = Job("seq2seq", [tmp_path / "list.tsv"], None, Path("unused"), {}, True, 0)
-    rows = READERS["seq2seq"](job, settings_type("seq2seq")(holdout=0.4), lambda *_: None).rows()
+    rows = resolve_name(find_task("seq2seq").dataset)(
+        job, find_task("seq2seq").settings(holdout=0.4), lambda *_: None
+    ).rows()
     train, valid = ({row.answer for row in part} for part in rows[1:3])
     assert valid
     assert not train & valid

@@ -15,7 +15,7 @@ import pytest
 
 import seqsmith
 from seqsmith.cli import cli
-from seqsmith.job import TASK_SETTINGS
+from seqsmith.tasks import TASKS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -64,7 +64,7 @@ def run_block(language, code, folder):
 
 @pytest.mark.parametrize(
     "task",
-    [task if task == "classifier" else pytest.param(task, marks=pytest.mark.slow) for task in TASK_SETTINGS],
+    [task if task == "classifier" else pytest.param(task, marks=pytest.mark.slow) for task in TASKS],
 )
 def test_a_how_to_runs_as_written_and_prints_what_it_shows(task, tmp_path):
     """A block of `text` is all that the block before it prints."""

@@ -8,8 +8,8 @@ import re
 import pytest
 
 import seqsmith
-from seqsmith.text.labelling.features import Features
-from seqsmith.text.sides import learn_side
+from seqsmith.tasks.encoder.features import Features
+from seqsmith.tasks.seq2seq.spec import learn_side
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.errors.SeqsmithWarning")
 

@@ -4,8 +4,9 @@ import time
 
 _IMPORTED_AT = time.monotonic()  # the command line's --time counts from here
 
-from seqsmith.api import check, export, load, train  # noqa: E402
-from seqsmith.errors import (  # noqa: E402
+from seqsmith.api import check, export, load, train
+from seqsmith.data.findings import Findings
+from seqsmith.errors import (
     DataError,
     DeviceError,
     ModelError,
@@ -17,18 +18,14 @@ from seqsmith.errors import (  # noqa: E402
     TaskError,
     TrainingError,
 )
-from seqsmith.findings import Findings  # noqa: E402
-from seqsmith.runtime.common import Score  # noqa: E402
-from seqsmith.runtime.labelling.classifier import Choice, Classification, Classifier  # noqa: E402
-from seqsmith.runtime.labelling.ranker import Candidates, Hit, Match, Ranker  # noqa: E402
-from seqsmith.runtime.labelling.segmenter import Segmentation, Segmenter  # noqa: E402
-from seqsmith.runtime.labelling.tagger import Entity, Tagger, Tagging  # noqa: E402
-from seqsmith.runtime.lm import LanguageModel  # noqa: E402
-from seqsmith.runtime.lm_pieces import Piece  # noqa: E402
-from seqsmith.runtime.lm_state import State  # noqa: E402
-from seqsmith.runtime.originals import Originals  # noqa: E402
-from seqsmith.runtime.predictions import Alignment, Candidate, Prediction  # noqa: E402
-from seqsmith.runtime.seq2seq import Seq2SeqModel  # noqa: E402
+from seqsmith.tasks.classifier.model import Choice, Classification, Classifier
+from seqsmith.tasks.lm.generation import Originals, Piece
+from seqsmith.tasks.lm.model import LanguageModel, State
+from seqsmith.tasks.model import Score
+from seqsmith.tasks.ranker.model import Candidates, Hit, Match, Ranker
+from seqsmith.tasks.segmenter.model import Segmentation, Segmenter
+from seqsmith.tasks.seq2seq.model import Alignment, Candidate, Prediction, Seq2SeqModel
+from seqsmith.tasks.tagger.model import Entity, Tagger, Tagging
 
 __version__ = "0.1.0"
 

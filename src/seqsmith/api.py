@@ -6,17 +6,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from seqsmith.data import Data, Location, as_source
-from seqsmith.errors import SettingError
-from seqsmith.exporting import export as export
-from seqsmith.findings import Findings
-from seqsmith.installation import require_torch_for, require_training, torch_problem
-from seqsmith.job import Job, Place, settings_type
-from seqsmith.modelfile import ModelFile, find_model, read_file
-from seqsmith.runtime import MODEL_TYPES, Model, load_model
-from seqsmith.settings.config import given_settings
-from seqsmith.settings.schema import build, whole_number
-from seqsmith.text.sources import Texts
+import numpy as np
+
+from seqsmith.data.findings import Findings
+from seqsmith.data.sources import Data, Location, Texts, as_source
+from seqsmith.errors import ModelError, SettingError
+from seqsmith.files import write_atomically, writing
+from seqsmith.machine import require_torch_for, require_training, torch_problem
+from seqsmith.modelfile import (
+    MODEL_NAME,
+    PREVIOUS_NAME,
+    RECORD_NAME,
+    TRAINING,
+    ModelFile,
+    find_model,
+    is_model_file,
+    peek_at_header,
+    read_file,
+)
+from seqsmith.onnx_graphs.codec import is_exported_file
+from seqsmith.settings import build, given_settings, whole_number
+from seqsmith.tasks import Model, find_task, load_model
+from seqsmith.training.job import Job, Rank
 
 
 def train(
@@ -36,7 +47,7 @@ def train(
     file `config`.
     """
     best = run_training(task, data, out, valid, config, restart, settings, clock.monotonic())
-    return MODEL_TYPES[task](best)
+    return find_task(task).model_type(best)
 
 
 def run_training(
@@ -50,7 +61,7 @@ def run_training(
     started: float,
 ) -> ModelFile:
     """`started` is the `time.monotonic()` from which --time counts."""
-    kind = settings_type(task)
+    kind = find_task(task).settings
     require_training()
     given = given_settings(kind, settings, config)
     processes = build(kind, given).processes
@@ -61,11 +72,11 @@ def run_training(
         path.resolve() for path in job.data if path.is_dir()
     ):
         raise SettingError(f"--out {job.out} is the data's own folder; name another, which may lie inside it")
-    place = Place.from_environment()
-    from seqsmith.tasks import run
+    place = Rank.from_environment()
+    from seqsmith.tasks.training import run
 
     if place.must_start(processes):
-        from seqsmith.processes import run_in_processes
+        from seqsmith.training.launcher import run_in_processes
 
         run_in_processes(partial(run, job), processes)
         return read_file(find_model(out))
@@ -76,9 +87,9 @@ def check(
     task: str, data: Data, *, valid: Data | None = None, config: Location | None = None, **settings: Any
 ) -> Findings:
     """What `train` would understand of the same arguments, and what is odd in the data. Trains nothing."""
-    given = given_settings(settings_type(task), settings, config)
+    given = given_settings(find_task(task).settings, settings, config)
     require_training()
-    from seqsmith import tasks
+    from seqsmith.tasks import training as tasks
 
     held_out = None if valid is None else as_source(valid)
     return tasks.check(Job(task, as_source(data), held_out, Path(os.devnull), given, True, clock.monotonic()))
@@ -92,6 +103,76 @@ def load(model: Location, *, device: str = "cpu", threads: int | None = None) ->
     if device == "cpu" or (device == "auto" and torch_problem()):
         return loaded
     require_torch_for(device)
-    from seqsmith.tasks import move
+    from seqsmith.tasks.training import move
 
     return move(loaded, device)
+
+
+def export(
+    model: Location, out: Location, *, int8: bool = False, average: int | None = None, onnx: bool = False
+) -> None:
+    """Write a model, or a checkpoint's weights, as one file; with `int8`, a quarter of the size.
+
+    With `average`, `model` is a run folder, and the weights are the mean of that many newest checkpoints.
+    With `onnx`, the file is an ONNX graph, with the vocabularies and settings in its metadata.
+    """
+    file, target = load_model(model).file, Path(os.path.realpath(out))  # a link stays one
+    if average is not None:
+        file = _average_checkpoints(Path(model), whole_number("average", average, least=1))
+    _check_target(model, out, onnx)
+    if int8 and file.is_int8:
+        raise ModelError(f"{model} is already in int8; drop --int8")
+    file = (file.to_int8() if int8 else file).as_finished()
+    content = _as_onnx(file) if onnx else file.to_bytes()
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(target, content, find_model(model))
+
+
+def _check_target(model: Location, out: Location, onnx: bool) -> None:
+    """Only an earlier export of the same kind may be replaced."""
+    target = Path(out)
+    if target.is_dir() or os.fspath(out).endswith(("/", os.sep)):
+        example = "model.onnx" if onnx else "model-int8.safetensors"
+        raise SettingError(f"--out {target} is a folder; name the file to write, such as {example}")
+    if target.exists() and target.samefile(find_model(model)):
+        raise SettingError(f"--out {target} is the model itself, which would be lost; name another file")
+    if _belongs_to_a_run(target.absolute()) or _belongs_to_a_run(Path(os.path.realpath(out))):
+        raise SettingError(f"--out {target} is a run's own model or checkpoint; name another file")
+    if not onnx and target.suffix.lower() == ".onnx":
+        raise SettingError(f"--out {target} would not be ONNX; add --onnx, or name a .safetensors file")
+    if onnx and target.suffix.lower() == ".safetensors":
+        raise SettingError(f"--out {target} would be ONNX; drop --onnx, or name an .onnx file")
+    if target.exists() and not (is_exported_file if onnx else is_model_file)(target):
+        kind = "an ONNX file from Seqsmith" if onnx else "a model"
+        raise SettingError(f"--out {target} exists and is not {kind}; remove it, or name another file")
+
+
+def _belongs_to_a_run(path: Path) -> bool:
+    folder = path.parent
+    if path.name.lower() in (MODEL_NAME, PREVIOUS_NAME) and (folder / RECORD_NAME).exists():
+        return True
+    if folder.name == "checkpoints" and (folder.parent / RECORD_NAME).exists():
+        return True
+    return path.is_file() and TRAINING in (peek_at_header(path) or {})
+
+
+def _as_onnx(file: ModelFile) -> bytes:
+    try:
+        from seqsmith.onnx_graphs.export import to_onnx
+    except ModuleNotFoundError as error:
+        raise SettingError(f"--onnx needs the package onnx ({error}); run `pip install onnx`") from error
+    return to_onnx(file)
+
+
+def _average_checkpoints(run: Path, count: int) -> ModelFile:
+    # That of step 0 holds the weights from before training.
+    paths = sorted((run / "checkpoints").glob("step-*[1-9]*.safetensors"))[-count:]
+    if len(paths) < count:
+        raise SettingError(
+            f"--average {count} needs a run folder with that many trained checkpoints, and {run} holds "
+            f"{len(paths)}; ask for fewer, or train with a larger --keep or a smaller --checkpoint-every"
+        )
+    files = [load_model(path).file for path in paths]
+    tensors = {name: np.mean([file.tensors[name] for file in files], axis=0) for name in files[-1].tensors}
+    return ModelFile(files[-1].header, tensors)

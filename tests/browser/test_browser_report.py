@@ -7,7 +7,7 @@ import training_kit
 from browser_kit import HOSTILE, check_looks, check_that_hostile_text_is_text
 from rapidfuzz.distance import Levenshtein
 
-from seqsmith.text.labelling.schemes import chunks
+from seqsmith.data.tags import chunks
 
 pytestmark = [pytest.mark.usefixtures("torch_threads"), pytest.mark.filterwarnings("ignore::UserWarning")]
 

@@ -7,11 +7,9 @@ import pytest
 
 import seqsmith
 from seqsmith import DataError, SettingError
-from seqsmith.data import as_source
-from seqsmith.settings.config import format_config, override, read_config
-from seqsmith.settings.lm import LanguageModelSettings
-from seqsmith.settings.schema import build, parse_values
-from seqsmith.text.sources import Texts
+from seqsmith.data.sources import Texts, as_source
+from seqsmith.settings import build, format_config, override, parse_values, read_config
+from seqsmith.tasks.lm.settings import LanguageModelSettings
 
 
 def parse(**values):

@@ -7,23 +7,24 @@ import os
 import random
 import sys
 from contextlib import suppress
+from pkgutil import resolve_name
 
 import pytest
 from workbooks import members_of, workbook, zipped
 
+from seqsmith.data.decoding import read_chunks, read_lines
+from seqsmith.data.tables import item_rows
+from seqsmith.data.word_lists import read_dictionary, read_word_list, vectors_of
 from seqsmith.errors import SeqsmithError, collect_warnings
-from seqsmith.settings.config import read_config
-from seqsmith.settings.labelling import ClassifierSettings
-from seqsmith.text.corpus import load_corpus
-from seqsmith.text.decoding import read_chunks, read_lines
-from seqsmith.text.labelling.classified import read_classified
-from seqsmith.text.labelling.judged import read_judged
-from seqsmith.text.labelling.segmented import read_segmented
-from seqsmith.text.labelling.tagged import read_tagged
-from seqsmith.text.labelling.word_lists import read_dictionary, read_word_list
-from seqsmith.text.one_column import item_rows
-from seqsmith.text.pairs import read_pairs
-from seqsmith.text.vectors import vectors_of
+from seqsmith.settings import read_config
+from seqsmith.tasks import find_task
+from seqsmith.tasks.classifier.data import read_classified
+from seqsmith.tasks.classifier.settings import ClassifierSettings
+from seqsmith.tasks.lm.data import load_corpus
+from seqsmith.tasks.ranker.data import read_judgements
+from seqsmith.tasks.segmenter.data import read_segmented
+from seqsmith.tasks.seq2seq.data import read_pairs
+from seqsmith.tasks.tagger.data import read_tagged
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -127,7 +128,7 @@ READERS = {
     "tagger": lambda paths, rng: read_tagged(paths, None, *rng.choices(COLUMNS, k=2)),
     "segmenter": lambda paths, rng: read_segmented(paths),
     "classifier": lambda paths, rng: read_classified(paths, None, *rng.choices(COLUMNS, k=2)),
-    "ranker": lambda paths, rng: read_judged(paths, None, *rng.choices(COLUMNS, k=3)),
+    "ranker": lambda paths, rng: read_judgements(paths, None, *rng.choices(COLUMNS, k=3)),
     "dictionary": lambda paths, rng: read_dictionary(paths[0], None),
     "stop words": lambda paths, rng: read_word_list(paths[0], None),
     "candidates": lambda paths, rng: item_rows(paths[0], "".join(read_chunks(paths[0])), ["text"]),
@@ -147,7 +148,7 @@ def attempt(tmp_path):
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True, file=sys.__stderr__)
         try:
             with suppress(SeqsmithError), collect_warnings([]):
-                READERS[reader](paths, rng)
+                resolve_name(find_task(reader).dataset)(paths, rng)
                 return True
         except Exception as error:
             error.add_note(f"{[path.name for path in paths]} hold {contents!r:.2000}")

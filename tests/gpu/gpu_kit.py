@@ -2,12 +2,12 @@
 
 import torch
 
+from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.step import Stepper
-from seqsmith.training.world import World
 
 
 def assert_steps_never_wait(task, settings, gpu):
-    stepper = Stepper(task, settings, gpu, World())
+    stepper = Stepper(task, settings, gpu, ProcessGroup())
     checked = 4 * task.steps_per_epoch  # by then each shape's graph has passed its checks, which do wait
     for step in range(checked):
         stepper.step(step, 0.1)

@@ -10,17 +10,17 @@ import pytest
 import torch
 
 import seqsmith
-from seqsmith.data import as_source
+from seqsmith.data.sources import as_source
 from seqsmith.errors import SeqsmithWarning
-from seqsmith.job import Job
 from seqsmith.modelfile import read_file
-from seqsmith.settings.lm import LanguageModelSettings
-from seqsmith.tasks.lm.dataset import LanguageDataset
+from seqsmith.tasks.lm.settings import LanguageModelSettings
+from seqsmith.tasks.lm.training import LanguageDataset
 from seqsmith.training.devices import Device
+from seqsmith.training.distributed import ProcessGroup
+from seqsmith.training.job import Job
 from seqsmith.training.progress import progress_of
 from seqsmith.training.recipe import Resources
 from seqsmith.training.step import Stepper
-from seqsmith.training.world import World
 
 # A fall-back from graphs to eager steps only warns, and must not pass for success.
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::seqsmith.errors.SeqsmithWarning")]
@@ -157,7 +157,7 @@ def test_a_run_moves_from_the_gpu_to_the_cpu_and_back(data, tmp_path):
 @pytest.mark.parametrize("graphs", [True, False])
 def test_steps_never_wait_for_the_device_and_memory_stays_level(data, gpu, graphs):
     task, settings = make_task(data, gpu.target, graphs=graphs, average=0.3, **NOISY)
-    stepper = Stepper(task, settings, gpu, World())
+    stepper = Stepper(task, settings, gpu, ProcessGroup())
     for step in range(10):
         stepper.step(step, 1.0)
     gc.collect()
@@ -175,7 +175,7 @@ def test_steps_never_wait_for_the_device_and_memory_stays_level(data, gpu, graph
 
 def test_a_replayed_update_that_is_not_finite_is_voided(data, gpu, replays):
     task, settings = make_task(data, gpu.target)
-    stepper = Stepper(task, settings, gpu, World())
+    stepper = Stepper(task, settings, gpu, ProcessGroup())
     for step in range(5):
         stepper.step(step, 1.0)
     before = [weight.detach().clone() for weight in task.network.parameters()]
@@ -261,7 +261,7 @@ def test_a_capture_that_fails_leaves_eager_dropout_working(data, gpu):
     task, settings = make_task(data, gpu.target, **NOISY)
     real = task.loss
     task.loss = lambda batch, carry: (batch["keep"].sum().item(), real(batch, carry))[1]
-    stepper = Stepper(task, settings, gpu, World())
+    stepper = Stepper(task, settings, gpu, ProcessGroup())
     with pytest.warns(SeqsmithWarning, match="without CUDA graphs"):
         stepper.step(0, 1.0)
     stepper.step(1, 1.0)

@@ -1,9 +1,10 @@
 import pytest
 from labelling_files import every_saving, jsonl, lines, tsv, write, written
 
-from seqsmith.data import as_source
+from seqsmith.data.labels import require_two_labels
+from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.text.labelling.classified import read_classified, require_two_labels
+from seqsmith.tasks.classifier.data import read_classified
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,9 +1,9 @@
 import pytest
 from labelling_files import every_saving, jsonl, tsv, write, written
 
-from seqsmith.data import as_source
+from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.text.labelling.judged import by_query, read_judged
+from seqsmith.tasks.ranker.data import by_query, read_judgements
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -31,7 +31,7 @@ LAYOUTS = {
 @pytest.fixture
 def read(tmp_path):
     return lambda *contents, **options: [
-        each[:3] for each in read_judged(write(tmp_path, contents), **options)[0]
+        each[:3] for each in read_judgements(write(tmp_path, contents), **options)[0]
     ]
 
 
@@ -90,5 +90,5 @@ def test_pairs_with_an_empty_side_are_counted(read):
 
 
 def test_pairs_in_memory_are_grouped_by_query_wherever_they_stand():
-    groups = by_query(read_judged(as_source(ROWS))[0])
+    groups = by_query(read_judgements(as_source(ROWS))[0])
     assert [[pair[:3] for pair in group] for group in groups] == [ROWS[::2], ROWS[1::2]]

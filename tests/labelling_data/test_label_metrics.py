@@ -6,10 +6,10 @@ import pytest
 from seqeval.metrics import classification_report
 from sklearn.metrics import accuracy_score, average_precision_score, f1_score, precision_recall_fscore_support
 
+from seqsmith.data.tags import chunks
 from seqsmith.errors import SeqsmithWarning
-from seqsmith.runtime.labelling.classifier import Classifier
-from seqsmith.text.labelling import metrics
-from seqsmith.text.labelling.schemes import chunks
+from seqsmith.tasks.classifier.model import Classifier
+from seqsmith.tasks.encoder import metrics
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,10 +1,10 @@
 import pytest
 from labelling_files import tsv, write
 
-from seqsmith.data import as_source
+from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.text.labelling.classified import read_classified
-from seqsmith.text.labelling.tagged import read_tagged
+from seqsmith.tasks.classifier.data import read_classified
+from seqsmith.tasks.tagger.data import read_tagged
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,8 +5,8 @@ import unicodedata
 import numpy as np
 import pytest
 
-from seqsmith.text.labelling.features import Features, Memo
-from seqsmith.text.labelling.tokens import Phrases, Reader, characters, clusters, spans_in, words
+from seqsmith.data.tokens import Phrases, Reader, characters, clusters, spans_in, words
+from seqsmith.tasks.encoder.features import Features, Memo
 
 CLUSTERS = [
     "a",

@@ -7,14 +7,14 @@ import pytest
 from labelling_files import conllu, lines, tsv, write, written
 from workbooks import workbook
 
+from seqsmith.data.columns import Remembered
+from seqsmith.data.word_lists import read_dictionary, read_word_list
 from seqsmith.errors import DataError, SeqsmithWarning, collect_warnings
-from seqsmith.text.columns import Remembered
-from seqsmith.text.labelling.classified import read_classified
-from seqsmith.text.labelling.judged import read_judged
-from seqsmith.text.labelling.segmented import read_segmented
-from seqsmith.text.labelling.tagged import read_tagged
-from seqsmith.text.labelling.word_lists import read_dictionary, read_word_list
-from seqsmith.text.pairs import read_pairs
+from seqsmith.tasks.classifier.data import read_classified
+from seqsmith.tasks.ranker.data import read_judgements
+from seqsmith.tasks.segmenter.data import read_segmented
+from seqsmith.tasks.seq2seq.data import read_pairs
+from seqsmith.tasks.tagger.data import read_tagged
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -52,7 +52,7 @@ def tagged(paths, *columns):
 
 
 def judged(paths, *columns):
-    return [each[:3] for each in read_judged(paths, None, *columns)[0]]
+    return [each[:3] for each in read_judgements(paths, None, *columns)[0]]
 
 
 # The reader, the header, the rows, and what they must give.

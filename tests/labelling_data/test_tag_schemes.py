@@ -3,8 +3,8 @@ from itertools import pairwise, product
 
 import pytest
 
+from seqsmith.data.tags import Chunk, Speller, chunks, detect_scheme, may_follow, misfits
 from seqsmith.errors import SeqsmithWarning
-from seqsmith.text.labelling.schemes import Chunk, Speller, chunks, detect_scheme, may_follow, misfits
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from labelling_files import conllu, every_saving, jsonl, lines, tsv, write, written
 
-from seqsmith.data import as_source
+from seqsmith.data.formats.conllu import conllu_row
+from seqsmith.data.sources import as_source
+from seqsmith.data.tags import Sentence, are_characters, as_characters
 from seqsmith.errors import DataError, SeqsmithWarning, SettingError
-from seqsmith.text.labelling.conllu import conllu_row
-from seqsmith.text.labelling.tagged import Sentence, are_characters, as_characters, read_tagged
+from seqsmith.tasks.tagger.data import read_tagged
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,14 +6,14 @@ import pytest
 from labelling_files import lines, tsv, write, written
 from workbooks import workbook
 
+from seqsmith.data.word_lists import read_word_list
 from seqsmith.errors import DataError, collect_warnings
-from seqsmith.text.corpus import load_corpus
-from seqsmith.text.labelling.classified import read_classified
-from seqsmith.text.labelling.judged import read_judged
-from seqsmith.text.labelling.segmented import read_segmented
-from seqsmith.text.labelling.tagged import read_tagged
-from seqsmith.text.labelling.word_lists import read_word_list
-from seqsmith.text.pairs import read_pairs
+from seqsmith.tasks.classifier.data import read_classified
+from seqsmith.tasks.lm.data import load_corpus
+from seqsmith.tasks.ranker.data import read_judgements
+from seqsmith.tasks.segmenter.data import read_segmented
+from seqsmith.tasks.seq2seq.data import read_pairs
+from seqsmith.tasks.tagger.data import read_tagged
 
 PAIRS = [("a house", "une maison"), ("a cat, at last", "un chat"), ('a 5" nail', "un clou")]
 LABELLED = [("so good", "a"), ("bad, very bad", "b"), ("just fine", "a")]
@@ -120,7 +120,7 @@ def test_two_columns_of_one_name(read):
 
 
 def test_rows_whose_cells_only_look_filled(read):
-    found = read(lambda paths: read_judged(paths)[0], 'why,so,1\n\u200b, ,\n"\u200b"\nwhy,no,0\n')
+    found = read(lambda paths: read_judgements(paths)[0], 'why,so,1\n\u200b, ,\n"\u200b"\nwhy,no,0\n')
     assert [each[:3] for each in found] == [("why", "so", True), ("why", "no", False)]
 
 

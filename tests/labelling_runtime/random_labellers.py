@@ -4,12 +4,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from seqsmith.data.tokens import characters, words
 from seqsmith.modelfile import ModelFile
-from seqsmith.runtime import LABELLING_TYPES
-from seqsmith.runtime.labelling.spec import Architecture, LabellingSpec
-from seqsmith.text.labelling.features import Features
-from seqsmith.text.labelling.segmented import TAGS
-from seqsmith.text.labelling.tokens import characters, words
+from seqsmith.tasks import find_task
+from seqsmith.tasks.encoder.features import Features
+from seqsmith.tasks.encoder.spec import Architecture, LabellingSpec
+from seqsmith.tasks.segmenter.data import TAGS
 
 TEXTS = [
     "the cat sat on the mat",
@@ -60,7 +60,7 @@ def random_file(task, *, seed=0, unit=None, scheme="bio", vector_width=0, phrase
 
 
 def model_of(file, threads=1):
-    return LABELLING_TYPES[file.header["task"]](file, threads=threads)
+    return find_task(file.header["task"]).model_type(file, threads=threads)
 
 
 def random_model(task, **changes):

@@ -9,7 +9,7 @@ from random_labellers import all_paths, best_path
 
 from seqsmith import _core
 from seqsmith.nn.attention import Ragged
-from seqsmith.nn.crf import crf_loss
+from seqsmith.tasks.encoder.network import crf_loss
 
 LENGTHS = [3, 0, 1, 4, 2]
 # Of the scores and of the transitions. The wide ones are beyond what a probability in float64 can hold.

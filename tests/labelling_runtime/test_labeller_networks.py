@@ -7,11 +7,10 @@ import pytest
 import torch
 from random_labellers import TEXTS, model_of, random_file, random_model, random_texts, reference
 
-from seqsmith.nn.backend import kernels
-from seqsmith.nn.labelling import NETWORKS
-from seqsmith.tasks.inference import loaded_network
-from seqsmith.tasks.labelling import engine
-from seqsmith.tasks.labelling.engine import LabellingEngine
+from seqsmith.nn.ops import kernels
+from seqsmith.tasks.encoder import network as engine
+from seqsmith.tasks.encoder.network import LabellingEngine, network_type
+from seqsmith.tasks.training import loaded_network
 
 # No size is a whole number of vectors, and some span several.
 MODELS = {
@@ -142,7 +141,7 @@ def batch_for(model, padding, seed):
 
 
 def loss_and_gradients(model, batch, dtype):
-    network = loaded_network(lambda: NETWORKS[model.task](model.spec), model.file, CPU)
+    network = loaded_network(lambda: network_type(model.task)(model.spec), model.file, CPU)
     loss, count = network.to(dtype).train().requires_grad_().loss(batch)
     loss.backward()
     return {"loss": loss.detach(), "count": count} | {

@@ -12,10 +12,11 @@ from random_labellers import TEXTS, model_of, random_file, random_model, random_
 
 from seqsmith import _core
 from seqsmith.modelfile import ModelFile
-from seqsmith.nn.labelling import RankerNetwork
-from seqsmith.runtime.labelling import ranker
-from seqsmith.runtime.labelling.overlap import keys_of, overlaps, rarity_of, terms_of
-from seqsmith.tasks.inference import loaded_network
+from seqsmith.tasks.encoder.model import keys_of
+from seqsmith.tasks.ranker import model as ranker
+from seqsmith.tasks.ranker.model import overlaps, rarity_of, terms_of
+from seqsmith.tasks.ranker.training import RankerNetwork
+from seqsmith.tasks.training import loaded_network
 
 CNN = {"widths": (2, 3)}
 SENTENCES = random_texts(["the ", "The ", "cat ", "a ", "dog ", "zebra ", "yak ", "北 ", "京 "], 24, 7)

@@ -10,8 +10,8 @@ from random_labellers import model_of, random_file, random_model
 from seqsmith import _core
 from seqsmith.errors import DataError, ModelError, SettingError
 from seqsmith.modelfile import ModelFile
-from seqsmith.runtime import LABELLING_TYPES
-from seqsmith.runtime.common import native_tensors
+from seqsmith.tasks import find_task
+from seqsmith.tasks.model import native_tensors
 
 MODELS = {"tagger": {"vector_width": 3}, "segmenter": {}, "classifier": {}, "ranker": {"widths": (2, 3)}}
 INPUT = "the cat\t北京"  # suits every task
@@ -52,7 +52,7 @@ def test_damaged_headers_and_tensors(task):
             damaged += [ModelFile(header, tensors | {name: each}) for each in odd]
     for each in damaged:
         with pytest.raises(ModelError):
-            LABELLING_TYPES[task](each)
+            find_task(task).model_type(each)
 
 
 @pytest.mark.parametrize("int8", [False, True])

@@ -5,11 +5,10 @@ import random
 import pytest
 import regex
 
-from seqsmith.runtime.labelling.overlap import keys_of
-from seqsmith.runtime.labelling.packing import Packer
-from seqsmith.runtime.labelling.spec import Architecture, LabellingSpec
-from seqsmith.text.labelling.features import Features
-from seqsmith.text.labelling.tokens import clusters, words
+from seqsmith.data.tokens import clusters, words
+from seqsmith.tasks.encoder.features import Features
+from seqsmith.tasks.encoder.model import Packer, keys_of
+from seqsmith.tasks.encoder.spec import Architecture, LabellingSpec
 
 
 def test_chinese_and_japanese_are_cut_into_unicodes_clusters():

@@ -6,6 +6,7 @@ import json
 import random
 import warnings
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NamedTuple
 from unittest import mock
 
@@ -15,10 +16,10 @@ from training_kit import Crash, after_each_step
 
 import seqsmith
 from seqsmith.cli import main
-from seqsmith.data import as_source
-from seqsmith.job import Job, settings_type
-from seqsmith.settings.schema import build, flag
-from seqsmith.tasks import READERS
+from seqsmith.data.sources import as_source
+from seqsmith.settings import build, flag
+from seqsmith.tasks import find_task
+from seqsmith.training.job import Job
 from seqsmith.training.recipe import Resources
 
 TASKS = ("tagger", "segmenter", "classifier", "ranker")
@@ -160,9 +161,9 @@ def crash_at(last: int, task: str, data, out: Path, **changes) -> None:
 
 def make_task(task: str, data, target: str = "cpu", valid=None, **changes):
     given = tiny(task, **changes)
-    settings = build(settings_type(task), given)
+    settings = build(find_task(task).settings, given)
     job = Job(task, as_source(data), valid and as_source(valid), Path("unused"), given, False, 0.0)
-    dataset = READERS[task](job, settings, lambda done, total: None)
+    dataset = resolve_name(find_task(task).dataset)(job, settings, lambda done, total: None)
     settings = dataset.recipe(settings, Resources(torch.device("cpu"), 1, None))
     torch.manual_seed(0)
     return dataset.task(settings, torch.device(target)), settings

@@ -16,7 +16,7 @@ from labels_kit import (
 
 import seqsmith
 from seqsmith import SeqsmithWarning
-from seqsmith.text.labelling.classified import read_classified
+from seqsmith.tasks.classifier.data import read_classified
 
 
 @pytest.mark.parametrize(("weights", "metric"), [(None, "accuracy"), ("balanced", "macro_f1")])

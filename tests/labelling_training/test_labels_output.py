@@ -4,7 +4,7 @@ import pytest
 from labels_kit import LEARNING, classified, run, sentences, train, write, write_data
 
 import seqsmith
-from seqsmith.text.output import as_cell
+from seqsmith.terminal import as_cell
 
 SHOWN = {"=1+1": "'=1+1", "a\tb": r"a\tb", "\x1b[2Jx": r"\x1b[2Jx", "-1": "-1"}
 WORDS = ["bread", "goal", "rain", "violin"]

@@ -30,8 +30,8 @@ from training_kit import checkpoints, outcome, records, weights
 import seqsmith
 from seqsmith.errors import DataError, ModelError, RunError, SeqsmithWarning, SettingError
 from seqsmith.training.devices import Device
+from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.step import Stepper
-from seqsmith.training.world import World
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -43,7 +43,7 @@ def test_the_automatic_recipe_copes_with_a_few_examples(out, task):
 @each_network
 def test_validation_gives_the_scores_of_eval(out, task, network):
     valid = examples(task, 30, seed=1)
-    with mock.patch("seqsmith.tasks.labelling.task._VALIDATION_BATCH_TOKENS", 50):
+    with mock.patch("seqsmith.tasks.encoder.task._VALIDATION_BATCH_TOKENS", 50):
         model = train(task, examples(task), out, valid=valid, **noisy(task, network) | {"steps": 3})
     metrics, scores = model.info()["metrics"], model.evaluate(valid)
     rates = metrics.keys() & scores.keys()
@@ -102,7 +102,7 @@ def test_a_batch_in_parts_matches_a_whole_one(out, twin, name, split):
 def test_a_step_on_the_meta_device_neither_reads_nor_uses_the_host(task, network):
     short = {"tagger": [("Ann saw", "B-P O")], "segmenter": [["我", "在"]]}.get(task) or examples(task, 6)
     made, settings = make_task(task, short, "meta", holdout=0, longest=16, **noisy(task, network))
-    stepper = Stepper(made, settings, Device.of(torch.device("meta"), "fp32"), World())
+    stepper = Stepper(made, settings, Device.of(torch.device("meta"), "fp32"), ProcessGroup())
     with mock.patch.object(made, "batch", return_value=made.batch(0)), OnlyMeta():
         stepper.step(0, 0.5)
 
@@ -115,10 +115,10 @@ def run_steps(task, recorder, changes):
         made, settings = make_task(task, examples(task, 12), holdout=0, **changes | {"batch": 6})
         patch.setattr(made, "_device", mock.Mock(type="another"))  # which pads to the bucket's longest
         patch.setattr(
-            "seqsmith.tasks.labelling.task.send",
+            "seqsmith.tasks.batching.send",
             lambda arrays, _: {name: torch.from_numpy(array) for name, array in arrays.items()},
         )
-        stepper = Stepper(made, settings, device, World())
+        stepper = Stepper(made, settings, device, ProcessGroup())
         for step in range(6):
             stepper.step(step, 1 / (1 + step))
         return stepper.state() | dict(made.network.state_dict())

@@ -9,12 +9,15 @@ import pytest
 import sacrebleu
 from random_labellers import SCHEMES, random_model, random_texts
 
-from seqsmith import DataError, limits
-from seqsmith.limits import control_group_memory, fitting_in_memory, in_runs
-from seqsmith.runtime import seq2seq, seq2seq_members, seq2seq_memory
-from seqsmith.runtime.labelling import base
-from seqsmith.text import metrics
-from seqsmith.text.labelling.schemes import may_follow
+from seqsmith import DataError
+from seqsmith import machine as limits
+from seqsmith.data.tags import may_follow
+from seqsmith.machine import control_group_memory, fitting_in_memory, in_runs
+from seqsmith.tasks.encoder import model as base
+from seqsmith.tasks.seq2seq import metrics
+from seqsmith.tasks.seq2seq import model as seq2seq
+from seqsmith.tasks.seq2seq import search as seq2seq_members
+from seqsmith.tasks.seq2seq import search as seq2seq_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
 

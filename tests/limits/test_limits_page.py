@@ -6,22 +6,27 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from seqsmith import limits
-from seqsmith.cli.common import LINES_AT_ONCE
-from seqsmith.nn.room import BYTES_A_PARAMETER
-from seqsmith.onnx_graphs import building
-from seqsmith.runtime import originals, patterns
-from seqsmith.runtime.labelling import chain
-from seqsmith.runtime.labelling.spec import MOST_TAGS
-from seqsmith.runtime.seq2seq_memory import BYTES_IN_A_WEIGHT
-from seqsmith.settings.labelling import ClassifierSettings, TaggerSettings
-from seqsmith.settings.lm import LanguageModelSettings
-from seqsmith.settings.schema import definitions
-from seqsmith.settings.seq2seq import MOST_SYMBOLS, SearchSettings, Seq2SeqSettings
-from seqsmith.tasks.labelling.pooled import LABELS_WITHOUT_DOUBT
-from seqsmith.tasks.lm import rows
-from seqsmith.tasks.lm.windows import LONGEST_ITEM
-from seqsmith.text import decoding, images, learning, workbooks
+from seqsmith import machine as limits
+from seqsmith.cli.commands import LINES_AT_ONCE
+from seqsmith.data import decoding
+from seqsmith.data import vocabulary as learning
+from seqsmith.data.formats import workbook as workbooks
+from seqsmith.nn.ops import BYTES_A_PARAMETER
+from seqsmith.onnx_graphs import export as building
+from seqsmith.settings import definitions
+from seqsmith.tasks.classifier.settings import ClassifierSettings
+from seqsmith.tasks.classifier.training import LABELS_WITHOUT_DOUBT
+from seqsmith.tasks.encoder import model as chain
+from seqsmith.tasks.encoder.spec import MOST_TAGS
+from seqsmith.tasks.lm import generation as originals
+from seqsmith.tasks.lm import patterns
+from seqsmith.tasks.lm import training as rows
+from seqsmith.tasks.lm.batches import LONGEST_ITEM
+from seqsmith.tasks.lm.settings import LanguageModelSettings
+from seqsmith.tasks.seq2seq import images
+from seqsmith.tasks.seq2seq.search import BYTES_IN_A_WEIGHT
+from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, SearchSettings, Seq2SeqSettings
+from seqsmith.tasks.tagger.settings import TaggerSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
 NETWORKS = (LanguageModelSettings, Seq2SeqSettings, TaggerSettings, ClassifierSettings)

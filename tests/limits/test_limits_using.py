@@ -6,9 +6,10 @@ import zipfile
 import pytest
 from limits_kit import MODELS, repeated
 
-from seqsmith import DataError, Originals, limits
-from seqsmith.runtime import originals
-from seqsmith.text.decoding import read_lines
+from seqsmith import DataError, Originals
+from seqsmith import machine as limits
+from seqsmith.data.decoding import read_lines
+from seqsmith.tasks.lm import generation as originals
 
 READERS = [("score", "lm"), ("predict", "seq2seq"), ("score", "seq2seq"), ("predict", "classifier")]
 

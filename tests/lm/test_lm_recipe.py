@@ -13,12 +13,12 @@ import pytest
 import torch
 
 import seqsmith
-from seqsmith.settings.lm import LanguageModelSettings
-from seqsmith.settings.schema import build
+from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.settings import build
 from seqsmith.tasks.lm import recipe
-from seqsmith.tasks.lm.task import LanguageTask
-from seqsmith.text.corpus import Corpus, Split
-from seqsmith.text.vocabulary import Vocabulary
+from seqsmith.tasks.lm.data import Corpus, Split
+from seqsmith.tasks.lm.settings import LanguageModelSettings
+from seqsmith.tasks.lm.training import LanguageTask
 from seqsmith.training.recipe import Resources
 
 PROSE = "\n".join(topics.values())

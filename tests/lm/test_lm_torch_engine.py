@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from seqsmith import LanguageModel
-from seqsmith.nn.backend import kernels
-from seqsmith.tasks.lm import engine
+from seqsmith.nn.ops import kernels
+from seqsmith.tasks.lm import network as engine
 
 pytestmark = pytest.mark.usefixtures("torch_threads")
 

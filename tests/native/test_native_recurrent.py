@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from seqsmith import _core
-from seqsmith.nn.backend import kernels
+from seqsmith.nn.ops import kernels
 from seqsmith.nn.recurrent import Layout, RecurrentLayer, Symbols
 
 pytestmark = [

@@ -9,8 +9,8 @@ import onnxruntime
 
 from seqsmith.modelfile import ModelFile
 from seqsmith.onnx_graphs import Codec
-from seqsmith.onnx_graphs.building import to_onnx
-from seqsmith.runtime import MODEL_TYPES
+from seqsmith.onnx_graphs.export import to_onnx
+from seqsmith.tasks import find_task
 
 TESTS = Path(__file__).parents[1]
 labellers = runpy.run_path(str(TESTS / "labelling_runtime" / "random_labellers.py"))
@@ -28,7 +28,7 @@ class Exported:
         self.session = onnxruntime.InferenceSession(content, options)
         self.codec = Codec(self.session.get_modelmeta().custom_metadata_map)
         tensors = {name: file.in_fp32(name) for name in file.tensors if not name.endswith(".scale")}
-        self.model = MODEL_TYPES[file.header["task"]](ModelFile(file.header, tensors), threads=1)
+        self.model = find_task(file.header["task"]).model_type(ModelFile(file.header, tensors), threads=1)
 
     def run(self, inputs):
         names = [output.name for output in self.session.get_outputs()]

@@ -11,7 +11,8 @@ import pytest
 from onnx_kit import TESTS, Exported, assert_close, labellers, translators
 
 import seqsmith
-from seqsmith.onnx_graphs import Codec, building
+from seqsmith.onnx_graphs import Codec
+from seqsmith.onnx_graphs import export as building
 
 EXAMPLES = TESTS.parent / "examples" / "onnx"
 LINES = "".join(f"{text}\n" for text in [*labellers["TEXTS"], "The CAT's 1,000 Cafe\u0301s"])

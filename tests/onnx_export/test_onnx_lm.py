@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from onnx_kit import Exported, assert_close
 
-from seqsmith.text.subwords import Subwords, train_subwords
-from seqsmith.text.vocabulary import Vocabulary
+from seqsmith.data.vocabulary import Subwords, Vocabulary, train_subwords
 
 TEXTS = ["a", "", "a bad café\nfaded", "unseen", "beef cabbage " * 40]
 OPTIONS = {

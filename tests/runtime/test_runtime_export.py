@@ -42,7 +42,7 @@ def test_an_onnx_export_replaces_only_another(model, tmp_path):
 
 
 def test_without_the_onnx_package_export_says_what_to_install(model, tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "seqsmith.onnx_graphs.building", raising=False)
+    monkeypatch.delitem(sys.modules, "seqsmith.onnx_graphs.export", raising=False)
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(seqsmith.SettingError, match="pip install onnx"):
         seqsmith.export(model, tmp_path / "new" / "model.onnx", onnx=True)

@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from seqsmith import DataError, LanguageModel, SeqsmithWarning, SettingError, _core
-from seqsmith.text.corpus import Texts, load_corpus
+from seqsmith.data.sources import Texts
+from seqsmith.tasks.lm.data import load_corpus
 
 DRAWS = 20_000
 PROBABILITIES = np.array([0.3, 0.02, 0.25, 0.08, 0.15, 0.001, 0.199])

@@ -9,8 +9,9 @@ import re
 import pytest
 
 from seqsmith import DataError, LanguageModel, ModelError, Originals, SeqsmithWarning, SettingError
+from seqsmith.data.sources import Texts
 from seqsmith.modelfile import ModelFile
-from seqsmith.text.corpus import Texts, load_corpus
+from seqsmith.tasks.lm.data import load_corpus
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*had not ended", "ignore:.*ended early")
 

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from seqsmith import LanguageModel, SeqsmithWarning, SettingError, _core
-from seqsmith.runtime import lm_writing, patterns
-from seqsmith.text.corpus import Texts, load_corpus
-from seqsmith.text.rules import DataRules
+from seqsmith.data.sources import DataRules, Texts
+from seqsmith.tasks.lm import generation as lm_writing
+from seqsmith.tasks.lm import patterns
+from seqsmith.tasks.lm.data import load_corpus
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*had not ended")
 

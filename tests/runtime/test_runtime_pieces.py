@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from seqsmith import LanguageModel, SeqsmithWarning, SettingError
-from seqsmith.runtime import lm, lm_writing
+from seqsmith.tasks.lm import generation as lm_writing
+from seqsmith.tasks.lm import model as lm
 
 
 def joined(pieces, index, field):

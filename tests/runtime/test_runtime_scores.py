@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 from seqsmith import DataError, LanguageModel, SeqsmithWarning, SettingError
-from seqsmith.runtime import lm_evaluation
-from seqsmith.text.corpus import Texts, load_corpus
-from seqsmith.text.rules import DataRules
+from seqsmith.data.sources import DataRules, Texts
+from seqsmith.tasks.lm import evaluation as lm_evaluation
+from seqsmith.tasks.lm.data import load_corpus
 
 pytestmark = pytest.mark.usefixtures("torch_threads")
 

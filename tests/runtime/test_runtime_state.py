@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from seqsmith import DataError, LanguageModel
-from seqsmith.runtime import lm
+from seqsmith.tasks.lm import model as lm
 
 
 @pytest.mark.parametrize("changes", [{}, {"arch": "gru", "layers": 2}, {"lines": True}], ids=str)

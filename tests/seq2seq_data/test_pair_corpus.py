@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from seqsmith.data import as_source
+from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.job import Job
-from seqsmith.settings.seq2seq import Seq2SeqSettings
 from seqsmith.tasks.batching import Padder
-from seqsmith.tasks.seq2seq.corpus import PairCorpus
+from seqsmith.tasks.seq2seq.batches import PairCorpus
+from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings
+from seqsmith.training.job import Job
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,9 +8,9 @@ import pytest
 import savings
 from savings import written
 
-from seqsmith.data import as_source
+from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.text.pairs import read_pairs
+from seqsmith.tasks.seq2seq.data import read_pairs
 
 pytestmark = pytest.mark.filterwarnings("error")
 

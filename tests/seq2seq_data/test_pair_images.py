@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from seqsmith.errors import DataError
-from seqsmith.text.images import POSITION_WIDTH, are_images, as_ink, locate, read_image
+from seqsmith.tasks.seq2seq.images import POSITION_WIDTH, are_images, as_ink, locate, read_image
 
 INK = np.zeros((32, 64), np.uint8)
 INK[8:24, 8:16] = INK[8:16, 32:56] = 255

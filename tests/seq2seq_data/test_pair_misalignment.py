@@ -5,8 +5,7 @@ import re
 import pytest
 
 from seqsmith.errors import SeqsmithWarning
-from seqsmith.text.misalignment import warn_of_misalignment
-from seqsmith.text.pairs import Pair, read_pairs
+from seqsmith.tasks.seq2seq.data import Pair, read_pairs, warn_of_misalignment
 
 pytestmark = pytest.mark.filterwarnings("error")
 

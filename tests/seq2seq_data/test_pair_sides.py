@@ -4,9 +4,9 @@ import unicodedata
 
 import pytest
 
+from seqsmith.data.examples import one_line
 from seqsmith.errors import ModelError
-from seqsmith.text.examples import one_line
-from seqsmith.text.sides import Side, decomposing_helps, detect_unit, learn_side
+from seqsmith.tasks.seq2seq.spec import Side, decomposing_helps, detect_unit, learn_side
 
 UNITS = ["char", "symbols", "word", "subword"]
 

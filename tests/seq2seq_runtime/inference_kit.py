@@ -9,11 +9,10 @@ import torch.nn.functional as F
 from PIL import Image
 
 from seqsmith import Seq2SeqModel
+from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.modelfile import ModelFile
-from seqsmith.runtime.seq2seq_spec import Architecture, Seq2SeqSpec
-from seqsmith.settings.seq2seq import SearchSettings
-from seqsmith.text.sides import Side
-from seqsmith.text.vocabulary import Vocabulary
+from seqsmith.tasks.seq2seq.settings import SearchSettings
+from seqsmith.tasks.seq2seq.spec import Architecture, Seq2SeqSpec, Side
 
 _stock = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "stock_seq2seq.py"))
 BeamSearch = _stock["BeamSearch"]

@@ -19,11 +19,9 @@ from inference_kit import (
 from torch.nn.utils.rnn import pad_sequence
 
 from seqsmith import Seq2SeqModel
-from seqsmith.nn.backend import kernels
-from seqsmith.nn.ops import IGNORE
-from seqsmith.nn.seq2seq import Seq2SeqNetwork
-from seqsmith.tasks.seq2seq.engine import Seq2SeqEngine
-from seqsmith.text.images import as_ink
+from seqsmith.nn.ops import IGNORE, kernels
+from seqsmith.tasks.seq2seq.images import as_ink
+from seqsmith.tasks.seq2seq.network import Seq2SeqEngine, Seq2SeqNetwork
 
 pytestmark = [pytest.mark.usefixtures("torch_threads"), pytest.mark.filterwarnings(CUTS_ARE_EXPECTED)]
 

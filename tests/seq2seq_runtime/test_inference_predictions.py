@@ -17,9 +17,9 @@ from inference_kit import (
 
 from seqsmith import Seq2SeqModel
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.runtime.predictions import Alignment, copy_unknown
-from seqsmith.settings.seq2seq import MOST_SYMBOLS
-from seqsmith.text import metrics
+from seqsmith.tasks.seq2seq import metrics
+from seqsmith.tasks.seq2seq.model import Alignment, copy_unknown
+from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS
 
 pytestmark = pytest.mark.filterwarnings(CUTS_ARE_EXPECTED)
 

@@ -7,7 +7,7 @@ from inference_kit import IMAGE_SHAPES, SHAPES, random_file, random_model, side
 from seqsmith import Seq2SeqModel, _core
 from seqsmith.errors import DataError, ModelError, SettingError
 from seqsmith.modelfile import ModelFile
-from seqsmith.runtime.seq2seq_engine import native_engine
+from seqsmith.tasks.seq2seq.search import native_engine
 
 GREEDY = _core.Search(1, 1, 0, 0, [], None)
 

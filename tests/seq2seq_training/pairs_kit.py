@@ -9,11 +9,11 @@ from PIL import Image, ImageDraw, ImageFont
 from training_kit import Crash, after_each_step
 
 import seqsmith
-from seqsmith.data import as_source
-from seqsmith.job import Job
-from seqsmith.settings.schema import build
-from seqsmith.settings.seq2seq import Seq2SeqSettings
-from seqsmith.tasks.seq2seq.dataset import Seq2SeqDataset
+from seqsmith.data.sources import as_source
+from seqsmith.settings import build
+from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings
+from seqsmith.tasks.seq2seq.training import Seq2SeqDataset
+from seqsmith.training.job import Job
 
 # Everything that a recipe would choose, so that tuning one changes no test.
 TINY = {

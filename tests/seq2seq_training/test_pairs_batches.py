@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 from seqsmith.nn.ops import IGNORE
-from seqsmith.runtime.seq2seq_engine import Sequences
-from seqsmith.settings.seq2seq import Seq2SeqSettings
-from seqsmith.tasks.seq2seq.batches import Batches
-from seqsmith.tasks.seq2seq.corpus import Examples
-from seqsmith.training.graphs import MOST_SHAPES
+from seqsmith.tasks.model import Sequences
+from seqsmith.tasks.seq2seq.batches import Batches, Examples
+from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings
+from seqsmith.training.cuda_graphs import MOST_SHAPES
 
 VARIED = np.random.default_rng(0).lognormal(2.5, 0.7, 1500).astype(np.int64) + 2
 

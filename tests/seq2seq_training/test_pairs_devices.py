@@ -9,8 +9,8 @@ from test_training_devices import OnlyMeta, Tape, TapeRecorder
 
 from seqsmith.tasks.seq2seq.batches import Batches
 from seqsmith.training.devices import Device
+from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.step import Stepper
-from seqsmith.training.world import World
 
 STEPS = 8
 
@@ -21,7 +21,7 @@ def test_a_step_on_the_meta_device_neither_reads_nor_uses_the_host(images, netwo
     changes = network | ALL_SMOOTHING | {"dropout": 0.1, "ctc": None, "lazy": True, "optimizer": "muon"}
     data = images if "image_height" in network else [("ab", "C"), ("a", "CD")]
     task, settings = make_task(data, "meta", holdout=0, **changes | {"layers": 1, "encoder_layers": 1})
-    stepper = Stepper(task, settings, Device.of(torch.device("meta"), "fp32"), World())
+    stepper = Stepper(task, settings, Device.of(torch.device("meta"), "fp32"), ProcessGroup())
     batch = min(map(task.batch, range(task.steps_per_epoch)), key=lambda batch: batch["source"].numel())
     with mock.patch.object(task, "batch", return_value=batch), OnlyMeta():
         stepper.step(0, 0.5)
@@ -43,10 +43,10 @@ def run_steps(data, recorder, changes):
         patch.setattr(torch.backends.mkldnn, "enabled", False)  # its workspace is opaque to the tape
         patch.setattr("test_training_devices.Tape", TypeBlindTape)
         patch.setattr(
-            "seqsmith.tasks.seq2seq.task.Batches", lambda *given, **_: Batches(*given, fixed_shapes=True)
+            "seqsmith.tasks.seq2seq.batches.Batches", lambda *given, **_: Batches(*given, fixed_shapes=True)
         )
         task, settings = make_task(data, dropout=0.2, batch=16, **ALL_SMOOTHING | changes)
-        stepper = Stepper(task, settings, device, World())
+        stepper = Stepper(task, settings, device, ProcessGroup())
         for step in range(STEPS):
             stepper.step(step, 1 / (1 + step))
         return stepper.state() | dict(task.network.state_dict())

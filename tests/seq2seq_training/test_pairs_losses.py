@@ -11,10 +11,9 @@ from pairs_kit import ALL_SMOOTHING, TRANSFORMER, make_task, reversals, train
 from training_kit import records
 
 from seqsmith.nn.ops import IGNORE
-from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
-from seqsmith.settings.seq2seq import Seq2SeqSettings
-from seqsmith.tasks.seq2seq.objective import Objective
-from seqsmith.tasks.seq2seq.rewards import draw_samples, sentence_bleu, temperature_for
+from seqsmith.tasks.seq2seq.objective import Objective, draw_samples, sentence_bleu, temperature_for
+from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings
+from seqsmith.tasks.seq2seq.spec import Seq2SeqSpec
 
 UNKNOWN, END, SYMBOLS = 0, 1, 6
 PAIRS = [("ab", "AAB"), ("b", "C"), ("bba", "ABAD"), ("aa", "BA")]

@@ -8,8 +8,7 @@ import torch.nn.functional as F
 from pairs_kit import ALL_SMOOTHING, NETWORKS, data_for, loss_and_gradients, make_task
 
 from seqsmith.nn.attention import Ragged, attend
-from seqsmith.nn.backend import kernels
-from seqsmith.nn.ops import IGNORE, Soft, soft_output_loss
+from seqsmith.nn.ops import IGNORE, Soft, kernels, soft_output_loss
 from seqsmith.training.task import row_count, take_rows
 
 each_network = pytest.mark.parametrize("network", NETWORKS.values(), ids=NETWORKS)

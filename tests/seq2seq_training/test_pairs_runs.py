@@ -27,13 +27,13 @@ from training_kit import checkpoints, final_progress, outcome, records, weights
 
 import seqsmith
 from seqsmith.errors import DataError, ModelError, SeqsmithWarning, SettingError
-from seqsmith.nn.seq2seq import Seq2SeqNetwork
-from seqsmith.settings.config import format_config
-from seqsmith.tasks.seq2seq.task import Seq2SeqTask
-from seqsmith.text.images import read_image
+from seqsmith.settings import format_config
+from seqsmith.tasks.seq2seq.images import read_image
+from seqsmith.tasks.seq2seq.network import Seq2SeqNetwork
+from seqsmith.tasks.seq2seq.training import Seq2SeqTask
 from seqsmith.training.devices import Device
-from seqsmith.training.validation import Validator
-from seqsmith.training.world import World
+from seqsmith.training.distributed import ProcessGroup
+from seqsmith.training.trainer import Validator
 
 LEARNING = {
     "hidden": 32, "embedding": 16, "batch": 32, "optimizer": "muon", "rate": 0.02, "adam_rate": 0.01,
@@ -75,14 +75,14 @@ def test_rendered_words_are_learnt(tmp_path, out):
 
 
 def validate(task):
-    return Validator(task, Device(torch.device("cpu")), World()).run()
+    return Validator(task, Device(torch.device("cpu")), ProcessGroup()).run()
 
 
 @pytest.mark.parametrize("name", ["lstm", "transformer", "two bands"])
 def test_validation_measures_the_model_as_it_ships(images, out, name):
     """Without dropout or smoothing, in several batches, and with the averaged weights."""
     data = data_for(NETWORKS[name], images)
-    with mock.patch("seqsmith.tasks.seq2seq.task._VALIDATION_BATCH_SYMBOLS", 60):
+    with mock.patch("seqsmith.tasks.seq2seq.training._VALIDATION_BATCH_SYMBOLS", 60):
         changes = NETWORKS[name] | {"dropout": 0.3, "label_smoothing": 0.2, "average": 0.5}
         model = train(data, out, valid=data, **changes)
     pairs = data
@@ -100,14 +100,16 @@ def test_validation_measures_the_model_as_it_ships(images, out, name):
 
 
 def answering(answers):
-    return mock.patch("seqsmith.tasks.seq2seq.task._greedy", lambda _, sources: list(map(answers, sources)))
+    return mock.patch(
+        "seqsmith.tasks.seq2seq.training._greedy", lambda _, sources: list(map(answers, sources))
+    )
 
 
 def test_any_target_of_a_source_is_right_and_the_source_counts_once():
     valid = [("ab", "A B C D"), ("c", "C C A B D"), ("ab", "B A C D A B"), ("d", "D A"), ("d", "D B")]
     answers = {"ab": "B A C D A B", "c": "C C A B", "d": "D A"}
     task, _ = make_task(valid, valid=valid, target_unit="symbols")
-    with answering(answers.get), mock.patch("seqsmith.tasks.seq2seq.task._VALIDATION_BATCH_SYMBOLS", 1):
+    with answering(answers.get), mock.patch("seqsmith.tasks.seq2seq.training._VALIDATION_BATCH_SYMBOLS", 1):
         metrics = validate(task)
     references = [["A B C D", "C C A B D", "D A"], ["B A C D A B", None, "D B"]]
     assert metrics["bleu"] == pytest.approx(sacrebleu.corpus_bleu(list(answers.values()), references).score)
@@ -131,7 +133,7 @@ def test_the_criterion_picks_the_best_model(out, best_by, step):
     """The loss falls throughout, and settles the tie in sequence error between steps 20 and 30."""
     valid = [("a", "A B C D E F A B"), ("b", "B")]
     scripts = iter([["A B C D E F A", "C"], ["F", "B"], ["F", "B"], ["F", "F"]])
-    with mock.patch("seqsmith.tasks.seq2seq.task._greedy", side_effect=scripts):
+    with mock.patch("seqsmith.tasks.seq2seq.training._greedy", side_effect=scripts):
         changes = {"target_unit": "symbols", "steps": 40, "best_by": best_by}
         model = train(valid, out, valid=valid, **changes)
     losses = list(records(out, "valid_loss").values())

@@ -9,10 +9,10 @@ import torch
 from pairs_kit import crash_at, reversals, train
 
 from seqsmith.errors import DataError, RunError, SeqsmithWarning
-from seqsmith.runtime.seq2seq_engine import Sequences
-from seqsmith.settings.seq2seq import Seq2SeqSettings
-from seqsmith.tasks.seq2seq.similarity import learn_vectors, neighbour_table, read_vectors
-from seqsmith.text.sides import learn_side
+from seqsmith.tasks.model import Sequences
+from seqsmith.tasks.seq2seq.objective import learn_vectors, neighbour_table, read_vectors
+from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings
+from seqsmith.tasks.seq2seq.spec import learn_side
 
 pytestmark = pytest.mark.filterwarnings("error::seqsmith.errors.SeqsmithWarning")
 

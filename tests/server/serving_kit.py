@@ -15,15 +15,17 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from seqsmith.modelfile import ModelFile, read_file
-from seqsmith.runtime import LABELLING_TYPES
-from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
+from seqsmith.tasks.seq2seq.spec import Seq2SeqSpec
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1"
 IMAGE = RELEASED / "seq2seq" / "line.png"
 MODELS = {
     "lm": RELEASED / "run",
     **{name: RELEASED / "seq2seq" / f"{name}.safetensors" for name in ("recurrent", "transformer", "image")},
-    **{name: RELEASED / "labelling" / f"{name}.safetensors" for name in LABELLING_TYPES},
+    **{
+        name: RELEASED / "labelling" / f"{name}.safetensors"
+        for name in ("tagger", "segmenter", "classifier", "ranker")
+    },
 }
 
 

@@ -16,7 +16,8 @@ from fastapi.testclient import TestClient
 from serving_kit import MODELS, serving
 
 import seqsmith
-from seqsmith.server import catalogue, create_app
+from seqsmith.server import create_app
+from seqsmith.server import registry as catalogue
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
 

@@ -9,10 +9,11 @@ import pytest
 from fastapi.testclient import TestClient
 from serving_kit import MODELS, refusal
 
+from seqsmith.data.sources import Texts
+from seqsmith.data.tokenizers import BYTE_SYMBOLS
+from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.server import create_app
-from seqsmith.text.corpus import Texts, load_corpus
-from seqsmith.text.units import BYTE_SYMBOLS
-from seqsmith.text.vocabulary import Vocabulary
+from seqsmith.tasks.lm.data import load_corpus
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # the client prefers its chat routes
 

@@ -20,9 +20,9 @@ from fastapi.testclient import TestClient
 from serving_kit import MODELS, RELEASED, refusal, serving, until
 
 import seqsmith
-from seqsmith.cli.serve import serve
+from seqsmith.cli.commands import serve
 from seqsmith.server import create_app, running
-from seqsmith.server.catalogue import name_models
+from seqsmith.server.registry import name_models
 
 ENDLESS = {"model": "lm", "max_tokens": 10**12}
 UNLIMITED = [word for limit in ("tokens", "work", "numbers") for word in (f"--max-{limit}", 10**15)]

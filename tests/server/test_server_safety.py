@@ -17,8 +17,8 @@ from serving_kit import MODELS, RELEASED, refusal, serving, until, write_endless
 import seqsmith
 from seqsmith import _core
 from seqsmith.modelfile import ModelFile
-from seqsmith.runtime import patterns
 from seqsmith.server import create_app
+from seqsmith.tasks.lm import patterns
 
 UNLIMITED = [
     word for limit in ("tokens", "work", "beam", "search", "inputs") for word in (f"--max-{limit}", 10**15)

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from seqsmith.errors import SeqsmithWarning, StorageError
-from seqsmith.text import corpus as corpus_module
-from seqsmith.text.corpus import load_corpus
-from seqsmith.text.store import FolderStore
+from seqsmith.tasks.lm import data as corpus_module
+from seqsmith.tasks.lm.data import load_corpus
+from seqsmith.tasks.lm.preparation import FolderStore
 
 TEXT = "the café is open\nand the tea is hot\n" * 100
 

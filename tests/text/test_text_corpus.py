@@ -8,12 +8,13 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from seqsmith.data import spool, streams
+from seqsmith.data.holdout import Holdout
+from seqsmith.data.sources import DataRules, Texts
+from seqsmith.data.tokenizers import UNKNOWN
+from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.errors import DataError, SeqsmithWarning, SettingError
-from seqsmith.text import spool, streams
-from seqsmith.text.corpus import Texts, load_corpus
-from seqsmith.text.holdout import Holdout
-from seqsmith.text.rules import DataRules
-from seqsmith.text.vocabulary import UNKNOWN, Vocabulary
+from seqsmith.tasks.lm.data import load_corpus
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -93,8 +94,8 @@ def test_items_are_dealt_out_the_same_however_they_are_chunked(write, monkeypatc
     train, valid = items_of(corpus, corpus.train), items_of(corpus, corpus.valid)
     assert 6 <= len(valid) <= 18
     assert sorted(train + valid) == sorted(items)
-    monkeypatch.setattr("seqsmith.text.detection.HEAD_BYTES", 4)
-    monkeypatch.setattr("seqsmith.text.charsets._SAMPLE_BYTES", 4)
+    monkeypatch.setattr("seqsmith.data.encodings.HEAD_BYTES", 4)
+    monkeypatch.setattr("seqsmith.data.encodings._SAMPLE_BYTES", 4)
     for size in (1, 2, 5):
         monkeypatch.setattr(streams, "CHUNK_BYTES", size)
         assert load().fingerprint == corpus.fingerprint

@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from seqsmith.data import normalisation, streams
+from seqsmith.data.decoding import find_files, read_chunks, read_lines
+from seqsmith.data.normalisation import normalise
 from seqsmith.errors import DataError, SeqsmithWarning, SettingError
-from seqsmith.text import normalisation, streams
-from seqsmith.text.decoding import find_files, normalise, read_chunks, read_lines
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -42,7 +43,7 @@ def test_every_form_of_unicode_gives_the_clean_text(text, encoding, mark):
 def test_chunk_borders_change_nothing(seed, monkeypatch):
     rng = random.Random(seed)
     alphabet = "ae \r\n\ufeff\u0301\u0323\u0308\u1100\u1161\u11a8\u0b47\u0b3e\u0f73\u2028\x85é😀"
-    monkeypatch.setattr("seqsmith.text.detection.HEAD_BYTES", 4)
+    monkeypatch.setattr("seqsmith.data.encodings.HEAD_BYTES", 4)
     for _ in range(300):
         monkeypatch.setattr(streams, "CHUNK_BYTES", rng.randint(1, 7))
         text = "".join(rng.choices(alphabet, k=rng.randint(0, 30))) + "x"

@@ -8,14 +8,14 @@ import warnings
 import pytest
 from savings import SAVINGS
 
+from seqsmith.data import streams
+from seqsmith.data.decoding import read_chunks
+from seqsmith.data.normalisation import in_form
+from seqsmith.data.word_lists import vectors_of
 from seqsmith.errors import SeqsmithWarning, SettingError
-from seqsmith.settings.config import read_config
-from seqsmith.settings.labelling import ClassifierSettings
-from seqsmith.text import streams
-from seqsmith.text.corpus import load_corpus
-from seqsmith.text.decoding import read_chunks
-from seqsmith.text.normalisation import in_form
-from seqsmith.text.vectors import vectors_of
+from seqsmith.settings import read_config
+from seqsmith.tasks.classifier.settings import ClassifierSettings
+from seqsmith.tasks.lm.data import load_corpus
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -57,7 +57,7 @@ def test_the_library_is_never_left_a_long_run_of_marks_to_sort(monkeypatch):
 @pytest.mark.parametrize("chunk", [1, 2, 5, 1000])
 def test_padding_and_blank_looking_lines_are_no_part_of_items(tmp_path, monkeypatch, chunk):
     monkeypatch.setattr(streams, "CHUNK_BYTES", chunk)
-    monkeypatch.setattr("seqsmith.text.detection.HEAD_BYTES", 4)
+    monkeypatch.setattr("seqsmith.data.encodings.HEAD_BYTES", 4)
     (tmp_path / "a").write_bytes("Ann  Lee \t\n\u200b \n Bo\xa0\n\xa0\nZoë\n\x1a".encode())
     with pytest.warns(SeqsmithWarning) as caught:
         corpus = load_corpus([tmp_path / "a"], lines=True, holdout=0)

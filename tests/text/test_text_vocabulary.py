@@ -7,10 +7,11 @@ import sys
 import numpy as np
 import pytest
 
+from seqsmith.data.sources import Texts
+from seqsmith.data.tokenizers import UNKNOWN, split_words
+from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.errors import ModelError, SettingError
-from seqsmith.text.corpus import Texts, load_corpus
-from seqsmith.text.units import split_words
-from seqsmith.text.vocabulary import UNKNOWN, Vocabulary
+from seqsmith.tasks.lm.data import load_corpus
 
 TEXT = "It's  a\tcafé, isn’t it?\n\n   हिन्दी 漢字 😀 \u2581x \u2585 <unk> <0x41> a\0b\rc \n" * 3
 

@@ -6,10 +6,10 @@ import re
 import pytest
 from workbooks import members_of, workbook, zipped
 
+from seqsmith.data.decoding import read_lines
+from seqsmith.data.examples import read_text
+from seqsmith.data.formats import workbook as workbooks
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.text import workbooks
-from seqsmith.text.decoding import read_lines
-from seqsmith.text.whole_files import read_text
 
 pytestmark = pytest.mark.filterwarnings("error")
 

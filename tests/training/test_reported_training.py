@@ -34,15 +34,15 @@ from training_kit import (
 import seqsmith
 from seqsmith import ModelError, SeqsmithWarning, _core
 from seqsmith.modelfile import TRAINING, ModelFile, read_file
-from seqsmith.nn import backend
-from seqsmith.settings.lm import LanguageModelSettings
-from seqsmith.tasks.lm.task import LanguageTask
-from seqsmith.tasks.lm.windows import Windows
-from seqsmith.text.corpus import Split
+from seqsmith.nn import ops as backend
+from seqsmith.tasks.lm.batches import Windows
+from seqsmith.tasks.lm.data import Split
+from seqsmith.tasks.lm.settings import LanguageModelSettings
+from seqsmith.tasks.lm.training import LanguageTask
 from seqsmith.training.checkpoints import Checkpointer
 from seqsmith.training.devices import Device
+from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.step import Stepper
-from seqsmith.training.world import World
 
 ROOT = Path(__file__).parents[2]
 AUTOMATIC = {"steps": 3, "device": "cpu", "threads": 1, "quiet": True}
@@ -123,7 +123,9 @@ def test_restoring_a_checkpoint_allocates_nothing_on_the_device(data, out):
     crash_at(25, data, out)
     task, settings = make_task(data, "meta")
     device, operations = Device.of(torch.device("meta"), "fp32"), []
-    checkpointer = Checkpointer(task, Stepper(task, settings, device, World()), device, World(), settings)
+    checkpointer = Checkpointer(
+        task, Stepper(task, settings, device, ProcessGroup()), device, ProcessGroup(), settings
+    )
     with Allocations():
         checkpointer.restore(read_file(checkpoints(out)[-1]))
     assert set(operations) == {torch.ops.aten.copy_.default}

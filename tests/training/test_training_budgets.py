@@ -18,10 +18,10 @@ from training_kit import (
     weights,
 )
 
-from seqsmith.tasks.lm.dataset import LanguageDataset
+from seqsmith.tasks.lm.training import LanguageDataset
 from seqsmith.training.progress import Progress
-from seqsmith.training.schedule import Schedule
-from seqsmith.training.validation import Validator
+from seqsmith.training.scheduler import Scheduler
+from seqsmith.training.trainer import Validator
 
 RATE = 0.01
 # Each takes the steps done and the epochs done.
@@ -149,7 +149,7 @@ def test_with_no_budget_a_real_run_stops_by_itself(data, out):
 
 
 def test_share_done_is_zero_with_no_end_in_sight(data):
-    assert Schedule(make_task(data, steps=None)[1], 10).share_done(Progress(step=500)) == 0
+    assert Scheduler(make_task(data, steps=None)[1], 10).share_done(Progress(step=500)) == 0
 
 
 def test_averaging_ships_the_running_average_and_leaves_training_alone(data, out, twin):
@@ -165,7 +165,7 @@ def test_averaging_ships_the_running_average_and_leaves_training_alone(data, out
 
 
 def test_a_falling_criterion_keeps_a_run_going_after_its_loss_has_turned(data):
-    schedule, progress, stale = Schedule(make_task(data, steps=None)[1], 10), Progress(), []
+    schedule, progress, stale = Scheduler(make_task(data, steps=None)[1], 10), Progress(), []
     for loss, criterion in [(1.0, 50), (1.1, 40), (1.2, 45), (1.3, 40), (1.4, 30), (0.9, 60)]:
         progress.history.append({"loss": loss, "criterion": criterion})
         schedule.note_validation(progress, loss)

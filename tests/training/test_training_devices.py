@@ -12,11 +12,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from training_kit import make_task
 
 from seqsmith.errors import DeviceError, SeqsmithWarning
-from seqsmith.training import graphs
+from seqsmith.training import cuda_graphs as graphs
+from seqsmith.training.cuda_graphs import Replayer
 from seqsmith.training.devices import Device, choose_device, cuda_arithmetic, record_cuda_graph
-from seqsmith.training.graphs import Replayer
+from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.step import Stepper
-from seqsmith.training.world import World
 
 CPU = torch.device("cpu")
 
@@ -169,7 +169,7 @@ class OnlyMeta(TorchDispatchMode):
 @pytest.mark.filterwarnings("ignore:.*trained on their first")
 def test_a_step_on_the_meta_device_neither_reads_nor_uses_the_host(data, variant):
     task, settings = make_task(data, "meta", window=3, dropout=0.1, weight_dropout=0.1, **variant)
-    stepper = Stepper(task, settings, Device.of(torch.device("meta"), "fp32"), World())
+    stepper = Stepper(task, settings, Device.of(torch.device("meta"), "fp32"), ProcessGroup())
     batch = task.batch(0)  # positions in the text do come from the host
     with mock.patch.object(task, "batch", return_value=batch), OnlyMeta():
         stepper.step(0, 0.5)
@@ -217,7 +217,7 @@ class TapeRecorder:
         return replay
 
 
-def run_steps(data, recorder, world=World(), fault=lambda task: None, **changes):  # noqa: B008
+def run_steps(data, recorder, world=ProcessGroup(), fault=lambda task: None, **changes):  # noqa: B008
     """All the state after twelve steps at twelve rates, by the code that a GPU runs."""
     device = Device(CPU, host_reads_are_free=False, recorder=recorder)
     with device.in_use(threads=1, native=False), pytest.MonkeyPatch.context() as patch:
@@ -230,7 +230,7 @@ def run_steps(data, recorder, world=World(), fault=lambda task: None, **changes)
         return stepper.state() | dict(task.network.state_dict())
 
 
-class Mirror(World):
+class Mirror(ProcessGroup):
     """The leader of two processes, whose peer always has the same sums."""
 
     def add_up(self, tensor):

@@ -21,10 +21,9 @@ from training_kit import (
 )
 
 from seqsmith.errors import SeqsmithWarning, TrainingError
-from seqsmith.tasks.lm.task import LanguageTask
-from seqsmith.training.health import Interval, examine
+from seqsmith.tasks.lm.training import LanguageTask
 from seqsmith.training.memory import Splitter, is_out_of_memory
-from seqsmith.training.progress import Progress
+from seqsmith.training.progress import Interval, Progress, examine
 from seqsmith.training.step import Stepper
 
 

@@ -7,8 +7,8 @@ from training_kit import crash_at, outcome, prose, records, train
 
 import seqsmith
 from seqsmith.errors import ModelError, RunError, SettingError
-from seqsmith.nn.lm import LanguageNetwork
 from seqsmith.nn.recurrent import Layout
+from seqsmith.tasks.lm.network import LanguageNetwork
 
 INHERITED = dict.fromkeys(("arch", "hidden", "layers", "embedding", "tie"))
 

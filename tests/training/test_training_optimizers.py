@@ -7,8 +7,8 @@ import pytest
 import torch
 from training_kit import tiny
 
-from seqsmith.settings.lm import LanguageModelSettings
-from seqsmith.training import muon
+from seqsmith.tasks.lm.settings import LanguageModelSettings
+from seqsmith.training import optimizers as muon
 from seqsmith.training.optimizers import Optimizer
 
 RATE, MOMENTUM, BETA2, DECAY, COUNT = 0.01, 0.8, 0.95, 0.1, 4.0

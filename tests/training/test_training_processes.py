@@ -31,7 +31,7 @@ from training_kit import (
 )
 
 from seqsmith.errors import RunError, SeqsmithWarning
-from seqsmith.training import world
+from seqsmith.training import distributed as world
 from seqsmith.training.step import Stepper
 
 ENDLESS = {"steps": 10**7, "processes": 2}

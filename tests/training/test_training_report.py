@@ -11,9 +11,9 @@ import torch
 from training_kit import after_each_step, contents, crash_at, outcome, records, train
 
 from seqsmith.errors import TrainingError
-from seqsmith.tasks.lm.task import LanguageTask
-from seqsmith.training.page import writer
-from seqsmith.training.page.charts import MOST_POINTS, Chart, History
+from seqsmith.report import page as writer
+from seqsmith.report.charts import MOST_POINTS, Chart, History
+from seqsmith.tasks.lm.training import LanguageTask
 from seqsmith.training.task import OUTCOMES_AT_ONCE, Outcome, Task
 
 

@@ -28,9 +28,9 @@ from training_kit import (
 
 import seqsmith
 from seqsmith.errors import DataError, DeviceError, RunError, SeqsmithWarning, SettingError, TrainingError
-from seqsmith.tasks.lm.dataset import LanguageDataset
+from seqsmith.tasks.lm.training import LanguageDataset
 from seqsmith.training import runfolder
-from seqsmith.training.validation import Validator
+from seqsmith.training.trainer import Validator
 
 NOISY = {"dropout": 0.3, "weight_dropout": 0.1, "layers": 2}
 

@@ -1,8 +1,8 @@
 import pytest
 
-from seqsmith.settings.training import TrainingSettings
+from seqsmith.training.display import remark_on
 from seqsmith.training.progress import Progress
-from seqsmith.training.summary import remark_on
+from seqsmith.training.settings import TrainingSettings
 
 
 @pytest.mark.parametrize(

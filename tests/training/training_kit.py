@@ -17,14 +17,14 @@ import numpy as np
 import torch
 
 import seqsmith
-from seqsmith.data import as_source
+from seqsmith.data.sources import as_source
 from seqsmith.errors import SeqsmithError
-from seqsmith.job import Job, Place
 from seqsmith.modelfile import read_file
-from seqsmith.settings.lm import LanguageModelSettings
-from seqsmith.settings.schema import build, flag
-from seqsmith.tasks import run as run_job
-from seqsmith.tasks.lm.dataset import LanguageDataset
+from seqsmith.settings import build, flag
+from seqsmith.tasks.lm.settings import LanguageModelSettings
+from seqsmith.tasks.lm.training import LanguageDataset
+from seqsmith.tasks.training import run as run_job
+from seqsmith.training.job import Job, Rank
 from seqsmith.training.progress import Progress, progress_of
 from seqsmith.training.recipe import Resources
 from seqsmith.training.step import Stepper
@@ -159,7 +159,7 @@ def fork(function: Callable, *args, **kwargs) -> multiprocessing.Process:
     """A real process that starts in milliseconds, from a server that has imported PyTorch."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["pytest", "unittest.mock", "seqsmith.tasks", "tensorboard.summary.writer.record_writer"]
+        ["pytest", "unittest.mock", "seqsmith.tasks.training", "tensorboard.summary.writer.record_writer"]
     )
     process = context.Process(target=function, args=args, kwargs=kwargs, daemon=True)
     process.start()
@@ -174,7 +174,7 @@ def status(process: multiprocessing.Process) -> int | None:
     return code
 
 
-def _rank(place: Place, data: Path, out: Path, fault, report: Path, changes: dict) -> None:
+def _rank(place: Rank, data: Path, out: Path, fault, report: Path, changes: dict) -> None:
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     job = Job("lm", as_source(data), None, out, tiny(**changes), False, time.monotonic())
     error = None
@@ -200,7 +200,7 @@ def train_in_ranks(
     ranks = [
         fork(
             _rank,
-            Place(rank, size, rank, size, meeting),
+            Rank(rank, size, rank, size, meeting),
             data,
             elsewhere if rank else out,
             fault,

@@ -7,7 +7,19 @@ import sys
 import click
 
 import seqsmith
-from seqsmith.cli import check, completion, export, info, models, predictions, serve, training
+from seqsmith.cli.commands import (
+    complete_if_asked,
+    completion,
+    embed,
+    evaluate,
+    export,
+    generate,
+    info,
+    predict,
+    score,
+    serve,
+)
+from seqsmith.cli.training import check, train
 from seqsmith.errors import SeqsmithError, StorageError, TrainingError
 from seqsmith.terminal import show_warnings_plainly, tell
 
@@ -24,19 +36,7 @@ def cli() -> None:
     """
 
 
-for command in (
-    training.train,
-    check.check,
-    models.generate,
-    predictions.predict,
-    models.score,
-    models.embed,
-    models.evaluate,
-    info.info,
-    export.export,
-    serve.serve,
-    completion.completion,
-):
+for command in (train, check, generate, predict, score, embed, evaluate, info, export, serve, completion):
     cli.add_command(command)
 
 
@@ -46,7 +46,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # whatever the locale
     try:
-        completion.complete_if_asked(cli)
+        complete_if_asked(cli)
         # Not cli(): click would turn Ctrl-C and a closed pipe into status 1.
         with cli.make_context("seqsmith", sys.argv[1:]) as context:
             cli.invoke(context)

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import click
 
-from seqsmith.settings.schema import Corpus, Definition, Seconds, Strings, definitions, flag, nearest
-from seqsmith.settings.training import TrainingSettings
-from seqsmith.text.units import utf8
+from seqsmith.data.tokenizers import utf8
+from seqsmith.settings import Corpus, Definition, Seconds, Strings, definitions, flag, nearest
+from seqsmith.training.settings import TrainingSettings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

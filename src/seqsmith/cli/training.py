@@ -1,5 +1,6 @@
-"""`seqsmith train TASK`"""
+"""`seqsmith train TASK` and `seqsmith check TASK`."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +8,16 @@ import click
 
 import seqsmith
 from seqsmith.api import run_training
+from seqsmith.cli.commands import json_option, write
 from seqsmith.cli.options import PATH, Command, Function, settings_options
-from seqsmith.job import settings_type
+from seqsmith.tasks import TASKS, find_task
+
+_SUMMARY = "Show what training would understand of the data, and what is odd in it. Nothing is trained."
 
 
 class TaskGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        settings_type(cmd_name)  # its error lists the tasks
+        find_task(cmd_name)  # its error lists the tasks
         return super().get_command(ctx, cmd_name)
 
 
@@ -48,7 +52,7 @@ def _add_task(task: str, summary: str, example: str) -> None:
     @click.option(
         "--restart", is_flag=True, help="Start over; a finished model is kept as previous.safetensors."
     )
-    @settings_options(settings_type(task), f"Settings of {task}")
+    @settings_options(find_task(task).settings, f"Settings of {task}")
     def run(
         data: tuple[Path, ...],
         out: Path,
@@ -90,3 +94,34 @@ _add_task(
     "label of 1 or 0.",
     "answers.csv --out runs/qa --time 2m",
 )
+
+
+@click.group(
+    cls=TaskGroup,
+    subcommand_metavar="TASK DATA...",
+    short_help="Show what training would understand of the data.",
+    help=f"{_SUMMARY}\n\n\b\nExample:\n  seqsmith check classifier reviews.csv --valid held-out.csv",
+)
+def check() -> None:
+    pass
+
+
+def _add_check(task: str) -> None:
+    text = (
+        f"{_SUMMARY}\n\nIt takes every flag of `seqsmith train {task}`; those that decide how the data is "
+        f"read apply.\n\n\b\nExample:\n  seqsmith check {task} train.txt --valid held-out.txt"
+    )
+
+    @check.command(task, cls=Command, help=text, short_help=f"Check the data of `seqsmith train {task}`.")
+    @data_options
+    @json_option
+    @click.option("--out", type=PATH, hidden=True, expose_value=False)
+    @click.option("--restart", is_flag=True, hidden=True, expose_value=False)
+    @settings_options(find_task(task).settings, f"Settings of {task}")
+    def run(data: tuple[Path, ...], valid: tuple[Path, ...], as_json: bool, **settings: Any) -> None:
+        findings = seqsmith.check(task, data, valid=valid or None, **settings)
+        write(f"{json.dumps(findings.to_json()) if as_json else findings}\n")
+
+
+for _task in TASKS:
+    _add_check(_task)

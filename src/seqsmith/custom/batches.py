@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from seqsmith.errors import DataError
-from seqsmith.settings.training import TrainingSettings
+from seqsmith.training.settings import TrainingSettings
 from seqsmith.training.task import Batch, row_count, take_rows
 
 

@@ -1,1 +1,6 @@
-"""Layers and networks for training: native kernels on a CPU, PyTorch's own elsewhere."""
+"""Layers: for training, with native kernels on a CPU and PyTorch elsewhere; and for ONNX."""
+
+from typing import Literal
+
+CellName = Literal["lstm", "gru", "rnn"]
+GATES = {"lstm": 4, "gru": 3, "rnn": 1}

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from seqsmith import _core
 from seqsmith._core import pooled_matrix
-from seqsmith.nn.backend import array, backend
-from seqsmith.nn.ops import as_gradients, linear, rows_of
-from seqsmith.nn.recurrent import Layout
+from seqsmith.nn import CellName
+from seqsmith.nn.ops import array, as_gradients, backend, linear, rows_of
+from seqsmith.nn.recurrent import Layout, RecurrentLayer, back_to_front
 
 
 class Ragged:
@@ -119,3 +119,20 @@ def attend(
         is_causal=causal and asking.steps > 1,
     )
     return asking.flatten(mixed.transpose(1, 2).flatten(2))
+
+
+class Bidirectional(nn.Module):
+    def __init__(self, cell: CellName, inputs: int, hidden: int, weight_dropout: float) -> None:
+        super().__init__()
+        self.ahead = RecurrentLayer(cell, inputs, hidden // 2, weight_dropout)
+        self.back = RecurrentLayer(cell, inputs, hidden // 2, weight_dropout)
+
+    def forward(self, inputs: Tensor, ragged: Ragged) -> Tensor:
+        def turn(flat: Tensor) -> Tensor:
+            return ragged.flatten(back_to_front(ragged.pad(flat), ragged.lengths))
+
+        if ragged.native:
+            back = self.back(inputs, ragged.layout, reverse=True)[0]
+        else:
+            back = turn(self.back(turn(inputs), ragged.layout)[0])
+        return torch.cat([self.ahead(inputs, ragged.layout)[0], back], dim=1)

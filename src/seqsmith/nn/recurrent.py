@@ -11,9 +11,19 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from seqsmith._core import Cell, pooled_matrix
-from seqsmith.nn.backend import Floats, array, backend, is_native, optional_array
-from seqsmith.nn.ops import as_gradients, dropout, linear, rows_of, sum_rows
-from seqsmith.settings.lm import GATES, CellName
+from seqsmith.nn import GATES, CellName
+from seqsmith.nn.ops import (
+    Floats,
+    array,
+    as_gradients,
+    backend,
+    dropout,
+    is_native,
+    linear,
+    optional_array,
+    rows_of,
+    sum_rows,
+)
 
 
 class Layout:

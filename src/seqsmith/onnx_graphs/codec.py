@@ -1,32 +1,36 @@
 """The way between text and the arrays of an exported graph. It needs neither ONNX nor the model file."""
 
 import functools
+import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from seqsmith.data.normalisation import normalise
+from seqsmith.data.sources import counted
+from seqsmith.data.tokenizers import UNKNOWN
+from seqsmith.data.tokens import Reader, characters
 from seqsmith.errors import DataError, ModelError, warn
-from seqsmith.onnx_graphs.metadata import read_header
-from seqsmith.runtime import LABELLING_TYPES
-from seqsmith.runtime.labelling.base import as_text
-from seqsmith.runtime.labelling.overlap import keys_of
-from seqsmith.runtime.labelling.segmenter import Boundaries
-from seqsmith.runtime.labelling.spec import LabellingSpec
-from seqsmith.runtime.lm_spec import LanguageModelSpec
-from seqsmith.runtime.predictions import align, copy_unknown
-from seqsmith.runtime.seq2seq_engine import as_input, encode_inputs
-from seqsmith.runtime.seq2seq_spec import Seq2SeqSpec
-from seqsmith.settings.seq2seq import MOST_SYMBOLS
-from seqsmith.text.images import POSITION_WIDTH
-from seqsmith.text.labelling.tokens import Reader, characters
-from seqsmith.text.normalisation import normalise
-from seqsmith.text.sides import joined
-from seqsmith.text.sources import counted
-from seqsmith.text.units import UNKNOWN
+from seqsmith.tasks import TASKS, Model
+from seqsmith.tasks.encoder.model import as_text, keys_of
+from seqsmith.tasks.encoder.spec import LabellingSpec
+from seqsmith.tasks.lm.model import LanguageModel
+from seqsmith.tasks.lm.spec import LanguageModelSpec
+from seqsmith.tasks.segmenter.model import Boundaries
+from seqsmith.tasks.seq2seq.images import POSITION_WIDTH
+from seqsmith.tasks.seq2seq.model import Seq2SeqModel, align, copy_unknown
+from seqsmith.tasks.seq2seq.search import as_input, encode_inputs
+from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS
+from seqsmith.tasks.seq2seq.spec import Seq2SeqSpec, joined
 
 Arrays = dict[str, NDArray[Any]]
+
+PRODUCER = "seqsmith"  # also the key in the metadata
+GRAPH_VERSION = 1  # of the inputs and outputs
 
 
 class Codec:
@@ -40,7 +44,7 @@ class Codec:
             self._spec = LanguageModelSpec.from_header(header)
         elif task == "seq2seq":
             self._spec = Seq2SeqSpec.from_header(header)
-        elif task in LABELLING_TYPES:
+        elif task in TASKS:
             self._spec = LabellingSpec.from_header(header, task)
         else:
             raise ModelError(f"this Seqsmith does not know the task {task!r}; install a newer Seqsmith")
@@ -151,3 +155,38 @@ def _padded(rows: Sequence[Any], kind: type = np.int64) -> tuple[NDArray[Any], N
     for row, own in zip(padded, rows, strict=True):
         row[: len(own)] = own
     return padded, lengths
+
+
+def metadata_of(model: Model, state_sizes: Mapping[str, int]) -> dict[str, str]:
+    """The model file's header, with what a program would otherwise have to work out from it."""
+    header = {**model.file.header, "graph_version": GRAPH_VERSION, **state_sizes}
+    if isinstance(model, LanguageModel):
+        header["symbols"] = model.spec.vocabulary.symbols
+    elif isinstance(model, Seq2SeqModel):
+        header |= {"symbols": model.spec.target.vocabulary.symbols, "start": model.spec.target.end}
+    return {PRODUCER: json.dumps(header, sort_keys=True)}
+
+
+def read_header(metadata: Mapping[str, str]) -> dict[str, Any]:
+    try:
+        header: dict[str, Any] = json.loads(metadata[PRODUCER])
+        version = header["graph_version"]
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise ModelError(
+            "this is not the metadata of a file from `seqsmith export --onnx`; with ONNX Runtime, give "
+            "session.get_modelmeta().custom_metadata_map"
+        ) from error
+    if version != GRAPH_VERSION:
+        raise ModelError(
+            f"the ONNX file's graph version is {version!r}, and this Seqsmith knows version {GRAPH_VERSION}; "
+            "install a newer Seqsmith"
+        )
+    return header
+
+
+def is_exported_file(path: Path) -> bool:
+    """By its first bytes alone: two for the IR version, then the field of the producer's name."""
+    field = bytes([0x12, len(PRODUCER)]) + PRODUCER.encode()
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(2 + len(field))[2:] == field
+    return False

@@ -1,8 +1,9 @@
 """The routes."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -15,24 +16,30 @@ from starlette.middleware.cors import CORSMiddleware
 
 import seqsmith
 from seqsmith.machine import usable_cores
-from seqsmith.runtime.originals import Originals
-from seqsmith.server import description, embeddings, predictions
-from seqsmith.server.bodies import CompletionRequest, EmbeddingRequest, PredictRequest, ScoreRequest
-from seqsmith.server.catalogue import FINGERPRINT_HEADER, Catalogue, Models
-from seqsmith.server.completions import Completion, event_stream
-from seqsmith.server.corpora import Corpora, read_corpora
-from seqsmith.server.description import KEY_ERRORS, MODEL_ERRORS, WORK_ERRORS
-from seqsmith.server.gate import EVENTS, Gate
-from seqsmith.server.limits import Budget
-from seqsmith.server.metrics import Metrics
-from seqsmith.server.playground import add_playground
-from seqsmith.server.refusals import Refusal, as_refusal
-from seqsmith.server.sites import Sites
+from seqsmith.server import openai as embeddings
+from seqsmith.server import openapi as description
+from seqsmith.server import predictions
+from seqsmith.server.errors import Refusal, as_refusal
+from seqsmith.server.middleware import EVENTS, Gate, Metrics, Sites
+from seqsmith.server.openai import Completion, event_stream
+from seqsmith.server.openapi import KEY_ERRORS, MODEL_ERRORS, WORK_ERRORS
+from seqsmith.server.registry import FINGERPRINT_HEADER, Corpora, Models, Registry, read_corpora
+from seqsmith.server.requests import Budget, CompletionRequest, EmbeddingRequest, PredictRequest, ScoreRequest
+from seqsmith.server.settings import KEY_VARIABLE, ServingSettings
 from seqsmith.server.workers import Work, Workers
-from seqsmith.settings.schema import build
-from seqsmith.settings.serving import KEY_VARIABLE, ServingSettings
+from seqsmith.settings import build
+from seqsmith.tasks.lm.generation import Originals
 
 _JSON = "application/json"
+
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
 
 
 def create_app(
@@ -46,7 +53,7 @@ def create_app(
     limits = build(ServingSettings, settings)
     key = (os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key).strip()
     sites, metrics = Sites(limits.allow_host, limits.allow_origin, bool(key)), Metrics()
-    catalogue = Catalogue(models, metrics, limits.watch)
+    catalogue = Registry(models, metrics, limits.watch)
     corpora = read_corpora(novel, [served.name for served in catalogue.all() if served.task == "lm"])
     workers = limits.workers or usable_cores()
     places = workers + limits.queue
@@ -94,7 +101,7 @@ def create_app(
 
 def _add_computing(
     app: FastAPI,
-    catalogue: Catalogue,
+    catalogue: Registry,
     corpora: dict[str, Originals],
     limits: ServingSettings,
     workers: Workers,
@@ -153,7 +160,7 @@ def _add_computing(
         return await run(predictions.score, body, request)
 
 
-def _add_reporting(app: FastAPI, catalogue: Catalogue, metrics: Metrics) -> None:
+def _add_reporting(app: FastAPI, catalogue: Registry, metrics: Metrics) -> None:
     def answer(value: object) -> Response:
         return Response(to_json(value, inf_nan_mode="null"), media_type=_JSON)
 
@@ -178,3 +185,20 @@ def _add_reporting(app: FastAPI, catalogue: Catalogue, metrics: Metrics) -> None
     async def report_metrics() -> Response:
         """In Prometheus's text format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def add_playground(app: FastAPI) -> None:
+    folder = Path(__file__).parent / "static"
+    for path in sorted(folder.rglob("*")):
+        if path.suffix in _TYPES:
+            name = path.relative_to(folder).as_posix()
+            app.add_route("/" if name == "index.html" else f"/static/{name}", _route(path))
+
+
+def _route(path: Path) -> Callable[[Request], Awaitable[Response]]:
+    content = path.read_bytes()
+
+    async def answer(request: Request) -> Response:
+        return Response(content, headers=_HEADERS, media_type=_TYPES[path.suffix])
+
+    return answer

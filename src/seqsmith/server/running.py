@@ -14,9 +14,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from seqsmith.errors import SettingError
-from seqsmith.interrupts import Interrupts
-from seqsmith.settings.serving import KEY_VARIABLE, ListeningSettings
+from seqsmith.server.settings import KEY_VARIABLE, ListeningSettings
 from seqsmith.terminal import tell
+from seqsmith.training.job import Interrupts
 
 _HEADER_BYTES = 64 << 10
 

@@ -5,17 +5,20 @@ Within a turn the native core pauses every few milliseconds: there it makes way,
 """
 
 import asyncio
+import ctypes
+import functools
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 from starlette.requests import ClientDisconnect, Request
 
 from seqsmith import _core
 from seqsmith.errors import collect_warnings
-from seqsmith.runtime.patterns import while_compiling
+from seqsmith.tasks.lm.patterns import while_compiling
 
 Work = Iterator[bytes]  # the parts of an answer's body; an empty part only offers a place to pause
 
@@ -27,6 +30,8 @@ _LOOK_SECONDS = 0.1  # between looks at whether the client is still there
 _RANK_SECONDS, _LAST_RANK = 0.01, 6
 # In one call to a model: enough to fill its batches, and soon over.
 SYMBOLS_AT_ONCE = 2048
+
+_DELAY_SECONDS = 1
 
 
 class _Job:
@@ -134,3 +139,30 @@ def parts(costs: Sequence[int]) -> Iterator[slice]:
         if total >= SYMBOLS_AT_ONCE or end == len(costs):
             yield slice(first, end)
             first, total = end, 0
+
+
+def release() -> None:
+    with suppress(OSError, AttributeError, TypeError):  # another C library
+        _c_library().malloc_trim(0)
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+class Releaser:
+    def __init__(self) -> None:
+        self._is_due = False
+
+    def release_soon(self) -> None:
+        """Many calls share one release, which follows them all."""
+        if not self._is_due:
+            self._is_due = True
+            timer = threading.Timer(_DELAY_SECONDS, self._release)
+            timer.daemon = True
+            timer.start()
+
+    def _release(self) -> None:
+        self._is_due = False
+        release()

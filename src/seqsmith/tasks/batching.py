@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from seqsmith.runtime.seq2seq_engine import Longs, Sequences
+from seqsmith.tasks.model import Longs, Sequences
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -17,8 +17,8 @@ from torch import Tensor
 from seqsmith import _core
 from seqsmith.errors import DeviceError
 from seqsmith.machine import select_kernels
-from seqsmith.nn.backend import kernels
-from seqsmith.settings.training import Precision
+from seqsmith.nn.ops import kernels
+from seqsmith.training.settings import Precision
 
 # Runs a function a few times, records it, and returns what replays the recording.
 Recorder = Callable[[Callable[[], None]], Callable[[], None]]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from seqsmith.settings.training import TrainingSettings
+from seqsmith.training.settings import TrainingSettings
 
 Settings = TypeVar("Settings", bound=TrainingSettings)
 

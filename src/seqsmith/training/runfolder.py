@@ -8,12 +8,13 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from seqsmith.data.sources import counted
 from seqsmith.errors import ModelError, RunError, warn
 from seqsmith.files import PARTIAL_SUFFIX, take_lock, write_atomically, writing
 from seqsmith.modelfile import (
@@ -24,14 +25,14 @@ from seqsmith.modelfile import (
     UNFINISHED,
     ModelFile,
     is_model_file,
+    parse_object,
     peek_at_header,
     read_file,
+    sealed,
 )
-from seqsmith.settings.config import format_config
-from seqsmith.stored import parse_object, sealed
-from seqsmith.text.sources import counted
-from seqsmith.training.inspection import RECORD_VERSION, is_log_line, read_best, read_checkpoint, read_record
+from seqsmith.settings import format_config
 from seqsmith.training.progress import progress_of
+from seqsmith.training.resuming import RECORD_VERSION, is_log_line, read_best, read_checkpoint, read_record
 from seqsmith.training.task import criterion
 
 REPORT_MARK = "Seqsmith training report"
@@ -47,8 +48,10 @@ _LOCK_WAIT_SECONDS = 2
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, check_model: Callable[[ModelFile], object] = ModelFile.check_finite
+    ) -> None:
+        self.path, self.check_model = path, check_model
         self.metrics = path / "metrics.jsonl"
         self.events = path / "tensorboard"
         self.report = path / "report.html"
@@ -184,7 +187,7 @@ class RunFolder:
 
     def best_metrics(self, task: object) -> dict[str, float] | None:
         """None if the model is missing or damaged."""
-        best = read_best(self.model, task)
+        best = read_best(self.model, task, self.check_model)
         return dict(best.header["metrics"]) if best else None
 
     def offer(self, model: ModelFile) -> bool:

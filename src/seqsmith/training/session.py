@@ -9,25 +9,23 @@ from typing import Any, Protocol
 
 import torch
 
+from seqsmith.data.sources import counted, rules_of
 from seqsmith.errors import DataError, DeviceError, RunError, SeqsmithWarning, TrainingError
-from seqsmith.job import Job, Place
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import MODEL_NAME, ModelFile, find_model, read_file
-from seqsmith.settings.schema import build
-from seqsmith.settings.training import Precision, TrainingSettings
-from seqsmith.text.rules import rules_of
-from seqsmith.text.sources import counted
+from seqsmith.settings import build
 from seqsmith.training.devices import Device, bf16_is_faster, choose_device, describe_device, precisions
-from seqsmith.training.display import Display
+from seqsmith.training.display import Display, describe_recipe, describe_validation
+from seqsmith.training.distributed import ProcessGroup, join_group
+from seqsmith.training.job import Job, Rank
 from seqsmith.training.memory import is_out_of_memory
 from seqsmith.training.recipe import Resources, with_defaults
 from seqsmith.training.resuming import TRANSIENT, is_same_command, settings_to_resume
 from seqsmith.training.runfolder import RunFolder
-from seqsmith.training.schedule import training_seconds
-from seqsmith.training.summary import describe_recipe, describe_validation
+from seqsmith.training.scheduler import training_seconds
+from seqsmith.training.settings import Precision, TrainingSettings
 from seqsmith.training.task import Task
 from seqsmith.training.trainer import Trainer
-from seqsmith.training.world import World, join_world
 
 
 class Dataset(Protocol):
@@ -53,7 +51,7 @@ class Dataset(Protocol):
 Reader = Callable[[Job, Any, Callable[[int, int], None]], Dataset]
 
 
-def run_job(job: Job, read: Reader, place: Place) -> ModelFile:
+def run_job(job: Job, read: Reader, place: Rank) -> ModelFile:
     """Returns the best model, in every process: only the leader's machine holds the run folder."""
     given = build(job.settings_type, job.given)
     target = choose_device(given.device, place.local_rank, place.local_size)
@@ -62,7 +60,7 @@ def run_job(job: Job, read: Reader, place: Place) -> ModelFile:
         stack.callback(display.close)
         if place.rank > 0:  # the leader gives the same warnings
             stack.enter_context(warnings.catch_warnings(action="ignore", category=SeqsmithWarning))
-        world = stack.enter_context(join_world(place, target))
+        world = stack.enter_context(join_group(place, target))
         if not job.restart:
             stored = world.ask_leader(lambda: (RunFolder(job.out).read_record() or {}).get("rules", {}))
             job = dataclasses.replace(job, rules=rules_of(stored))
@@ -93,12 +91,12 @@ def _train(
     given: TrainingSettings,
     dataset: Dataset,
     target: torch.device,
-    place: Place,
-    world: World,
+    place: Rank,
+    world: ProcessGroup,
     display: Display,
     stack: ExitStack,
 ) -> None:
-    folder = RunFolder(job.out)
+    folder = RunFolder(job.out, job.check_model)
     started = job.started + dataset.encoding_seconds
     # Torchrun limits each process to one thread unless told otherwise, so its limit is not asked.
     cores = (

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from seqsmith.settings.training import TrainingSettings
+from seqsmith.training.cuda_graphs import Replayer
 from seqsmith.training.devices import Device
-from seqsmith.training.graphs import Replayer
-from seqsmith.training.health import Interval
+from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.memory import Splitter
 from seqsmith.training.optimizers import Optimizer, Scalar
+from seqsmith.training.progress import Interval
+from seqsmith.training.settings import TrainingSettings
 from seqsmith.training.task import Batch, Task, on_device, row_count, take_rows
-from seqsmith.training.world import World
 
 _SUMS = Interval._fields.index("extras")
 
@@ -21,7 +21,7 @@ _SUMS = Interval._fields.index("extras")
 class Stepper:
     """Owns every tensor that lasts from step to step. They change in place, as CUDA graphs require."""
 
-    def __init__(self, task: Task, settings: TrainingSettings, device: Device, world: World) -> None:
+    def __init__(self, task: Task, settings: TrainingSettings, device: Device, world: ProcessGroup) -> None:
         self._task, self._device, self._world = task, device, world
         self._optimizer = Optimizer(
             task.network.parameters(), task.hidden_matrices(), settings, len(task.extras)

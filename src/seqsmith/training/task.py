@@ -20,6 +20,11 @@ from seqsmith.modelfile import CUSTOM_TASK, ModelFile
 # part by part, and when memory runs out.
 Batch = Mapping[str, Tensor]
 
+# The report looks at the clock after this many outcomes, so it is a good number to work out together.
+OUTCOMES_AT_ONCE = 16
+# Bounds on what the default fingerprint reads of each split. Run folders hold it, so they never change.
+_FINGERPRINT_BATCHES, _FINGERPRINT_BYTES = 1000, 1 << 28
+
 
 class Loss(NamedTuple):
     total: Tensor  # summed, not averaged, so that parts add up
@@ -36,12 +41,6 @@ class Outcome(NamedTuple):
     found: str
     error: float  # 0 if the answer is right; the report shows the largest
     image: NDArray[np.uint8] | None = None  # of the input: [height, width], grey
-
-
-# The report looks at the clock after this many outcomes, so it is a good number to work out together.
-OUTCOMES_AT_ONCE = 16
-# Bounds on what the default fingerprint reads of each split. Run folders hold it, so they never change.
-_FINGERPRINT_BATCHES, _FINGERPRINT_BYTES = 1000, 1 << 28
 
 
 class Task(ABC):

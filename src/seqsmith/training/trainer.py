@@ -2,27 +2,28 @@
 
 import math
 import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 import numpy as np
+import torch
 
-from seqsmith.errors import RunError, TrainingError
-from seqsmith.interrupts import Interrupts
+from seqsmith.errors import RunError, TrainingError, warn
 from seqsmith.modelfile import ModelFile
-from seqsmith.settings.training import TrainingSettings
-from seqsmith.training.checkpoints import Checkpointer
+from seqsmith.training.checkpoints import Checkpointer, Recovery
 from seqsmith.training.devices import Device
 from seqsmith.training.display import Display
-from seqsmith.training.health import examine, has_exploded
-from seqsmith.training.progress import Progress
-from seqsmith.training.recovery import Recovery
-from seqsmith.training.reports import Reporter
+from seqsmith.training.distributed import ProcessGroup
+from seqsmith.training.job import Interrupts
+from seqsmith.training.logs import Reporter
+from seqsmith.training.memory import Splitter
+from seqsmith.training.progress import Progress, examine, has_exploded
 from seqsmith.training.runfolder import RunFolder
-from seqsmith.training.schedule import Schedule, training_seconds
+from seqsmith.training.scheduler import Scheduler, training_seconds
+from seqsmith.training.settings import TrainingSettings
 from seqsmith.training.step import Stepper
-from seqsmith.training.task import Task
-from seqsmith.training.validation import Validator
-from seqsmith.training.world import World
+from seqsmith.training.task import Batch, Task, evaluating, on_device, row_count, take_rows
 
 _EXIT_SECONDS = 0.5  # PyTorch takes about this long to unload
 # However rare the periodic checkpoints, a kill costs no more training than this.
@@ -30,6 +31,8 @@ _MOST_UNSAVED_SECONDS = 300
 # One batch from a fresh state is a much noisier witness than an interval of training.
 _ONE_BATCH_SLACK = 3
 _HARMLESS_RISE = 1.0
+
+_Sums = Mapping[str, torch.Tensor | float]
 
 
 class _Diverged(Exception):
@@ -42,7 +45,7 @@ class Trainer:
         task: Task,
         settings: TrainingSettings,
         device: Device,
-        world: World,
+        world: ProcessGroup,
         folder: RunFolder,
         display: Display,
         started: float,
@@ -55,7 +58,7 @@ class Trainer:
         self._checkpointer = Checkpointer(task, self._stepper, device, world, settings)
         self._recovery = Recovery(self._checkpointer, settings, world, folder, display)
         self._reporter = Reporter(task, settings, device, folder if world.leads else None, display)
-        self._schedule = Schedule(settings, task.steps_per_epoch)
+        self._schedule = Scheduler(settings, task.steps_per_epoch)
         # A guess, until a validation has been timed.
         self._schedule.reserve = _EXIT_SECONDS + min(0.02 * (settings.time or 0), 2.0)
         self._progress = Progress(budget=self._schedule.budget)
@@ -235,3 +238,57 @@ class Trainer:
 
 def _is_finite(model: ModelFile) -> bool:
     return all(np.isfinite(array).all() for array in model.tensors.values())
+
+
+class Validator:
+    def __init__(self, task: Task, device: Device, world: ProcessGroup) -> None:
+        self._task, self._device, self._world = task, device, world
+        self._splitter = Splitter()
+
+    def run(self) -> dict[str, float]:
+        """The task's metrics; none if nothing is held out."""
+        sums, skipped = self._add_up(
+            self._task.validation_batches(), lambda batch, rows: self._task.measure(take_rows(batch, rows))
+        )
+        if skipped:
+            warn(f"validation skipped {skipped:,} example(s) that do not fit in memory")
+        metrics = {name: float(value) for name, value in (self._task.metrics(sums) if sums else {}).items()}
+        if math.isnan(metrics.get("criterion", 0)):  # the worst there is, but a run must end with a model
+            metrics["criterion"] = math.inf
+        return metrics
+
+    def training_loss(self, step: int) -> float | None:
+        """The mean loss on that step's batch, from a fresh state; None if none of it fits in memory."""
+        carry = on_device(self._task.initial_carry(), self._device.target)
+
+        def measure(batch: Batch, rows: range) -> _Sums:
+            loss = self._task.loss(take_rows(batch, rows), take_rows(carry, rows))
+            return {"total": loss.total, "count": loss.count}
+
+        sums, _ = self._add_up([self._task.batch(step)], measure)
+        return sums["total"] / sums["count"] if sums.get("count") else None
+
+    @torch.no_grad()
+    def _add_up(
+        self, batches: Iterable[Batch], measure: Callable[[Batch, range], _Sums]
+    ) -> tuple[dict[str, float], int]:
+        """The sums over all rows and processes, and how many rows did not fit in memory."""
+        own: defaultdict[str, float] = defaultdict(float)
+
+        def add_part(batch: Batch, rows: range) -> None:
+            with self._device.autocast():
+                measured = {name: float(value) for name, value in measure(batch, rows).items()}
+            for name, value in measured.items():
+                own[name] += value
+
+        with evaluating(self._task.network):
+            skipped = sum(
+                self._splitter.run(self._world.own_rows(row_count(batch)), partial(add_part, batch))
+                for batch in (on_device(batch, self._device.target) for batch in batches)
+            )
+
+        sums: defaultdict[str, float] = defaultdict(float)
+        for share in self._world.gather(dict(own)):
+            for name, value in share.items():
+                sums[name] += value
+        return dict(sums), sum(self._world.gather(skipped))

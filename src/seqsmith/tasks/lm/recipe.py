@@ -11,16 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from seqsmith.errors import warn
-from seqsmith.runtime.lm_spec import Architecture
-from seqsmith.settings.lm import LanguageModelSettings as Settings
-from seqsmith.tasks.lm.speed import measure_speed, output_share, rows_in_parallel, step_seconds
-from seqsmith.tasks.lm.windows import LONGEST_ITEM, Longs, examples_per_epoch
-from seqsmith.text.corpus import Corpus, Split
+from seqsmith.tasks.lm.batches import LONGEST_ITEM, Longs, examples_per_epoch
+from seqsmith.tasks.lm.data import Corpus, Split
+from seqsmith.tasks.lm.settings import LanguageModelSettings as Settings
+from seqsmith.tasks.lm.spec import Architecture
+from seqsmith.tasks.speed import measure_speed, output_share, rows_in_parallel, step_seconds
 from seqsmith.training.recipe import Resources, complete, with_defaults
 
 # Candidates, smallest first, as (layers, units).
 _SIZES = [(1, units) for units in (32, 48, 64, 96, 128, 160, 192, 224, 256, 320, 384, 448, 512, 640)]
-_SIZES += [(2, 512), (2, 640), (2, 768), (2, 1024), (3, 1024), (3, 1536)]
 # Under --time, width is paid for in steps: the best network sees about this many symbols for each weight.
 _SYMBOLS_PER_WEIGHT = 12
 # Past this, more passes only overfit, however strong the dropout.
@@ -32,6 +31,8 @@ _OPEN_EPOCHS, _OPEN_SYMBOLS = 16, 3e7
 _LARGE_VOCABULARY = 400
 # The activations of this many units × symbols stay in a CPU's last cache.
 _CACHED_ACTIVATIONS = 1.2e6
+
+_SIZES += [(2, 512), (2, 640), (2, 768), (2, 1024), (3, 1024), (3, 1536)]
 
 
 class _Plan(NamedTuple):

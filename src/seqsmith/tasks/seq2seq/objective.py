@@ -1,21 +1,35 @@
-"""The training loss: cross-entropy against smoothed targets, with the schedules of its parts."""
+"""The training loss: cross-entropy against targets smoothed by token or by sequence."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
+from seqsmith.data.tokenizers import UNKNOWN
+from seqsmith.data.word_lists import vectors_of
+from seqsmith.errors import DataError, warn
 from seqsmith.nn.attention import Memory, Ragged
 from seqsmith.nn.ops import Soft, soft_output_loss
-from seqsmith.nn.seq2seq import Seq2SeqNetwork
-from seqsmith.settings.seq2seq import Ramp, Seq2SeqSettings
 from seqsmith.tasks.batching import Arrays
-from seqsmith.tasks.seq2seq.rewards import draw_samples
+from seqsmith.tasks.model import Longs, Sequences
+from seqsmith.tasks.seq2seq.network import Seq2SeqNetwork
+from seqsmith.tasks.seq2seq.settings import Ramp, Seq2SeqSettings
+from seqsmith.tasks.seq2seq.spec import Side
 from seqsmith.training.task import Batch, Loss
 
 SCHEDULED = ("token_weight", "sequence_weight", "sampling_probability")
+
+_WINDOW = 5
+_CONTEXTS = 2000  # the commonest symbols, whose company describes all
+_MOST_DIMENSIONS = 100
+_SYMBOLS_COUNTED = 5_000_000
+_ROWS_AT_ONCE = 1024
 
 
 def ramped(peak: float, schedule: Ramp, stepped: float, step: int, k: float | None) -> float:
@@ -122,3 +136,122 @@ class Objective:
             logprobs, targets.clamp(min=0).cpu(), *lengths, network.end, "sum", zero_infinity=True
         )
         return total.to(logits.device)
+
+
+def temperature_for(share: float, pool_size: float) -> float:
+    """At which this share of the symbols is replaced."""
+    return -1 / math.log(share / (1 - share) / max(pool_size - 1, 1))
+
+
+def draw_samples(
+    targets: Longs, symbols: int, end: int, settings: Seq2SeqSettings, generator: np.random.Generator
+) -> tuple[Longs, NDArray[np.float64]]:
+    """targets [pairs, steps] -> samples [pairs, samples, steps], and weights [pairs, samples].
+
+    A sample's probability is in proportion to exp(-Hamming distance / temperature), which is the same as
+    replacing each symbol on its own. Padding, the end and unknown symbols stay.
+    """
+    originals = np.repeat(targets[:, None], settings.sequence_samples, axis=1)
+    replaceable = (originals > UNKNOWN) & (originals != end)
+    pool = (
+        np.unique(originals[replaceable])
+        if settings.pool == "batch"
+        else np.setdiff1d(np.arange(symbols), [UNKNOWN, end])
+    )
+    odds = max(len(pool) - 1, 0) * math.exp(-1 / settings.sequence_temperature)
+    replaced = replaceable & (generator.random(originals.shape) < odds / (1 + odds))
+    samples = originals.copy()
+    if replaced.any():  # any step round the pool but a full one lands on another symbol
+        places = np.searchsorted(pool, originals[replaced])
+        samples[replaced] = pool[(places + generator.integers(1, len(pool), len(places))) % len(pool)]
+    if settings.reward == "hamming":
+        return samples, np.full(samples.shape[:2], 1 / settings.sequence_samples)
+
+    # BLEU tilts the Hamming reward. Importance sampling would divide that out and aim at exp(BLEU / t) alone,
+    # which is almost all noise: bad sequences are exponentially many, and BLEU costs them at most 1.
+    lengths = ((targets >= 0) & (targets != end)).sum(axis=1).tolist()
+    bleu = [
+        [sentence_bleu(sample[:length], target[:length]) for sample in own]
+        for own, target, length in zip(samples.tolist(), targets.tolist(), lengths, strict=True)
+    ]
+    logits = np.array(bleu) / settings.bleu_temperature
+    axis = 1 if settings.sequence_samples > 1 else 0  # a lone sample has only the batch to be compared with
+    weights = np.exp(logits - logits.max(axis=axis, keepdims=True))
+    return samples, weights / weights.mean(axis=axis, keepdims=True) / settings.sequence_samples
+
+
+def sentence_bleu(sample: Sequence[int], reference: Sequence[int]) -> float:
+    """With one added to every count. The two are equally long, so there is no brevity penalty."""
+    product = 1.0
+    for order in range(1, 5):
+        ours, theirs = (
+            Counter(zip(*(ids[first:] for first in range(order)), strict=False))
+            for ids in (sample, reference)
+        )
+        product *= ((ours & theirs).total() + 1) / (ours.total() + 1)
+    return math.pow(product, 1 / 4)
+
+
+def read_vectors(path: Path, side: Side, encoding: str | None) -> Tensor:
+    """[symbols, width] from GloVe's or word2vec's text format. Symbols that it lacks share one vector."""
+    words = [symbol.strip() for symbol in side.vocabulary.symbols]
+    wanted = {*words, *map(str.lower, words)}
+    found = {word: vector.tolist() for word, vector in vectors_of(wanted, path, encoding).items()}
+    vectors = [found.get(word) or found.get(word.lower()) for word in words]
+    if not any(vectors):
+        raise DataError(
+            f"{path} has a vector for none of the target's symbols. Give another, or drop --vectors"
+        )
+    if lacking := sum(
+        vector is None for symbol, vector in enumerate(vectors) if symbol not in (UNKNOWN, side.end)
+    ):
+        warn(f"{path} has no vector for {lacking:,} of the {len(side) - 2:,} target symbols; those share one")
+    shared = [1.0] * len(next(iter(found.values())))
+    return torch.tensor([vector or shared for vector in vectors])
+
+
+def learn_vectors(targets: Sequences, symbols: int) -> Tensor:
+    """The main components of each symbol's positive mutual information with its neighbours."""
+    ids = targets.values[:_SYMBOLS_COUNTED].astype(np.int64)
+    line = np.repeat(np.arange(len(targets.lengths)), targets.lengths)[: len(ids)]
+    contexts = min(symbols, _CONTEXTS)
+    rank = np.argsort(np.argsort(-np.bincount(ids, minlength=symbols), kind="stable"))
+    counts = np.zeros(symbols * contexts, np.float32)
+    for distance in range(1, _WINDOW + 1):
+        together = line[distance:] == line[:-distance]
+        left, right = ids[:-distance][together], ids[distance:][together]
+        for symbol, company in ((left, rank[right]), (right, rank[left])):
+            np.add.at(counts, (symbol * contexts + company)[company < contexts], 1 / distance)
+    together_counts = torch.from_numpy(counts).view(symbols, contexts)
+    company_shares = together_counts.sum(dim=0) ** 0.75  # flattened, or rare company would count too much
+    expected = together_counts.sum(dim=1, keepdim=True) * company_shares / company_shares.sum()
+    information = (together_counts / expected).log().nan_to_num(0.0).clamp(min=0)
+    _, directions = torch.linalg.eigh(information.T @ information)
+    vectors: Tensor = information @ directions[:, -min(_MOST_DIMENSIONS, contexts) :]
+    return vectors
+
+
+def neighbour_table(
+    vectors: Tensor, counts: NDArray[np.int64], end: int, settings: Seq2SeqSettings
+) -> tuple[Tensor, Tensor]:
+    """For each symbol, its likeliest stand-ins and their probabilities: both [symbols, neighbours].
+
+    The end and the unknown symbol stand for themselves alone.
+    """
+    unit = torch.nn.functional.normalize(vectors.double(), dim=1)
+    frequency = torch.from_numpy(counts).double().clamp(min=1)
+    symbols = torch.arange(len(unit))
+    special = (symbols == end) | (symbols == UNKNOWN)
+    ids, probabilities = [], []
+    for rows in symbols.split(_ROWS_AT_ONCE):
+        itself = rows[:, None] == symbols
+        cosine = (unit[rows] @ unit.T).masked_fill(itself, 1)
+        ratio = frequency[rows, None] / frequency
+        logits = (cosine - 1) / 2 / settings.token_temperature - settings.rare_promotion * ratio.minimum(
+            1 / ratio
+        )
+        logits = logits.masked_fill((special[rows, None] | special) & ~itself, -math.inf)
+        best = logits.topk(min(settings.neighbours, len(unit)), dim=1)
+        ids.append(best.indices)
+        probabilities.append(best.values.softmax(dim=1).float())
+    return torch.cat(ids), torch.cat(probabilities)

@@ -10,19 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqsmith.runtime.seq2seq_spec import STAGES, Architecture
-from seqsmith.settings.seq2seq import BAND_HEIGHT
-from seqsmith.settings.seq2seq import Seq2SeqSettings as Settings
-from seqsmith.tasks.lm.speed import measure_speed, muon_operations
-from seqsmith.tasks.seq2seq.corpus import PairCorpus
-from seqsmith.tasks.seq2seq.rewards import temperature_for
-from seqsmith.text.images import POSITION_WIDTH
+from seqsmith.tasks.seq2seq.batches import PairCorpus
+from seqsmith.tasks.seq2seq.images import POSITION_WIDTH
+from seqsmith.tasks.seq2seq.objective import temperature_for
+from seqsmith.tasks.seq2seq.settings import BAND_HEIGHT
+from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings as Settings
+from seqsmith.tasks.seq2seq.spec import STAGES, Architecture
+from seqsmith.tasks.speed import measure_speed, muon_operations
 from seqsmith.training.recipe import Resources, complete, with_defaults
 
 # Candidates, smallest first, as (units, encoder layers, decoder layers).
 _RECURRENT_SIZES = [(64, 1, 1), (96, 1, 1), *((units, 2, 2) for units in (96, 128, 160, 192, 256, 384, 512))]
 _TRANSFORMER_SIZES = [(64, 2, 1), (96, 2, 2), (128, 2, 2), (128, 3, 3), (192, 3, 3), (256, 4, 3)]
-_TRANSFORMER_SIZES += [(384, 6, 3), (512, 6, 6)]
 # Width is paid for in steps: the best network sees about this many symbols for each weight.
 _SYMBOLS_PER_WEIGHT = 3
 # With fewer symbols than this in the data, a Transformer loses to a recurrent network.
@@ -35,6 +34,8 @@ _MOST_EPOCHS = 200
 # With no budget, validation is expected to stall after this many epochs or, if sooner, symbols.
 _OPEN_EPOCHS, _OPEN_SYMBOLS = 60, 8e6
 _REPLACED_SHARE = 0.1
+
+_TRANSFORMER_SIZES += [(384, 6, 3), (512, 6, 6)]
 
 
 class _Plan(NamedTuple):

@@ -1,0 +1,1 @@
+"""From files to examples and symbols. Nothing here imports PyTorch."""

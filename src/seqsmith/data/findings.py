@@ -1,0 +1,122 @@
+"""What `check` finds in data: repeats, overlap with validation, and rare labels."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from seqsmith.data.sources import counted
+
+RARE_BELOW = 5  # training examples
+_LABELS_SHOWN, _LONGEST_SHOWN = 10, 60
+
+
+class Row(NamedTuple):
+    """One example, as training understands it."""
+
+    text: str  # what the model is given
+    answer: Hashable = None
+    labels: tuple[str, ...] = ()
+    place: str = ""
+    origin: Hashable = None  # tells rows with the same text apart: the folder of an image
+
+
+class Rows(NamedTuple):
+    noun: str
+    train: Iterable[Row]
+    valid: Iterable[Row]
+    scope: str = ""  # which part was looked at, if not all
+
+
+@dataclass
+class Tally:
+    count: int = 0
+    example: str | None = None  # the first
+    place: str | None = None
+    other_place: str | None = None  # of the training example that it meets
+
+    def add(self, row: Row, other_place: str) -> None:
+        if not self.count:
+            self.example, self.place, self.other_place = row.text, row.place or None, other_place or None
+        self.count += 1
+
+    def describe(self, among: int, noun: str, what: str, link: str) -> str:
+        if self.example is None:
+            return "none"
+        text = self.example[:_LONGEST_SHOWN] + "..." * (len(self.example) > _LONGEST_SHOWN)
+        where = f", at {self.place}, {link} {self.other_place}" if self.place else ""
+        share = f"{self.count:,} of {counted(among, noun)} ({self.count / among:.1%})"
+        return f"{share} {what}; the first is {text!r}{where}"
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`str()` gives what `seqsmith check` prints."""
+
+    understood: list[str]  # the lines that training prints before it starts
+    noun: str
+    training: int  # examples that were compared
+    validation: int
+    duplicates: Tally  # training examples that repeat an earlier one
+    conflicts: Tally  # those that give an earlier input another answer
+    overlap: Tally  # validation examples whose input is in training
+    rare_labels: dict[str, int] | None  # with their training examples; None if the task has no labels
+    misaligned: bool | None  # None unless the data has two sides
+    warnings: list[str]
+    scope: str
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        training = f"training {self.noun}"
+        lines = [
+            *self.understood,
+            *([f"compared: {self.scope}"] if self.scope else []),
+            f"duplicates: {self.duplicates.describe(self.training, training, 'repeat another', 'as at')}",
+        ]
+        if self.conflicts.count:
+            conflicts = self.conflicts.describe(
+                self.training, training, "give an input a new answer", "after"
+            )
+            lines.append(f"different answers: {conflicts}")
+        overlap = self.overlap.describe(
+            self.validation, f"validation {self.noun}", "are in training too, and flatter the score", "as at"
+        )
+        lines.append(f"overlap: {overlap if self.validation else f'no validation {self.noun} to compare'}")
+        if self.rare_labels is not None:
+            rare = [f"{label!r:.40} ({count})" for label, count in self.rare_labels.items()]
+            listed = ", ".join(rare[:_LABELS_SHOWN]) + ", ..." * (len(rare) > _LABELS_SHOWN)
+            summary = f"{len(rare):,} with under {RARE_BELOW} examples: {listed}" if rare else "none"
+            lines.append(f"rare labels: {summary}")
+        if self.misaligned is not None:
+            lines.append(f"misalignment: {'likely; see the warning' if self.misaligned else 'no sign of it'}")
+        return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])
+
+
+def examine(rows: Rows, understood: list[str], warnings: list[str], misaligned: bool | None) -> Findings:
+    inputs: dict[Hashable, str] = {}  # where each was first seen
+    examples: dict[Hashable, str] = {}
+    labels: Counter[str] = Counter()
+    duplicates, conflicts, overlap, training, validation = Tally(), Tally(), Tally(), 0, 0
+    for row in rows.train:
+        training += 1
+        key = row.text, row.origin
+        if (key, row.answer) in examples:
+            duplicates.add(row, examples[key, row.answer])
+        elif key in inputs:
+            conflicts.add(row, inputs[key])
+        inputs.setdefault(key, row.place)
+        examples.setdefault((key, row.answer), row.place)
+        labels.update(row.labels)
+    for row in rows.valid:
+        validation += 1
+        if (key := (row.text, row.origin)) in inputs:
+            overlap.add(row, inputs[key])
+        labels.update(dict.fromkeys(row.labels, 0))
+    rare = sorted((count, label) for label, count in labels.items() if count < RARE_BELOW)
+    rare_labels = {label: count for count, label in rare} if labels else None
+    tallies = duplicates, conflicts, overlap
+    return Findings(
+        understood, rows.noun, training, validation, *tallies, rare_labels, misaligned, warnings, rows.scope
+    )

@@ -1,0 +1,1 @@
+"""report.html, the page that tells how a run went."""

@@ -1,1 +1,0 @@
-"""Taggers, segmenters, classifiers and rankers, which share one network."""

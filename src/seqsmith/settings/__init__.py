@@ -1,1 +1,0 @@
-"""Every setting, defined once: a field is the flag, the TOML key, the Python keyword and the help."""

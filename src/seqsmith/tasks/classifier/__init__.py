@@ -1,0 +1,1 @@
+"""Gives each text a label."""

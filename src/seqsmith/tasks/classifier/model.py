@@ -1,0 +1,127 @@
+"""A trained text classifier."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from seqsmith import _core
+from seqsmith.data.columns import recalled
+from seqsmith.data.labels import Spellings
+from seqsmith.data.sources import Data, as_source
+from seqsmith.settings import whole_number
+from seqsmith.tasks.classifier.data import Classified, read_classified
+from seqsmith.tasks.encoder import metrics
+from seqsmith.tasks.encoder.model import PooledModel, as_text, finite
+from seqsmith.tasks.model import Score
+
+
+class Choice(NamedTuple):
+    output: str  # the label
+    probability: float
+
+
+class Classification(NamedTuple):
+    """The likeliest label, and the `n_best` likeliest. An empty text gets an empty label and no others."""
+
+    output: str
+    probability: float
+    n_best: list[Choice]
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"n_best": [choice._asdict() for choice in self.n_best]}
+
+
+class Classifier(PooledModel):
+    task = "classifier"
+
+    @overload
+    def predict(self, inputs: str, *, n_best: int = 1, batch: int | None = None) -> Classification: ...  # type: ignore[overload-overlap]
+    @overload
+    def predict(
+        self, inputs: Iterable[str], *, n_best: int = 1, batch: int | None = None
+    ) -> list[Classification]: ...
+    def predict(
+        self, inputs: Any, *, n_best: int = 1, batch: int | None = None
+    ) -> Classification | list[Classification]:
+        count = 1 if n_best == 1 else min(whole_number("n_best", n_best, least=1), len(self._spec.labels))
+        if isinstance(inputs, str):
+            return self._classify([inputs], count)[0]
+        return self._in_parts(inputs, batch, as_text, lambda texts: self._classify(texts, count))
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        encoding: str | None = None,
+        text_column: str | None = None,
+        label_column: str | None = None,
+        label_spellings: Spellings | None = None,
+    ) -> dict[str, Any]:
+        """`confusion` counts each true label's predictions. Macro F1 is over the labels that it names."""
+        text, label, spellings = recalled(
+            self._file.header,
+            text_column=text_column,
+            label_column=label_column,
+            label_spellings=label_spellings,
+        )
+        examples, _ = read_classified(as_source(data), encoding, text, label, spellings, self._spec.labels)
+        unknown = metrics.unknown_labels(
+            (label for each in examples for label in each.labels), self._spec.labels, "the data"
+        )
+        outcomes = self._outcomes(examples)
+        confusion: dict[str, dict[str, int]] = {}
+        for (wanted, found), count in sorted(Counter(outcomes).items()):
+            confusion.setdefault(wanted, {})[found] = count
+        sums = _tallies(outcomes)
+        details = {"unknown_labels": unknown, "per_label": metrics.per_label(sums), "confusion": confusion}
+        return self.rates(sums) | {"examples": len(examples)} | details
+
+    def tallies(self, examples: Sequence[Classified]) -> metrics.Tallies:
+        return _tallies(self._outcomes(examples))
+
+    @classmethod
+    def rates(cls, sums: metrics.Sums) -> dict[str, float]:
+        each = [scores["f1"] for scores in metrics.per_label(sums).values()]
+        return {"accuracy": metrics.overall(sums)["recall"], "macro_f1": statistics.fmean(each)}
+
+    def _details(self) -> dict[str, Any]:
+        return super()._details() | {"labels": list(self._spec.labels)}
+
+    def _outcomes(self, examples: Sequence[Classified]) -> list[tuple[str, str]]:
+        """The true label and the predicted one."""
+        found = [result.output for result in self.predict(example.text for example in examples)]
+        return [
+            (label if label in example.labels else example.labels[0], label)
+            for example, label in zip(examples, found, strict=True)
+        ]
+
+    def _as_answered(self, number: int, item: object, answer: object) -> tuple[str, int]:
+        return as_text(number, item), self._label_number(number, answer)
+
+    def _score(self, pairs: list[tuple[str, int]]) -> list[Score]:
+        logits = self._run(*self._packer(text for text, _ in pairs)[:2]).astype(np.float64)
+        logits -= np.logaddexp.reduce(finite(logits if np.isfinite(logits).all() else None), axis=1)[:, None]
+        logprobs = (
+            float(row[label]) if text.strip() else -math.inf
+            for (text, label), row in zip(pairs, logits, strict=True)
+        )
+        return [Score(logprob, [logprob]) for logprob in logprobs]
+
+    def _classify(self, texts: list[str], count: int) -> list[Classification]:
+        labels, results = self._spec.labels, []
+        logits = self._run(*self._packer(texts)[:2])
+        for text, best in zip(texts, finite(_core.likeliest(logits, count)), strict=True):
+            choices = [Choice(labels[label], probability) for label, probability in best]
+            results.append(
+                Classification(*choices[0], choices) if text.strip() else Classification("", 0.0, [])
+            )
+        return results
+
+
+def _tallies(outcomes: Sequence[tuple[str, str]]) -> metrics.Tallies:
+    wanted, found = ([(outcome[side], row) for row, outcome in enumerate(outcomes)] for side in (0, 1))
+    return dict(metrics.label_tallies(found, wanted))

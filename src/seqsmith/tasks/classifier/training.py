@@ -1,0 +1,123 @@
+"""A classifier's network and data set."""
+
+import statistics
+from collections import Counter
+from operator import attrgetter
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
+
+from seqsmith.data.examples import read_valid
+from seqsmith.data.findings import Row
+from seqsmith.data.labels import require_two_labels
+from seqsmith.data.sources import counted
+from seqsmith.errors import DataError, SettingError, warn
+from seqsmith.settings import nearest
+from seqsmith.tasks.batching import Arrays
+from seqsmith.tasks.classifier.data import Classified, read_classified
+from seqsmith.tasks.classifier.model import Classifier
+from seqsmith.tasks.classifier.settings import ClassifierSettings
+from seqsmith.tasks.encoder.dataset import HELD_OUT, _evenly_spaced, _PooledDataset, shortened
+from seqsmith.tasks.encoder.metrics import unknown_labels
+from seqsmith.tasks.encoder.network import Batch, Encoder
+from seqsmith.tasks.encoder.task import Examples
+from seqsmith.training.job import Job
+
+_LABELS_SHOWN = 8
+LABELS_WITHOUT_DOUBT = 50  # any more need two examples each on average, or the column is probably wrong
+
+
+class ClassifierNetwork(Encoder):
+    label_smoothing = 0.0
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        logits = self(batch["ids"], self.ragged(batch["ids"], batch["ids_lengths"])).to(self.embedding.dtype)
+        smoothing = self.label_smoothing if self.training else 0.0
+        losses = F.cross_entropy(logits, batch["label"], reduction="none", label_smoothing=smoothing)
+        return (losses * batch["weight"]).sum(), batch["weight"].count_nonzero()
+
+
+class ClassifierDataset(_PooledDataset[ClassifierSettings]):
+    noun = "example"
+
+    def _read(self, job: Job, settings: ClassifierSettings) -> None:
+        spellings, usual = self._spellings(settings.label_spellings)
+        how = settings.encoding, settings.text_column, settings.label_column, spellings
+        train, form = read_classified(job.data, *how, usual)
+        if job.valid:
+            known = {*usual, *(label for example in train for label in example.labels)}
+            valid, _ = read_valid(lambda source: read_classified(source, *how, known), job.valid, job.data)
+        else:
+            train, valid = self._holdout.split(
+                train,
+                attrgetter("text"),
+                *HELD_OUT,
+                attrgetter("labels"),
+                [example.labels[0] for example in train],
+            )
+        if several := [example.place for example in train if len(example.labels) > 1]:
+            warn(
+                f"a classifier gives one label, so {counted(len(several), 'example')} with several count "
+                f"once for each; the first is at {several[0]}"
+            )
+            train = [example._replace(labels=(label,)) for example in train for label in example.labels]
+        counts = Counter(example.labels[0] for example in train)
+        if len(counts.keys() - set(self._spec.labels)) > max(len(train) / 2, LABELS_WITHOUT_DOUBT):
+            raise DataError(
+                f"{len(train):,} examples have {len(counts):,} different labels, such as "
+                f"{train[0].labels[0]!r:.80}. Name the right columns with --text-column and --label-column, "
+                "or give more examples of each label"
+            )
+        self._account_for_labels(set(counts), settings.drop_labels)
+        self._learn_from([example.text for example in train], sorted(counts), settings)
+        require_two_labels(self._spec.labels, "example")
+        unknown_labels(
+            (label for example in valid for label in example.labels), self._spec.labels, "validation"
+        )
+        weights = _class_weights(counts, settings, set() if self._rules.labels else self._new_labels)
+        self._train = self._encode(train, weights)
+        self._valid = self._encode(valid, dict.fromkeys(self._spec.labels, 1.0) | weights) if valid else None
+        commonest = ", ".join(
+            f"{label!r:.30} ({count:,})" for label, count in counts.most_common(_LABELS_SHOWN)
+        )
+        found = f"{counted(len(counts), 'label')}: {commonest}{', ...' * (len(counts) > _LABELS_SHOWN)}"
+        self._notes = [form, found, f"{self._shown(train[0].text)} -> {train[0].labels[0]!r}"]
+
+    def _encode(self, examples: list[Classified], weights: dict[str, float]) -> Examples:
+        numbers = {label: number for number, label in enumerate(self._spec.labels)}
+        labels = [example.labels[0] for example in examples]
+        # An example with an unknown label has no loss, but still counts in the scores.
+        columns: Arrays = {
+            "label": np.array([numbers.get(label, 0) for label in labels], np.int64),
+            "weight": np.array([weights.get(label, 0) for label in labels], np.float32),
+        }
+        return Examples(examples, {"ids": self._ids([example.text for example in examples])}, columns)
+
+    def _start(self, network: Encoder, settings: ClassifierSettings) -> None:
+        assert isinstance(network, ClassifierNetwork)
+        network.label_smoothing = settings.label_smoothing
+
+    def _rows(self, item: Classified) -> list[Row]:
+        return [Row(_evenly_spaced(item.text), item.labels, item.labels, item.place)]
+
+    def _show(self, model: Classifier, item: Classified) -> str:
+        label, probability, _ = model.predict(item.text)
+        return f"{shortened(item.text)}  ->  {label} ({probability:.2f})"
+
+
+def _class_weights(counts: Counter[str], settings: ClassifierSettings, new: set[str]) -> dict[str, float]:
+    """Scaled so that the average example has a weight of 1. `new` are the labels that fine-tuning adds."""
+    named = settings.named_weights()
+    for label in sorted(named.keys() - counts.keys()):
+        guess = nearest(label, counts)
+        raise SettingError(
+            f"--class-weights names {label!r}, which no example has; "
+            + (f"did you mean {guess!r}?" if guess else f"the labels are such as {min(counts)!r}")
+        )
+    # A few rows of a new label would lose to what the model knows, so they weigh as much as a usual label.
+    named = {label: max(statistics.median(counts.values()) / counts[label], 1) for label in new} | named
+    balanced = settings.class_weights == "balanced"
+    weights = {label: 1 / count if balanced else named.get(label, 1.0) for label, count in counts.items()}
+    mean = sum(weights[label] * count for label, count in counts.items()) / counts.total()
+    return {label: weight / mean for label, weight in weights.items()}

@@ -1,0 +1,1 @@
+"""What the tagger, the segmenter, the classifier and the ranker share: features and an encoder."""

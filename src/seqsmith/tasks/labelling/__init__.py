@@ -1,1 +1,0 @@
-"""Trains taggers, segmenters, classifiers and rankers."""

@@ -1,0 +1,349 @@
+"""Writes texts piece by piece, under stop strings, a pattern and a corpus not to copy."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, cast
+
+import numpy as np
+
+from seqsmith import _core
+from seqsmith.data.decoding import find_files, read_chunks
+from seqsmith.data.normalisation import normalise
+from seqsmith.data.sources import Data, Source, Texts, as_source, name_of
+from seqsmith.data.tokenizers import BYTE_SYMBOLS, SPLITTERS, UNKNOWN, utf8
+from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.errors import DataError, SettingError, warn
+from seqsmith.settings import whole_number
+from seqsmith.tasks.lm.patterns import Automata
+from seqsmith.tasks.lm.settings import (
+    DEFAULT_NOVEL_SPAN,
+    LONGEST_NOVEL_SPAN,
+    SPAN_NEEDS_CORPUS,
+    GenerationSettings,
+)
+from seqsmith.tasks.lm.spec import Engine, Floats, Ids, LanguageModelSpec
+from seqsmith.tasks.model import sampling_seed
+
+_LARGEST = (1 << 31) - 1
+
+Finish = Literal["stop", "length"]
+
+# The most log-probabilities, positions times symbols, that one call to the engine writes.
+SCORES_AT_ONCE = 1 << 18
+
+_ENDLESS = 1 << 62
+
+# Bounds on one call to the engine. They keep memory level and Ctrl-C prompt, and change no result.
+_STREAMS_AT_ONCE = 1024
+_SYMBOLS_AT_ONCE = 1 << 16
+_FIRST_PIECE = 32
+_LARGEST_PIECE = 4096
+# For a caller who takes piece by piece, as a server does for many requests at once: a thread's streams, which
+# fill its batch; the most multiplications in a call, so that a large model streams evenly and can be stopped
+# soon; and the least in a piece, which outweigh the handling of it.
+_STREAMS_A_THREAD = 48
+_WORK_AT_ONCE, _LEAST_WORK = 1 << 28, 1 << 23
+
+_FINISHES: dict[_core.Ending, Finish | None] = {
+    _core.Ending.none: None,
+    _core.Ending.stop: "stop",
+    _core.Ending.length: "length",
+    _core.Ending.blocked: "stop",
+}
+
+
+class Originals:
+    """Files, folders or texts, indexed once. Immutable: any number of models and threads may share it."""
+
+    def __init__(self, data: Data, *, encoding: str | None = None) -> None:
+        source = as_source(data)
+        self._name = name_of(source)
+        parts, size = [b"\n"], 1
+        for part in map(utf8, _chunks(source, encoding)):
+            parts.append(part)
+            if (size := size + len(part)) > _LARGEST:
+                raise DataError(f"the corpus ({self._name}) has over 2 GB of text; give a part of it")
+        text = b"".join(parts)
+        parts.clear()
+        if text.isspace():
+            raise DataError(f"the corpus ({self._name}) is empty. Give the text that is not to be copied")
+        self.index = _core.Originals(text + _trimmed_items(text))
+
+    def __repr__(self) -> str:
+        return f"<Originals: {self._name}>"
+
+    def __contains__(self, item: object) -> bool:
+        """Whether `item` is a whole line of the corpus."""
+        return isinstance(item, str) and "\n" not in item and self.index.has_item(utf8(normalise(item)))
+
+    def copied(self, texts: str | Iterable[str], span: int = DEFAULT_NOVEL_SPAN) -> float:
+        """The percentage of the characters that lie in a copy of more than `span` characters."""
+        span = whole_number("novel_span", span, least=1, most=LONGEST_NOVEL_SPAN)
+        copied = characters = 0
+        for text in _normalised([texts] if isinstance(texts, str) else texts):
+            copied += self.index.count_copied(utf8(text), span)
+            characters += len(text)
+        return 100 * copied / max(characters, 1)
+
+
+def as_originals(corpus: "Originals | Data", encoding: str | None = None) -> Originals:
+    return corpus if isinstance(corpus, Originals) else Originals(corpus, encoding=encoding)
+
+
+def _trimmed_items(text: bytes) -> bytes:
+    """Training drops the white space after an item, so a line that has some is listed again without it."""
+    lines = (line.decode("utf-8", "surrogateescape") for line in io.BytesIO(text))
+    trimmed = (item for line in lines if 0 < len(item := line.rstrip()) < len(line) - 1)
+    return b"".join(utf8(item + "\n") for item in trimmed)
+
+
+def _normalised(texts: Iterable[object]) -> Iterator[str]:
+    for number, text in enumerate(texts, start=1):
+        if not isinstance(text, str):
+            raise DataError(f"text {number:,} is of type {type(text).__name__}; give strings")
+        yield normalise(text)
+
+
+def _chunks(source: Source, encoding: str | None) -> Iterator[str]:
+    """Each file or text ends with a newline."""
+    documents: Iterable[Iterable[str]]
+    if isinstance(source, Texts):
+        documents = ([text] for text in _normalised(source.items))
+    else:
+        documents = (read_chunks(path, encoding) for path in find_files(source))
+    for document in documents:
+        last = ""
+        for last in document:
+            yield last
+        if not last.endswith("\n"):
+            yield "\n"
+
+
+class Piece(NamedTuple):
+    """`symbols`, `logprobs` and `alternatives` run in step, and are empty unless they were asked for."""
+
+    index: int  # type: ignore[assignment]  # which of the texts this belongs to
+    text: str
+    symbols: list[str]
+    logprobs: list[float]  # the model's own, before any setting has changed them
+    alternatives: list[dict[str, float]]  # the likeliest symbols at each place, best first
+    finish: Finish | None  # set on a text's last piece
+    written: int  # symbols drawn for this piece, with those of an item's end or of a stop string
+
+
+def read_scores(
+    table: Floats, ids: Ids, count: int, symbols: Sequence[str]
+) -> tuple[list[float], list[dict[str, float]]]:
+    """From table [positions, symbols]: each id's log-probability, and the `count` likeliest known symbols."""
+    chosen = table[np.arange(len(ids)), ids].tolist()
+    count = min(count, len(symbols) - 1)
+    if not count:
+        return chosen, [{} for _ in chosen]
+    costs = -table[:, UNKNOWN + 1 :]
+    best = np.sort(np.argpartition(costs, count - 1, axis=1)[:, :count], axis=1)
+    order = np.argsort(np.take_along_axis(costs, best, 1), axis=1, kind="stable")
+    best = np.take_along_axis(best, order, 1) + UNKNOWN + 1
+    return chosen, [
+        {symbols[symbol]: value for symbol, value in zip(*row, strict=True)}
+        for row in zip(best.tolist(), np.take_along_axis(table, best, 1).tolist(), strict=True)
+    ]
+
+
+def symbols_of(text: str, ids: Ids, vocabulary: Vocabulary) -> list[str]:
+    """The symbols that `text` was cut into. Unknown ones keep their own text."""
+    if vocabulary.unit == "char":
+        return list(text)
+    if vocabulary.unit == "byte":
+        return [BYTE_SYMBOLS[value] for value in utf8(text)]
+    if vocabulary.unit in SPLITTERS:
+        return SPLITTERS[vocabulary.unit](text)
+    return [vocabulary.symbols[symbol] for symbol in ids.tolist()]
+
+
+def guide_for(
+    settings: GenerationSettings, spec: LanguageModelSpec, automata: Automata, prompt: str, ids: Ids
+) -> _core.Guide | None:
+    """None if plain sampling does all that is asked. Refuses a request that no text can meet."""
+    wants_novelty = settings.novel is not None
+    if settings.novel_span and not wants_novelty:
+        raise SettingError(SPAN_NEEDS_CORPUS)
+    automaton = None
+    if settings.regex is not None or settings.stop or wants_novelty:
+        automaton = automata.get(settings.regex, tuple(filter(None, map(normalise, settings.stop))))
+        if (automaton.shortest or 0) > settings.most_symbols:
+            raise SettingError(
+                f"--length {settings.most_symbols} is too short for --regex, whose shortest match takes "
+                f"{automaton.shortest:,} symbols; raise it"
+            )
+    elif settings.repetition_penalty == 1:
+        return None
+    guide = _core.Guide(
+        symbols=len(spec.vocabulary),
+        end=spec.start if spec.lines else -1,
+        length=min(settings.most_symbols, _ENDLESS),
+        prompt=ids,
+        penalty=settings.repetition_penalty,
+        window=settings.repetition_window,
+        automaton=automaton,
+        originals=as_originals(cast(Any, settings.novel)).index if wants_novelty else None,
+        span=settings.novel_span or (DEFAULT_NOVEL_SPAN if wants_novelty and not spec.lines else 0),
+        item_start=utf8(prompt) if wants_novelty and spec.lines else None,
+    )
+    if not guide.is_satisfiable:
+        raise SettingError(
+            "--novel cannot be met: every text that was tried within the other settings copies the corpus. "
+            "Raise --length or --novel-span, or loosen --regex"
+        )
+    return guide
+
+
+class _Text:
+    """Makes one stream's symbols into pieces. It holds back those that may yet be part of a stop string."""
+
+    def __init__(
+        self, index: int, vocabulary: Vocabulary, spellings: Sequence[bytes], logprobs: int | None
+    ) -> None:
+        self._index, self._count = index, logprobs
+        self._names, self._spellings = vocabulary.symbols, spellings
+        self._decode = vocabulary.decoder()
+        self._held: Ids | None = None
+        self._logprobs: list[float] = []
+        self._alternatives: list[dict[str, float]] = []
+
+    def piece(
+        self, ids: Ids, table: Floats | None, held_bytes: int, finish: Finish | None, written: int
+    ) -> Piece:
+        if table is not None:
+            logprobs, alternatives = read_scores(table[: len(ids)], ids, self._count or 0, self._names)
+            self._logprobs += logprobs
+            self._alternatives += alternatives
+        if self._held is not None:
+            ids = np.concatenate([self._held, ids])
+        whole = len(ids)
+        while held_bytes > 0:
+            whole -= 1
+            held_bytes -= len(self._spellings[ids[whole]])
+        self._held = ids[whole:] if whole < len(ids) else None
+        text = self._decode(ids[:whole], finish is not None)
+        # A stop string may begin inside a word, whose start is then the last symbol.
+        part = (
+            self._spellings[ids[whole]][:-held_bytes].decode(errors="replace")
+            if finish and held_bytes
+            else ""
+        )
+        if table is None:
+            return Piece(self._index, text + part, [], [], [], finish, written)
+        symbols = [self._names[symbol] for symbol in ids[:whole].tolist()] + [part] * bool(part)
+        logprobs, alternatives = self._logprobs[: len(symbols)], self._alternatives[: len(symbols)]
+        del self._logprobs[: len(symbols)], self._alternatives[: len(symbols)]
+        return Piece(self._index, text + part, symbols, logprobs, alternatives, finish, written)
+
+
+class Writer:
+    """The settings, and the state after the prompt."""
+
+    def __init__(
+        self,
+        spec: LanguageModelSpec,
+        engine: Engine,
+        threads: int,
+        automata: Automata,
+        prompt: str,
+        ids: Ids,
+        settings: GenerationSettings,
+        logprobs: int | None,
+    ) -> None:
+        self._spec, self._engine, self._threads, self._logprobs = spec, engine, threads, logprobs
+        self._length = settings.most_symbols
+        self._guide = guide_for(settings, spec, automata, prompt, ids)
+        self._spellings = automata.spellings if self._guide else []
+        temperature = 0.0 if settings.greedy else settings.temperature
+        seed = sampling_seed(settings.seed)
+        self._sampling = _core.Sampling(
+            temperature, settings.top_k, settings.top_p, seed, [UNKNOWN], settings.min_p
+        )
+        self._end = spec.start if spec.lines else -1
+        self._cut_items = self._blocked = 0
+        # An item that may not end where the model would end it rambles on, however long it may be.
+        self._remedy = "bound the pattern's repeats, as in {1,12}" if settings.regex else "raise --length"
+        self._at_once = _SYMBOLS_AT_ONCE
+        if logprobs is not None:
+            self._at_once = max(1, min(_SYMBOLS_AT_ONCE, SCORES_AT_ONCE // len(spec.vocabulary)))
+
+        self._previous = np.array([spec.start], np.int32)
+        self._state = np.zeros((1, engine.state_size), np.float32)
+        if len(ids):
+            engine.read(self._previous, self._state, ids, np.array([len(ids)], np.int64), None, 1)
+
+    def pieces(self, count: int) -> Iterator[Piece]:
+        """Each text's pieces come in order, between those of its neighbours."""
+        for streams in self._groups(count, _STREAMS_A_THREAD * self._threads):
+            work = max(_WORK_AT_ONCE // len(streams), _LEAST_WORK)
+            yield from self._write(streams, min(_LARGEST_PIECE, max(1, work // self._spec.parameters)))
+
+    def texts(self, count: int) -> Iterator[str]:
+        for streams in self._groups(count, _STREAMS_AT_ONCE):
+            parts: list[list[str]] = [[] for _ in streams]
+            for piece in self._write(streams, _LARGEST_PIECE):
+                parts[piece.index - streams.start].append(piece.text)
+            yield from map("".join, parts)
+
+    def warnings(self) -> Iterator[str]:
+        """Yields nothing; chained after the texts, it warns once they are all written."""
+        if self._cut_items:
+            warn(f"{self._cut_items:,} item(s) had not ended after {self._length:,} symbols; {self._remedy}")
+        if self._blocked:
+            warn(f"{self._blocked:,} text(s) ended early, as every way on would copy; raise --novel-span")
+        yield from ()
+
+    def _groups(self, count: int, most: int) -> Iterator[range]:
+        size = min(most, _STREAMS_AT_ONCE, self._at_once)
+        return (range(first, min(first + size, count)) for first in range(0, count, size))
+
+    def _write(self, streams: range, largest: int) -> Iterator[Piece]:
+        vocabulary, guide = self._spec.vocabulary, self._guide
+        texts: dict[int, _Text] = {}
+        numbers = np.arange(streams.start, streams.stop, dtype=np.int64)
+        previous, states = self._previous.repeat(len(streams)), self._state.repeat(len(streams), axis=0)
+        extras: dict[str, Any] = {}
+        if guide:
+            guide.start(streams.start, len(streams))
+            extras["guide"] = guide
+        position, size, table = 0, _FIRST_PIECE, None
+        while True:
+            size = min(size, largest, self._at_once // len(numbers), self._length - position)
+            out = np.empty((len(numbers), size), np.int32)
+            lengths = np.empty(len(numbers), np.int64)
+            if self._logprobs is not None:
+                extras["table"] = table = np.empty((out.size, len(vocabulary)), np.float32)
+            self._engine.write(
+                previous, states, self._sampling, numbers, position, self._end, out, lengths, self._threads,
+                **extras,
+            )  # fmt: skip
+            position += size
+            going = []
+            for row, (number, length, last) in enumerate(
+                zip(numbers.tolist(), lengths.tolist(), previous.tolist(), strict=True)
+            ):
+                has_end = last == self._end and self._spec.lines and length > 0
+                finish: Finish | None = "stop" if has_end else "length" if position == self._length else None
+                if guide:
+                    ending = guide.ending(number)
+                    finish = _FINISHES[ending] or finish
+                    self._blocked += ending is _core.Ending.blocked
+                if finish is None:
+                    going.append(row)
+                self._cut_items += self._spec.lines and finish == "length"
+                ids = out[row, : length - has_end]
+                if number not in texts:
+                    if finish and not extras:  # most items end in their first piece, and need no keeping
+                        yield Piece(number, vocabulary.decode(ids), [], [], [], finish, length)
+                        continue
+                    texts[number] = _Text(number, vocabulary, self._spellings, self._logprobs)
+                scores = None if table is None else table[row * size :]
+                yield texts[number].piece(ids, scores, guide.held(number) if guide else 0, finish, length)
+            if not going:
+                return
+            if len(going) < len(numbers):
+                numbers, previous, states = numbers[going], previous[going], states[going]
+            size *= 2  # the first piece shows at once, and the later ones spread the cost of a call

@@ -1,0 +1,171 @@
+"""What a language model's file says about it, and the engine that computes it."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqsmith import _core
+from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.errors import ModelError
+from seqsmith.machine import select_kernels
+from seqsmith.modelfile import ModelFile
+from seqsmith.nn import GATES, CellName
+from seqsmith.tasks.lm.settings import GenerationSettings, LanguageModelSettings
+from seqsmith.tasks.model import NORMALISATION, check_header, native_linear, reading_header, stored_settings
+
+# Only these are stored: a file from elsewhere must not choose any other setting.
+_DECODING = ("length", "temperature", "greedy", "top_k", "top_p", "seed")
+_LONGEST_DEFAULT = 1_000_000
+
+Ids = NDArray[np.int32]
+Longs = NDArray[np.int64]
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Each field is the setting of the same name."""
+
+    arch: CellName
+    hidden: int
+    layers: int
+    embedding: int
+    tie: bool
+
+    @property
+    def projects(self) -> bool:
+        """Tied weights of another width than the last layer's are reached through a linear map."""
+        return self.tie and self.embedding != self.hidden
+
+    def shapes(self, symbols: int) -> dict[str, tuple[int, ...]]:
+        terms = GATES[self.arch] * self.hidden
+        shapes: dict[str, tuple[int, ...]] = {"output_bias": (symbols,)}
+        if self.embedding:
+            shapes["embedding"] = (symbols, self.embedding)
+        for layer in range(self.layers):
+            inputs = self.hidden if layer else self.embedding or symbols
+            shapes[f"layers.{layer}.input_weight"] = (terms, inputs)
+            shapes[f"layers.{layer}.input_bias"] = (terms,)
+            shapes[f"layers.{layer}.recurrent_weight"] = (terms, self.hidden)
+            if self.arch == "gru":
+                shapes[f"layers.{layer}.recurrent_bias"] = (terms,)
+        if self.projects:
+            shapes["projection"] = (self.embedding, self.hidden)
+        if not self.tie:
+            shapes["output_weight"] = (symbols, self.hidden)
+        return shapes
+
+
+@dataclass(frozen=True)
+class LanguageModelSpec:
+    architecture: Architecture
+    vocabulary: Vocabulary
+    lines: bool
+    start: int  # the symbol read before a text's first; with `lines`, also the one that ends an item
+    decoding: GenerationSettings
+
+    @functools.cached_property
+    def parameters(self) -> int:
+        return sum(map(math.prod, self.architecture.shapes(len(self.vocabulary)).values()))
+
+    def to_header(self) -> dict[str, Any]:
+        return {
+            "task": "lm",
+            "architecture": dataclasses.asdict(self.architecture),
+            "vocabulary": self.vocabulary.to_json(),
+            "normalisation": NORMALISATION,
+            "lines": self.lines,
+            "start": self.start,
+            "decoding": {name: getattr(self.decoding, name) for name in _DECODING},
+        }
+
+    @classmethod
+    def from_header(cls, header: Mapping[str, Any]) -> "LanguageModelSpec":
+        with reading_header():
+            sizes = stored_settings(
+                LanguageModelSettings, header["architecture"], Architecture.__match_args__
+            )
+            decoding = stored_settings(GenerationSettings, header["decoding"], _DECODING)
+            if decoding.get("length", 0) > _LONGEST_DEFAULT:
+                if header["lines"] is not True:
+                    raise ModelError(f"its default length is over {_LONGEST_DEFAULT:,} symbols")
+                decoding["length"] = _LONGEST_DEFAULT  # training writes twice its --window, however large
+            spec = cls(
+                Architecture(**sizes),
+                Vocabulary.from_json(header["vocabulary"]),
+                header["lines"],
+                header["start"],
+                GenerationSettings(**decoding),
+            )
+        if type(spec.start) is not int or not 0 < spec.start < len(spec.vocabulary):
+            raise ModelError("its start symbol is not in its vocabulary")
+        if not isinstance(spec.lines, bool) or (spec.lines and spec.start != spec.vocabulary.newline):
+            raise ModelError("its header does not say rightly whether it models lines")
+        if spec.architecture.tie and not spec.architecture.embedding:
+            raise ModelError("it ties its output to an embedding that it lacks")
+        check_header(header)
+        return spec
+
+
+class Engine(Protocol):
+    """Advances streams of symbols; native/language_model.h describes the arguments.
+
+    `previous` [streams] holds each stream's last symbol, and `states` [streams, state_size] what came
+    before it. Both are updated in place.
+    """
+
+    @property
+    def state_size(self) -> int: ...
+
+    def read(
+        self,
+        previous: Ids,
+        states: Floats | None,
+        ids: Ids,
+        lengths: Longs,
+        out: Floats | None,
+        threads: int,
+        table: Floats | None = None,
+    ) -> None: ...
+
+    def pool(
+        self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, out: Floats, threads: int
+    ) -> None: ...
+
+    def write(
+        self,
+        previous: Ids,
+        states: Floats | None,
+        sampling: _core.Sampling,
+        numbers: Longs,
+        position: int,
+        stop: int,
+        out: Ids,
+        lengths: Longs,
+        threads: int,
+        table: Floats | None = None,
+        guide: _core.Guide | None = None,
+    ) -> None: ...
+
+
+def native_engine(architecture: Architecture, file: ModelFile) -> Engine:
+    linear = partial(native_linear, file)
+    select_kernels()
+    layers = [
+        (
+            linear(f"{name}.input_weight", f"{name}.input_bias"),
+            linear(f"{name}.recurrent_weight", f"{name}.recurrent_bias"),
+        )
+        for name in (f"layers.{layer}" for layer in range(architecture.layers))
+    ]
+    head = [linear("projection")] if architecture.projects else []
+    head.append(linear("embedding" if architecture.tie else "output_weight", "output_bias"))
+    embedding = file.in_fp32("embedding") if architecture.embedding else None
+    return _core.LanguageModel(_core.Cell[architecture.arch], embedding, layers, head)

@@ -1,0 +1,119 @@
+"""What the models of all tasks share."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqsmith import _core
+from seqsmith.errors import ModelError, SettingError
+from seqsmith.modelfile import SCALE_SUFFIX, ModelFile, Shapes, are_numbers
+from seqsmith.nn import GATES
+from seqsmith.settings import definitions, parse_values
+from seqsmith.tasks.seq2seq.images import POSITION_WIDTH
+
+NORMALISATION = "NFC"
+NOT_FINITE = "the model's scores are not finite; train it again, at a lower --rate"
+_UNSEEN_NAMED = 20
+
+Longs = NDArray[np.int64]
+
+
+class Score(NamedTuple):
+    logprob: float  # nats
+    per_symbol: list[float]
+
+
+def native_linear(file: ModelFile, weight: str, bias: str = "") -> _core.Linear:
+    tensors = file.tensors
+    if tensors[weight].dtype == np.int8:
+        return _core.Linear.int8(tensors[weight], tensors[weight + SCALE_SUFFIX], tensors.get(bias))
+    return _core.Linear.fp32(tensors[weight], tensors.get(bias))
+
+
+def native_tensors(file: ModelFile, shapes: Shapes) -> tuple[dict[str, _core.Linear], dict[str, Any]]:
+    """The matrices and the vectors, as the core's models take them."""
+    matrices = {name: native_linear(file, name) for name, shape in shapes.items() if len(shape) == 2}
+    return matrices, {name: file.tensors[name] for name in shapes if name not in matrices}
+
+
+def linear_shapes(prefix: str, outputs: int, inputs: int, *, bias: bool = True) -> Shapes:
+    shapes: Shapes = {f"{prefix}weight": (outputs, inputs), f"{prefix}bias": (outputs,)}
+    return shapes if bias else {f"{prefix}weight": (outputs, inputs)}
+
+
+def recurrent_shapes(prefix: str, cell: str, inputs: int, units: int) -> Shapes:
+    terms = GATES[cell] * units
+    recurrent = linear_shapes(f"{prefix}recurrent_", terms, units, bias=cell == "gru")
+    return linear_shapes(f"{prefix}input_", terms, inputs) | recurrent
+
+
+@contextmanager
+def reading_header() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError, SettingError) as error:
+        raise ModelError(f"its header is incomplete or malformed ({error!s:.200})") from error
+
+
+def stored_settings(kind: type, stored: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Stricter than with a user's values: only these settings, and no number in the form of text."""
+    for name, value in stored.items():
+        if name not in names:
+            raise TypeError(f"{name!r} has no place there")
+        texts = any(isinstance(item, str) for item in (value if isinstance(value, list) else [value]))
+        if texts and not definitions(kind)[name].choices:
+            raise TypeError(f"{name!r} is text")
+    return parse_values(kind, stored)
+
+
+def check_header(header: Mapping[str, Any]) -> None:
+    if (found := header.get("normalisation")) != NORMALISATION:
+        raise ModelError(f"this Seqsmith does not know its normalisation, {found!r:.80}")
+    if not are_numbers(header.get("metrics", {})):
+        raise ModelError("its metrics are malformed")
+
+
+def describe(file: ModelFile, architecture: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "task": file.header["task"],
+        "format_version": file.header.get("format_version"),
+        **architecture,
+        "parameters": sum(
+            array.size for name, array in file.tensors.items() if not name.endswith(SCALE_SUFFIX)
+        ),
+        "weights": "int8" if file.is_int8 else "fp32",
+        **details,
+        "metrics": dict(file.header.get("metrics", {})),
+    }
+
+
+def name_unseen(unseen: Sequence[str]) -> str:
+    more = f" and {len(unseen) - _UNSEEN_NAMED} more" if len(unseen) > _UNSEEN_NAMED else ""
+    return f"the model has never seen {', '.join(map(repr, unseen[:_UNSEEN_NAMED]))}{more}"
+
+
+def sampling_seed(given: int | None) -> int:
+    return int.from_bytes(os.urandom(8)) if given is None else given
+
+
+class Sequences(NamedTuple):
+    """End to end: ids [symbols], or the columns of images [columns, height]."""
+
+    values: NDArray[Any]
+    lengths: Longs
+
+    @classmethod
+    def of(cls, parts: Sequence[NDArray[Any]]) -> "Sequences":
+        return cls(np.concatenate(parts), np.array([len(part) for part in parts], np.int64))
+
+    @property
+    def positions(self) -> Longs:
+        """Of each sequence; for an image, in each band."""
+        return self.lengths // POSITION_WIDTH if self.values.ndim > 1 else self.lengths
+
+    def parts(self) -> list[NDArray[Any]]:
+        return np.split(self.values, np.cumsum(self.lengths)[:-1])

@@ -1,0 +1,1 @@
+"""Scores candidates for a query."""

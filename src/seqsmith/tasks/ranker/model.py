@@ -1,0 +1,246 @@
+"""A trained ranker."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqsmith import _core
+from seqsmith.data.columns import recalled
+from seqsmith.data.sources import Data, as_source
+from seqsmith.errors import DataError, warn
+from seqsmith.settings import whole_number
+from seqsmith.tasks.encoder import metrics
+from seqsmith.tasks.encoder.model import Floats, PooledModel, as_text, finite
+from seqsmith.tasks.model import Score
+from seqsmith.tasks.ranker.data import Judgement, by_query, read_judgements
+
+_QUERY, _CANDIDATE = range(2)  # the encoder's heads
+_CANDIDATES_AT_ONCE = 4096
+
+Pair = str | Sequence[str]
+
+
+class Match(NamedTuple):
+    output: float  # the probability that the candidate is relevant; 0 if either text is empty
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+class Hit(NamedTuple):
+    text: str
+    score: float  # as a Match's output
+    number: int  # its place among the candidates, from 0
+
+
+class _Encoded(NamedTuple):
+    vectors: Floats
+    terms: _core.Terms
+
+
+class Candidates:
+    """Texts that have been encoded once, to be searched by any number of queries."""
+
+    def __init__(self, texts: Sequence[str], logits: Callable[[str], Floats]) -> None:
+        self._texts, self._logits = texts, logits
+        self._numbers = np.flatnonzero([bool(text.strip()) for text in texts])
+
+    def top(self, query: str, k: int = 3) -> list[Hit]:
+        """The best first; among equals, the earliest. Empty texts match nothing."""
+        k = whole_number("k", k, least=1)
+        if not as_text(1, query).strip() or not len(self._numbers):
+            return []
+        logits = self._logits(query)
+        costs = -logits[self._numbers]
+        near = np.flatnonzero(costs <= np.partition(costs, min(k, len(costs)) - 1)[min(k, len(costs)) - 1])
+        best = self._numbers[near[np.argsort(costs[near], kind="stable")[:k]]].tolist()
+        return [Hit(self._texts[number], _sigmoid(float(logits[number])), number) for number in best]
+
+
+class Ranker(PooledModel):
+    task = "ranker"
+
+    @overload
+    def predict(self, inputs: str | tuple[str, str], *, batch: int | None = None) -> Match: ...  # type: ignore[overload-overlap]
+    @overload
+    def predict(self, inputs: Iterable[Pair], *, batch: int | None = None) -> list[Match]: ...
+    def predict(self, inputs: Any, *, batch: int | None = None) -> Match | list[Match]:
+        """Each input is (query, candidate), or one string with a tab between them."""
+        if isinstance(inputs, str) or (
+            isinstance(inputs, tuple) and _is_pair(inputs) and "\t" not in inputs[0]
+        ):
+            return self._match([_as_pair(1, inputs)])[0]
+        return self._in_parts(inputs, batch, _as_pair, self._match, self._size)
+
+    def index(self, candidates: Iterable[str]) -> Candidates:
+        if isinstance(candidates, str):
+            raise DataError("the candidates are one string; give a list of them")
+        texts: list[str] = []
+
+        def encode(part: list[str]) -> list[_Encoded]:
+            texts.extend(part)
+            return [self._encode(part, _CANDIDATE)]
+
+        parts = self._in_parts(candidates, _CANDIDATES_AT_ONCE, as_text, encode)
+
+        def logits(query: str) -> Floats:
+            asked = self._encode([query], _QUERY)
+            pairs = np.zeros((max(len(part.vectors) for part in parts), 2), np.int64)
+            pairs[:, 1] = np.arange(len(pairs))
+            return np.concatenate([self._logits(asked, part, pairs[: len(part.vectors)]) for part in parts])
+
+        return Candidates(texts, logits)
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        encoding: str | None = None,
+        query_column: str | None = None,
+        candidate_column: str | None = None,
+        label_column: str | None = None,
+    ) -> dict[str, Any]:
+        """MAP and MRR, from 0 to 1, over the queries that have both relevant and other candidates."""
+        columns = recalled(
+            self._file.header,
+            query_column=query_column,
+            candidate_column=candidate_column,
+            label_column=label_column,
+        )
+        pairs, _ = read_judgements(as_source(data), encoding, *columns)
+        sums = self.tallies(by_query(pairs))
+        counts = {name: int(sums.get(name, 0)) for name in ("queries", "skipped_queries")}
+        if not counts["queries"]:
+            raise DataError(
+                "no query has both a relevant candidate and another, so there is no ranking to measure"
+            )
+        if skipped := counts["skipped_queries"]:
+            warn(
+                f"left out {skipped:,} of {sum(counts.values()):,} queries, whose candidates all have one "
+                "label"
+            )
+        return self.rates(sums) | counts
+
+    def tallies(self, examples: Sequence[Sequence[Judgement]]) -> metrics.Tallies:
+        """Each example is all the pairs of one query."""
+        sums: defaultdict[str, float] = defaultdict(float)
+        pairs = (pair[:2] for group in examples for pair in group)
+        logits = iter(self._in_parts(pairs, None, _as_pair, self._pair_logits, self._size))
+        for group in examples:
+            own = metrics.ranking_tallies([next(logits) for _ in group], [pair.relevant for pair in group])
+            for name, value in own.items():
+                sums[name] += value
+        return sums
+
+    @classmethod
+    def rates(cls, sums: metrics.Sums) -> dict[str, float]:
+        if not sums.get("queries"):
+            return {}
+        return {
+            "map": sums["average_precision"] / sums["queries"],
+            "mrr": sums["reciprocal_rank"] / sums["queries"],
+        }
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._matcher = _core.Matcher(self._file.in_fp32("joint"), self._file.tensors["verdict"])
+
+    def _size(self, item: tuple[str, str]) -> int:
+        return len(item[0]) + len(item[1])
+
+    def _encode(self, texts: Iterable[str], head: int) -> _Encoded:
+        tokens = self._packer(texts)
+        return _Encoded(
+            self._run(tokens.ids, tokens.lengths, head), terms_of(*tokens, self._file.tensors["rarity"])
+        )
+
+    def _logits(self, queries: _Encoded, candidates: _Encoded, pairs: NDArray[np.int64]) -> Floats:
+        shared = overlaps(queries.terms, candidates.terms, pairs, self._spec.usual_length)
+        logits = np.empty(len(pairs), np.float32)
+        return finite(
+            logits
+            if self._matcher.logits(queries.vectors, candidates.vectors, pairs, shared, logits, self._threads)
+            else None
+        )
+
+    def _pair_logits(self, pairs: list[tuple[str, str]]) -> list[float]:
+        """A text that comes in several pairs is encoded once."""
+        queries: dict[str, int] = {}
+        candidates: dict[str, int] = {}
+        rows = [
+            (queries.setdefault(query, len(queries)), candidates.setdefault(candidate, len(candidates)))
+            for query, candidate in pairs
+        ]
+        encoded = self._encode(queries, _QUERY), self._encode(candidates, _CANDIDATE)
+        logits: list[float] = self._logits(*encoded, np.array(rows, np.int64)).tolist()
+        return logits
+
+    def _as_answered(self, number: int, item: object, answer: object) -> tuple[tuple[str, str], bool]:
+        if answer not in (True, False):
+            raise DataError(f"input {number:,} has the answer {answer!r:.80}; give true or false")
+        return _as_pair(number, item), bool(answer)
+
+    def _score(self, pairs: list[tuple[tuple[str, str], bool]]) -> list[Score]:
+        scores = []
+        for (texts, relevant), logit in zip(pairs, self._pair_logits([own for own, _ in pairs]), strict=True):
+            logit = logit if all(map(str.strip, texts)) else -math.inf
+            logprob = 0 - float(np.logaddexp(0, -logit if relevant else logit))
+            scores.append(Score(logprob, [logprob]))
+        return scores
+
+    def _match(self, pairs: list[tuple[str, str]]) -> list[Match]:
+        return [
+            Match(_sigmoid(logit) if query.strip() and candidate.strip() else 0.0)
+            for (query, candidate), logit in zip(pairs, self._pair_logits(pairs), strict=True)
+        ]
+
+
+def _sigmoid(logit: float) -> float:
+    return 1 / (1 + math.exp(min(-logit, 700)))
+
+
+def _is_pair(item: object) -> bool:
+    return (
+        isinstance(item, tuple | list)
+        and len(item) == 2
+        and isinstance(item[0], str)
+        and isinstance(item[1], str)
+    )
+
+
+def _as_pair(number: int, item: Any) -> tuple[str, str]:
+    pair = (item.split("\t") if item.strip() else ["", ""]) if isinstance(item, str) else item
+    if not _is_pair(pair):
+        raise DataError(
+            f"input {number:,} is {item!r:.80}; give (query, candidate), or both with one tab between"
+        )
+    return pair[0], pair[1]
+
+
+def terms_of(
+    ids: NDArray[np.int32], lengths: NDArray[np.int64], keys: NDArray[np.int64], rarity: Floats
+) -> _core.Terms:
+    """The first slot of `ids` is each token's own row."""
+    return _core.Terms(keys, rarity.take(ids[:, 0]), lengths)
+
+
+def overlaps(
+    queries: _core.Terms, candidates: _core.Terms, pairs: NDArray[np.int64], usual_length: float
+) -> Floats:
+    """[pairs, OVERLAPS]. Each row of `pairs` numbers a query and a candidate."""
+    out = np.empty((len(pairs), _core.OVERLAPS), np.float32)
+    queries.overlaps(candidates, pairs, usual_length, out)
+    return out
+
+
+def rarity_of(ids: NDArray[np.int32], lengths: NDArray[np.int64], features: int) -> Floats:
+    """BM25's inverse document frequency of each feature of the first slot, among these texts."""
+    texts = np.repeat(np.arange(len(lengths)), lengths)
+    holders = np.bincount(np.unique(texts * features + ids[:, 0]) % features, minlength=features)
+    holders[0] = 0  # unknown words are the rarest
+    rarity: Floats = np.log1p((len(lengths) - holders + 0.5) / (holders + 0.5)).astype(np.float32)
+    return rarity

@@ -1,0 +1,187 @@
+"""Reads sources and their targets: from two aligned files, from tables, or from memory."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqsmith.data.columns import Column, warn_of_idle
+from seqsmith.data.examples import keep, name_forms, one_line, read_texts, records_of, refuse_surrogates
+from seqsmith.data.formats.lexicon import lexicon_as_tsv
+from seqsmith.data.normalisation import in_form
+from seqsmith.data.sources import Source, Texts, counted
+from seqsmith.data.tables import (
+    Table,
+    aligned_rows,
+    are_aligned,
+    below_header,
+    is_sheet,
+    is_table,
+    parse_table,
+)
+from seqsmith.errors import warn
+from seqsmith.tasks.seq2seq.images import are_images
+
+# From the plainest to the vaguest.
+_SOURCE_NAMES = re.findall(
+    r"\w+",
+    """source src source_text src_text source_sentence input inputs input_text image img image_path img_path
+    path file filename file_name word words grapheme graphemes spelling orthography original question query
+    prompt text""",
+)
+_TARGET_NAMES = re.findall(
+    r"\w+",
+    """target tgt trg targets target_text tgt_text target_sentence output outputs output_text translation
+    reference pronunciation pron phonemes phones phoneme ipa arpabet transcription transcript transliteration
+    answer response completion summary caption ground_truth label text""",
+)
+
+Floats = NDArray[np.float64]
+
+MISALIGNED = "the two sides may be misaligned"
+_SHIFTS = (1, -1, 2, -2, 3, -3)  # lines by which one side may have slipped
+_FEWEST_TO_JUDGE = 20  # pairs
+
+
+class Pair(NamedTuple):
+    source: str
+    target: str
+    file: Path | None
+    line: int
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, line {self.line:,}" if self.file else f"pair {self.line:,}"
+
+
+class Pairs(NamedTuple):
+    items: list[Pair]
+    form: str
+
+
+def read_pairs(
+    data: Source,
+    encoding: str | None = None,
+    source_column: str | None = None,
+    target_column: str | None = None,
+) -> Pairs:
+    """Pairs with an empty side are dropped, and counted in a warning."""
+    if isinstance(data, Texts):
+        items = [
+            Pair(cells[0], cells[1], None, line) for line, cells in records_of(data, ("source", "target"))
+        ]
+        form = "pairs in memory"
+    else:
+        texts = read_texts(data, encoding)
+        columns = [
+            Column("source", _SOURCE_NAMES, source_column),
+            Column("target", _TARGET_NAMES, target_column),
+        ]
+        if are_aligned(texts, columns, is_table):
+            rows = aligned_rows(*texts)
+            if all(is_sheet(*file) for file in texts):  # in plain files, `word` and `text` may be a pair
+                rows = below_header(texts[0], rows, columns)
+            else:
+                warn_of_idle(columns, "aligned files")
+            items = [Pair(cells[0], cells[1], texts[0][0], line) for line, cells in rows]
+            form = f"aligned lines: {texts[0][0]} and {texts[1][0]}"
+        else:
+            tables = [(path, _as_table(path, text, columns)) for path, text in texts]
+            items = [
+                Pair(cells[0], cells[1], path, line) for path, table in tables for line, cells in table.rows
+            ]
+            form = name_forms([(path, table.form) for path, table in tables])
+    items = [Pair(one_line(source), one_line(target), file, line) for source, target, file, line in items]
+    for pair in items:
+        refuse_surrogates(pair.place, pair.source, pair.target)
+    items = keep(items, [bool(pair.source and pair.target) for pair in items], "with an empty side")
+    if not are_images([pair.source for pair in items]):
+        warn_of_misalignment(items)
+    return Pairs(items, form)
+
+
+def _as_table(path: Path, text: str, columns: Sequence[Column]) -> Table:
+    if is_table(path, text) or not (lexicon := lexicon_as_tsv(text)):
+        return parse_table(path, text, columns)
+    table = parse_table(path, lexicon, columns)
+    return table._replace(form=table.form.replace("TSV", "lexicon with spaces between the sides"))
+
+
+def warn_of_misalignment(items: Sequence["Pair"]) -> None:
+    """Where one side has slipped, the targets' lengths follow those of other lines' sources for a while."""
+    if len(items) < _FEWEST_TO_JUDGE:
+        return
+    # Decomposed, since a Korean syllable is two or three letters.
+    sources = np.log([len(in_form("NFD", pair.source)) for pair in items])
+    targets = np.log([len(in_form("NFD", pair.target)) for pair in items])
+    sources, targets = sources - sources.mean(), targets - targets.mean()
+    enough = np.log(len(items)) + 8  # more data gives chance more places to try
+    evidence, shift, first, last = _likeliest_slip(sources, targets)
+    owners = f"the sources {counted(abs(shift), 'line')} {'above' if shift > 0 else 'below'}"
+    if evidence <= enough:
+        (evidence, first, last), owners = _likeliest_jumble(sources, targets), "other sources"
+    if evidence > enough:
+        warn(
+            f"{MISALIGNED} from about {items[first].place} to {items[last].line:,}: by "
+            f"their lengths, the targets there belong to {owners}"
+        )
+
+
+def _likeliest_slip(sources: Floats, targets: Floats) -> tuple[float, int, int, int]:
+    """From log lengths: the log-likelihood ratio of the best run, its shift, and its first and last pair."""
+    # Fitted at the shift that suits most pairs, for it may be that all of them have slipped.
+    usual = max((np.roll(sources, shift) for shift in (0, *_SHIFTS)), key=lambda moved: moved @ targets)
+    expected = sources * (slope := float(usual @ targets) / max(float(usual @ usual), 1e-9))
+    spread = _spread(targets - slope * usual)
+    # A shift must also beat no relation at all, or any stretch of unusual pairs could favour it by chance.
+    otherwise = np.maximum(_fit(targets - expected, spread), _fit(targets, _spread(targets)) - 0.5)
+    runs = []
+    for shift in _SHIFTS:
+        evidence, first, last = _best_run(_fit(targets - np.roll(expected, shift), spread) - otherwise - 0.1)
+        runs.append((evidence, shift, first, last))
+    return max(runs)
+
+
+def _likeliest_jumble(sources: Floats, targets: Floats) -> tuple[float, int, int]:
+    """The same for a run whose lengths are unrelated, amid pairs whose lengths go together."""
+    errors = targets - sources * (float(sources @ targets) / max(float(sources @ sources), 1e-9))
+    errors -= np.median(errors)  # medians, so that the run itself does not set what is usual
+    spread = max(1.2 * float(np.median(np.abs(errors))), 0.03)
+    evidence, first, last = _best_run(_fit(targets, _spread(targets)) - _fit(errors, spread) - 0.1)
+    inside = np.zeros(len(sources), bool)
+    inside[first : last + 1] = True
+    # A large part at either end is rather a second kind of data.
+    is_appended = 5 * inside.sum() > len(inside) and min(first, len(inside) - last) < _FEWEST_TO_JUDGE
+    if inside.sum() < _FEWEST_TO_JUDGE or is_appended:
+        return 0, first, last
+    # Sorting by length gathers the odd pairs.
+    if any(min(np.mean(np.diff(side) > 0), np.mean(np.diff(side) < 0)) < 0.05 for side in (sources, targets)):
+        return 0, first, last
+    within, around = (_correlation(sources[part], targets[part]) for part in (inside, ~inside))
+    return evidence * (within < 0.3 and around > 0.7), first, last
+
+
+def _best_run(gains: Floats) -> tuple[float, int, int]:
+    """The largest sum of neighbours, and the first and last of these."""
+    totals = np.cumsum(np.append(0, gains))
+    stop = int(np.argmax(totals - np.minimum.accumulate(totals)))
+    start = int(np.argmin(totals[: stop + 1]))
+    return float(totals[stop] - totals[start]), start, stop - 1
+
+
+def _correlation(first: Floats, second: Floats) -> float:
+    first, second = first - first.mean(), second - second.mean()
+    return float(first @ second / max(np.sqrt((first @ first) * (second @ second)), 1e-9))
+
+
+def _spread(errors: Floats) -> float:
+    return max(float(np.abs(errors).mean()), 0.03)
+
+
+def _fit(errors: Floats, spread: float) -> Floats:
+    """Log density of Student's t with 5 degrees of freedom, whose tails forgive a few odd pairs."""
+    density: Floats = -3 * np.log1p((errors / spread) ** 2 / 5) - np.log(spread)
+    return density

@@ -1,0 +1,325 @@
+"""What a sequence-to-sequence model's file says about it: its two vocabularies and its tensors."""
+
+import dataclasses
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqsmith.data.normalisation import in_form
+from seqsmith.data.sources import MIN_COUNT
+from seqsmith.data.tokenizers import SPLITTERS, UNKNOWN, UNKNOWN_SYMBOL, Ids, Unit
+from seqsmith.data.vocabulary import Subwords, Vocabulary, learn_vocabulary, letters, train_subwords
+from seqsmith.errors import ModelError
+from seqsmith.modelfile import Shapes
+from seqsmith.tasks.model import (
+    NORMALISATION,
+    check_header,
+    linear_shapes,
+    reading_header,
+    recurrent_shapes,
+    stored_settings,
+)
+from seqsmith.tasks.seq2seq.settings import BAND_HEIGHT, MOST_SYMBOLS, Arch, SearchSettings, Seq2SeqSettings
+
+_LINES_SAMPLED = 20_000
+_SUBWORD_SAMPLE_CHARACTERS = 8_000_000
+_LARGEST_INVENTORY = 300  # of phones, tags or commands
+_MOST_SYLLABLES = 2000
+# With less text, subwords would be too rare to learn.
+_FEWEST_CHARACTERS_FOR_SUBWORDS = 150_000
+
+LENGTH_MARGIN = 10
+_DECODING = ("beam", "length_penalty")
+_WIDEST_DEFAULT_BEAM = 64
+BAND_FEATURES = 4 * 4  # the rows that are left of a band × the last widening
+
+
+@dataclass(frozen=True)
+class Side:
+    """Texts are single normalised lines. Each is encoded with the newline, which is its end symbol."""
+
+    vocabulary: Vocabulary
+    decompose: bool = False
+
+    @property
+    def unit(self) -> Unit:
+        return self.vocabulary.unit
+
+    @property
+    def end(self) -> int:
+        assert self.vocabulary.newline is not None
+        return self.vocabulary.newline
+
+    def __len__(self) -> int:
+        return len(self.vocabulary)
+
+    def encode(self, texts: Sequence[str]) -> tuple[Ids, NDArray[np.int64]]:
+        """The ids of all texts end to end, and each text's length."""
+        return self.vocabulary.encode_many([_prepared(text, self.unit, self.decompose) for text in texts])
+
+    def unseen(self, texts: Sequence[str]) -> list[str]:
+        prepared = "".join(_prepared(text, self.unit, self.decompose) for text in texts)
+        return [symbol.strip() or symbol for symbol in self.vocabulary.unseen(prepared)]
+
+    def pieces(self, text: str) -> list[str]:
+        """What each symbol but the end stands for, also where it is unknown."""
+        prepared = _prepared(text, self.unit, self.decompose)[:-1]
+        if self.unit == "subword":
+            return self.spell(self.vocabulary.encode(prepared).tolist())
+        return SPLITTERS.get(self.unit, list)(prepared)
+
+    def spell(self, ids: Sequence[int]) -> list[str]:
+        """The text of each symbol. The last byte of a character has all of it."""
+        if self.unit == "subword":
+            decode = self.vocabulary.decoder()
+            return [decode(np.array([symbol], np.int32), False) for symbol in ids]
+        unknown = UNKNOWN_SYMBOL if self.unit == "char" else f" {UNKNOWN_SYMBOL}"
+        return [unknown if symbol == UNKNOWN else self.vocabulary.symbols[symbol] for symbol in ids]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return joined([self.vocabulary.decode(ids)] if self.unit == "subword" else self.spell(ids))
+
+    def tokens(self, text: str) -> Sequence[str]:
+        """What an error rate counts: characters, or whatever stands between spaces."""
+        return text if self.unit == "char" else text.split()
+
+    def to_json(self) -> dict[str, Any]:
+        return self.vocabulary.to_json() | {"decompose": self.decompose}
+
+    @classmethod
+    def from_json(cls, obj: Any) -> Self:
+        side = cls(Vocabulary.from_json(obj), obj["decompose"])
+        if side.vocabulary.newline is None or side.unit == "byte" or not isinstance(side.decompose, bool):
+            raise ModelError("one of its vocabularies lacks an end symbol, or is of the wrong kind")
+        return side
+
+
+def joined(pieces: Sequence[str]) -> str:
+    return in_form("NFC", "".join(pieces).strip().replace("\r", " "))
+
+
+def _prepared(text: str, unit: Unit, decompose: bool) -> str:
+    if decompose:
+        text = in_form("NFD", text)
+    if unit == "symbols":
+        text = " ".join(text.split())
+    # With a space before it, a first word is the same symbol as anywhere else.
+    return f" {text}\n" if text and unit != "char" else f"{text}\n"
+
+
+def _spread(texts: Sequence[str], most: int) -> Sequence[str]:
+    return texts[:: -(-len(texts) // max(most, 1))]
+
+
+def detect_unit(texts: Sequence[str], spelt: bool = False) -> Unit:
+    """`spelt` keeps words in letters however often they recur, as those read off an image must be."""
+    texts = list(dict.fromkeys(texts))  # repeats would make any vocabulary look closed
+    lines = [text.split() for text in _spread(texts, _LINES_SAMPLED)]
+    counts = Counter(token for tokens in lines for token in tokens)
+    total = counts.total()
+    if total < 1.5 * len(lines):
+        return "char"
+
+    def mean(measure: Callable[[str], float]) -> float:
+        return sum(measure(token) * count for token, count in counts.items()) / total
+
+    size = mean(letters)
+    if size <= 1.2:
+        return "symbols"
+    # Names have few parts, and years and amounts never all turn up in training.
+    if total >= 2.5 * len(lines) and mean(lambda token: bool(re.search(r"\d{3}", token))) < 0.05:
+        # Good and Turing's estimate of how often a new text would bring a new token.
+        novelty = mean(lambda token: counts[token] == 1)
+        few = len(counts) < _LARGEST_INVENTORY
+        phones = few and size <= 2 and novelty < 0.25
+        closed = novelty < 0.01 and (len(counts) < _MOST_SYLLABLES if size <= 3.3 else few)
+        if phones or (closed and (size <= 2 or not spelt)):
+            return "symbols"
+    sentences = total >= 5 * len(lines) and sum(map(len, texts)) >= _FEWEST_CHARACTERS_FOR_SUBWORDS
+    return "subword" if sentences and not spelt else "char"
+
+
+def decomposing_helps(texts: Sequence[str]) -> bool:
+    """It does where many characters share a few parts, as in Korean and Vietnamese."""
+    alphabet = "".join(set("".join(_spread(texts, _LINES_SAMPLED))))
+    return len(set(in_form("NFD", alphabet))) < 0.7 * len(alphabet)
+
+
+def learn_side(
+    texts: Sequence[str],
+    unit: Unit,
+    decompose: bool,
+    size: int | None,
+    base: Side | None,
+    min_count: int = MIN_COUNT,
+    rows: Sequence[str] = (),
+) -> Side:
+    """The symbols of `base` keep their ids. `size` limits words and subwords. `rows` are the whole pairs."""
+    prepared = [_prepared(text, unit, decompose) for text in texts]
+    if unit != "subword":
+        known = base.vocabulary if base else None
+        return Side(
+            learn_vocabulary(
+                unit, ["".join(prepared)], size if unit == "word" else None, known, True, min_count, rows
+            ),
+            decompose,
+        )
+    if base:  # bytes spell whatever is new
+        return base
+    characters = sum(map(len, prepared))
+    sample = "".join(_spread(prepared, len(prepared) * _SUBWORD_SAMPLE_CHARACTERS // characters))
+    return Side(Vocabulary(Subwords(train_subwords(sample, characters, size, min_count))), decompose)
+
+
+class Stage(NamedTuple):
+    """A 3×3 convolution, a ReLU and a pool. native/seq2seq/images.cpp has the same list."""
+
+    widening: int  # its channels, as a multiple of the first stage's
+    pool: tuple[int, int]  # width, height
+    average: bool
+
+
+STAGES = (Stage(1, (2, 2), False), Stage(2, (2, 2), False), Stage(4, (1, 2), True), Stage(4, (1, 1), True))
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Each field is the setting of the same name, or 0 where that does not apply."""
+
+    arch: Arch
+    hidden: int
+    embedding: int
+    layers: int
+    encoder_layers: int
+    heads: int = 0
+    feed_forward: int = 0
+    input_feeding: bool = False
+    image_height: int = 0
+    channels: int = 0
+
+    @classmethod
+    def of(cls, settings: Seq2SeqSettings) -> Self:
+        values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(cls)}
+        return cls(**{name: value for name, value in values.items() if value})
+
+    def as_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in dataclasses.asdict(self).items() if value}
+
+    @property
+    def bands(self) -> int:
+        return self.image_height // BAND_HEIGHT
+
+    def shapes(self, source_symbols: int, target_symbols: int) -> Shapes:
+        source = (
+            self._image_shapes() if self.image_height else {"source.weight": (source_symbols, self.embedding)}
+        )
+        body = self._transformer_shapes() if self.arch == "transformer" else self._recurrent_shapes()
+        return source | body | linear_shapes("target.", target_symbols, self.embedding)
+
+    def _image_shapes(self) -> Shapes:
+        shapes = linear_shapes("source.projection.", self.embedding, BAND_FEATURES * self.channels)
+        shapes["source.bands"] = (self.bands, self.embedding)
+        widths = [1, *(stage.widening * self.channels for stage in STAGES)]
+        for depth in range(len(STAGES)):
+            shapes |= linear_shapes(f"source.convolutions.{depth}.", widths[depth + 1], 9 * widths[depth])
+        return shapes
+
+    def _recurrent_shapes(self) -> Shapes:
+        hidden, embedding = self.hidden, self.embedding
+        layers = [
+            (f"encoder.layers.{depth}.{direction}.", hidden if depth else embedding, hidden // 2)
+            for depth in range(self.encoder_layers)
+            for direction in ("ahead", "back")
+        ]
+        first_inputs = embedding * (1 + self.input_feeding)
+        layers += [
+            (f"decoder.layers.{depth}.", 2 * hidden if depth else first_inputs, hidden)
+            for depth in range(self.layers)
+        ]
+        shapes = linear_shapes("decoder.bridge.", self.layers * hidden, hidden)
+        shapes |= linear_shapes("decoder.keys.", self.layers * hidden, hidden, bias=False)
+        shapes |= linear_shapes("decoder.readout.", embedding, 2 * hidden)
+        for prefix, inputs, units in layers:
+            shapes |= recurrent_shapes(prefix, self.arch, inputs, units)
+        return shapes
+
+    def _transformer_shapes(self) -> Shapes:
+        width = self.hidden
+        shapes = linear_shapes("decoder.keys.", 2 * self.layers * width, width, bias=False)
+        norms = ["encoder.norm.", "decoder.norm."]
+        blocks = {"attention": (3 * width, width), "feed": (self.feed_forward, self.feed_forward)}
+        stacks = {
+            "encoder": (self.encoder_layers, blocks),
+            "decoder": (self.layers, blocks | {"source": (width, width)}),
+        }
+        for stack, (layers, own_blocks) in stacks.items():
+            for depth in range(layers):
+                for block, (projected, inner) in own_blocks.items():
+                    prefix = f"{stack}.layers.{depth}.{block}."
+                    shapes |= linear_shapes(f"{prefix}inward.", projected, width, bias=block == "feed")
+                    shapes |= linear_shapes(f"{prefix}outward.", width, inner, bias=False)
+                    norms.append(f"{prefix}norm.")
+        return shapes | {prefix + name: (width,) for prefix in norms for name in ("weight", "bias")}
+
+
+@dataclass(frozen=True)
+class Seq2SeqSpec:
+    architecture: Architecture
+    source: Side | None  # None for images
+    target: Side
+    length_ratio: float  # an output may have this many symbols for each position of its source, and a margin
+    decoding: SearchSettings
+    # The columns that training chose. Only written: `eval` looks in the header.
+    reading: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
+
+    @property
+    def symbol_counts(self) -> tuple[int, int]:
+        return len(self.source or ()), len(self.target)
+
+    def longest_output(self, positions: int) -> int:
+        return min(math.ceil(self.length_ratio * positions) + LENGTH_MARGIN, MOST_SYMBOLS)
+
+    def to_header(self) -> dict[str, Any]:
+        return {
+            "task": "seq2seq",
+            "architecture": self.architecture.as_settings(),
+            "source": self.source.to_json() if self.source else {"unit": "image"},
+            "target": self.target.to_json(),
+            "normalisation": NORMALISATION,
+            "length_ratio": self.length_ratio,
+            **({"reading": self.reading} if self.reading else {}),
+            "decoding": {name: getattr(self.decoding, name) for name in _DECODING},
+        }
+
+    @classmethod
+    def from_header(cls, header: Mapping[str, Any]) -> Self:
+        with reading_header():
+            sizes = stored_settings(Seq2SeqSettings, header["architecture"], Architecture.__match_args__)
+            spec = cls(
+                Architecture.of(Seq2SeqSettings(**sizes)),
+                None if header["source"] == {"unit": "image"} else Side.from_json(header["source"]),
+                Side.from_json(header["target"]),
+                header["length_ratio"],
+                SearchSettings(**stored_settings(SearchSettings, header["decoding"], _DECODING)),
+            )
+        shape = spec.architecture
+        if (shape.arch == "transformer") != bool(shape.heads and shape.feed_forward):
+            raise ModelError("its architecture lacks a size")
+        if (spec.source is None) != bool(shape.image_height) or bool(shape.image_height) != bool(
+            shape.channels
+        ):
+            raise ModelError("its header does not say rightly whether it reads images")
+        if type(spec.length_ratio) not in (int, float) or not 0 <= spec.length_ratio <= MOST_SYMBOLS:
+            raise ModelError("its length ratio is out of range")
+        if spec.decoding.beam is None or spec.decoding.length_penalty is None:
+            raise ModelError("its decoding defaults are incomplete")
+        if spec.decoding.beam > _WIDEST_DEFAULT_BEAM:
+            raise ModelError(f"its default beam is wider than {_WIDEST_DEFAULT_BEAM}")
+        check_header(header)
+        return spec

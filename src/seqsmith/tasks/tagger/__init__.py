@@ -1,0 +1,1 @@
+"""Tags each word or character, and finds entities."""

@@ -1,0 +1,139 @@
+"""A trained tagger."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, overload
+
+from seqsmith.data.columns import recalled
+from seqsmith.data.labels import Spellings
+from seqsmith.data.sources import Data, as_source, counted
+from seqsmith.data.tags import as_characters, chunks
+from seqsmith.data.tokens import characters, clusters, spans_in
+from seqsmith.errors import DataError
+from seqsmith.tasks.encoder import metrics
+from seqsmith.tasks.encoder.model import ChainModel
+from seqsmith.tasks.tagger.data import read_tagged
+
+
+class Entity(NamedTuple):
+    label: str
+    text: str
+    start: int  # in characters of the text as given: text == given[start:end]
+    end: int
+    confidence: float  # the lowest of its tags'
+
+
+class Tagging(NamedTuple):
+    output: list[str]  # a tag for each token
+    tokens: list[str]
+    confidences: list[float]  # each tag's probability, over all legal sequences
+    entities: list[Entity]  # none if the tags are plain
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"entities": [entity._asdict() for entity in self.entities]}
+
+
+class Tagger(ChainModel):
+    task = "tagger"
+
+    @overload
+    def predict(self, inputs: str, *, batch: int | None = None) -> Tagging: ...  # type: ignore[overload-overlap]
+    @overload
+    def predict(
+        self, inputs: Iterable[str | Sequence[str]], *, batch: int | None = None, start: int = 1
+    ) -> list[Tagging]: ...
+    def predict(self, inputs: Any, *, batch: int | None = None, start: int = 1) -> Tagging | list[Tagging]:
+        """Each input is tokens with spaces between or, for a tagger of characters, raw text.
+
+        It may also be a list of tokens. Offsets then refer to these, joined by spaces or, if they are
+        characters, by nothing. Messages number the inputs from `start`.
+        """
+        if isinstance(inputs, str):
+            return self._tag([self._tokenise(1, inputs)])[0]
+        return self._in_parts(inputs, batch, self._tokenise, self._tag, lambda item: len(item[1]), start)
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        encoding: str | None = None,
+        token_column: str | None = None,
+        tag_column: str | None = None,
+        label_spellings: Spellings | None = None,
+    ) -> dict[str, Any]:
+        """Accuracy over tokens; F1, precision and recall over entities or, if the tags are plain, tokens."""
+        spec = self._spec
+        token, tag, spellings = recalled(
+            self._file.header,
+            token_column=token_column,
+            tag_column=tag_column,
+            label_spellings=label_spellings,
+        )
+        sentences = read_tagged(
+            as_source(data), encoding, token, tag, spec.column, spellings, spec.labels
+        ).items
+        if spec.features.unit == "char":
+            sentences = as_characters(sentences, spec.scheme)
+        unknown = metrics.unknown_labels(
+            (tag for each in sentences for tag in each.tags), spec.labels, "the data"
+        )
+        sums = self.tallies(sentences)
+        counts = {
+            "tokens": sums.get("tokens", 0),
+            "unknown_labels": unknown,
+            "per_label": metrics.per_label(sums),
+        }
+        return self.rates(sums) | counts
+
+    @classmethod
+    def rates(cls, sums: metrics.Sums) -> dict[str, float]:
+        return metrics.overall(sums) | {
+            "accuracy": 100 * sums.get("right_tags", 0) / max(sums.get("tokens", 0), 1)
+        }
+
+    def _details(self) -> dict[str, Any]:
+        spec = self._spec
+        return {"vectors": len(spec.features.vector_words), "scheme": spec.scheme, "tags": list(spec.labels)}
+
+    def _tokenise(self, number: int, item: object) -> tuple[str, Sequence[str]]:
+        by_word = self._spec.features.unit == "word"
+        if isinstance(item, str):
+            return item, item.split() if by_word else characters(item.split())
+        if not isinstance(item, list | tuple) or not all(
+            isinstance(token, str) and token.strip(" ") for token in item
+        ):
+            raise DataError(
+                f"input {number:,} is {item!r:.80}; give a string, or a list of tokens that are not empty"
+            )
+        if not by_word and (long := next((own for own in item if len(clusters(own.lstrip(" "))) > 1), None)):
+            raise DataError(
+                f"input {number:,} holds the token {long!r:.80}, and this model tags characters; give each "
+                "text as one string"
+            )
+        return (" " if by_word else "").join(item), item
+
+    def _as_answered(self, number: int, item: object, answer: object) -> tuple[Sequence[str], list[int]]:
+        _, tokens = self._tokenise(number, item)
+        if not isinstance(answer, list | tuple) or len(answer) != len(tokens):
+            raise DataError(
+                f"input {number:,} has {counted(len(tokens), 'token')}; give a list of as many tags"
+            )
+        return tokens, [self._label_number(number, tag) for tag in answer]
+
+    def _tag(self, inputs: list[tuple[str, Sequence[str]]]) -> list[Tagging]:
+        results = []
+        for (text, tokens), (tags, confidences) in zip(
+            inputs, self._decode([own for _, own in inputs]), strict=True
+        ):
+            entities = []
+            if self._spec.scheme != "plain" and (found := chunks(tags)):
+                spans = spans_in(text, tokens)
+                for label, first, last in found:
+                    start, end = spans[first][0], spans[last - 1][1]
+                    entities.append(Entity(label, text[start:end], start, end, min(confidences[first:last])))
+            shown = (
+                list(tokens)
+                if self._spec.features.unit == "word"
+                else [token.lstrip(" ") for token in tokens]
+            )
+            results.append(Tagging(tags, shown, confidences, entities))
+        return results

@@ -1,1 +1,0 @@
-"""From files to symbols: decoding, vocabularies and corpora. Nothing here imports PyTorch."""

@@ -1,1 +1,0 @@
-"""The data, features and metrics of taggers, segmenters, classifiers and rankers."""

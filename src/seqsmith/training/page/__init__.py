@@ -1,1 +1,0 @@
-"""A run folder's report.html: one file with no script, which asks for nothing else."""
