@@ -2,8 +2,10 @@
 
 import os
 import time as clock
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,13 +22,11 @@ from seqsmith.modelfile import (
     TRAINING,
     ModelFile,
     find_model,
-    is_model_file,
     peek_at_header,
     read_file,
 )
-from seqsmith.onnx_graphs.codec import is_exported_file
 from seqsmith.settings import build, given_settings, whole_number
-from seqsmith.tasks import Model, find_task, load_model
+from seqsmith.tasks import find_task, load_model
 from seqsmith.training.job import Job, Rank
 
 
@@ -39,7 +39,7 @@ def train(
     config: Location | None = None,
     restart: bool = False,
     **settings: Any,
-) -> Model:
+) -> Any:
     """Train a model in the folder `out`, or resume the run that is there, and return its best model.
 
     `data` and `valid` are a path, several paths, or a list of examples. The other keywords mirror
@@ -89,13 +89,15 @@ def check(
     """What `train` would understand of the same arguments, and what is odd in the data. Trains nothing."""
     given = given_settings(find_task(task).settings, settings, config)
     require_training()
-    from seqsmith.tasks import training as tasks
+    from seqsmith.tasks import training
 
     held_out = None if valid is None else as_source(valid)
-    return tasks.check(Job(task, as_source(data), held_out, Path(os.devnull), given, True, clock.monotonic()))
+    return training.check(
+        Job(task, as_source(data), held_out, Path(os.devnull), given, True, clock.monotonic())
+    )
 
 
-def load(model: Location, *, device: str = "cpu", threads: int | None = None) -> Model:
+def load(model: Location, *, device: str = "cpu", threads: int | None = None) -> Any:
     """Open a model file, a checkpoint or a run folder. On the CPU this imports no PyTorch."""
     if threads is not None:
         threads = whole_number("threads", threads, least=1, most=1024)
@@ -123,7 +125,11 @@ def export(
     if int8 and file.is_int8:
         raise ModelError(f"{model} is already in int8; drop --int8")
     file = (file.to_int8() if int8 else file).as_finished()
-    content = _as_onnx(file) if onnx else file.to_bytes()
+    content = (
+        _onnx().to_onnx(file)
+        if onnx
+        else ModelFile({**file.header, "exported": True}, file.tensors).to_bytes()
+    )
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(target, content, find_model(model))
@@ -143,8 +149,8 @@ def _check_target(model: Location, out: Location, onnx: bool) -> None:
         raise SettingError(f"--out {target} would not be ONNX; add --onnx, or name a .safetensors file")
     if onnx and target.suffix.lower() == ".safetensors":
         raise SettingError(f"--out {target} would be ONNX; drop --onnx, or name an .onnx file")
-    if target.exists() and not (is_exported_file if onnx else is_model_file)(target):
-        kind = "an ONNX file from Seqsmith" if onnx else "a model"
+    if target.exists() and not (_onnx().is_exported_file if onnx else _is_export)(target):
+        kind = "an ONNX file from Seqsmith" if onnx else "a model that `export` wrote"
         raise SettingError(f"--out {target} exists and is not {kind}; remove it, or name another file")
 
 
@@ -157,12 +163,19 @@ def _belongs_to_a_run(path: Path) -> bool:
     return path.is_file() and TRAINING in (peek_at_header(path) or {})
 
 
-def _as_onnx(file: ModelFile) -> bytes:
+def _is_export(path: Path) -> bool:
+    """Rather than a copy of some run's model, which may be the only one. No run writes int8."""
+    with suppress(ModelError):
+        return "exported" in (file := read_file(path)).header or file.is_int8
+    return False
+
+
+def _onnx() -> ModuleType:
     try:
-        from seqsmith.onnx_graphs.export import to_onnx
+        from seqsmith.onnx_graphs import export
     except ModuleNotFoundError as error:
         raise SettingError(f"--onnx needs the package onnx ({error}); run `pip install onnx`") from error
-    return to_onnx(file)
+    return export
 
 
 def _average_checkpoints(run: Path, count: int) -> ModelFile:

@@ -12,6 +12,10 @@ _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 class SeqsmithError(Exception):
     """Base of every error that Seqsmith raises on purpose."""
 
+    def __init__(self, message: str = "", setting: str | None = None) -> None:
+        super().__init__(message)
+        self.setting = setting  # the name of the one at fault, if there is one
+
 
 class DataError(SeqsmithError):
     """An input file or text cannot be used."""

@@ -7,6 +7,7 @@ import os
 import platform
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,6 +33,9 @@ _GROUP_LIMITS = {
 
 OLDEST_TORCH = (2, 11)
 _REMEDY = 'Run `pip install "torch>={}.{}"`'.format(*OLDEST_TORCH)
+
+# Called often while this thread waits for another process. If it raises, that process is stopped.
+while_waiting: ContextVar[Callable[[], None]] = ContextVar("while_waiting", default=lambda: None)
 
 
 @functools.cache

@@ -4,21 +4,20 @@ import dataclasses
 import difflib
 import functools
 import json
-import math
-import numbers
 import os
 import re
 import tomllib
 import types
 import typing
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NewType, TypeVar
 
+from pydantic_core import PydanticCustomError, SchemaValidator, ValidationError, core_schema
+
 from seqsmith.data.decoding import read_whole
-from seqsmith.data.normalisation import without_fence
 from seqsmith.data.streams import as_argument, from_argument
 from seqsmith.errors import SettingError
 
@@ -39,8 +38,12 @@ _SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 BUDGETS = ("time", "steps", "epochs")
 _BATCH_SIZES = ("batch", "batch_tokens")
-_FROM_A_WORD_PROCESSOR = str.maketrans("\xa0\u3000“”„‘’", '  """\'\'')
-_QUOTED_VALUE = re.compile(r"""^([^=#\n]*+=[ \t]*+)"([^"'\n]*+)"(?=[ \t]*+(?:#|$))""", re.MULTILINE)
+
+
+# The server spells settings as the fields of its requests.
+spelling: ContextVar[Callable[[str], str]] = ContextVar(
+    "spelling", default=lambda name: "--" + name.rstrip("_").replace("_", "-")
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,12 @@ class Rules:
     below: float | None = None
     free: bool = False  # may change when a run resumes
     path: Literal["FILE", "MODEL"] | None = None  # what the text names, for help and completion
+    each: bool = False  # a request may give one for each input
+
+    @property
+    def bounds(self) -> dict[str, Any]:
+        """As Pydantic names them."""
+        return {"ge": self.least, "le": self.most, "gt": self.above, "lt": self.below}
 
 
 def setting(default: Any, help: str, **rules: Any) -> Any:
@@ -59,7 +68,8 @@ def setting(default: Any, help: str, **rules: Any) -> Any:
 
 
 def flag(name: str) -> str:
-    return "--" + name.rstrip("_").replace("_", "-")
+    """How messages name a setting."""
+    return spelling.get()(name)
 
 
 @dataclass(frozen=True)
@@ -75,75 +85,71 @@ class Definition:
 
     def parse(self, value: object) -> Any:
         """The value in this setting's type, from Python, TOML or the text of a flag."""
-        if self.choices:
-            if value not in self.choices:
-                raise self._refusal(value, f"one of {', '.join(self.choices)}")
-            return value
-        if self.kind is bool:
-            if not isinstance(value, bool):
-                raise self._refusal(value, "true or false")
-            return value
-        if self.kind is str:
-            if not isinstance(value, str | os.PathLike):
-                raise self._refusal(value, "text")
-            return os.fspath(value)
-        if self.kind is Corpus:
-            return value
-        if self.kind is Strings:
-            texts = [value] if isinstance(value, str) else value
-            if not isinstance(texts, list | tuple) or not all(
-                isinstance(text, str) and text for text in texts
-            ):
-                raise self._refusal(value, "a string that is not empty, or a list of such")
-            return tuple(texts)
-        if self.kind is Seconds and isinstance(value, str):
-            return self._number(self._seconds(value), float)
-        if typing.get_origin(self.kind) is tuple:
-            items = value.split(",") if isinstance(value, str) else value
-            if not isinstance(items, list | tuple) or not items:
-                raise self._refusal(value, "a list of numbers")
-            return tuple(self._number(item, typing.get_args(self.kind)[0]) for item in items)
-        return self._number(value, int if self.kind is int else float)
-
-    def _seconds(self, text: str) -> float:
-        number = r"(\d+(?:\.\d*)?|\.\d+)"
-        # Only a number on its own means seconds: whoever writes 1h30 means minutes.
-        if re.fullmatch(number, text):
-            return float(text)
-        part = number + r" *(min|[smhd]) *"
-        if not re.fullmatch(f"(?:{part})+", text):
-            raise self._refusal(text, "a time such as 90s, 15m or 1h30m")
-        return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in re.findall(part, text))
-
-    def _number(self, value: Any, kind: type[int] | type[float]) -> float:
-        wanted = "a whole number" if kind is int else "a number"
-        accepted = numbers.Integral if kind is int else numbers.Real
-        if isinstance(value, bool) or not issubclass(type(value), (str, accepted)):
-            raise self._refusal(value, wanted)
         try:
-            number = kind(value)
-            finite = math.isfinite(number)
-        except (ValueError, OverflowError):
-            raise self._refusal(value, wanted) from None
-        rules = self.rules
-        for broken, bound in (
-            (not finite, "finite"),
-            (rules.least is not None and number < rules.least, f"at least {rules.least}"),
-            (rules.most is not None and number > rules.most, f"at most {rules.most}"),
-            (rules.above is not None and number <= rules.above, f"above {rules.above}"),
-            (rules.below is not None and number >= rules.below, f"below {rules.below}"),
-        ):
-            if broken:
-                raise self._refusal(number, bound)
-        return number
+            if isinstance(value, bool) and self.kind is not bool:
+                raise ValueError("takes no true or false")
+            return self._validator.validate_python(
+                os.fspath(value) if isinstance(value, os.PathLike) and self.kind is str else value
+            )
+        except ValueError as error:
+            cause = (
+                error.errors()[0]["msg"].removeprefix("Input ")
+                if isinstance(error, ValidationError)
+                else error
+            )
+            raise SettingError(f"{flag(self.name)} {cause}, not {value!r}", self.name) from None
 
-    def _refusal(self, value: object, wanted: str) -> SettingError:
-        return SettingError(f"{flag(self.name)} must be {wanted}, not {value!r}")
+    @functools.cached_property
+    def _validator(self) -> SchemaValidator:
+        # Pydantic's core alone: its Python layer would take half of the start of a command.
+        return SchemaValidator(self._schema(self.kind))
+
+    def _schema(self, kind: Any) -> Any:
+        rules, before = self.rules, core_schema.no_info_before_validator_function
+        if self.choices:
+            return core_schema.literal_schema(list(self.choices))
+        if kind is Strings:
+            texts = core_schema.tuple_variable_schema(core_schema.str_schema(min_length=1))
+            return before(lambda value: [value] if isinstance(value, str) else value, texts)
+        if kind is Seconds:
+            return before(_seconds, self._schema(float))
+        if typing.get_origin(kind) is tuple:
+            items = core_schema.tuple_variable_schema(self._schema(typing.get_args(kind)[0]), min_length=1)
+            return before(lambda value: value.split(",") if isinstance(value, str) else value, items)
+        if kind is int:
+            return core_schema.int_schema(**rules.bounds)
+        if kind is float:
+            return core_schema.float_schema(allow_inf_nan=False, **rules.bounds)
+        return {"type": "any"} if kind is Corpus else {"type": kind.__name__, "strict": True}
+
+
+def _seconds(value: object) -> object:
+    number = r"(\d+(?:\.\d*)?|\.\d+)"
+    part = number + r" *(min|[smhd]) *"
+    # Only a number on its own means seconds: whoever writes 1h30 means minutes.
+    if not isinstance(value, str) or re.fullmatch(number, value):
+        return value
+    if not re.fullmatch(f"(?:{part})+", value):
+        raise PydanticCustomError("time", "should be a time such as 90s, 15m or 1h30m")
+    return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in re.findall(part, value))
+
+
+def option(name: str, kind: Any, help: str, **rules: Any) -> Definition:
+    """A flag that is no field of any settings."""
+    return Definition(name, kind, None, Rules(help, **rules))
+
+
+def pick(settings: type, *names: str) -> tuple[Definition, ...]:
+    """Those that are named, or else all."""
+    return tuple(definitions(settings)[name] for name in names or definitions(settings))
+
+
+_option = functools.cache(option)
 
 
 def whole_number(name: str, value: object, **rules: Any) -> int:
     """Checks an argument that is no field of any settings, and refuses it in the same words."""
-    number: int = Definition(name, int, None, Rules("", **rules)).parse(value)
+    number: int = _option(name, int, "", **rules).parse(value)
     return number
 
 
@@ -186,37 +192,18 @@ def build(settings: type[Settings], values: Mapping[str, object]) -> Settings:
 
 
 def read_config(settings: type, path: Path) -> dict[str, Any]:
-    text = without_fence(read_whole(path))
     try:
-        values = _parse(text)
+        values = tomllib.loads(read_whole(path))
+        return parse_values(
+            settings, {key: as_argument(own) if isinstance(own, str) else own for key, own in values.items()}
+        )
     except (ValueError, RecursionError) as error:
         raise SettingError(
-            f'{path} is not valid TOML: {error}. Give a setting on each line, such as arch = "lstm"'
+            f"{path} is not valid TOML: {error}. Give a setting on each line, with straight quotes, such as "
+            "from = 'runs/first'"
         ) from error
-    try:
-        return parse_values(settings, dict(_as_typed(settings, *item) for item in values.items()))
     except SettingError as error:
         raise SettingError(f"{path}: {error}") from error
-
-
-def _parse(text: str) -> dict[str, Any]:
-    with suppress(tomllib.TOMLDecodeError):
-        return tomllib.loads(_QUOTED_VALUE.sub(_literal_if_path, text))
-    return tomllib.loads(_QUOTED_VALUE.sub(_literal_if_path, text.translate(_FROM_A_WORD_PROCESSOR)))
-
-
-def _literal_if_path(line: re.Match[str]) -> str:
-    """To TOML, a path of Windows such as "lists\\new.txt" holds a line break."""
-    unescaped = re.sub(r"\\(?:\\|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})", "", line[2])
-    return f"{line[1]}'{line[2]}'" if "\\" in unescaped else line[0]
-
-
-def _as_typed(settings: type, key: str, value: object) -> tuple[str, object]:
-    """Keys and choices may be in any case."""
-    definition = definitions(settings).get(key.lower().replace("-", "_"))
-    if isinstance(value, str):
-        value = value.strip().lower() if definition and definition.choices else as_argument(value)
-    return key.lower(), value
 
 
 def given_settings(

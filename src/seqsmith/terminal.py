@@ -28,6 +28,11 @@ def tell(text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
 
 
+def write(text: str) -> None:
+    sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
+    sys.stdout.flush()
+
+
 def show_warnings_plainly() -> None:
     """For programs that own the process: Seqsmith's warnings lose their file and line."""
     usual = warnings.showwarning

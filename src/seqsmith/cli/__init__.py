@@ -3,13 +3,12 @@
 import io
 import os
 import sys
+from contextlib import suppress
 
 import click
 
 import seqsmith
 from seqsmith.cli.commands import (
-    complete_if_asked,
-    completion,
     embed,
     evaluate,
     export,
@@ -19,21 +18,42 @@ from seqsmith.cli.commands import (
     score,
     serve,
 )
-from seqsmith.cli.training import check, train
+from seqsmith.cli.options import Command
+from seqsmith.cli.training import FIRST_EXAMPLE, check, train
 from seqsmith.errors import SeqsmithError, StorageError, TrainingError
 from seqsmith.terminal import show_warnings_plainly, tell
 
+_COMPLETE = "_SEQSMITH_COMPLETE"  # the completion script runs the program with this variable set
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+@click.group(
+    help="Train small neural sequence models from plain files, and run them without PyTorch.\n\n\b\nExample:"
+    f'\n  seqsmith train {FIRST_EXAMPLE}\n  seqsmith generate runs/play --prompt "ROMEO:"',
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(seqsmith.__version__, message="seqsmith %(version)s")
 def cli() -> None:
-    """Train small neural sequence models from plain files, and run them without PyTorch.
+    pass
+
+
+@click.command(cls=Command)
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that makes Tab complete commands and flags.
 
     \b
-    Example:
-      seqsmith train lm input.txt --out runs/play --time 60s
-      seqsmith generate runs/play --prompt "ROMEO:"
+    Examples, for ~/.bashrc, ~/.zshrc and ~/.config/fish/config.fish:
+      eval "$(seqsmith completion bash)"
+      eval "$(seqsmith completion zsh)"
+      seqsmith completion fish | source
     """
+    _complete(f"{shell}_source")
+
+
+def _complete(instruction: str) -> int:
+    from click.shell_completion import shell_complete
+
+    return shell_complete(cli, {}, "seqsmith", _COMPLETE, instruction)
 
 
 for command in (train, check, generate, predict, score, embed, evaluate, info, export, serve, completion):
@@ -46,7 +66,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # whatever the locale
     try:
-        complete_if_asked(cli)
+        if instruction := os.environ.get(_COMPLETE):
+            with suppress(SeqsmithError):  # a mistake earlier in the line has no completions
+                sys.exit(_complete(instruction))
+            sys.exit(0)
         # Not cli(): click would turn Ctrl-C and a closed pipe into status 1.
         with cli.make_context("seqsmith", sys.argv[1:]) as context:
             cli.invoke(context)

@@ -1,25 +1,27 @@
-"""Makes flags from the fields of a settings class."""
+"""Makes flags from the definitions of settings."""
 
 import re
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
 
 import click
 
 from seqsmith.data.tokenizers import utf8
-from seqsmith.settings import Corpus, Definition, Seconds, Strings, definitions, flag, nearest
-from seqsmith.training.settings import TrainingSettings
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from seqsmith.settings import Corpus, Definition, Seconds, Strings, flag, nearest
 
 # Unchecked here: the code that opens a path says what is wrong with it.
 PATH = click.Path(path_type=Path, readable=False)
-
-_OPTIONS = "Options"
-_PLACEHOLDERS: dict[object, str] = {int: "N", float: "X", Seconds: "TIME", str: "TEXT"}
+_PLACEHOLDERS: dict[object, str] = {
+    int: "N",
+    float: "X",
+    Seconds: "TIME",
+    str: "TEXT",
+    Strings: "TEXT",
+    Corpus: "CORPUS",
+}
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def as_typed(argument: str) -> str:
@@ -31,19 +33,54 @@ def _unescaped(argument: str) -> str:
     return re.sub(r"\\([nrt\\])", lambda escape: _ESCAPES[escape[1]], as_typed(argument))
 
 
-class _Setting(click.Option):
-    def __init__(self, *arguments: Any, heading: str, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
-        self.heading = heading
+class Setting(click.Option):
+    """One that is not given arrives as None. A value arrives as text, for its definition to parse."""
+
+    def __init__(self, definition: Definition, heading: str = "Options", help: str | None = None) -> None:
+        self.definition, self.heading = definition, heading
+        name, kind, text = flag(definition.name), definition.kind, help or definition.rules.help
+        if not help and definition.default not in (None, ()) and definition.default is not False:
+            text += f"  [default: {'on' if definition.default is True else definition.default}]"
+        if definition.choices:
+            text += f"  [{'|'.join(definition.choices)}]"
+        if kind is bool:
+            super().__init__([f"{name}/--no-{name[2:]}", definition.name], default=None, help=text)
+            return
+        usual = click.Path(readable=False) if definition.rules.path else None
+        super().__init__(
+            [name, definition.name],
+            type={Strings: _unescaped, Corpus: PATH}.get(kind, usual),
+            multiple=kind in (Strings, Corpus),
+            callback=lambda _, __, value: None if value == () else value,
+            metavar=definition.rules.path
+            or _PLACEHOLDERS.get(kind, "NAME" if definition.choices else "X,X,..."),
+            help=text,
+        )
+
+
+def task_settings(options: Iterable[tuple[str, Definition]]) -> list[click.Parameter]:
+    """One flag for each name, under the tasks that take it."""
+    uses: dict[str, dict[str, Definition]] = {}
+    for task, definition in options:
+        uses.setdefault(definition.name, {})[task] = definition
+    flags: list[click.Parameter] = []
+    for own in uses.values():
+        texts: dict[str, list[str]] = {}
+        for task, definition in own.items():
+            texts.setdefault(definition.rules.help, []).append(task)
+        text = " ".join(f"{', '.join(tasks)}: {text}" for text, tasks in texts.items())
+        flags.append(
+            Setting(next(iter(own.values())), f"For {', '.join(own)}", text if len(texts) > 1 else None)
+        )
+    return flags
 
 
 class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {_OPTIONS: []}
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                heading = parameter.heading if isinstance(parameter, _Setting) else _OPTIONS
-                sections.setdefault(heading, []).append(record)
+                sections.setdefault(getattr(parameter, "heading", "Options"), []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
@@ -53,54 +90,9 @@ class Command(click.Command):
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:  # the same suggestion as in Python and TOML
             names = [
-                name.lstrip("-").replace("-", "_")
-                for parameter in self.params
-                for name in parameter.opts
-                if name.startswith("--")
+                name[2:].replace("-", "_") for own in self.params for name in own.opts if name[:2] == "--"
             ]
             guess = nearest(error.option_name.lstrip("-").replace("-", "_"), names)
             raise click.NoSuchOption(
                 error.option_name, possibilities=[flag(guess)] if guess else None, ctx=ctx
             ) from None
-
-
-def settings_options(settings: type, heading: str = _OPTIONS) -> Callable[[Function], Function]:
-    """A flag that is not given arrives as None. Values arrive as text, for the settings to parse."""
-    # Help lists a task's own settings first, or the many that all tasks share would bury them.
-    shared = definitions(TrainingSettings) if issubclass(settings, TrainingSettings) else {}
-    ordered = sorted(definitions(settings).values(), key=lambda definition: definition.name in shared)
-
-    def decorate(function: Function) -> Function:
-        for definition in reversed(ordered):
-            section = "Settings of every task" if definition.name in shared else heading
-            function = _option(definition, section)(function)
-        return function
-
-    return decorate
-
-
-def _option(definition: Definition, heading: str) -> Callable[[Function], Function]:
-    option = partial(click.option, cls=_Setting, heading=heading)
-    name, text = flag(definition.name), definition.rules.help
-    if definition.kind in (Strings, Corpus):
-        kind, placeholder = (_unescaped, "TEXT") if definition.kind is Strings else (PATH, "CORPUS")
-        return option(
-            name,
-            definition.name,
-            type=kind,
-            multiple=True,
-            metavar=placeholder,
-            help=text,
-            callback=lambda _, __, values: values or None,
-        )
-    if definition.default not in (None, False) or (definition.default == 0 and definition.kind is not bool):
-        text += f"  [default: {'on' if definition.default is True else definition.default}]"
-    if definition.kind is bool:
-        return option(f"{name}/--no-{name[2:]}", definition.name, default=None, help=text)
-    if definition.rules.path:
-        as_text = click.Path(readable=False)
-        return option(name, definition.name, type=as_text, metavar=definition.rules.path, help=text)
-    if definition.choices:
-        text += f"  [{'|'.join(definition.choices)}]"
-    placeholder = "NAME" if definition.choices else _PLACEHOLDERS.get(definition.kind, "X,X,...")
-    return option(name, definition.name, metavar=placeholder, help=text)

@@ -1,5 +1,8 @@
 """A model as the bytes of one ONNX file."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
 from pkgutil import resolve_name
 
 from onnx import helper
@@ -7,8 +10,8 @@ from onnx import helper
 from seqsmith.errors import ModelError
 from seqsmith.modelfile import ModelFile
 from seqsmith.nn.onnx import Graph
-from seqsmith.onnx_graphs.codec import PRODUCER, metadata_of
-from seqsmith.tasks import find_task
+from seqsmith.onnx_graphs.codec import GRAPH_VERSION, PRODUCER
+from seqsmith.tasks import task_of
 
 # The oldest with LayerNormalization, so that old runtimes load the file too.
 OPSET, IR_VERSION = 17, 8
@@ -22,14 +25,24 @@ def to_onnx(file: ModelFile) -> bytes:
             f"the weights take {size / 1e9:.1f} GB, and an ONNX file holds {_MOST_BYTES / 1e9:g}; "
             "export it in int8, or train a smaller model"
         )
-    model, graph = find_task(file.header["task"]).model_type(file), Graph(file)
-    resolve_name(find_task(file.header["task"]).graph)(graph, model.spec)
+    task = task_of(file.header)
+    spec, graph = task.model_type(file).spec, Graph(file)
+    resolve_name(task.graph)(graph, spec)
     proto = helper.make_model(
         graph.to_proto(file.header["task"]),
         ir_version=IR_VERSION,
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name=PRODUCER,
     )
-    helper.set_model_props(proto, metadata_of(model, graph.state_sizes))
+    header = {**file.header, "graph_version": GRAPH_VERSION, **graph.state_sizes, **task.codec.metadata(spec)}
+    helper.set_model_props(proto, {PRODUCER: json.dumps(header, sort_keys=True)})
     content: bytes = proto.SerializeToString()
     return content
+
+
+def is_exported_file(path: Path) -> bool:
+    """By its first bytes alone: two for the IR version, then the field of the producer's name."""
+    field = bytes([0x12, len(PRODUCER)]) + PRODUCER.encode()
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(2 + len(field))[2:] == field
+    return False

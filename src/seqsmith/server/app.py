@@ -16,9 +16,8 @@ from starlette.middleware.cors import CORSMiddleware
 
 import seqsmith
 from seqsmith.machine import usable_cores
-from seqsmith.server import openai as embeddings
+from seqsmith.server import openai, predictions
 from seqsmith.server import openapi as description
-from seqsmith.server import predictions
 from seqsmith.server.errors import Refusal, as_refusal
 from seqsmith.server.middleware import EVENTS, Gate, Metrics, Sites
 from seqsmith.server.openai import Completion, event_stream
@@ -28,7 +27,6 @@ from seqsmith.server.requests import Budget, CompletionRequest, EmbeddingRequest
 from seqsmith.server.settings import KEY_VARIABLE, ServingSettings
 from seqsmith.server.workers import Work, Workers
 from seqsmith.settings import build
-from seqsmith.tasks.lm.generation import Originals
 
 _JSON = "application/json"
 
@@ -53,16 +51,16 @@ def create_app(
     limits = build(ServingSettings, settings)
     key = (os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key).strip()
     sites, metrics = Sites(limits.allow_host, limits.allow_origin, bool(key)), Metrics()
-    catalogue = Registry(models, metrics, limits.watch)
-    corpora = read_corpora(novel, [served.name for served in catalogue.all() if served.task == "lm"])
+    registry = Registry(models, metrics, limits.watch)
+    corpora = read_corpora(novel, registry.all())
     workers = limits.workers or usable_cores()
     places = workers + limits.queue
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        catalogue.watch()
+        registry.watch()
         yield
-        catalogue.stop_watching()
+        registry.stop_watching()
 
     async def refuse(request: Request, error: Exception) -> Response:
         return as_refusal(error).response()
@@ -86,9 +84,9 @@ def create_app(
             allow_headers=["*"],
             expose_headers=[FINGERPRINT_HEADER, "Retry-After"],
         )
-    app.state.catalogue, app.state.keyed = catalogue, bool(key)
-    _add_computing(app, catalogue, corpora, limits, Workers(workers, places), metrics)
-    _add_reporting(app, catalogue, metrics)
+    app.state.registry, app.state.keyed = registry, bool(key)
+    _add_computing(app, registry, corpora, limits, Workers(workers, places), metrics)
+    _add_reporting(app, registry, metrics)
     add_playground(app)
 
     def openapi(usual: Callable[[], dict[str, Any]] = app.openapi) -> dict[str, Any]:
@@ -101,8 +99,8 @@ def create_app(
 
 def _add_computing(
     app: FastAPI,
-    catalogue: Registry,
-    corpora: dict[str, Originals],
+    registry: Registry,
+    corpora: dict[str, Any],
     limits: ServingSettings,
     workers: Workers,
     metrics: Metrics,
@@ -112,7 +110,7 @@ def _add_computing(
     @app.post("/v1/completions", response_model=description.Completion, responses=WORK_ERRORS | streamed)
     async def complete(body: CompletionRequest, request: Request) -> Response:
         """Continue prompts with a language model, by OpenAI's protocol."""
-        served = catalogue.find(body.model)
+        served = registry.find(body.model)
         completion = Completion(served, body, Budget(limits), corpora.get(served.name), metrics.symbols)
         if not body.stream:
             answer = await workers.finish(request, completion.whole(), completion.warnings)
@@ -127,10 +125,8 @@ def _add_computing(
         """What OpenAI's clients try first."""
         raise Refusal(404, "not_found", "these models do not chat; send a prompt to /v1/completions")
 
-    async def run(
-        work: Callable[..., Work], body: PredictRequest | ScoreRequest | EmbeddingRequest, request: Request
-    ) -> Response:
-        served = catalogue.find(body.model)
+    async def run(work: Callable[..., Work], body: Any, request: Request) -> Response:
+        served = registry.find(body.model)
         warnings: list[str] = []
         answer = await workers.finish(request, work(served, body, Budget(limits), warnings), warnings)
         metrics.inputs.labels(served.name).inc(len(body.inputs))
@@ -139,7 +135,7 @@ def _add_computing(
     @app.post("/v1/embeddings", response_model=description.Embeddings, responses=WORK_ERRORS)
     async def embed(body: EmbeddingRequest, request: Request) -> Response:
         """A language model's vector for each text, by OpenAI's protocol."""
-        return await run(embeddings.embed, body, request)
+        return await run(openai.embed, body, request)
 
     async def count_inputs(request: Request) -> None:
         """Runs before the body is validated, which would make an object of each input."""
@@ -160,20 +156,20 @@ def _add_computing(
         return await run(predictions.score, body, request)
 
 
-def _add_reporting(app: FastAPI, catalogue: Registry, metrics: Metrics) -> None:
+def _add_reporting(app: FastAPI, registry: Registry, metrics: Metrics) -> None:
     def answer(value: object) -> Response:
         return Response(to_json(value, inf_nan_mode="null"), media_type=_JSON)
 
     @app.get("/v1/models", response_model=description.ModelList, responses=KEY_ERRORS)
     async def list_models() -> Response:
         """The models that are served."""
-        catalogue.watch()
-        return answer({"object": "list", "data": [served.to_json() for served in catalogue.all()]})
+        registry.watch()
+        return answer({"object": "list", "data": [served.to_json() for served in registry.all()]})
 
     @app.get("/v1/models/{model:path}", response_model=description.ModelCard, responses=MODEL_ERRORS)
     async def retrieve_model(model: str) -> Response:
         """One model."""
-        return answer(catalogue.find(model).to_json())
+        return answer(registry.find(model).to_json())
 
     @app.head("/healthz", include_in_schema=False)  # as many monitors ask
     @app.get("/healthz", response_model=description.Health)

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,15 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from seqsmith.errors import DataError, SeqsmithError, SettingError
-from seqsmith.settings import definitions, flag
-from seqsmith.tasks.lm.settings import GenerationSettings
-from seqsmith.tasks.seq2seq.settings import SearchSettings
 
 _TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error", 503: "server_error"}
-_FIELDS = {
-    flag(name): name for settings in (GenerationSettings, SearchSettings) for name in definitions(settings)
-} | {"--length": "max_tokens", "--no-sample": "sample"}
-_FLAG = re.compile(r"(?<![^\s(])--[a-z]+(?:-[a-z]+)*")
 
 
 class Refusal(Exception):
@@ -43,11 +35,6 @@ class Refusal(Exception):
         return Response(self.to_json(), self.status, self.headers, "application/json")
 
 
-def in_request_terms(message: str) -> str:
-    """The runtime's messages name flags, and a client knows only the fields of a request."""
-    return _FLAG.sub(lambda found: _FIELDS.get(found[0], found[0]), message)
-
-
 def as_refusal(error: Exception) -> Refusal:
     """An error that is not the client's doing is logged, and the client learns nothing of it."""
     if isinstance(error, Refusal):
@@ -58,11 +45,9 @@ def as_refusal(error: Exception) -> Refusal:
         code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "malformed_request")
         message = f"{error.detail}; /openapi.json describes the routes"
         return Refusal(error.status_code, code, message, headers=error.headers)
-    if isinstance(error, SettingError):
-        named = next((_FIELDS[word] for word in _FLAG.findall(str(error)) if word in _FIELDS), None)
-        return Refusal(400, "invalid_setting", in_request_terms(str(error)), named)
-    if isinstance(error, DataError):
-        return Refusal(400, "invalid_input", in_request_terms(str(error)))
+    if isinstance(error, SettingError | DataError):
+        code = "invalid_setting" if isinstance(error, SettingError) else "invalid_input"
+        return Refusal(400, code, str(error), "max_tokens" if error.setting == "length" else error.setting)
     foreseen = isinstance(error, SeqsmithError)
     logging.getLogger("seqsmith.server").error(
         "a request failed: %r", error, exc_info=None if foreseen else error

@@ -7,19 +7,16 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
+from numpy.typing import NDArray
 from prometheus_client import Counter
 from pydantic_core import to_json
 
-from seqsmith.data.normalisation import normalise
-from seqsmith.server import predictions as inputs
 from seqsmith.server.errors import Refusal
-from seqsmith.server.predictions import warnings_field, wrong_task
+from seqsmith.server.predictions import require_command, warnings_field
 from seqsmith.server.registry import Served
 from seqsmith.server.requests import Budget, CompletionRequest, EmbeddingRequest
-from seqsmith.server.workers import Work, parts
-from seqsmith.tasks.lm.generation import Originals, Piece
-from seqsmith.tasks.lm.model import LanguageModel
-from seqsmith.tasks.lm.spec import Floats
+from seqsmith.server.workers import Work
+from seqsmith.tasks.interface import in_parts
 
 _USUAL_LENGTH = 16  # the protocol's
 _PASSED_ON = ("top_k", "min_p", "repetition_penalty", "repetition_window", "regex", "novel_span")
@@ -34,17 +31,16 @@ class Completion:
         served: Served,
         body: CompletionRequest,
         budget: Budget,
-        originals: Originals | None,
+        corpus: object,
         symbols: Counter,
     ) -> None:
-        if not isinstance(served.model, LanguageModel):
-            raise wrong_task(served, "/v1/predict or /v1/score")
-        self._model, self._body, self._symbols = served.model, body, symbols.labels(served.name)
+        require_command(served, "generate")
+        self._interface, self._body, self._symbols = served.interface, body, symbols.labels(served.name)
         self._prompts = body.prompt if isinstance(body.prompt, list) else [body.prompt or ""]
         self._count = body.n or 1
         length = min(_USUAL_LENGTH, budget.limits.max_tokens) if body.max_tokens is None else body.max_tokens
         self._check(budget, length)
-        self._settings = _settings(body, originals) | {"length": length}
+        self._settings = _settings(body, corpus) | {"length": length}
         self._head = {
             "id": f"cmpl-{os.urandom(12).hex()}",
             "object": "text_completion",
@@ -87,10 +83,10 @@ class Completion:
 
     def _choices(self) -> Iterator[dict[str, Any]]:
         """Parts of choices, as a stream sends them."""
-        model, wanted = self._model, self._body.logprobs
+        model, wanted = self._interface.model, self._body.logprobs
         for number, prompt in enumerate(self._prompts):
             pieces = model.compose(prompt, count=self._count, logprobs=wanted, **self._settings)
-            self._read += len(model.spec.vocabulary.encode(normalise(prompt)))
+            self._read += self._interface.count_symbols([prompt])
             first = number * self._count
             offsets = [] if wanted is None else [_Offsets(len(prompt)) for _ in range(self._count)]
             if self._body.echo:
@@ -147,8 +143,8 @@ async def event_stream(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterato
         yield events
 
 
-def _settings(body: CompletionRequest, originals: Originals | None) -> dict[str, Any]:
-    if body.novel and originals is None:
+def _settings(body: CompletionRequest, corpus: object) -> dict[str, Any]:
+    if body.novel and corpus is None:
         message = "this server has no corpus for this model; start it with --novel"
         raise Refusal(400, "invalid_setting", message, "novel")
     if body.novel_span and not body.novel:
@@ -158,12 +154,12 @@ def _settings(body: CompletionRequest, originals: Originals | None) -> dict[str,
         "top_p": body.top_p or None,
         "seed": None if body.seed is None else body.seed % 2**64,
         "stop": [body.stop] if isinstance(body.stop, str) else body.stop or None,
-        "novel": originals if body.novel else None,
+        "novel": corpus if body.novel else None,
     }
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _logprobs(piece: Piece, offsets: _Offsets) -> dict[str, list[Any]]:
+def _logprobs(piece: Any, offsets: _Offsets) -> dict[str, list[Any]]:
     scored = zip(piece.symbols, piece.logprobs, piece.alternatives, strict=True)
     return {
         "tokens": piece.symbols,
@@ -179,27 +175,26 @@ def _event(chunk: dict[str, Any]) -> bytes:
 
 
 def embed(served: Served, body: EmbeddingRequest, budget: Budget, warnings: list[str]) -> Work:
-    model, texts = served.model, body.inputs
-    if not isinstance(model, LanguageModel):
-        raise wrong_task(served, "/v1/predict or /v1/score")
-    width = model.spec.architecture.hidden
+    require_command(served, "embed")
+    interface, texts, width = served.interface, body.inputs, served.interface.dimensions
     if body.dimensions not in (None, width):
         raise Refusal(400, "invalid_setting", f"this model's vectors have {width} dimensions", "dimensions")
     budget.check("max_inputs", len(texts), "the number of inputs", "input", "Send fewer")
     budget.numbers(len(texts) * width, "input")
-    costs = [inputs.check_text(model, text, number, budget, "input") for number, text in enumerate(texts, 1)]
+    items = [interface.read_text(text, number, budget, "input") for number, text in enumerate(texts, 1)]
     symbols = 0
     yield b'{"data":['
-    for part in parts(costs):
-        symbols += len(model.spec.vocabulary.encode_many(list(map(normalise, texts[part])))[0])
-        vectors = enumerate(model.embed(texts[part]), part.start)
+    for part in in_parts(items):
+        own, first = [item.value for item in part], part[0].number - 1
+        symbols += interface.count_symbols(own)
+        vectors = enumerate(interface.model.embed(own), first)
         entries = [_entry(index, vector, body.encoding_format) for index, vector in vectors]
-        yield b"," * bool(part.start) + to_json(entries)[1:-1]
+        yield b"," * bool(first) + to_json(entries)[1:-1]
     usage = {"prompt_tokens": symbols, "total_tokens": symbols}
     rest = {"object": "list", **served.identity, "usage": usage}
     yield b"]," + to_json(rest | warnings_field(warnings))[1:]
 
 
-def _entry(index: int, vector: Floats, form: str | None) -> dict[str, Any]:
+def _entry(index: int, vector: NDArray[Any], form: str | None) -> dict[str, Any]:
     value = base64.b64encode(vector.astype("<f4").tobytes()).decode() if form == "base64" else vector.tolist()
     return {"object": "embedding", "index": index, "embedding": value}

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from seqsmith.server.settings import ServingSettings
+from seqsmith.tasks import TASKS
 
 
 class ErrorDetail(BaseModel):
@@ -31,7 +32,7 @@ class ModelCard(_Fingerprinted):
     object: Literal["model"]
     created: int = Field(description="When the file was written, in Unix time.")
     owned_by: str
-    task: Literal["lm", "seq2seq", "tagger", "segmenter", "classifier", "ranker"]
+    task: str = Field(json_schema_extra={"enum": [*TASKS]})
     input: Literal["text", "image"]
     info: dict[str, Any] = Field(description="As `seqsmith info` prints it.")
 

@@ -15,9 +15,7 @@ from seqsmith.modelfile import MODEL_NAME, TRAINING, UNFINISHED, find_model, pee
 from seqsmith.server.errors import Refusal
 from seqsmith.server.middleware import Metrics
 from seqsmith.server.workers import release
-from seqsmith.tasks import Model, load_model
-from seqsmith.tasks.lm.generation import Originals
-from seqsmith.tasks.seq2seq.model import Seq2SeqModel
+from seqsmith.tasks import load_model, task_of
 from seqsmith.terminal import tell
 
 Paths = Location | Sequence[Location]
@@ -33,7 +31,7 @@ class Served:
     """A request keeps the one that it began with, whatever happens to the file meanwhile."""
 
     name: str
-    model: Model
+    interface: Any  # of its task, with the model
     created: int
     fingerprint: str
     finished: bool
@@ -48,15 +46,15 @@ class Served:
 
     @property
     def task(self) -> str:
-        return str(self.model.file.header["task"])
+        return str(self.interface.model.file.header["task"])
 
     @property
     def input(self) -> str:
-        return "image" if isinstance(self.model, Seq2SeqModel) and not self.model.spec.source else "text"
+        return str(self.interface.input_kind)
 
     def to_json(self) -> dict[str, Any]:
         usual = {"id": self.name, "object": "model", "created": self.created, "owned_by": "seqsmith"}
-        own = {"task": self.task, "input": self.input, "info": self.model.info()}
+        own = {"task": self.task, "input": self.input, "info": self.interface.model.info()}
         return usual | own | {"system_fingerprint": self.fingerprint}
 
 
@@ -144,7 +142,9 @@ class Registry:
                 fingerprint = hashlib.file_digest(file, "sha256").hexdigest()[:16]
             if signature and signature == _signature(path):  # so all three readings were of one file
                 finished = not header.get(UNFINISHED) and TRAINING not in header
-                return Served(name, model, signature[2] // 10**9, fingerprint, finished)
+                return Served(
+                    name, task_of(model.file.header)(model), signature[2] // 10**9, fingerprint, finished
+                )
 
 
 def name_models(models: Models) -> dict[str, Location]:
@@ -192,8 +192,9 @@ def _signature(path: Path) -> _Signature | None:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def read_corpora(given: Corpora, language_models: Sequence[str]) -> dict[str, Originals]:
+def read_corpora(given: Corpora, served: Sequence[Served]) -> dict[str, Any]:
     """By model. A path is for all language models, unless it is written NAME=PATH."""
+    language_models = {own.name: own.interface for own in served if "generate" in own.interface.commands}
     if isinstance(given, Mapping):
         entries: list[tuple[str | None, Location]] = [
             (name, path) for name, paths in given.items() for path in as_list(paths)
@@ -209,5 +210,6 @@ def read_corpora(given: Corpora, language_models: Sequence[str]) -> dict[str, Or
             )
         for model in language_models if name is None else [name]:
             files[model] = (*files.get(model, ()), Path(path))
-    read = {paths: Originals(paths) for paths in set(files.values())}
+    readers = {paths: language_models[model].corpus for model, paths in files.items()}
+    read = {paths: reader(paths) for paths, reader in readers.items()}
     return {model: read[paths] for model, paths in files.items()}

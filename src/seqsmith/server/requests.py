@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, create_model, model_validator
 
-from seqsmith.server.errors import Refusal, in_request_terms
+from seqsmith.server.errors import Refusal
 from seqsmith.server.settings import ServingSettings
-from seqsmith.settings import definitions, flag
-from seqsmith.tasks.lm.settings import GenerationSettings
-from seqsmith.tasks.seq2seq.settings import SearchSettings
+from seqsmith.settings import Definition, flag
+from seqsmith.tasks import TASKS, options_of
 
 # A constraint makes Pydantic look at the string, and so refuse half of a surrogate pair.
 Text = Annotated[str, StringConstraints(min_length=0)]
@@ -19,16 +18,15 @@ _Stop = Annotated[str, StringConstraints(min_length=1, max_length=256)]
 _Zero = Annotated[float, Field(ge=0, le=0)]
 
 
-def _setting(settings: type, name: str) -> Any:
-    rules = definitions(settings)[name].rules
-    return Field(
-        None,
-        description=in_request_terms(rules.help),
-        ge=rules.least,
-        le=rules.most,
-        gt=rules.above,
-        lt=rules.below,
+def _setting(name: str) -> Any:
+    return _field(next(own for _, own in options_of("generate") if own.name == name))[1]
+
+
+def _field(definition: Definition) -> tuple[Any, Any]:
+    kind: Any = (
+        definition.kind if definition.kind is not str else Text | Texts if definition.rules.each else Text
     )
+    return kind | None, Field(None, description=definition.rules.help, **definition.rules.bounds)
 
 
 class Body(BaseModel):
@@ -68,19 +66,19 @@ class CompletionRequest(Body):
     echo: bool | None = Field(None, description="Put the prompt, and its log-probabilities, first.")
     stream: bool | None = Field(None, description="Answer with server-sent events.")
     stream_options: StreamOptions | None = None
-    temperature: float | None = _setting(GenerationSettings, "temperature")
+    temperature: float | None = _setting("temperature")
     top_p: float | None = Field(
         None, ge=0, le=1, description="Draw from the likeliest symbols that hold this probability."
     )
-    top_k: int | None = _setting(GenerationSettings, "top_k")
-    min_p: float | None = _setting(GenerationSettings, "min_p")
-    repetition_penalty: float | None = _setting(GenerationSettings, "repetition_penalty")
-    repetition_window: int | None = _setting(GenerationSettings, "repetition_window")
+    top_k: int | None = _setting("top_k")
+    min_p: float | None = _setting("min_p")
+    repetition_penalty: float | None = _setting("repetition_penalty")
+    repetition_window: int | None = _setting("repetition_window")
     regex: Annotated[str, StringConstraints(max_length=2000)] | None = Field(
         None, description="The completion matches this pattern."
     )
     novel: bool | None = Field(None, description="Copy nothing from the corpus that the server was given.")
-    novel_span: int | None = _setting(GenerationSettings, "novel_span")
+    novel_span: int | None = _setting("novel_span")
 
     # OpenAI's, which clients send with the value that does nothing.
     best_of: int | None = Field(None, ge=1, description="Only 1, or the value of `n`.")
@@ -105,43 +103,37 @@ class EmbeddingRequest(Body):
         return [self.input] if isinstance(self.input, str) else self.input
 
 
-class Input(Body):
-    """A ranker takes `query` and `candidate`, and a model of images `image`."""
+_INPUT_FIELDS: dict[str, Any] = {
+    name: (Text | None, Field(None, description=text))
+    for row in TASKS.values()
+    for name, text in row.request_fields.items()
+}
+Input: Any = create_model("Input", __base__=Body, __doc__="An input that is no text.", **_INPUT_FIELDS)
 
-    image: Text | None = Field(None, description="An image file's content, in base64 or as a data: URL.")
-    query: Text | None = None
-    candidate: Text | None = None
 
-
-class Answered(Input):
+class Answered(Input):  # type: ignore[misc]
     """An input with the answer to score."""
 
-    source: Text | Texts | None = Field(None, description="The text or, for a tagger, its tokens.")
+    source: Text | Texts | None = Field(None, description="The text, or its tokens.")
     target: Text | Texts | bool | None = Field(
-        None, description="The output, tags, words or label; for a ranker, whether the candidate is relevant."
+        None, description="The output, tags, words, label or relevance."
     )
 
 
-class PredictRequest(Body):
-    """A classifier takes `n_best`. All other options are for seq2seq models."""
-
-    model: Text = Field(description="An `id` from /v1/models.")
-    inputs: list[Text | Texts | Input] = Field(
-        fail_fast=True, description="Texts. A tagger also takes lists of tokens."
-    )
-    n_best: int | None = _setting(SearchSettings, "n_best")
-    beam: int | None = _setting(SearchSettings, "beam")
-    length_penalty: float | None = _setting(SearchSettings, "length_penalty")
-    max_length: int | None = _setting(SearchSettings, "max_length")
-    no_repeat_ngram: int | None = _setting(SearchSettings, "no_repeat_ngram")
-    copy_unknown: bool | None = _setting(SearchSettings, "copy_unknown")
-    sample: bool | None = _setting(SearchSettings, "sample")
-    temperature: float | None = _setting(SearchSettings, "temperature")
-    top_k: int | None = _setting(SearchSettings, "top_k")
-    top_p: float | None = _setting(SearchSettings, "top_p")
-    seed: int | None = _setting(SearchSettings, "seed")
-    prefix: Text | Texts | None = Field(None, description="Outputs begin with this; or one for each input.")
-    alignments: bool | None = Field(None, description="Give each candidate's attention.")
+_OPTIONS: dict[str, Any] = {
+    own.name: _field(own) for row in reversed(TASKS.values()) for own in row.request_options
+}
+PredictRequest: Any = create_model(
+    "PredictRequest",
+    __base__=Body,
+    __doc__="A model takes those options that `seqsmith predict` has for its task.",
+    model=(Text, Field(description="An `id` from /v1/models.")),
+    inputs=(
+        list[Text | Texts | Input],
+        Field(fail_fast=True, description="Texts, lists of tokens, or objects."),
+    ),
+    **_OPTIONS,
+)
 
 
 class ScoreRequest(Body):

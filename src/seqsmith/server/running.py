@@ -45,7 +45,7 @@ def run(app: FastAPI, settings: ListeningSettings) -> None:
         Interrupts(lambda _: setattr(server, "should_exit", True)),
     ):
         host, port = listener.getsockname()[:2]
-        names = ", ".join(f"{served.name} ({served.task})" for served in app.state.catalogue.all())
+        names = ", ".join(f"{served.name} ({served.task})" for served in app.state.registry.all())
         tell(f"serving {names} at http://{f'[{host}]' if ':' in host else host}:{port}")
         server.run([listener])
 

@@ -9,7 +9,7 @@ import ctypes
 import functools
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -18,7 +18,8 @@ from starlette.requests import ClientDisconnect, Request
 
 from seqsmith import _core
 from seqsmith.errors import collect_warnings
-from seqsmith.tasks.lm.patterns import while_compiling
+from seqsmith.machine import while_waiting
+from seqsmith.settings import spelling
 
 Work = Iterator[bytes]  # the parts of an answer's body; an empty part only offers a place to pause
 
@@ -28,8 +29,7 @@ _LOOK_SECONDS = 0.1  # between looks at whether the client is still there
 # A request falls a rank each time that its seconds double. Those of the last rank wait for the end of each
 # other's turns: a search that has paused keeps its memory, so only a few may get far.
 _RANK_SECONDS, _LAST_RANK = 0.01, 6
-# In one call to a model: enough to fill its batches, and soon over.
-SYMBOLS_AT_ONCE = 2048
+
 
 _DELAY_SECONDS = 1
 
@@ -92,7 +92,8 @@ class Workers:
             return b"".join(written), True
 
         job.turn_began, job.thread_time = time.monotonic(), time.thread_time()
-        while_compiling.set(partial(self._pause, job, ready=False))
+        spelling.set(lambda name: "max_tokens" if name == "length" else name)
+        while_waiting.set(partial(self._pause, job, ready=False))
         try:
             self._pause(job)
             with collect_warnings(warnings):
@@ -129,16 +130,6 @@ class Workers:
 async def _require_client(request: Request) -> None:
     if await request.is_disconnected():
         raise ClientDisconnect
-
-
-def parts(costs: Sequence[int]) -> Iterator[slice]:
-    """Divides inputs, by their symbols, among calls to a model."""
-    first = total = 0
-    for end, cost in enumerate(costs, start=1):
-        total += cost
-        if total >= SYMBOLS_AT_ONCE or end == len(costs):
-            yield slice(first, end)
-            first, total = end, 0
 
 
 def release() -> None:

@@ -1,27 +1,21 @@
-"""The one table of tasks."""
+"""The one table of tasks. The rest of Seqsmith knows a task's folder only by its `interface`."""
 
 import os
+from collections.abc import Iterator
+from typing import Any
 
 from seqsmith.errors import ModelError, SettingError
 from seqsmith.modelfile import CUSTOM_TASK, ModelFile, find_model, read_file, unusable
-from seqsmith.settings import nearest
+from seqsmith.settings import Definition, nearest
 from seqsmith.tasks.classifier.interface import ClassifierInterface
-from seqsmith.tasks.classifier.model import Classifier
 from seqsmith.tasks.interface import Interface
 from seqsmith.tasks.lm.interface import LanguageInterface
-from seqsmith.tasks.lm.model import LanguageModel
 from seqsmith.tasks.ranker.interface import RankerInterface
-from seqsmith.tasks.ranker.model import Ranker
 from seqsmith.tasks.segmenter.interface import SegmenterInterface
-from seqsmith.tasks.segmenter.model import Segmenter
 from seqsmith.tasks.seq2seq.interface import Seq2SeqInterface
-from seqsmith.tasks.seq2seq.model import Seq2SeqModel
 from seqsmith.tasks.tagger.interface import TaggerInterface
-from seqsmith.tasks.tagger.model import Tagger
 
-Model = LanguageModel | Seq2SeqModel | Tagger | Segmenter | Classifier | Ranker
-
-TASKS: dict[str, type[Interface]] = {
+TASKS: dict[str, type[Interface[Any]]] = {
     "lm": LanguageInterface,
     "seq2seq": Seq2SeqInterface,
     "tagger": TaggerInterface,
@@ -31,7 +25,26 @@ TASKS: dict[str, type[Interface]] = {
 }
 
 
-def load_model(location: str | os.PathLike[str], threads: int | None = None) -> Model:
+def find_task(task: str) -> type[Interface[Any]]:
+    if task not in TASKS:
+        guess = nearest(str(task), TASKS)
+        advice = f"did you mean {guess!r}?" if guess else f"choose among {', '.join(TASKS)}"
+        raise SettingError(f"there is no task {task!r}; {advice}")
+    return TASKS[task]
+
+
+def task_of(header: Any) -> type[Interface[Any]]:
+    if not isinstance(task := header.get("task"), str) or task not in TASKS:
+        raise ModelError(f"this Seqsmith does not know its task, {task!r:.80}")
+    return TASKS[task]
+
+
+def options_of(command: str) -> Iterator[tuple[str, Definition]]:
+    """Each task's flags for a command that uses a model."""
+    return ((task, own) for task, row in TASKS.items() for own in row.commands.get(command, ()))
+
+
+def load_model(location: str | os.PathLike[str], threads: int | None = None) -> Any:
     path = find_model(location)
     file = read_file(path).model_only()
     if file.header.get("task") == CUSTOM_TASK:
@@ -45,18 +58,8 @@ def load_model(location: str | os.PathLike[str], threads: int | None = None) -> 
         raise unusable(path, error) from error
 
 
-def open_model(file: ModelFile, threads: int | None = None) -> Model:
+def open_model(file: ModelFile, threads: int | None = None) -> Any:
     """Of a file that came from outside."""
-    task = file.header.get("task")
-    if not isinstance(task, str) or task not in TASKS:
-        raise ModelError(f"this Seqsmith does not know its task, {task!r:.80}")
+    row = task_of(file.header)
     file.check_ranges()
-    return TASKS[task].model_type(file, threads=threads)  # type: ignore[no-any-return]
-
-
-def find_task(task: str) -> type[Interface]:
-    if task not in TASKS:
-        guess = nearest(str(task), TASKS)
-        advice = f"did you mean {guess!r}?" if guess else f"choose among {', '.join(TASKS)}"
-        raise SettingError(f"there is no task {task!r}; {advice}")
-    return TASKS[task]
+    return row.model_type(file, threads=threads)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
-from seqsmith.errors import ModelError, SettingError
+from seqsmith.errors import DataError, ModelError, SettingError
 from seqsmith.modelfile import SCALE_SUFFIX, ModelFile, Shapes, are_numbers
 from seqsmith.nn import GATES
 from seqsmith.settings import definitions, parse_values
@@ -117,3 +117,9 @@ class Sequences(NamedTuple):
 
     def parts(self) -> list[NDArray[Any]]:
         return np.split(self.values, np.cumsum(self.lengths)[:-1])
+
+
+def as_text(number: int, item: object) -> str:
+    if not isinstance(item, str):
+        raise DataError(f"input {number:,} is of type {type(item).__name__}; give strings")
+    return item

@@ -17,18 +17,18 @@ from torch import nn
 from seqsmith.data.findings import Findings, Rows, examine
 from seqsmith.data.sources import name_of
 from seqsmith.errors import ModelError, SettingError, collect_warnings
-from seqsmith.machine import describe_processor, fitting_in_memory
+from seqsmith.machine import fitting_in_memory
 from seqsmith.modelfile import ModelFile, find_model
 from seqsmith.settings import build, flag
-from seqsmith.tasks import Model, find_task, load_model, open_model
+from seqsmith.tasks import find_task, load_model, open_model
 from seqsmith.tasks.seq2seq.data import MISALIGNED
-from seqsmith.training.devices import choose_device, cuda_arithmetic, describe_device
+from seqsmith.training.devices import choose_device, cuda_arithmetic
 from seqsmith.training.display import Display
 from seqsmith.training.job import Job, Rank
 from seqsmith.training.session import Dataset, run_job
 from seqsmith.training.settings import TrainingSettings
 
-Base = TypeVar("Base", bound=Model)
+Base = TypeVar("Base", bound=Any)
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -62,24 +62,11 @@ def check(job: Job) -> Findings:
     return examine(dataset.rows(), dataset.describe(), notes, misaligned)
 
 
-def move(model: Model, device: str) -> Model:
+def move(model: Any, device: str) -> Any:
     target = choose_device(device)
     if target.type == "cpu":
         return model
     return model.with_engine(resolve_name(find_task(model.file.header["task"]).engine)(model, target))
-
-
-def describe_machine() -> dict[str, Any]:
-    devices = [
-        torch.device("cpu"),
-        *(torch.device("cuda", index) for index in range(torch.cuda.device_count())),
-    ]
-    if torch.backends.mps.is_available():
-        devices.append(torch.device("mps"))
-    return describe_processor() | {
-        "devices": [describe_device(device) for device in devices],
-        "torch": str(torch.__version__),
-    }
 
 
 def open_base(
@@ -108,7 +95,7 @@ def open_base(
     return base
 
 
-def fingerprint(base: Model | None) -> str:
+def fingerprint(base: Any) -> str:
     return hashlib.sha256(base.file.to_bytes()).hexdigest()[:12] if base else "none"
 
 

@@ -244,3 +244,16 @@ def cuda_arithmetic(*, tf32: bool, deterministic: bool = False) -> Iterator[None
             stack.callback(setattr, mode, "fill_uninitialized_memory", mode.fill_uninitialized_memory)
             mode.fill_uninitialized_memory = False
         yield
+
+
+def describe_torch() -> dict[str, Any]:
+    devices = [
+        torch.device("cpu"),
+        *(torch.device("cuda", index) for index in range(torch.cuda.device_count())),
+    ]
+    if torch.backends.mps.is_available():
+        devices.append(torch.device("mps"))
+    return {
+        "devices": [describe_device(device) for device in devices],
+        "torch": str(torch.__version__),
+    }

@@ -15,8 +15,8 @@ from seqsmith.data.sources import Data, as_source
 from seqsmith.settings import whole_number
 from seqsmith.tasks.classifier.data import Classified, read_classified
 from seqsmith.tasks.encoder import metrics
-from seqsmith.tasks.encoder.model import PooledModel, as_text, finite
-from seqsmith.tasks.model import Score
+from seqsmith.tasks.encoder.model import PooledModel, finite
+from seqsmith.tasks.model import Score, as_text
 
 
 class Choice(NamedTuple):

@@ -244,12 +244,6 @@ def checked(inputs: Iterable[Any], check: Callable[[int, Any], Result], start: i
     return map(check, count(start), inputs)
 
 
-def as_text(number: int, item: object) -> str:
-    if not isinstance(item, str):
-        raise DataError(f"input {number:,} is of type {type(item).__name__}; give strings")
-    return item
-
-
 class ChainModel(LabellingModel):
     def _prepare(self) -> None:
         self._is_marked = all(map(is_marked, self._spec.labels))

@@ -6,9 +6,8 @@ import signal
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import numpy as np
 from seqsmith import _core
 from seqsmith.data.tokenizers import UNKNOWN, utf8
 from seqsmith.errors import SeqsmithError, SettingError
+from seqsmith.machine import while_waiting
 from seqsmith.tasks.lm.spec import LanguageModelSpec
 
 _LONGEST_PATTERN = 20_000
@@ -33,9 +33,6 @@ _TOO_LARGE = (
     "and avoid a long fixed count after an open repeat, as in .*a.{20}"
 )
 
-# Called often while this thread waits for the compiler. If it raises, the compiler is stopped.
-while_compiling: ContextVar[Callable[[], None]] = ContextVar("while_compiling", default=lambda: None)
-
 
 def compile_pattern(pattern: str, alphabet: str | None, familiar: str) -> tuple[_core.Pattern, list[str]]:
     """The automaton, and the parts of the pattern that match nothing that `familiar` does.
@@ -45,7 +42,7 @@ def compile_pattern(pattern: str, alphabet: str | None, familiar: str) -> tuple[
     request = {"pattern": pattern, "alphabet": alphabet, "familiar": familiar}
     for seconds, places in _TRIES:
         while not places.acquire(timeout=_POLL_SECONDS):
-            while_compiling.get()()
+            while_waiting.get()()
         try:
             status, output, log = _run_compiler(request | {"seconds": seconds})
         except OSError as error:
@@ -87,7 +84,7 @@ def _run_compiler(request: Mapping[str, object]) -> tuple[int, bytes, bytes]:
         try:
             answer = pool.submit(child.communicate, given)  # after a timeout, it would send no more input
             for _ in range(round(_WAIT_SECONDS / _POLL_SECONDS)):
-                while_compiling.get()()
+                while_waiting.get()()
                 with suppress(TimeoutError):
                     output, log = answer.result(_POLL_SECONDS)
                     return child.returncode, output, log

@@ -77,7 +77,7 @@ class GenerationSettings:
     )
     novel_span: int | None = setting(
         None,
-        f"The most characters copied in a row: {DEFAULT_NOVEL_SPAN} by default, or any for a --lines model.",
+        f"The most characters copied in a row: {DEFAULT_NOVEL_SPAN} by default, or any for a model of items.",
         least=1,
         most=LONGEST_NOVEL_SPAN,
     )

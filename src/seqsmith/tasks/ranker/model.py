@@ -14,8 +14,8 @@ from seqsmith.data.sources import Data, as_source
 from seqsmith.errors import DataError, warn
 from seqsmith.settings import whole_number
 from seqsmith.tasks.encoder import metrics
-from seqsmith.tasks.encoder.model import Floats, PooledModel, as_text, finite
-from seqsmith.tasks.model import Score
+from seqsmith.tasks.encoder.model import Floats, PooledModel, finite
+from seqsmith.tasks.model import Score, as_text
 from seqsmith.tasks.ranker.data import Judgement, by_query, read_judgements
 
 _QUERY, _CANDIDATE = range(2)  # the encoder's heads

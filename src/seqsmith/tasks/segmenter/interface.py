@@ -1,12 +1,50 @@
-"""How this task plugs in."""
+"""A segmenter on the command line, over HTTP and in ONNX."""
 
-from seqsmith.tasks.interface import Interface
-from seqsmith.tasks.segmenter.model import Segmenter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqsmith.settings import option
+from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
+from seqsmith.tasks.interface import Arrays, InputFile
+from seqsmith.tasks.segmenter.model import Boundaries, Segmenter
 from seqsmith.tasks.segmenter.settings import SegmenterSettings
 
+_DICTIONARY = option("dictionary", str, "Keep these words whole, one a line.", path="FILE")
 
-class SegmenterInterface(Interface):
-    model_type, settings = Segmenter, SegmenterSettings
+
+class _Codec(EncoderCodec):
+    @cached_property
+    def _boundaries(self) -> Boundaries:
+        return Boundaries(self.spec.phrases)
+
+    def arrays(self, tokens: Sequence[Sequence[str]]) -> Arrays:
+        arrays = super().arrays(tokens)
+        scores = np.zeros((*arrays["features"].shape[:2], len(self.spec.labels)), np.float32)
+        for text, own in zip(tokens, scores, strict=True):
+            self._boundaries.constrain(text, own)
+        return arrays | {"allowed": np.isfinite(scores)}
+
+
+class SegmenterInterface(EncoderInterface[Segmenter]):
+    model_type, settings, codec = Segmenter, SegmenterSettings, _Codec
     dataset = "seqsmith.tasks.segmenter.training:SegmenterDataset"
-    engine = "seqsmith.tasks.encoder.network:LabellingEngine"
-    graph = "seqsmith.tasks.encoder.graph:write"
+    summary = (
+        "Train a model that cuts text into words. DATA is text with spaces between the words, or CoNLL-U."
+    )
+    example = "words.txt --out runs/cut --time 2m"
+    line = "raw text -> its words"
+    commands = {"predict": (BATCH, _DICTIONARY), "eval": (_DICTIONARY,)}
+    target_form = list, "[word, ...]"
+    padding = ""  # the words must spell the line
+
+    def predict(self, file: InputFile, as_json: bool, **options: Any) -> Iterator[str]:
+        model = self.model.with_dictionary(options.pop("dictionary", ()), encoding=file.encoding)
+        return self.print_results(model, file, as_json, lambda result: " ".join(result.output), **options)
+
+    def evaluate(self, data: Sequence[Path], encoding: str | None, **options: Any) -> dict[str, Any]:
+        model = self.model.with_dictionary(options.get("dictionary", ()), encoding=encoding)
+        return model.evaluate(data, encoding=encoding)

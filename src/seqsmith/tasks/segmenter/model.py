@@ -17,7 +17,8 @@ from seqsmith.data.word_lists import read_dictionary
 from seqsmith.errors import DataError
 from seqsmith.tasks.encoder import metrics
 from seqsmith.tasks.encoder import model as chain
-from seqsmith.tasks.encoder.model import Floats, as_text, checked
+from seqsmith.tasks.encoder.model import Floats, checked
+from seqsmith.tasks.model import as_text
 from seqsmith.tasks.segmenter.data import TAGS, read_segmented
 
 _B, _M, _E, _S = map(TAGS.index, "BMES")

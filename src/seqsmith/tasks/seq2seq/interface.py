@@ -1,12 +1,223 @@
-"""How this task plugs in."""
+"""A sequence-to-sequence model on the command line, over HTTP and in ONNX."""
 
-from seqsmith.tasks.interface import Interface
-from seqsmith.tasks.seq2seq.model import Seq2SeqModel
-from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings
+import base64
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from seqsmith.data.sources import counted
+from seqsmith.data.tables import as_input as as_line_of
+from seqsmith.data.tokenizers import UNKNOWN
+from seqsmith.errors import DataError, ModelError, warn
+from seqsmith.machine import in_runs
+from seqsmith.settings import Corpus, option, pick
+from seqsmith.tasks.interface import (
+    LINES_AT_ONCE,
+    SYMBOLS_AT_ONCE,
+    Arrays,
+    Budget,
+    GraphCodec,
+    InputFile,
+    Interface,
+    Item,
+    as_lines,
+    in_parts,
+    padded,
+    to_json,
+)
+from seqsmith.tasks.model import Score
+from seqsmith.tasks.seq2seq.images import POSITION_WIDTH, are_images, decode_image, locate, read_image
+from seqsmith.tasks.seq2seq.model import NOTHING, Prediction, Seq2SeqModel, align, copy_unknown
+from seqsmith.tasks.seq2seq.search import SOURCES_AT_ONCE, ImagePixels, as_input, encode_inputs
+from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, SearchSettings, Seq2SeqSettings
+from seqsmith.tasks.seq2seq.spec import Seq2SeqSpec, joined
+from seqsmith.terminal import as_cell, as_line
+
+_ENSEMBLE = option("ensemble", Corpus, "Average with this model; may be repeated.", path="MODEL")
+_PREFIX = option("prefix", str, "Every output begins with this.", each=True)
+_ALIGNMENTS = option("alignments", bool, "Add each output's attention over its source, as JSON.")
 
 
-class Seq2SeqInterface(Interface):
-    model_type, settings = Seq2SeqModel, Seq2SeqSettings
+class _Codec(GraphCodec):
+    def __init__(self, header: Mapping[str, Any]) -> None:
+        self.header, self._spec = header, Seq2SeqSpec.from_header(header)
+
+    @classmethod
+    def metadata(cls, spec: Seq2SeqSpec) -> dict[str, Any]:
+        return {"symbols": spec.target.vocabulary.symbols, "start": spec.target.end}
+
+    def inputs(self, items: list[Any]) -> Arrays:
+        spec = self._spec
+        blank = "" if spec.source else np.zeros((POSITION_WIDTH, spec.architecture.image_height), np.uint8)
+        read = (as_input(spec, item, f"input {number:,}") for number, item in enumerate(items, start=1))
+        sources, cut = encode_inputs(spec, [own if len(own) else blank for own in read])
+        if any(cut):
+            warn(f"cut {counted(sum(cut), 'input')} to {MOST_SYMBOLS:,} symbols")
+        source, lengths = padded(sources.parts(), np.int64 if spec.source else np.uint8)
+        arrays = {
+            "source": source,
+            "lengths": lengths,
+            "previous": np.full(len(items), spec.target.end, np.int64),
+        }
+        for name in ("memory", "state"):
+            arrays[name] = np.zeros((len(items), 0, self.header[f"{name}_size"]), np.float32)
+        return arrays
+
+    def decode(self, symbols: list[int], source: Any, attention: ArrayLike | None) -> str:
+        spec = self._spec
+        if spec.source is None or source is None or attention is None or UNKNOWN not in symbols:
+            return spec.target.decode(symbols)
+        read = spec.source.pieces(as_input(spec, source, "the source"))[:MOST_SYMBOLS]
+        alignment = align(read, spec.target.spell(symbols), np.asarray(attention)[: len(symbols)].tolist())
+        return joined(copy_unknown(symbols, alignment).target) if read else spec.target.decode(symbols)
+
+
+class Seq2SeqInterface(Interface[Seq2SeqModel]):
+    model_type, settings, codec = Seq2SeqModel, Seq2SeqSettings, _Codec
     dataset = "seqsmith.tasks.seq2seq.training:Seq2SeqDataset"
     engine = "seqsmith.tasks.seq2seq.network:Seq2SeqEngine"
     graph = "seqsmith.tasks.seq2seq.graph:write"
+    summary = (
+        "Train a model from source to target. DATA is two aligned files, or TSV, CSV or JSONL pairs. "
+        "A source may be the path of an image."
+    )
+    example = "lexicon.tsv --out runs/g2p --time 3m"
+    line = "a text or an image's path -> the output"
+    commands = {
+        "predict": (*pick(SearchSettings), _PREFIX, _ALIGNMENTS, _ENSEMBLE),
+        "score": (_ENSEMBLE,),
+        "eval": (*pick(Seq2SeqSettings, "source_column", "target_column"), *pick(SearchSettings), _ENSEMBLE),
+    }
+    request_options = (*(own for own in pick(SearchSettings) if own.name != "batch"), _PREFIX, _ALIGNMENTS)
+    request_fields = {"image": "An image file's content, in base64 or as a data: URL."}
+
+    def __init__(self, model: Seq2SeqModel, load: Any = None) -> None:
+        super().__init__(model, load)
+        if not model.spec.source:
+            self.input_kind, self.input_form = "image", '"image": base64'
+
+    def predict(self, file: InputFile, as_json: bool, **options: Any) -> Iterator[str]:
+        if file.path and are_images([str(file)]):
+            raise DataError(f"{file} is an image. FILE holds the inputs, one a line; to give one, pipe it in")
+        model, results = self._ensemble(options), options.get("n_best", 1)
+        model.predict([], **options)  # refuses bad settings before any input is awaited
+        if not SearchSettings(
+            **{own.name: options[own.name] for own in pick(SearchSettings) if own.name in options}
+        ).samples:
+            options.pop("seed", None)  # that has been warned of, and once is enough
+        file.warn_of_columns()
+
+        def size_of(source: str | ImagePixels) -> int:
+            """Of its results, or of its attention, which grows with the square."""
+            size = _size(source) + 1
+            return int(results * size * (min(size, MOST_SYMBOLS) if options.get("alignments") else 1))
+
+        def shown(prediction: Prediction) -> str:
+            if as_json or options.get("alignments"):
+                return to_json(prediction.to_json())
+            if results == 1 or prediction.n_best == [NOTHING]:
+                return as_line(prediction.output)
+            return "\t".join(f"{as_cell(each.output)}\t{each.score:.4f}" for each in prediction.n_best)
+
+        for first, lines in file.lines():
+            sources = (
+                self._source(as_line_of(line, file.path), file, at) for at, line in enumerate(lines, first)
+            )
+            for inputs in in_runs(sources, size_of, SOURCES_AT_ONCE, LINES_AT_ONCE // results):
+                yield as_lines(map(shown, model.predict(inputs, **options)))
+
+    def score(self, file: InputFile, **options: Any) -> Iterator[list[Score]]:
+        def as_pair(number: int, line: str) -> tuple[str | ImagePixels, str]:
+            if line.strip() and line.count("\t") != 1:
+                raise DataError(f"{file}, line {number:,}: give a source, one tab and a target")
+            source, _, target = line.partition("\t")
+            return self._source(source, file, number), target
+
+        model = self._ensemble(options)
+        for first, lines in file.lines():
+            pairs = (as_pair(number, as_line_of(line, file.path)) for number, line in enumerate(lines, first))
+            start = first
+            for part in in_runs(pairs, lambda pair: _size(pair[0]), SOURCES_AT_ONCE, len(lines)):
+                yield model.score(part, start=start)
+                start += len(part)
+
+    def evaluate(self, data: Sequence[Path], encoding: str | None, **options: Any) -> dict[str, Any]:
+        model = self._ensemble(options)
+        return model.evaluate(data, encoding=encoding, **options)
+
+    def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
+        if self.model.spec.source:
+            return super().read_input(fields, number, budget)
+        if fields.keys() != {"image"}:
+            return None
+        try:
+            content = base64.b64decode(
+                "".join(re.sub(r"^data:[^,]*,", "", fields["image"]).split()), validate=True
+            )
+        except ValueError:
+            raise DataError(
+                f"input {number:,}: the image is not base64; send the file's content so"
+            ) from None
+        pixels = decode_image(
+            content,
+            self.model.spec.architecture.image_height,
+            f"input {number:,}",
+            lambda count: budget.spend("max_pixels", count, "the number of pixels", "inputs"),
+        )
+        budget.work(len(pixels), "inputs")  # a column costs about as much as a symbol
+        return Item(ImagePixels(pixels), SYMBOLS_AT_ONCE // 16, number)
+
+    def predict_items(self, items: list[Item], budget: Budget, **options: Any) -> Iterator[list[Any]]:
+        prefix, alignments = options.pop("prefix", ""), options.pop("alignments", False)
+        prefixes = [prefix] * len(items) if isinstance(prefix, str) else prefix
+        for name in ("beam", "n_best"):
+            budget.check("max_beam", options.get(name, 1), name, name)
+        budget.check("max_tokens", options.get("max_length", 0), "max_length", "max_length")
+        budget.read(prefixes, "prefix")
+        extents = self.model.extents([item.value for item in items], prefix=prefixes, **options)
+        asked, longest, results = (
+            options.pop("max_length", None),
+            budget.limits.max_tokens,
+            options.get("n_best", 1),
+        )
+        planned = []
+        for item, (positions, hypotheses, length) in zip(items, extents, strict=True):
+            written = hypotheses * min(length, longest)
+            remedy = "Lower beam or max_length, or split the input"
+            budget.check("max_search", written, "beam × output length", "beam", remedy)
+            cost = written + positions * results  # each sample reads the source anew
+            budget.work(cost - positions, "inputs")
+            budget.numbers(alignments * results * min(length, longest) * positions, "alignments")
+            planned.append(item._replace(cost=cost))
+        for is_cut, alike in groupby(planned, lambda item: extents[item.number - 1].length > longest):
+            for part in in_parts(alike):
+                yield self.model.predict(
+                    [item.value for item in part],
+                    prefix=[prefixes[item.number - 1] for item in part],
+                    alignments=alignments,
+                    max_length=longest if is_cut else asked,
+                    **options,
+                )
+
+    def _ensemble(self, options: dict[str, Any]) -> Seq2SeqModel:
+        model = self.model
+        for path in options.pop("ensemble", ()):
+            if not self._load or not isinstance(other := self._load(path), Seq2SeqModel):
+                raise ModelError(f"--ensemble takes seq2seq models, and {path} is none")
+            model = model.ensemble(other)
+        return model
+
+    def _source(self, text: str, file: InputFile, number: int) -> str | ImagePixels:
+        if self.model.spec.source or not text.strip():
+            return text
+        height = self.model.spec.architecture.image_height
+        return ImagePixels(read_image(locate(text.strip(), file.path), height, f"{file}, line {number:,}"))
+
+
+def _size(source: str | ImagePixels) -> int:
+    return len(source.pixels if isinstance(source, ImagePixels) else source)

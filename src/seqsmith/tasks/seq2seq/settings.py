@@ -174,12 +174,12 @@ class SearchSettings:
     )
     copy_unknown: bool = setting(True, "Replace an unknown word by the source word that it attends to.")
     sample: bool = setting(
-        False, "Draw at random instead of searching. --temperature, --top-k and --top-p imply it."
+        False, "Draw at random instead of searching. A temperature, top-k or top-p implies it."
     )
     temperature: float | None = setting(None, "Lower is safer, higher is bolder; 1 by default.", least=0)
     top_k: int | None = setting(
         None,
-        "Draw from this many likeliest symbols. For labels and candidates, --n-best.",
+        "Draw from this many likeliest symbols.",
         least=0,
         below=2**31,
     )

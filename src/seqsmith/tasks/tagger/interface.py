@@ -1,12 +1,107 @@
-"""How this task plugs in."""
+"""A tagger on the command line and over HTTP."""
 
-from seqsmith.tasks.interface import Interface
-from seqsmith.tasks.tagger.model import Tagger
+import os
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from typing import Any
+
+from seqsmith.data.decoding import read_line_batches
+from seqsmith.data.formats import conllu
+from seqsmith.data.normalisation import looks_blank
+from seqsmith.errors import SettingError
+from seqsmith.machine import require_short
+from seqsmith.settings import option, pick
+from seqsmith.tasks.encoder.interface import BATCH, EncoderInterface
+from seqsmith.tasks.interface import Budget, InputFile, Item, in_parts
+from seqsmith.tasks.tagger.model import Tagger, Tagging
 from seqsmith.tasks.tagger.settings import TaggerSettings
+from seqsmith.terminal import as_cell
 
 
-class TaggerInterface(Interface):
+class TaggerInterface(EncoderInterface[Tagger]):
     model_type, settings = Tagger, TaggerSettings
     dataset = "seqsmith.tasks.tagger.training:TaggerDataset"
-    engine = "seqsmith.tasks.encoder.network:LabellingEngine"
-    graph = "seqsmith.tasks.encoder.graph:write"
+    summary = (
+        "Train a model that tags each word or character. DATA is CoNLL columns, CoNLL-U, or two aligned "
+        "files of tokens and tags."
+    )
+    example = "train.conllu --out runs/pos --time 2m"
+    line = "tokens, with spaces -> their tags"
+    commands = {
+        "predict": (
+            BATCH,
+            option("conllu", bool, "Read CoNLL-U, and write it back with the tags. On for a .conllu file."),
+            option("tag_column", str, "The column of CoNLL-U to write, if not the one that was learnt."),
+        ),
+        "eval": pick(TaggerSettings, "token_column", "tag_column", "label_spellings"),
+    }
+    input_form, target_form = '"source": text or tokens', (list, "[tag, ...]")
+
+    def predict(self, file: InputFile, as_json: bool, **options: Any) -> Iterator[str]:
+        if not options.pop("conllu", file.suffix == ".conllu"):
+            if "tag_column" in options:
+                raise SettingError("--tag-column needs CoNLL-U; add --conllu")
+            return self.print_results(self.model, file, as_json, _plain, **options)
+        if as_json:
+            raise SettingError(
+                "CoNLL-U is written back as CoNLL-U; drop --json, or give a sentence on each line"
+            )
+        return self._tag_conllu(file, **options)
+
+    def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
+        if fields.keys() == {"source"} and isinstance(tokens := fields["source"], list):
+            return Item(tokens, budget.read([" ".join(tokens)], "inputs"), number)
+        return super().read_input(fields, number, budget)
+
+    def predict_items(self, items: list[Item], budget: Budget, **options: Any) -> Iterator[list[Any]]:
+        for part in in_parts(items):
+            yield self.model.predict([item.value for item in part], start=part[0].number)
+
+    def _tag_conllu(
+        self, file: InputFile, tag_column: str | None = None, batch: int | None = None
+    ) -> Iterator[str]:
+        """Each line again, with only the tags' column changed."""
+        spec, first, line_ends = self.model.spec, 1, list[str]()
+        # Entities have no column of their own, and must not replace the parts of speech.
+        joins_misc = not tag_column and spec.scheme != "plain" and spec.column == "upos"
+        place = conllu.conllu_column("misc" if joins_misc else tag_column or spec.column)
+        if spec.features.unit != "word" or place <= conllu.FORM:
+            raise SettingError("writing CoNLL-U needs a tagger of words, and a --tag-column after the form")
+        batches = read_line_batches(file.source, file.encoding, compose=False, line_ends=line_ends)
+        for lines in _whole_sentences(batches, str(file)):
+            rows = [conllu.conllu_row(str(file), *numbered) for numbered in enumerate(lines, start=first)]
+            groups = groupby(zip(lines, rows, strict=True), key=lambda entry: looks_blank(entry[0]))
+            sentences = [[row for _, row in group if row and conllu.is_word(row)] for _, group in groups]
+            forms = [[row.cells[conllu.FORM].strip(" ") or "_" for row in words] for words in sentences]
+            tags = chain(*(result.output for result in self.model.predict(forms, batch=batch)))
+            for row, cell in zip(chain(*sentences), map(as_cell, tags), strict=True):
+                if joins_misc:
+                    others = [
+                        own
+                        for own in row.cells[place].split("|")
+                        if own.split("=")[0] not in ("", "_", "NER")
+                    ]
+                    cell = "|".join([*others, f"NER={cell}"])
+                lines[row.line - first] = "\t".join([*row.cells[:place], cell, *row.cells[place + 1 :]])
+            end = line_ends[0] if line_ends and os.linesep == "\n" else "\n"  # Windows adds the CR itself
+            yield "".join(line + end for line in lines)
+            first += len(lines)
+
+
+def _plain(result: Tagging) -> str:
+    return " ".join(as_cell(tag).replace(" ", "_") for tag in result.output)
+
+
+def _whole_sentences(batches: Iterable[list[str]], name: str) -> Iterator[list[str]]:
+    waiting: list[str] = []
+    done = size = 0  # lines, and the characters that wait
+    for lines in batches:
+        if end := max((number for number, line in enumerate(lines, start=1) if looks_blank(line)), default=0):
+            yield waiting + lines[:end]
+            done, size, waiting = done + len(waiting) + end, 0, []
+        waiting += lines[end:]
+        size += sum(map(len, lines[end:]))
+        require_short(
+            size, f"{name}, line {done + 1:,}: the sentence", "Put an empty line after each sentence"
+        )
+    yield waiting

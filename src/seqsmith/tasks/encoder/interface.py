@@ -1,0 +1,67 @@
+"""What the four encoder tasks do alike on the command line and in ONNX."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from seqsmith.data.tables import as_input
+from seqsmith.data.tokens import Reader, characters
+from seqsmith.settings import option
+from seqsmith.tasks.encoder.spec import LabellingSpec
+from seqsmith.tasks.interface import (
+    LINES_AT_ONCE,
+    Arrays,
+    GraphCodec,
+    InputFile,
+    Interface,
+    Model,
+    as_lines,
+    padded,
+    to_json,
+)
+from seqsmith.tasks.model import as_text
+
+BATCH = option("batch", int, "Inputs computed together; it changes no result.", least=1, most=65536)
+
+
+class EncoderCodec(GraphCodec):
+    def __init__(self, header: Mapping[str, Any]) -> None:
+        self.header, self.spec = header, LabellingSpec.from_header(header, header["task"])
+        self._reader = Reader(self.spec.features.unit, self.spec.phrases * bool(self.spec.architecture.pool))
+
+    def tokens(self, text: str) -> list[str]:
+        if self.spec.architecture.pool:
+            return self._reader(text)
+        return text.split() if self.spec.features.unit == "word" else characters(text.split())
+
+    def inputs(self, items: list[Any]) -> Arrays:
+        return self.arrays([self.tokens(as_text(*entry)) for entry in enumerate(items, start=1)])
+
+    def arrays(self, tokens: Sequence[Sequence[str]]) -> Arrays:
+        features, lengths = padded([self.spec.features.encode([text])[0] for text in tokens])
+        return {"features": features, "lengths": lengths}
+
+
+class EncoderInterface(Interface[Model]):
+    codec = EncoderCodec
+    engine = "seqsmith.tasks.encoder.network:LabellingEngine"
+    graph = "seqsmith.tasks.encoder.graph:write"
+    padding = "\0"  # is dropped from the end of a line
+
+    def input_lines(self, file: InputFile, options: Mapping[str, Any]) -> Iterator[tuple[int, list[str]]]:
+        results = min(options.get("n_best", 1), len(self._model.spec.labels) or sys.maxsize)  # of each line
+        # Results quote the text, so its accents stay as they were written.
+        for first, lines in file.lines(
+            compose=False, most=max(options.get("batch", 0), LINES_AT_ONCE) // results
+        ):
+            yield first, [as_input(line.rstrip(self.padding), file.path) for line in lines]
+
+    def print_results(
+        self, model: Any, file: InputFile, as_json: bool, plain: Callable[[Any], str], **options: Any
+    ) -> Iterator[str]:
+        file.warn_of_columns()
+        for _, lines in self.input_lines(file, options):
+            yield as_lines(
+                to_json(each.to_json()) if as_json else plain(each)
+                for each in model.predict(lines, **options)
+            )
