@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.modelfile import ModelFile
 from seqsmith.tasks.lm.settings import GenerationSettings
 from seqsmith.tasks.lm.spec import Architecture, LanguageModelSpec
+
+pytest.register_assert_rewrite(*(path.stem for path in Path(__file__).with_name("kits").glob("*.py")))
 
 
 def pytest_runtest_setup(item):
@@ -101,3 +104,13 @@ def out(tmp_path):
 def twin(tmp_path):
     """A second run folder, for the run to compare with."""
     return tmp_path / "twin"
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """A language model's toy corpus."""
+    from training_kit import prose
+
+    path = tmp_path_factory.mktemp("data") / "prose.txt"
+    path.write_text(prose())
+    return path

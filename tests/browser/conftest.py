@@ -1,16 +1,8 @@
 import os
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
-
-sys.path += [
-    str(Path(__file__).parents[1] / name) for name in ("training", "labelling_training", "seq2seq_training")
-]
-pytest.register_assert_rewrite("browser_kit", "training_kit")
-
-from browser_kit import Watch  # noqa: E402
+from browser_kit import Watch
 
 _OFFLINE = [
     "--disable-background-networking",

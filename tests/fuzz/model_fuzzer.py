@@ -168,7 +168,7 @@ def main(target: str, first: str, count: str, scratch: str) -> None:
     """Prints a line for each failure, then the count of each outcome. FOLDER/round names the latest round."""
     play = {"loading": loading, "fine-tuning": fine_tuning, "resuming": resuming}[target]
     if play is not loading:
-        sys.path.append(str(TESTS))
+        sys.path.append(str(TESTS / "kits"))
         import released_task  # noqa: F401
     warnings.simplefilter("ignore", seqsmith.SeqsmithWarning)
     faulthandler.enable()

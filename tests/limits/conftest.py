@@ -1,11 +1,8 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-
-sys.path += [str(Path(__file__).parents[1] / name) for name in ("labelling_runtime", "seq2seq_runtime")]
 
 
 @pytest.fixture

@@ -18,7 +18,12 @@ MEMORY = (
 )
 THREADS = "-fsanitize=thread"
 
-SUITES = ["native", "runtime", "seq2seq_runtime", "labelling_runtime", "fuzz/test_fuzz_models.py"]
+_INFERENCE = [
+    f"lm/test_{name}" for name in ("generation", "novelty", "patterns", "pieces", "scores", "state")
+]
+_INFERENCE += [f"seq2seq/test_{name}" for name in ("native_networks", "predictions", "refusals", "search")]
+_INFERENCE += [f"encoder/test_{name}" for name in ("chains", "crf", "native_networks", "pooled", "refusals")]
+SUITES = ["native", *(f"tasks/{name}.py" for name in _INFERENCE), "fuzz/test_fuzz_models.py"]
 # The sanitizer ends a process that asks for too much memory, and holds on to memory that was freed.
 UNSUITED = ["test_impossible_sizes_raise", "test_memory_stays_level_over_ten_million_characters"]
 # Python imports this at its start, so the Pythons that tests start get the same module. Other programs get

@@ -122,7 +122,7 @@ def test_a_timed_run_measures_the_real_device_and_prints_its_choice(tmp_path, ca
     ],
 )
 def test_the_published_recipes_run(tmp_path, name, parameters, last_rate):
-    config = Path(__file__).parents[2] / "examples" / f"{name}.toml"
+    config = Path(__file__).parents[3] / "examples" / f"{name}.toml"
     model = seqsmith.train("lm", [PROSE[:8000]], out=tmp_path, config=config, steps=3, quiet=True)
     assert model.info()["parameters"] == parameters(model.info()["symbols"])
     records = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())

@@ -5,6 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from device_kit import OnlyMeta, TapeRecorder
 from labels_kit import (
     FROM_THE_BASE,
     LEARNING,
@@ -24,7 +25,6 @@ from labels_kit import (
     train,
     write_data,
 )
-from test_training_devices import OnlyMeta, TapeRecorder
 from training_kit import checkpoints, outcome, records, weights
 
 import seqsmith

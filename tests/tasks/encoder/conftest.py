@@ -1,13 +1,7 @@
-import sys
 from pathlib import Path
 
 import pytest
-
-# The trainer's own tests have the tools that look into a run folder and imitate a GPU.
-sys.path.append(str(Path(__file__).parents[1] / "training"))
-pytest.register_assert_rewrite("training_kit", "labels_kit")
-
-from labels_kit import LEARNING, examples, run, write_data  # noqa: E402
+from labels_kit import LEARNING, examples, run, write_data
 
 
 @pytest.fixture(scope="session")

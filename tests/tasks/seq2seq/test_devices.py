@@ -4,8 +4,8 @@ from unittest import mock
 
 import pytest
 import torch
+from device_kit import OnlyMeta, Tape, TapeRecorder
 from pairs_kit import ALL_SMOOTHING, IMAGES, NETWORKS, TRANSFORMER, data_for, make_task
-from test_training_devices import OnlyMeta, Tape, TapeRecorder
 
 from seqsmith.tasks.seq2seq.batches import Batches
 from seqsmith.training.devices import Device

@@ -13,8 +13,8 @@ from seqsmith.onnx_graphs.export import to_onnx
 from seqsmith.tasks import find_task
 
 TESTS = Path(__file__).parents[1]
-labellers = runpy.run_path(str(TESTS / "labelling_runtime" / "random_labellers.py"))
-translators = runpy.run_path(str(TESTS / "seq2seq_runtime" / "inference_kit.py"))
+labellers = runpy.run_path(str(TESTS / "kits" / "random_labellers.py"))
+translators = runpy.run_path(str(TESTS / "kits" / "inference_kit.py"))
 
 
 class Exported:

@@ -1,13 +1,7 @@
-import sys
 from pathlib import Path
 
 import pytest
-
-# The trainer's own tests have the tools that look into a run folder and imitate a GPU.
-sys.path.append(str(Path(__file__).parents[1] / "training"))
-pytest.register_assert_rewrite("training_kit", "pairs_kit")
-
-from pairs_kit import write_images  # noqa: E402
+from pairs_kit import write_images
 
 
 @pytest.fixture(scope="session")

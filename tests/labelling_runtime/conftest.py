@@ -1,6 +1,0 @@
-import pytest
-
-
-@pytest.fixture(autouse=True)
-def _one_thread(torch_threads):
-    """The networks are tiny."""
