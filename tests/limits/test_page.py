@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 
 from seqsmith import machine as limits
-from seqsmith.cli.commands import LINES_AT_ONCE
 from seqsmith.data import decoding
 from seqsmith.data import vocabulary as learning
 from seqsmith.data.formats import workbook as workbooks
@@ -18,6 +17,7 @@ from seqsmith.tasks.classifier.settings import ClassifierSettings
 from seqsmith.tasks.classifier.training import LABELS_WITHOUT_DOUBT
 from seqsmith.tasks.encoder import model as chain
 from seqsmith.tasks.encoder.spec import MOST_TAGS
+from seqsmith.tasks.interface import LINES_AT_ONCE
 from seqsmith.tasks.lm import generation as originals
 from seqsmith.tasks.lm import patterns
 from seqsmith.tasks.lm import training as rows
