@@ -45,7 +45,7 @@ _PARTS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of data sets; see docs/data.md")
+    parser.add_argument("data", type=Path, help="the folder of data sets; see docs/performance.md")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=["training", "inference", "memory"])
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
     parser.add_argument(

@@ -1,7 +1,7 @@
 """Schedules tomorrow's generation under ramp limits, with a forecaster that is tuned on the realised cost.
 
 The baseline is the same forecaster trained on squared error, and scheduled by the same optimisation.
-After Donti, Amos and Kolter, 2017. See docs/worked-methods.md.
+After Donti, Amos and Kolter, 2017. See docs/custom-tasks.md.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Learns order quantities end to end, through the decision that minimises the expected cost.
 
 Beside it: the same model trained on likelihood (the baseline), a policy that outputs the order itself and,
-with no files, the true distribution. After Donti, Amos and Kolter, 2017. See docs/worked-methods.md.
+with no files, the true distribution. After Donti, Amos and Kolter, 2017. See docs/custom-tasks.md.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Writes the small files that the pages in docs/how-to/ train on.
+"""Writes the small files that the how-tos in docs/ train on.
 
 All of it is synthetic: drawn with a fixed seed from the word lists and templates below. It is far easier than
 real data, so its scores say nothing about yours.

@@ -71,7 +71,7 @@ def test_a_how_to_runs_as_written_and_prints_what_it_shows(task, tmp_path):
     steps, name, is_good = HOW_TOS[task]
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     printed = None
-    for language, code in FENCE.findall(text_of(ROOT / "docs" / "how-to" / f"{task}.md")):
+    for language, code in FENCE.findall(text_of(ROOT / "docs" / f"{task}.md")):
         if language == "text":
             assert printed == code
             continue

@@ -56,9 +56,7 @@ def built(repository):
 def deployed(built, tmp_path_factory):
     """Installed by the very line that the docs give for leaving PyTorch out."""
     environment = Environment(tmp_path_factory.mktemp("deployed"))
-    (line,) = re.findall(
-        r"^echo torch .*", (ROOT / "docs" / "installing.md").read_text("utf-8"), re.MULTILINE
-    )
+    (line,) = re.findall(r"^echo torch .*", (ROOT / "docs" / "deploying.md").read_text("utf-8"), re.MULTILINE)
     variables = {
         "VIRTUAL_ENV": str(environment.programs.parent),
         "PATH": os.pathsep.join([str(Path(uv.find_uv_bin()).parent), os.environ["PATH"]]),

@@ -1,4 +1,4 @@
-"""Models as ONNX graphs, built from the model file without PyTorch. See docs/onnx.md."""
+"""Models as ONNX graphs, built from the model file without PyTorch. See docs/deploying.md."""
 
 from seqsmith.onnx_graphs.codec import Codec
 

@@ -1,4 +1,4 @@
-"""The HTTP API and the playground. See docs/serving.md."""
+"""The HTTP API and the playground. See docs/deploying.md."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,6 +1,6 @@
 """The automatic recipe: every setting that was not given, from the data, the budget and the speed.
 
-All follows from how many tokens the run is expected to train on. See docs/labelling.md.
+All follows from how many tokens the run is expected to train on. See docs/training.md.
 """
 
 import math

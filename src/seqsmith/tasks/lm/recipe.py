@@ -1,6 +1,6 @@
 """The automatic recipe: every setting that was not given, from the corpus, the budget and the speed.
 
-All follows from how many symbols the run is expected to train on. See docs/language-models.md.
+All follows from how many symbols the run is expected to train on. See docs/lm.md.
 """
 
 import dataclasses
