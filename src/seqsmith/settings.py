@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NewType, TypeVar
 
-from pydantic_core import PydanticCustomError, SchemaValidator, ValidationError, core_schema
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from seqsmith.data.decoding import read_whole
 from seqsmith.data.streams import as_argument, from_argument
@@ -34,6 +34,21 @@ _FOREIGN_NAMES = {
     "lr": "rate", "learning_rate": "rate", "seq_length": "window", "seq_len": "window", "bptt": "window",
     "block_size": "window", "rnn_size": "hidden", "max_iters": "steps", "max_tokens": "length",
 }  # fmt: skip
+KINDS: dict[object, str] = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    Seconds: "a time such as 90s, 15m or 1h30m",
+    Strings: "a string that is not empty, or a list of such",
+}
+_BOUNDS = {
+    "greater_than_equal": "at least {ge:g}",
+    "less_than_equal": "at most {le:.15g}",
+    "greater_than": "above {gt:g}",
+    "less_than": "below {lt:.20g}",
+    "finite_number": "finite",
+}
 _SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 BUDGETS = ("time", "steps", "epochs")
@@ -85,19 +100,18 @@ class Definition:
 
     def parse(self, value: object) -> Any:
         """The value in this setting's type, from Python, TOML or the text of a flag."""
+        if isinstance(value, os.PathLike) and self.kind is str:
+            value = os.fspath(value)
+        wanted = (
+            f"one of {', '.join(self.choices)}" if self.choices else KINDS.get(self.kind, "a list of numbers")
+        )
         try:
-            if isinstance(value, bool) and self.kind is not bool:
-                raise ValueError("takes no true or false")
-            return self._validator.validate_python(
-                os.fspath(value) if isinstance(value, os.PathLike) and self.kind is str else value
-            )
-        except ValueError as error:
-            cause = (
-                error.errors()[0]["msg"].removeprefix("Input ")
-                if isinstance(error, ValidationError)
-                else error
-            )
-            raise SettingError(f"{flag(self.name)} {cause}, not {value!r}", self.name) from None
+            if self.kind is bool or not isinstance(value, bool):  # Pydantic would take True for 1
+                return self._validator.validate_python(value)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            wanted = _BOUNDS.get(fault["type"], wanted).format(**fault.get("ctx", {}))
+        raise SettingError(f"{flag(self.name)} must be {wanted}, not {value!r}", self.name)
 
     @functools.cached_property
     def _validator(self) -> SchemaValidator:
@@ -124,13 +138,10 @@ class Definition:
 
 
 def _seconds(value: object) -> object:
-    number = r"(\d+(?:\.\d*)?|\.\d+)"
-    part = number + r" *(min|[smhd]) *"
+    part = r"(\d+(?:\.\d*)?|\.\d+) *(min|[smhd]) *"
     # Only a number on its own means seconds: whoever writes 1h30 means minutes.
-    if not isinstance(value, str) or re.fullmatch(number, value):
+    if not isinstance(value, str) or not re.fullmatch(f"(?:{part})+", value):
         return value
-    if not re.fullmatch(f"(?:{part})+", value):
-        raise PydanticCustomError("time", "should be a time such as 90s, 15m or 1h30m")
     return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in re.findall(part, value))
 
 
@@ -199,8 +210,8 @@ def read_config(settings: type, path: Path) -> dict[str, Any]:
         )
     except (ValueError, RecursionError) as error:
         raise SettingError(
-            f"{path} is not valid TOML: {error}. Give a setting on each line, with straight quotes, such as "
-            "from = 'runs/first'"
+            f"{path} is not valid TOML: {error}. Give a setting on each line, in straight quotes such as "
+            'arch = "lstm", and a path of Windows in single ones'
         ) from error
     except SettingError as error:
         raise SettingError(f"{path}: {error}") from error

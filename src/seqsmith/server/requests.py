@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, create_mod
 
 from seqsmith.server.errors import Refusal
 from seqsmith.server.settings import ServingSettings
-from seqsmith.settings import Definition, flag
+from seqsmith.settings import Definition
 from seqsmith.tasks import TASKS, options_of
 
 # A constraint makes Pydantic look at the string, and so refuse half of a surrogate pair.
@@ -153,7 +153,8 @@ class Budget:
     def check(self, limit: str, amount: int, what: str, param: str, remedy: str = "Ask for less") -> None:
         most = getattr(self.limits, limit)
         if amount > most:
-            message = f"{what} is {amount:,}, and this server's limit is {most:,} ({flag(limit)}). {remedy}"
+            name = f"--{limit.replace('_', '-')}"  # the owner's flag, and no field of a request
+            message = f"{what} is {amount:,}, and this server's limit is {most:,} ({name}). {remedy}"
             raise Refusal(400, "limit_exceeded", message, param)
 
     def spend(self, limit: str, amount: int, what: str, param: str) -> None:
