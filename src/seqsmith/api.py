@@ -4,6 +4,7 @@ import os
 import time as clock
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -172,10 +173,9 @@ def _is_export(path: Path) -> bool:
 
 def _onnx() -> ModuleType:
     try:
-        from seqsmith.onnx_graphs import export
+        return import_module("seqsmith.onnx_graphs.export")
     except ModuleNotFoundError as error:
         raise SettingError(f"--onnx needs the package onnx ({error}); run `pip install onnx`") from error
-    return export
 
 
 def _average_checkpoints(run: Path, count: int) -> ModelFile:

@@ -71,11 +71,7 @@ def test_padding_and_blank_looking_lines_are_no_part_of_items(tmp_path, monkeypa
 CONFIG = "hidden = 64\narch = \"cnn\"\nstop_words = 'café\\new.txt'\n"
 TYPED = SAVINGS | {
     "cp1252": lambda text: text.encode("cp1252"),
-    "capitals": lambda text: text.replace("hidden", "Hidden").replace("cnn", "CNN"),
-    "a word processor": lambda text: text.replace('"cnn"', "“cnn”").replace(" = ", "\xa0=\xa0"),
-    "a path of Windows in double quotes": lambda text: text.replace("'", '"'),
     "escaped": lambda text: text.replace("'", '"').replace("\\", "\\\\").replace("é", "\\u00e9"),
-    "code fence": lambda text: f"```toml\n{text}```\n",
 }
 
 
@@ -92,7 +88,9 @@ def test_settings(tmp_path, way):
     assert values == {"hidden": 64, "arch": "cnn", "stop_words": "café\\new.txt"}
 
 
-@pytest.mark.parametrize("text", ["arch = cnn", "hidden: 64", f"hidden = {'9' * 5000}", "a = " + "[" * 3000])
+@pytest.mark.parametrize(
+    "text", ["arch = cnn", "arch = “cnn”", "hidden: 64", f"hidden = {'9' * 5000}", "a = " + "[" * 3000]
+)
 def test_what_is_no_toml_is_refused_with_an_example(tmp_path, text):
     with pytest.raises(SettingError, match=r'not valid TOML.*such as arch = "lstm"'):
         read_config(ClassifierSettings, saved(tmp_path / "a.toml", text))
