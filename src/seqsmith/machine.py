@@ -115,7 +115,9 @@ def control_group_memory(root: Path) -> float:
     return limit
 
 
-def require_memory(size: float, what: str, remedy: str, error: type[SeqsmithError] = DataError) -> None:
+def require_memory(
+    size: float, what: str, remedy: str, error: Callable[[str], Exception] = DataError
+) -> None:
     """Refuses work that cannot fit. Left to try, it would be killed without a word: Linux overcommits."""
     if size > _SURELY_THERE and size > (limit := memory_limit()):
         needed, there = _amount(size), _amount(limit)

@@ -1,15 +1,17 @@
 """What the models of all tasks share."""
 
+import copy
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
 from seqsmith.errors import DataError, ModelError, SettingError
+from seqsmith.machine import usable_cores
 from seqsmith.modelfile import SCALE_SUFFIX, ModelFile, Shapes, are_numbers
 from seqsmith.nn import GATES
 from seqsmith.settings import definitions, parse_values
@@ -20,6 +22,36 @@ NOT_FINITE = "the model's scores are not finite; train it again, at a lower --ra
 _UNSEEN_NAMED = 20
 
 Longs = NDArray[np.int64]
+
+
+class Model:
+    """Immutable, so threads may share it. It releases the GIL while it computes."""
+
+    spec: Any  # the header, parsed
+    engine: Any  # what computes: the native core, unless `with_engine` gave another
+
+    def __init__(self, file: ModelFile, *, threads: int | None = None) -> None:
+        self.file, self.threads = file, threads or usable_cores()
+
+    def with_engine(self, engine: Any) -> Self:
+        """The same model, computed elsewhere: on a GPU, for one."""
+        twin = copy.copy(self)
+        twin.engine = engine
+        return twin
+
+    def _info(self, architecture: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, Any]:
+        header, tensors = self.file.header, self.file.tensors
+        return {
+            "task": header["task"],
+            "format_version": header.get("format_version"),
+            **architecture,
+            "parameters": sum(
+                array.size for name, array in tensors.items() if not name.endswith(SCALE_SUFFIX)
+            ),
+            "weights": "int8" if self.file.is_int8 else "fp32",
+            **details,
+            "metrics": dict(header.get("metrics", {})),
+        }
 
 
 class Score(NamedTuple):
@@ -75,20 +107,6 @@ def check_header(header: Mapping[str, Any]) -> None:
         raise ModelError(f"this Seqsmith does not know its normalisation, {found!r:.80}")
     if not are_numbers(header.get("metrics", {})):
         raise ModelError("its metrics are malformed")
-
-
-def describe(file: ModelFile, architecture: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        "task": file.header["task"],
-        "format_version": file.header.get("format_version"),
-        **architecture,
-        "parameters": sum(
-            array.size for name, array in file.tensors.items() if not name.endswith(SCALE_SUFFIX)
-        ),
-        "weights": "int8" if file.is_int8 else "fp32",
-        **details,
-        "metrics": dict(file.header.get("metrics", {})),
-    }
 
 
 def name_unseen(unseen: Sequence[str]) -> str:

@@ -1,14 +1,13 @@
-"""What all tasks need of PyTorch: a network from a model file, to fine-tune or to run on a GPU."""
+"""What the tasks share that needs PyTorch: their data sets' base, and networks from model files."""
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -21,23 +20,78 @@ from seqsmith.machine import fitting_in_memory
 from seqsmith.modelfile import ModelFile, find_model
 from seqsmith.settings import build, flag
 from seqsmith.tasks import find_task, load_model, open_model
-from seqsmith.tasks.seq2seq.data import MISALIGNED
+from seqsmith.tasks.model import Model
 from seqsmith.training.devices import choose_device, cuda_arithmetic
 from seqsmith.training.display import Display
 from seqsmith.training.job import Job, Rank
-from seqsmith.training.session import Dataset, run_job
+from seqsmith.training.recipe import Resources
+from seqsmith.training.session import run_job
 from seqsmith.training.settings import TrainingSettings
+from seqsmith.training.task import Task
 
-Base = TypeVar("Base", bound=Any)
-
+Parent = TypeVar("Parent", bound=Model)
 Network = TypeVar("Network", bound=nn.Module)
 
 # PyTorch's TF32 switches belong to the whole process, so threads take turns to set and restore them.
 _arithmetic_lock = threading.Lock()
 
 
-class _BuiltInDataset(Dataset, Protocol):
-    def rows(self) -> Rows: ...
+class TaskDataset(Generic[Parent]):
+    """A task's data, read but not yet given a network. It is the trainer's `Dataset`."""
+
+    identity: dict[str, Any]
+    encoding_seconds = 0.0
+    misaligned: bool | None = None  # None unless the data has two sides
+    memory_remedy = "Train on a part of it, or on a machine with more memory"
+
+    def __init__(self, job: Job, settings: TrainingSettings) -> None:
+        """Opens the parent model, if there is one to fine-tune."""
+        self._parent: Parent | None = _open_parent(job, settings.from_) if settings.from_ else None
+        fixed = self._fixed_by(self._parent) if self._parent else {}
+        self._fixed = {name: value for name, value in fixed.items() if hasattr(settings, name)}
+        for name, value in self._fixed.items():
+            if getattr(settings, name) not in (None, value):
+                shown = {True: "on", False: "off"}[value] if isinstance(value, bool) else value
+                raise SettingError(
+                    f"{flag(name)} is {shown} in the model of --from, and cannot change; drop it"
+                )
+
+    def describe(self) -> list[str]:
+        raise NotImplementedError
+
+    def rows(self) -> Rows:
+        """The examples, for `check`."""
+        raise NotImplementedError
+
+    def recipe(self, settings: Any, resources: Resources) -> TrainingSettings:
+        raise NotImplementedError
+
+    def task(self, settings: Any, device: torch.device) -> Task:
+        raise NotImplementedError
+
+    def _fixed_by(self, parent: Parent) -> dict[str, Any]:
+        """The settings that the parent decides."""
+        raise NotImplementedError
+
+    def _identify(self, digest: str, noun: str, training: int, validation: int) -> None:
+        parent = self._parent
+        self.identity = {
+            "data": digest,
+            f"number of training {noun}s": training,
+            f"number of validation {noun}s": validation,
+            "--from model": hashlib.sha256(parent.file.to_bytes()).hexdigest()[:12] if parent else "none",
+        }
+
+
+def _open_parent(job: Job, location: str) -> Any:
+    if find_model(location).resolve().parent in (job.out.resolve(), job.out.resolve() / "checkpoints"):
+        raise SettingError(f"--from {location} lies in the run folder and could be lost; use another --out")
+    parent = load_model(location)
+    if (task := parent.file.header["task"]) != job.task:
+        raise ModelError(f"{location} is a model of the task {task}; give one of this task")
+    if parent.file.is_int8:
+        raise ModelError(f"{location} is in int8, which cannot be trained; give the fp32 model it came from")
+    return parent
 
 
 def run(job: Job, place: Rank) -> ModelFile:
@@ -45,12 +99,10 @@ def run(job: Job, place: Rank) -> ModelFile:
     return run_job(job, _read, place)
 
 
-def _read(job: Job, settings: Any, progress: Callable[[int, int], None]) -> _BuiltInDataset:
-    remedy = "Train on a part of it, or on a machine with more memory"
-    if job.task == "lm":
-        remedy = "Save it in a file, which is streamed; what comes from a pipe is held whole"
-    with fitting_in_memory(f"the data ({name_of(job.data)})", remedy):
-        dataset: _BuiltInDataset = resolve_name(find_task(job.task).dataset)(job, settings, progress)
+def _read(job: Job, settings: Any, progress: Callable[[int, int], None]) -> TaskDataset[Any]:
+    kind = resolve_name(find_task(job.task).dataset)
+    with fitting_in_memory(f"the data ({name_of(job.data)})", kind.memory_remedy):
+        dataset: TaskDataset[Any] = kind(job, settings, progress)
     return dataset
 
 
@@ -58,8 +110,7 @@ def check(job: Job) -> Findings:
     settings, notes = build(find_task(job.task).settings, job.given), list[str]()
     with collect_warnings(notes), closing(Display(quiet=settings.quiet)) as display:
         dataset = _read(job, settings, display.encoding)
-    misaligned = any(note.startswith(MISALIGNED) for note in notes) if job.task == "seq2seq" else None
-    return examine(dataset.rows(), dataset.describe(), notes, misaligned)
+    return examine(dataset.rows(), dataset.describe(), notes, dataset.misaligned)
 
 
 def move(model: Any, device: str) -> Any:
@@ -69,41 +120,11 @@ def move(model: Any, device: str) -> Any:
     return model.with_engine(resolve_name(find_task(model.file.header["task"]).engine)(model, target))
 
 
-def open_base(
-    kind: type[Base], settings: TrainingSettings, out: Path, fixed_by: Callable[[Base], Mapping[str, Any]]
-) -> Base | None:
-    """`fixed_by` gives the settings that the model decides, which must not be contradicted."""
-    if not settings.from_:
-        return None
-    if find_model(settings.from_).resolve().parent in (out.resolve(), out.resolve() / "checkpoints"):
-        raise SettingError(
-            f"--from {settings.from_} lies in the run folder and could be lost; use another --out"
-        )
-    base = load_model(settings.from_)
-    if not isinstance(base, kind):
-        raise ModelError(
-            f"{settings.from_} is a model of the task {base.file.header['task']}; give one of this task"
-        )
-    if base.file.is_int8:
-        raise ModelError(
-            f"{settings.from_} is in int8, which cannot be trained; give the fp32 model it came from"
-        )
-    for name, value in fixed_by(base).items():
-        if getattr(settings, name) not in (None, value):
-            shown = {True: "on", False: "off"}[value] if isinstance(value, bool) else value
-            raise SettingError(f"{flag(name)} is {shown} in the model of --from, and cannot change; drop it")
-    return base
-
-
-def fingerprint(base: Any) -> str:
-    return hashlib.sha256(base.file.to_bytes()).hexdigest()[:12] if base else "none"
-
-
 @torch.no_grad()
-def copy_weights(network: nn.Module, base: ModelFile) -> None:
+def copy_weights(network: nn.Module, parent: ModelFile) -> None:
     """Old symbols keep their ids and weights, and a new one starts as the average symbol."""
     for name, parameter in network.named_parameters():
-        old = base.tensors[name]
+        old = parent.tensors[name]
         growth = [(0, now - then) for now, then in zip(parameter.shape, old.shape, strict=True)]
         parameter.copy_(torch.from_numpy(np.pad(old, growth, "mean")))
 

@@ -173,7 +173,7 @@ def test_pieces_join_to_the_text_of_the_drawn_symbols(random_model_file, unit):
     model = LanguageModel(random_model_file(vocabulary), threads=1)
     ids, one = np.empty((1, 3000), np.int32), np.zeros(1, np.int64)
     sampling = _core.Sampling(1, 0, 1, 3, [0])
-    model._engine.write(np.int32([vocabulary.newline]), None, sampling, one, 0, -1, ids, one.copy(), 1)
+    model.engine.write(np.int32([vocabulary.newline]), None, sampling, one, 0, -1, ids, one.copy(), 1)
     assert model.generate(length=3000, seed=3) == vocabulary.decode(ids[0])
 
 

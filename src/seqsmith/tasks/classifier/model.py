@@ -47,7 +47,7 @@ class Classifier(PooledModel):
     def predict(
         self, inputs: Any, *, n_best: int = 1, batch: int | None = None
     ) -> Classification | list[Classification]:
-        count = 1 if n_best == 1 else min(whole_number("n_best", n_best, least=1), len(self._spec.labels))
+        count = 1 if n_best == 1 else min(whole_number("n_best", n_best, least=1), len(self.spec.labels))
         if isinstance(inputs, str):
             return self._classify([inputs], count)[0]
         return self._in_parts(inputs, batch, as_text, lambda texts: self._classify(texts, count))
@@ -63,14 +63,14 @@ class Classifier(PooledModel):
     ) -> dict[str, Any]:
         """`confusion` counts each true label's predictions. Macro F1 is over the labels that it names."""
         text, label, spellings = recalled(
-            self._file.header,
+            self.file.header,
             text_column=text_column,
             label_column=label_column,
             label_spellings=label_spellings,
         )
-        examples, _ = read_classified(as_source(data), encoding, text, label, spellings, self._spec.labels)
+        examples, _ = read_classified(as_source(data), encoding, text, label, spellings, self.spec.labels)
         unknown = metrics.unknown_labels(
-            (label for each in examples for label in each.labels), self._spec.labels, "the data"
+            (label for each in examples for label in each.labels), self.spec.labels, "the data"
         )
         outcomes = self._outcomes(examples)
         confusion: dict[str, dict[str, int]] = {}
@@ -89,7 +89,7 @@ class Classifier(PooledModel):
         return {"accuracy": metrics.overall(sums)["recall"], "macro_f1": statistics.fmean(each)}
 
     def _details(self) -> dict[str, Any]:
-        return super()._details() | {"labels": list(self._spec.labels)}
+        return super()._details() | {"labels": list(self.spec.labels)}
 
     def _outcomes(self, examples: Sequence[Classified]) -> list[tuple[str, str]]:
         """The true label and the predicted one."""
@@ -112,7 +112,7 @@ class Classifier(PooledModel):
         return [Score(logprob, [logprob]) for logprob in logprobs]
 
     def _classify(self, texts: list[str], count: int) -> list[Classification]:
-        labels, results = self._spec.labels, []
+        labels, results = self.spec.labels, []
         logits = self._run(*self._packer(texts)[:2])
         for text, best in zip(texts, finite(_core.likeliest(logits, count)), strict=True):
             choices = [Choice(labels[label], probability) for label, probability in best]

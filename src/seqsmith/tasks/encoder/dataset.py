@@ -27,7 +27,6 @@ from seqsmith.data.tokens import Reader, words
 from seqsmith.data.word_lists import read_word_list
 from seqsmith.errors import DataError, warn
 from seqsmith.modelfile import ModelFile
-from seqsmith.tasks import find_task
 from seqsmith.tasks.encoder.features import SLOTS, Features, Unit
 from seqsmith.tasks.encoder.model import LabellingModel
 from seqsmith.tasks.encoder.network import Encoder, network_type
@@ -36,7 +35,7 @@ from seqsmith.tasks.encoder.settings import LabellingSettings, PooledSettings
 from seqsmith.tasks.encoder.spec import Architecture, LabellingSpec
 from seqsmith.tasks.encoder.task import Examples, LabellingTask, NewLabels
 from seqsmith.tasks.model import Sequences
-from seqsmith.tasks.training import copy_weights, fingerprint, open_base
+from seqsmith.tasks.training import TaskDataset, copy_weights
 from seqsmith.training.job import Job
 from seqsmith.training.recipe import Resources, with_defaults
 
@@ -54,10 +53,9 @@ Pooled = TypeVar("Pooled", bound=PooledSettings)
 _TEXTS_SAMPLED = 1000
 
 
-class LabellingDataset(Generic[Settings]):
+class LabellingDataset(TaskDataset[LabellingModel], Generic[Settings]):
     """A task's `_read` fills in `_spec`, `_train`, `_valid` and `_notes`."""
 
-    encoding_seconds = 0.0
     noun: ClassVar[str]
 
     _train: Examples
@@ -65,13 +63,8 @@ class LabellingDataset(Generic[Settings]):
     _notes: list[str]  # the data's form, what was found in it, and an example
 
     def __init__(self, job: Job, settings: Settings, progress: Callable[[int, int], None]) -> None:
-        def fixed_by(base: LabellingModel) -> dict[str, Any]:
-            spec = base.spec
-            values = spec.architecture.as_settings() | {"unit": spec.features.unit, "scheme": spec.scheme}
-            return {name: value for name, value in values.items() if hasattr(settings, name)}
-
-        self._base = base = open_base(find_task(job.task).model_type, settings, job.out, fixed_by)
-        self._fixed, self._rules = fixed_by(base) if base else {}, job.rules
+        super().__init__(job, settings)
+        base, self._rules = self._parent, job.rules
         self._spec = base.spec if base else LabellingSpec(job.task, _UNCHOSEN, Features("word"))
         data, valid = apart(job.data, job.valid, job.rules)
         self._holdout = Holdout(
@@ -83,12 +76,12 @@ class LabellingDataset(Generic[Settings]):
         if (spellings := getattr(settings, "label_spellings", "auto")) != "auto":
             self._reading["label_spellings"] = spellings
         parts = [self._spec.to_header(), *(each.fingerprint() for each in (self._train, self._valid) if each)]
-        self.identity = {
-            "data": hashlib.sha256(json.dumps([*parts, self._other_content()]).encode()).hexdigest()[:32],
-            f"number of training {self.noun}s": len(self._train),
-            f"number of validation {self.noun}s": len(self._valid or ()),
-            "--from model": fingerprint(base),
-        }
+        digest = hashlib.sha256(json.dumps([*parts, self._other_content()]).encode()).hexdigest()[:32]
+        self._identify(digest, self.noun, len(self._train), len(self._valid or ()))
+
+    def _fixed_by(self, parent: LabellingModel) -> dict[str, Any]:
+        spec = parent.spec
+        return spec.architecture.as_settings() | {"unit": spec.features.unit, "scheme": spec.scheme}
 
     def describe(self) -> list[str]:
         form, found, example = self._notes
@@ -101,7 +94,7 @@ class LabellingDataset(Generic[Settings]):
             f"{found}; {counted(len(features.names), 'feature')}",
             f"example: {example}",
         ]
-        if base := self._base:
+        if base := self._parent:
             new = len(features) - len(base.spec.features), len({*self._spec.labels} - {*base.spec.labels})
             lines.append(
                 f"fine-tuning, with {counted(new[0], 'new feature')} and {counted(new[1], 'new label')}"
@@ -125,14 +118,14 @@ class LabellingDataset(Generic[Settings]):
         network = network_type(spec.task)(spec, settings.dropout, settings.weight_dropout or 0.0)
         with torch.no_grad():
             self._start(network, settings)
-        if self._base:
-            copy_weights(network, _relabelled(self._base, spec.labels))
-            _start_as_unknown(network, len(self._base.spec.features.names))
+        if self._parent:
+            copy_weights(network, _relabelled(self._parent, spec.labels))
+            _start_as_unknown(network, len(self._parent.spec.features.names))
         probe = NewLabels(self._new_labels, self._examples_of_new_labels())
         task = LabellingTask(
             self._train, self._valid, network.to(device), settings, self._show, self._holdout.header(), probe
         )
-        is_same = not self._base or spec.labels == self._base.spec.labels
+        is_same = not self._parent or spec.labels == self._parent.spec.labels
         task.parent_competes = self._holdout.is_fair_to_parent and is_same
         return task
 
@@ -161,7 +154,7 @@ class LabellingDataset(Generic[Settings]):
     def _account_for_labels(self, found: set[str], drop: bool, kind_of: Callable[[str], str] = str) -> None:
         """Training wipes out a label of the parent that no example has, so it must go or be given."""
         old = {kind_of(label) for label in self._spec.labels} - {""}
-        self._new_labels = found - old - {""} if self._base else set()
+        self._new_labels = found - old - {""} if self._parent else set()
         if not (missing := sorted(old - found)) or self._rules.labels:
             return
         if not drop:
@@ -191,7 +184,7 @@ class LabellingDataset(Generic[Settings]):
     ) -> None:
         """A model that is fine-tuned keeps its features and labels in their places."""
         spacing = unit == "char" and any(token[0] == " " for text in texts for token in text)
-        features = self._spec.features if self._base else Features(unit, spacing=spacing)
+        features = self._spec.features if self._parent else Features(unit, spacing=spacing)
         self._spec = dataclasses.replace(
             self._spec,
             features=features.extended(texts, most_features, self._rules.min_count, queries),

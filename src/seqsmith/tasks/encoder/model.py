@@ -1,11 +1,10 @@
 """A trained encoder, under a CRF or a pool."""
 
-import copy
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, count, pairwise
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,14 +20,13 @@ from seqsmith.machine import (
     in_runs,
     require_memory,
     select_kernels,
-    usable_cores,
 )
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings import whole_number
 from seqsmith.tasks.encoder.features import Memo, form_of
 from seqsmith.tasks.encoder.metrics import Sums, Tallies, label_tallies
 from seqsmith.tasks.encoder.spec import LabellingSpec
-from seqsmith.tasks.model import NOT_FINITE, Score, describe, native_tensors
+from seqsmith.tasks.model import NOT_FINITE, Model, Score, native_tensors
 
 Floats = NDArray[np.float32]
 
@@ -96,19 +94,18 @@ class Engine(Protocol):
         """Fills `out` with a row for each position or, if the network pools, for each text."""
 
 
-class LabellingModel:
-    """Immutable, so threads may share it. It releases the GIL while it computes."""
-
+class LabellingModel(Model):
+    spec: LabellingSpec
+    engine: Engine
     task: ClassVar[str]
 
     def __init__(self, file: ModelFile, *, threads: int | None = None) -> None:
-        self._file = file
-        self._spec = spec = LabellingSpec.from_header(file.header, self.task)
-        self._threads = threads or usable_cores()
+        super().__init__(file, threads=threads)
+        self.spec = spec = LabellingSpec.from_header(file.header, self.task)
         file.check_tensors(spec.shapes())
         select_kernels()
         shape = spec.architecture
-        self._engine: Engine = _core.Encoder(
+        self.engine = _core.Encoder(
             *native_tensors(file, spec.encoder_shapes()),
             _core.Cell.__members__.get(shape.arch),
             shape.embedding,
@@ -124,28 +121,10 @@ class LabellingModel:
     def __repr__(self) -> str:
         return "<{}: {arch} of {hidden}, by {unit}, {weights}>".format(type(self).__name__, **self.info())
 
-    @property
-    def file(self) -> ModelFile:
-        return self._file
-
-    @property
-    def spec(self) -> LabellingSpec:
-        return self._spec
-
-    @property
-    def engine(self) -> Engine:
-        return self._engine
-
-    def with_engine(self, engine: Engine) -> Self:
-        """The same model, computed elsewhere: on a GPU, for one."""
-        twin = copy.copy(self)
-        twin._engine = engine
-        return twin
-
     def info(self) -> dict[str, Any]:
-        features = self._spec.features
+        features = self.spec.features
         details = {"unit": features.unit, "features": len(features.names), **self._details()}
-        return describe(self._file, self._spec.architecture.as_settings(), details)
+        return self._info(self.spec.architecture.as_settings(), details)
 
     def score(self, pairs: Iterable[tuple[Any, Any]], *, start: int = 1) -> list[Score]:
         """The log-probability of the answer in each (input, answer). Messages number the pairs from `start`.
@@ -201,14 +180,14 @@ class LabellingModel:
         most = INPUTS_AT_ONCE if batch is None else whole_number("batch", batch, least=1, most=65536)
         size = CHARACTERS_AT_ONCE * max(most // INPUTS_AT_ONCE, 1)
         rows = _SCORES_AT_ONCE // self._outputs
-        size, most = (size, min(most, rows)) if self._spec.architecture.pool else (min(size, rows), most)
+        size, most = (size, min(most, rows)) if self.spec.architecture.pool else (min(size, rows), most)
         results: list[Result] = []
         for part in in_runs(checked(inputs, check, start), size_of, size, most):
             results += work(part)
         return results
 
     def _label_number(self, number: int, label: object) -> int:
-        labels = self._spec.labels
+        labels = self.spec.labels
         if not isinstance(label, str) or label not in labels:
             raise DataError(
                 f"input {number:,}: the model has no label {label!r:.80}; it has {', '.join(labels):.200}"
@@ -216,8 +195,8 @@ class LabellingModel:
         return labels.index(label)
 
     def _run(self, ids: NDArray[np.int32], lengths: NDArray[np.int64], head: int = 0) -> Floats:
-        out = np.empty((len(lengths if self._spec.architecture.pool else ids), self._outputs), np.float32)
-        self._engine.encode(ids, lengths, head, out, self._threads)
+        out = np.empty((len(lengths if self.spec.architecture.pool else ids), self._outputs), np.float32)
+        self.engine.encode(ids, lengths, head, out, self.threads)
         return out
 
 
@@ -225,10 +204,10 @@ class PooledModel(LabellingModel):
     """Makes one vector of a whole text."""
 
     def _prepare(self) -> None:
-        self._packer = Packer(self._spec)
+        self._packer = Packer(self.spec)
 
     def _details(self) -> dict[str, Any]:
-        return {"stop_words": len(self._spec.phrases)}
+        return {"stop_words": len(self.spec.phrases)}
 
 
 def finite(result: Result | None) -> Result:
@@ -246,9 +225,9 @@ def checked(inputs: Iterable[Any], check: Callable[[int, Any], Result], start: i
 
 class ChainModel(LabellingModel):
     def _prepare(self) -> None:
-        self._is_marked = all(map(is_marked, self._spec.labels))
-        scores = self._file.in_fp32("transitions")
-        self._transitions = np.where(self._spec.legal_transitions(), scores, np.float32("-inf"))
+        self._is_marked = all(map(is_marked, self.spec.labels))
+        scores = self.file.in_fp32("transitions")
+        self._transitions = np.where(self.spec.legal_transitions(), scores, np.float32("-inf"))
         self._crf = _core.Crf(self._transitions)
 
     def tallies(self, examples: Sequence[Sentence]) -> Tallies:
@@ -260,7 +239,7 @@ class ChainModel(LabellingModel):
         return dict(sums)
 
     def _spans(self, tags: Sequence[str]) -> list[Chunk]:
-        if self._spec.scheme == "plain":
+        if self.spec.scheme == "plain":
             return [Chunk(tag, place, place + 1) for place, tag in enumerate(tags)]
         # Among B-X and I-X, a stray LOC is not the last token of an OC.
         return chunks(tag if not self._is_marked or is_marked(tag) else f"S-{tag}" for tag in tags)
@@ -276,7 +255,7 @@ class ChainModel(LabellingModel):
                 f"an input of {longest:,} tokens, with {self._outputs:,} tags to choose from,",
                 "Split it into sentences or paragraphs",
             )
-        ids, lengths = self._spec.features.encode(texts)
+        ids, lengths = self.spec.features.encode(texts)
         scores = self._run(ids, lengths)
         places = [slice(*bounds) for bounds in pairwise([0, *accumulate(map(len, texts))])]
         for text, place in zip(texts, places, strict=True):
@@ -285,8 +264,8 @@ class ChainModel(LabellingModel):
 
     def _decode(self, texts: Sequence[Sequence[str]]) -> list[Path]:
         scores, lengths, places = self._scores(texts)
-        path, confidences = finite(self._crf.decode(scores, lengths, self._threads))
-        tags = list(map(self._spec.labels.__getitem__, path))
+        path, confidences = finite(self._crf.decode(scores, lengths, self.threads))
+        tags = list(map(self.spec.labels.__getitem__, path))
         return [(tags[place], confidences[place]) for place in places]
 
     def _score(self, pairs: list[tuple[Sequence[str], list[int]]]) -> list[Score]:

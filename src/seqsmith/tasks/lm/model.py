@@ -13,7 +13,6 @@ from seqsmith.data.normalisation import normalise
 from seqsmith.data.sources import Data, as_source
 from seqsmith.data.tokenizers import UNKNOWN
 from seqsmith.errors import DataError, SettingError, warn
-from seqsmith.machine import usable_cores
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings import parse_values, whole_number
 from seqsmith.tasks.lm.generation import (
@@ -28,7 +27,7 @@ from seqsmith.tasks.lm.generation import (
 from seqsmith.tasks.lm.patterns import Automata
 from seqsmith.tasks.lm.settings import LONGEST_NOVEL_SPAN, SPAN_NEEDS_CORPUS, GenerationSettings
 from seqsmith.tasks.lm.spec import Engine, Floats, Ids, LanguageModelSpec, Longs, native_engine
-from seqsmith.tasks.model import Score, describe, name_unseen
+from seqsmith.tasks.model import Model, Score, name_unseen
 
 _TEXTS_AT_ONCE = 1024
 
@@ -96,40 +95,26 @@ class State:
         return logprob
 
 
-class LanguageModel:
-    """Immutable, so threads may share it. It releases the GIL while it computes."""
+class LanguageModel(Model):
+    spec: LanguageModelSpec
+    engine: Engine
 
     def __init__(self, file: ModelFile, *, threads: int | None = None) -> None:
-        self._file = file
-        self._spec = LanguageModelSpec.from_header(file.header)
-        file.check_tensors(self._spec.architecture.shapes(len(self._spec.vocabulary)))
-        self._engine = native_engine(self._spec.architecture, file)
-        self._threads = threads or usable_cores()
-        self._automata = Automata(self._spec)
+        super().__init__(file, threads=threads)
+        self.spec = LanguageModelSpec.from_header(file.header)
+        file.check_tensors(self.spec.architecture.shapes(len(self.spec.vocabulary)))
+        self.engine = native_engine(self.spec.architecture, file)
+        self._automata = Automata(self.spec)
 
     def __repr__(self) -> str:
         return "<LanguageModel: {layers}×{hidden} {arch}, {symbols} {unit} symbols, {weights}>".format(
             **self.info()
         )
 
-    @property
-    def file(self) -> ModelFile:
-        return self._file
-
-    @property
-    def spec(self) -> LanguageModelSpec:
-        return self._spec
-
-    def with_engine(self, engine: Engine) -> Self:
-        """The same model, computed elsewhere: on a GPU, for one."""
-        twin = copy.copy(self)
-        twin._engine = engine
-        return twin
-
     def info(self) -> dict[str, Any]:
-        spec = self._spec
+        spec = self.spec
         details = {"unit": spec.vocabulary.unit, "symbols": len(spec.vocabulary), "lines": spec.lines}
-        return describe(self._file, dataclasses.asdict(spec.architecture), details)
+        return self._info(dataclasses.asdict(spec.architecture), details)
 
     @overload
     def generate(self, prompt: str = "", *, count: None = None, **settings: Any) -> str: ...
@@ -170,15 +155,15 @@ class LanguageModel:
     def annotate(self, text: str, alternatives: int = 0) -> Piece:
         """A given text as `compose` describes its own. Unlike `score`, it adds no end symbol."""
         alternatives = whole_number("alternatives", alternatives, least=0)
-        text, vocabulary = self._as_prompt(text), self._spec.vocabulary
+        text, vocabulary = self._as_prompt(text), self.spec.vocabulary
         ids = self._encode([text])[0]
         piece = Piece(0, text, symbols_of(text, ids, vocabulary), [], [], None, 0)
-        previous = np.array([self._spec.start], np.int32)
-        state = np.zeros((1, self._engine.state_size), np.float32)
+        previous = np.array([self.spec.start], np.int32)
+        state = np.zeros((1, self.engine.state_size), np.float32)
         size = max(1, SCORES_AT_ONCE // len(vocabulary))
         for part in np.split(ids, range(size, len(ids), size)):
             table = np.empty((len(part), len(vocabulary)), np.float32)
-            self._engine.read(previous, state, part, np.array([len(part)], np.int64), None, 1, table)
+            self.engine.read(previous, state, part, np.array([len(part)], np.int64), None, 1, table)
             logprobs, likeliest = read_scores(table, part, alternatives, vocabulary.symbols)
             piece.logprobs.extend(logprobs)
             piece.alternatives.extend(likeliest)
@@ -200,7 +185,7 @@ class LanguageModel:
 
     def start(self, prompt: str = "") -> State:
         """The state after `prompt`, to be fed, cloned and asked what comes next."""
-        state = State(self._spec, self._engine, lambda text: self._encode([normalise(text)])[0])
+        state = State(self.spec, self.engine, lambda text: self._encode([normalise(text)])[0])
         state.feed(self._as_prompt(prompt))
         return state
 
@@ -209,17 +194,17 @@ class LanguageModel:
         if isinstance(texts, str):
             return self.embed([texts]).ravel()
         items = self._as_scored(texts, end="")
-        after_start = np.zeros((1, self._engine.state_size), np.float32)
-        start = np.array([self._spec.start], np.int32)
-        self._engine.read(start.copy(), after_start, start, np.ones(1, np.int64), None, 1)
-        vectors = np.empty((len(items), self._spec.architecture.hidden), np.float32)
+        after_start = np.zeros((1, self.engine.state_size), np.float32)
+        start = np.array([self.spec.start], np.int32)
+        self.engine.read(start.copy(), after_start, start, np.ones(1, np.int64), None, 1)
+        vectors = np.empty((len(items), self.spec.architecture.hidden), np.float32)
         for first in range(0, len(items), _TEXTS_AT_ONCE):
             ids, lengths = self._encode(items[first : first + _TEXTS_AT_ONCE])
             # The engine runs a symbol behind, so each text's first symbol is given as the previous one.
             padded = np.append(ids, start)
             previous, states = padded[np.cumsum(lengths) - lengths], after_start.repeat(len(lengths), axis=0)
             sums = vectors[first : first + len(lengths)]
-            self._engine.pool(previous, states, padded[1:], lengths, sums, self._threads)
+            self.engine.pool(previous, states, padded[1:], lengths, sums, self.threads)
             sums /= np.maximum(lengths, 1)[:, None]
         return vectors
 
@@ -246,38 +231,36 @@ class LanguageModel:
                 raise SettingError(SPAN_NEEDS_CORPUS)
         if context is not None:
             context = whole_number("context", context, least=1)
-            if self._spec.lines:
+            if self.spec.lines:
                 raise SettingError(
                     "this model reads each line from its start, so --context does not apply; drop it"
                 )
         originals = None if novel is None else as_originals(novel, encoding)
-        text = load_text(self._spec, as_source(data), encoding)
-        scores = evaluate(self._spec, self._engine, self._threads, text, context)
+        text = load_text(self.spec, as_source(data), encoding)
+        scores = evaluate(self.spec, self.engine, self.threads, text, context)
         if originals is not None:
-            scores |= measure_copying(self._spec, self.compose, text, originals, novel_span)
+            scores |= measure_copying(self.spec, self.compose, text, originals, novel_span)
         return scores
 
     def _writer(self, prompt: str, given: dict[str, Any], logprobs: int | None = None) -> Writer:
-        settings = dataclasses.replace(self._spec.decoding, **parse_values(GenerationSettings, given))
+        settings = dataclasses.replace(self.spec.decoding, **parse_values(GenerationSettings, given))
         prompt = self._as_prompt(prompt)
-        ids = self._spec.vocabulary.encode(prompt)
+        ids = self.spec.vocabulary.encode(prompt)
         if UNKNOWN in ids:
             warn(f"{self._name_unseen([prompt])}; it reads the prompt without them")
             ids = ids[ids != UNKNOWN]
-        return Writer(
-            self._spec, self._engine, self._threads, self._automata, prompt, ids, settings, logprobs
-        )
+        return Writer(self.spec, self.engine, self.threads, self._automata, prompt, ids, settings, logprobs)
 
     def _as_prompt(self, prompt: str) -> str:
         if not isinstance(prompt, str):
             raise SettingError(f"the prompt must be text, not {type(prompt).__name__}")
         prompt = normalise(prompt)
-        if self._spec.lines and "\n" in prompt:
+        if self.spec.lines and "\n" in prompt:
             raise DataError("this model writes one line at a time; take the line break out of the prompt")
         return prompt
 
     def _encode(self, texts: Sequence[str]) -> tuple[Ids, Longs]:
-        ids, lengths = self._spec.vocabulary.encode_many(texts)
+        ids, lengths = self.spec.vocabulary.encode_many(texts)
         if UNKNOWN in ids:
             warn(f"{self._name_unseen(texts)}; each is scored as the unknown symbol")
         return ids, lengths
@@ -290,7 +273,7 @@ class LanguageModel:
             if not isinstance(item, str):
                 raise DataError(f"text {number:,} is of type {type(item).__name__}; give strings")
             text = normalise(item)
-            if self._spec.lines:
+            if self.spec.lines:
                 text = text.removesuffix("\n")
                 if "\n" in text:
                     raise DataError(f"this model scores one line at a time; split text {number:,} into lines")
@@ -300,12 +283,12 @@ class LanguageModel:
 
     def _read(self, ids: Ids, lengths: Longs) -> Floats:
         out = np.empty(len(ids), np.float32)
-        previous = np.full(len(lengths), self._spec.start, np.int32)
-        self._engine.read(previous, None, ids, lengths, out, self._threads)
+        previous = np.full(len(lengths), self.spec.start, np.int32)
+        self.engine.read(previous, None, ids, lengths, out, self.threads)
         return out
 
     def _name_unseen(self, texts: Sequence[str]) -> str:
-        unseen = self._spec.vocabulary.unseen("\n".join(texts))
+        unseen = self.spec.vocabulary.unseen("\n".join(texts))
         if not any("\n" in text for text in texts):
             unseen = [symbol for symbol in unseen if symbol != "\n"]
         return name_unseen(unseen)

@@ -25,7 +25,7 @@ from seqsmith.tasks.lm.network import LanguageNetwork
 from seqsmith.tasks.lm.recipe import architecture_of, choose_recipe, item_lengths
 from seqsmith.tasks.lm.settings import GenerationSettings, LanguageModelSettings
 from seqsmith.tasks.lm.spec import LanguageModelSpec
-from seqsmith.tasks.training import copy_weights, fingerprint, open_base
+from seqsmith.tasks.training import TaskDataset, copy_weights
 from seqsmith.training.job import Job
 from seqsmith.training.recipe import Resources, with_defaults
 from seqsmith.training.task import Batch, Loss, Task
@@ -113,15 +113,17 @@ def _targets(symbols: Tensor) -> Tensor:
     return (symbols[:, 1:] != IGNORE).sum()
 
 
-class LanguageDataset:
+class LanguageDataset(TaskDataset[LanguageModel]):
+    memory_remedy = "Save it in a file, which is streamed; what comes from a pipe is held whole"
+
     def __init__(
         self, job: Job, settings: LanguageModelSettings, progress: Callable[[int, int], None]
     ) -> None:
-        self._base = open_base(LanguageModel, settings, job.out, _fixed_by)
-        self._fixed = _fixed_by(self._base) if self._base else {"unit": "char", "lines": False}
+        super().__init__(job, settings)
+        self._fixed = self._fixed or {"unit": "char", "lines": False}
         settings = with_defaults(settings, **self._fixed)
         # The end of running text is held out whatever it says, so no parent is known not to have read it.
-        parent = self._base.file.header if self._base and settings.lines else None
+        parent = self._parent.file.header if self._parent and settings.lines else None
         self._holdout = Holdout(job.given.get("holdout"), job.rules, parent, has_valid=bool(job.valid))
         self._has_valid = bool(job.valid)
         share, limit = self._holdout.bounds(settings.holdout)
@@ -133,22 +135,23 @@ class LanguageDataset:
             holdout_limit=limit,
             encoding=settings.encoding,
             vocabulary_size=settings.vocabulary_size,
-            base=self._base.spec.vocabulary if self._base else None,
+            base=self._parent.spec.vocabulary if self._parent else None,
             rules=job.rules,
             progress=progress,
         )
         self.encoding_seconds, self._holdout.share = corpus.encoding_seconds, corpus.held_out
-        self.identity = {
-            "data": corpus.fingerprint,
-            "number of training symbols": len(corpus.train.ids),
-            "number of validation symbols": len(corpus.valid.ids) if corpus.valid else 0,
-            "--from model": fingerprint(self._base),
-        }
+        self._identify(
+            corpus.fingerprint, "symbol", len(corpus.train.ids), len(corpus.valid.ids) if corpus.valid else 0
+        )
+
+    def _fixed_by(self, parent: LanguageModel) -> dict[str, Any]:
+        spec = parent.spec
+        return dataclasses.asdict(spec.architecture) | {"unit": spec.vocabulary.unit, "lines": spec.lines}
 
     def describe(self) -> list[str]:
         lines = self._corpus.describe(self._holdout)
-        if self._base:
-            added = len(self._corpus.vocabulary) - len(self._base.spec.vocabulary)
+        if self._parent:
+            added = len(self._corpus.vocabulary) - len(self._parent.spec.vocabulary)
             lines.append(f"fine-tuning, with {counted(added, 'new symbol')}")
         return lines
 
@@ -156,7 +159,7 @@ class LanguageDataset:
         return rows_of(self._corpus)
 
     def recipe(self, settings: LanguageModelSettings, resources: Resources) -> LanguageModelSettings:
-        novelty = frequencies(self._corpus)[len(self._base.spec.vocabulary) :].sum() if self._base else 1
+        novelty = frequencies(self._corpus)[len(self._parent.spec.vocabulary) :].sum() if self._parent else 1
         return choose_recipe(self._corpus, with_defaults(settings, **self._fixed), resources, float(novelty))
 
     def task(self, settings: LanguageModelSettings, device: torch.device) -> LanguageTask:
@@ -171,9 +174,9 @@ class LanguageDataset:
         )
         # A text begins as a line does.
         start = vocabulary.newline or corpus.most_frequent
-        if self._base:
-            inherit(network, self._base, corpus)
-            start = self._base.spec.start
+        if self._parent:
+            inherit(network, self._parent, corpus)
+            start = self._parent.spec.start
         elif settings.init == "standard":
             start_from_frequencies(network, corpus)
         if settings.lines:
@@ -190,11 +193,6 @@ class LanguageDataset:
 def _warn_of_cuts(use: str, split: Split, limit: int) -> None:
     if cut := sum(int((lengths > limit).sum()) for lengths in item_lengths(split)):
         warn(f"{use} reads only the first {limit:,} symbols of {counted(cut, 'line')}; raise --window")
-
-
-def _fixed_by(base: LanguageModel) -> dict[str, Any]:
-    spec = base.spec
-    return dataclasses.asdict(spec.architecture) | {"unit": spec.vocabulary.unit, "lines": spec.lines}
 
 
 def frequencies(corpus: Corpus) -> NDArray[np.float64]:

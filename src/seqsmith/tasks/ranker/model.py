@@ -106,7 +106,7 @@ class Ranker(PooledModel):
     ) -> dict[str, Any]:
         """MAP and MRR, from 0 to 1, over the queries that have both relevant and other candidates."""
         columns = recalled(
-            self._file.header,
+            self.file.header,
             query_column=query_column,
             candidate_column=candidate_column,
             label_column=label_column,
@@ -147,7 +147,7 @@ class Ranker(PooledModel):
 
     def _prepare(self) -> None:
         super()._prepare()
-        self._matcher = _core.Matcher(self._file.in_fp32("joint"), self._file.tensors["verdict"])
+        self._matcher = _core.Matcher(self.file.in_fp32("joint"), self.file.tensors["verdict"])
 
     def _size(self, item: tuple[str, str]) -> int:
         return len(item[0]) + len(item[1])
@@ -155,15 +155,15 @@ class Ranker(PooledModel):
     def _encode(self, texts: Iterable[str], head: int) -> _Encoded:
         tokens = self._packer(texts)
         return _Encoded(
-            self._run(tokens.ids, tokens.lengths, head), terms_of(*tokens, self._file.tensors["rarity"])
+            self._run(tokens.ids, tokens.lengths, head), terms_of(*tokens, self.file.tensors["rarity"])
         )
 
     def _logits(self, queries: _Encoded, candidates: _Encoded, pairs: NDArray[np.int64]) -> Floats:
-        shared = overlaps(queries.terms, candidates.terms, pairs, self._spec.usual_length)
+        shared = overlaps(queries.terms, candidates.terms, pairs, self.spec.usual_length)
         logits = np.empty(len(pairs), np.float32)
         return finite(
             logits
-            if self._matcher.logits(queries.vectors, candidates.vectors, pairs, shared, logits, self._threads)
+            if self._matcher.logits(queries.vectors, candidates.vectors, pairs, shared, logits, self.threads)
             else None
         )
 

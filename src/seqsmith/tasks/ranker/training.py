@@ -95,8 +95,8 @@ class RankerDataset(_PooledDataset[RankerSettings]):
         """A model that is fine-tuned keeps the weights that it was trained with."""
         ids, lengths = self._ids(candidates)
         self._rarity = rarity = rarity_of(ids, lengths, len(self._spec.features))
-        if self._base:
-            old = self._base.file.tensors["rarity"]
+        if self._parent:
+            old = self._parent.file.tensors["rarity"]
             # A new word counts as if among the larger set of candidates. Row 0 is a word that none holds.
             self._rarity = np.concatenate([old, rarity[len(old) :] + max(old[0] - rarity[0], 0)])
         else:

@@ -86,7 +86,7 @@ class Segmenter(chain.ChainModel):
 
     def _prepare(self) -> None:
         super()._prepare()
-        self._use_dictionary(self._spec.phrases)
+        self._use_dictionary(self.spec.phrases)
 
     def _details(self) -> dict[str, Any]:
         return {"dictionary": len(self._words)}

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from seqsmith.data.examples import keep, read_valid
 from seqsmith.data.holdout import Holdout, apart
-from seqsmith.data.sources import counted
+from seqsmith.data.sources import Source, counted
 from seqsmith.data.tokenizers import UNIT_NOUNS, UNKNOWN
 from seqsmith.errors import warn
 from seqsmith.nn.ops import IGNORE
@@ -69,11 +69,15 @@ class PairCorpus:
         rules, base = job.rules, parent.spec if parent else None
         data, valid = apart(job.data, job.valid, rules)
         how = (settings.encoding, settings.source_column, settings.target_column)
-        pairs, self._form = read_pairs(data, *how)
+        pairs, self._form, self.misaligned = read_pairs(data, *how)
         self.settings = settings = _with_units(settings, pairs)
-        valid_pairs = (
-            read_valid(lambda source: read_pairs(source, *how).items, valid, data) if valid else None
-        )
+
+        def read_validation(source: Source) -> list[Pair]:
+            found = read_pairs(source, *how)
+            self.misaligned |= found.misaligned
+            return found.items
+
+        valid_pairs = read_valid(read_validation, valid, data) if valid else None
         self.holdout = Holdout(
             settings.holdout, rules, parent.file.header if parent else None, has_valid=bool(valid)
         )

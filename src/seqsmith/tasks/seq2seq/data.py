@@ -41,7 +41,6 @@ _TARGET_NAMES = re.findall(
 
 Floats = NDArray[np.float64]
 
-MISALIGNED = "the two sides may be misaligned"
 _SHIFTS = (1, -1, 2, -2, 3, -3)  # lines by which one side may have slipped
 _FEWEST_TO_JUDGE = 20  # pairs
 
@@ -60,6 +59,7 @@ class Pair(NamedTuple):
 class Pairs(NamedTuple):
     items: list[Pair]
     form: str
+    misaligned: bool
 
 
 def read_pairs(
@@ -98,9 +98,8 @@ def read_pairs(
     for pair in items:
         refuse_surrogates(pair.place, pair.source, pair.target)
     items = keep(items, [bool(pair.source and pair.target) for pair in items], "with an empty side")
-    if not are_images([pair.source for pair in items]):
-        warn_of_misalignment(items)
-    return Pairs(items, form)
+    misaligned = not are_images([pair.source for pair in items]) and warn_of_misalignment(items)
+    return Pairs(items, form, misaligned)
 
 
 def _as_table(path: Path, text: str, columns: Sequence[Column]) -> Table:
@@ -110,10 +109,10 @@ def _as_table(path: Path, text: str, columns: Sequence[Column]) -> Table:
     return table._replace(form=table.form.replace("TSV", "lexicon with spaces between the sides"))
 
 
-def warn_of_misalignment(items: Sequence["Pair"]) -> None:
+def warn_of_misalignment(items: Sequence[Pair]) -> bool:
     """Where one side has slipped, the targets' lengths follow those of other lines' sources for a while."""
     if len(items) < _FEWEST_TO_JUDGE:
-        return
+        return False
     # Decomposed, since a Korean syllable is two or three letters.
     sources = np.log([len(in_form("NFD", pair.source)) for pair in items])
     targets = np.log([len(in_form("NFD", pair.target)) for pair in items])
@@ -125,9 +124,10 @@ def warn_of_misalignment(items: Sequence["Pair"]) -> None:
         (evidence, first, last), owners = _likeliest_jumble(sources, targets), "other sources"
     if evidence > enough:
         warn(
-            f"{MISALIGNED} from about {items[first].place} to {items[last].line:,}: by "
+            f"the two sides may be misaligned from about {items[first].place} to {items[last].line:,}: by "
             f"their lengths, the targets there belong to {owners}"
         )
+    return bool(evidence > enough)
 
 
 def _likeliest_slip(sources: Floats, targets: Floats) -> tuple[float, int, int, int]:

@@ -17,10 +17,10 @@ from seqsmith.data.examples import one_line
 from seqsmith.data.sources import Data, as_source, counted
 from seqsmith.data.tokenizers import UNKNOWN, split_words, utf8
 from seqsmith.errors import DataError, ModelError, SettingError, warn
-from seqsmith.machine import INPUTS_AT_ONCE, in_runs, usable_cores
+from seqsmith.machine import INPUTS_AT_ONCE, in_runs
 from seqsmith.modelfile import ModelFile
-from seqsmith.settings import parse_values
-from seqsmith.tasks.model import NOT_FINITE, Score, Sequences, describe, name_unseen, sampling_seed
+from seqsmith.settings import flag, parse_values
+from seqsmith.tasks.model import NOT_FINITE, Model, Score, Sequences, name_unseen, sampling_seed
 from seqsmith.tasks.seq2seq import metrics
 from seqsmith.tasks.seq2seq.data import read_pairs
 from seqsmith.tasks.seq2seq.images import locate
@@ -112,32 +112,25 @@ def copy_unknown(ids: Sequence[int], alignment: Alignment) -> Alignment:
     return alignment._replace(target=target)
 
 
-class Seq2SeqModel:
-    """Immutable, so threads may share it. It releases the GIL while it computes."""
+class Seq2SeqModel(Model):
+    spec: Seq2SeqSpec
+    engine: Engine
 
     def __init__(self, file: ModelFile, *, threads: int | None = None) -> None:
-        self._file, self._spec = file, Seq2SeqSpec.from_header(file.header)
-        engine = native_engine(self._spec, file)
-        self._team = Ensemble([Member(self._spec, engine, engine)], threads or usable_cores())
+        super().__init__(file, threads=threads)
+        self.spec = Seq2SeqSpec.from_header(file.header)
+        self.engine = engine = native_engine(self.spec, file)
+        self._team = Ensemble([Member(self.spec, engine, engine)], self.threads)
+
+    def with_engine(self, engine: Engine) -> Self:
+        twin = super().with_engine(engine)
+        first, *others = self._team.members
+        twin._team = Ensemble([first._replace(engine=engine), *others], self.threads)
+        return twin
 
     def __repr__(self) -> str:
         form = "{encoder_layers}+{layers}×{hidden} {arch}, {source_unit} to {target_unit}, {weights}"
         return f"<Seq2SeqModel: {form.format(**self.info())}>"
-
-    @property
-    def file(self) -> ModelFile:
-        return self._file
-
-    @property
-    def spec(self) -> Seq2SeqSpec:
-        return self._spec
-
-    def with_engine(self, engine: Engine) -> Self:
-        """The same model, computed elsewhere: on a GPU, for one."""
-        twin = copy.copy(self)
-        first, *others = self._team.members
-        twin._team = Ensemble([first._replace(engine=engine), *others], self._team.threads)
-        return twin
 
     def ensemble(self, *others: "Seq2SeqModel") -> Self:
         """A model that averages the probabilities of this one and the others, with this one's defaults."""
@@ -145,17 +138,17 @@ class Seq2SeqModel:
         for other in others:
             if not isinstance(other, Seq2SeqModel):
                 raise ModelError(f"an ensemble takes seq2seq models from seqsmith.load, not {other!r:.80}")
-            if other.spec.target != self._spec.target:
+            if other.spec.target != self.spec.target:
                 raise ModelError(
                     "the models of an ensemble need the same target symbols; train them on the same data"
                 )
-            if other.spec.architecture.image_height != self._spec.architecture.image_height:
+            if other.spec.architecture.image_height != self.spec.architecture.image_height:
                 raise ModelError("the models of an ensemble must all read text, or images of one height")
             twin._team = Ensemble(twin._team.members + other._team.members, self._team.threads)
         return twin
 
     def info(self) -> dict[str, Any]:
-        spec = self._spec
+        spec = self.spec
         details = {
             "source_unit": spec.source.unit if spec.source else "image",
             **(
@@ -165,9 +158,9 @@ class Seq2SeqModel:
             ),
             "target_unit": spec.target.unit,
             "target_symbols": len(spec.target),
-            "decoding": dict(self._file.header["decoding"]),
+            "decoding": dict(self.file.header["decoding"]),
         }
-        return describe(self._file, spec.architecture.as_settings(), details)
+        return self._info(spec.architecture.as_settings(), details)
 
     @overload
     def predict(self, inputs: str | os.PathLike[str], **settings: Any) -> Prediction: ...
@@ -185,14 +178,17 @@ class Seq2SeqModel:
         items = [inputs] if single else list(inputs)
         prefixes, search = _as_prefixes(prefix, len(items)), self._settings(settings)
         if search.seed is not None and not search.samples:
-            warn("--seed does nothing here, since a search draws nothing. To draw at random, add --sample")
+            warn(
+                f"{flag('seed')} does nothing here, since a search draws nothing. "
+                f"To draw at random, add {flag('sample')}"
+            )
         predictions: list[Prediction] = []
         for part in in_runs(self._as_inputs(items), len, SOURCES_AT_ONCE, INPUTS_AT_ONCE // search.n_best):
             first = len(predictions)
             predictions += self._predict(part, prefixes[first : first + len(part)], search, alignments)
         if cut := sum(prediction.truncated for prediction in predictions):
             warn(
-                f"cut {counted(cut, 'result')}: the output met its limit (--max-length), "
+                f"cut {counted(cut, 'result')}: the output met its limit ({flag('max_length')}), "
                 f"or the input had over {MOST_SYMBOLS:,} symbols"
             )
         return predictions[0] if single else predictions
@@ -206,7 +202,7 @@ class Seq2SeqModel:
         places = [place for place, source in enumerate(sources) if len(source)]
         extents = [Extent(0, 0, 0)] * len(sources)
         if places:
-            encoded, _ = encode_inputs(self._spec, [sources[place] for place in places])
+            encoded, _ = encode_inputs(self.spec, [sources[place] for place in places])
             for place, positions in zip(places, encoded.positions.tolist(), strict=True):
                 length = self._limit(positions, self._encode_prefix(prefixes[place]), search)
                 extents[place] = Extent(positions, search.n_best if search.samples else search.beam, length)
@@ -228,7 +224,7 @@ class Seq2SeqModel:
         def checked(number: int, pair: Any) -> tuple[Any, str]:
             if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], str)):
                 raise DataError("give a source and a target, or a list of (source, target) pairs")
-            return as_input(self._spec, pair[0], f"input {number:,}"), one_line(pair[1])
+            return as_input(self.spec, pair[0], f"input {number:,}"), one_line(pair[1])
 
         pairs = (checked(*entry) for entry in enumerate([source] if _is_single(source) else source, start))
         scores: list[Score] = []
@@ -248,24 +244,24 @@ class Seq2SeqModel:
     ) -> dict[str, float]:
         """Metrics on pairs, in any form that training takes. Any target of a source counts as right."""
         references: dict[Any, list[str]] = {}
-        columns = recalled(self._file.header, source_column=source_column, target_column=target_column)
+        columns = recalled(self.file.header, source_column=source_column, target_column=target_column)
         for pair in read_pairs(as_source(data), encoding, *columns).items:
-            source = pair.source if self._spec.source else locate(pair.source, pair.file)
+            source = pair.source if self.spec.source else locate(pair.source, pair.file)
             references.setdefault(source, []).append(pair.target)
         outputs = [prediction.output for prediction in self.predict(references, **settings)]
         right = list(references.values())
-        rates = metrics.rates(metrics.tallies(outputs, right, self._spec.target.tokens))
+        rates = metrics.rates(metrics.tallies(outputs, right, self.spec.target.tokens))
         return {"bleu": rates["bleu"], "chrf": metrics.chrf(outputs, right), **rates, "sources": len(outputs)}
 
     def _settings(self, given: dict[str, Any]) -> SearchSettings:
         hashable = all(isinstance(value, int | float | str | None) for value in given.values())
-        settings = (_resolved if hashable else _resolved.__wrapped__)(self._spec.decoding, **given)
+        settings = (_resolved if hashable else _resolved.__wrapped__)(self.spec.decoding, **given)
         return (
             dataclasses.replace(settings, seed=sampling_seed(settings.seed)) if settings.samples else settings
         )
 
     def _as_inputs(self, items: Iterable[Any]) -> Iterator[Any]:
-        return (as_input(self._spec, item, f"input {number:,}") for number, item in enumerate(items, 1))
+        return (as_input(self.spec, item, f"input {number:,}") for number, item in enumerate(items, 1))
 
     def _predict(
         self, inputs: Sequence[Any], prefixes: Sequence[str], settings: SearchSettings, alignments: bool
@@ -291,7 +287,7 @@ class Seq2SeqModel:
         alignments: bool,
     ) -> list[list[_Found]]:
         """Each input's wish is its prefix, and which of its draws this is."""
-        spec = self._spec
+        spec = self.spec
         sources, cut = self._team.encode(inputs)
         lengths = sources[0].positions.tolist()
         self._team.require_room(max(lengths), self._limit(max(lengths), [], settings), settings, alignments)
@@ -328,24 +324,28 @@ class Seq2SeqModel:
         ]
 
     def _limit(self, positions: int, forced: list[int], settings: SearchSettings) -> int:
-        usual = self._spec.longest_output(positions) + len(forced)
+        usual = self.spec.longest_output(positions) + len(forced)
         return usual if settings.max_length is None else settings.max_length
 
     def _encode_prefix(self, prefix: str) -> list[int]:
-        target, text = self._spec.target, one_line(prefix)
+        target, text = self.spec.target, one_line(prefix)
         if text and target.unit == "char" and prefix.endswith(" "):  # other units begin with their space
             text += " "
         if unseen := target.unseen([text]):
-            raise DataError(f"{name_unseen(unseen)} in a target, so no output can begin with {prefix!r:.80}")
+            raise DataError(
+                f"{name_unseen(unseen)} in a target, so no output can begin with {prefix!r:.80}", "prefix"
+            )
         ids: list[int] = target.encode([text])[0].tolist()
         if len(ids) > MOST_SYMBOLS:
-            raise DataError(f"the prefix has {len(ids) - 1:,} symbols; give fewer than {MOST_SYMBOLS:,}")
+            raise DataError(
+                f"the prefix has {len(ids) - 1:,} symbols; give fewer than {MOST_SYMBOLS:,}", "prefix"
+            )
         return ids[:-1]
 
     def _spell(
         self, inputs: Sequence[Any], results: list[list[_Found]], settings: SearchSettings, alignments: bool
     ) -> Iterator[list[Candidate]]:
-        source, target = self._spec.source, self._spec.target
+        source, target = self.spec.source, self.spec.target
         copying = settings.copy_unknown and source is not None
 
         def needs_attention(ids: list[int]) -> bool:
@@ -380,7 +380,7 @@ class Seq2SeqModel:
         places = [place for place, source in enumerate(inputs) if len(source)]
         if not places:
             return scores
-        side, texts = self._spec.target, [targets[place] for place in places]
+        side, texts = self.spec.target, [targets[place] for place in places]
         encoded = Sequences(*side.encode(texts))
         sources, cut = self._team.encode([inputs[place] for place in places])
         for place, was_cut, length in zip(places, cut, encoded.lengths.tolist(), strict=True):
@@ -411,15 +411,23 @@ def _resolved(defaults: SearchSettings, /, **given: Any) -> SearchSettings:
     if settings.samples:
         if values.get("sample") is False:
             raise SettingError(
-                "--temperature, --top-k and --top-p are for sampling; drop them, or --no-sample"
+                f"{flag('temperature')}, {flag('top_k')} and {flag('top_p')} are for sampling; "
+                f"drop them, or leave {flag('sample')} on",
+                "sample",
             )
         if values.get("beam", 1) > 1:
-            raise SettingError("sampling has no beam; drop --beam, or the settings that draw at random")
+            raise SettingError(
+                f"sampling has no beam; drop {flag('beam')}, or the settings that draw at random", "beam"
+            )
         return dataclasses.replace(settings, beam=1)
     if settings.n_best <= settings.beam:
         return settings
     if "beam" in values:
-        raise SettingError(f"--n-best {settings.n_best} needs a --beam at least as wide, not {settings.beam}")
+        raise SettingError(
+            f"{flag('n_best')} {settings.n_best} needs a {flag('beam')} "
+            f"at least as wide, not {settings.beam}",
+            "n_best",
+        )
     return dataclasses.replace(settings, beam=settings.n_best)
 
 
@@ -430,7 +438,7 @@ def _as_prefixes(prefix: object, count: int) -> Sequence[str]:
         or len(prefixes) != count
         or not all(isinstance(text, str) for text in prefixes)
     ):
-        raise SettingError("the prefix must be a string, or a list with a string for each input")
+        raise SettingError("the prefix must be a string, or a list with a string for each input", "prefix")
     return prefixes
 
 

@@ -5,6 +5,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from seqsmith.data.tokenizers import UNKNOWN
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.machine import memory_limit, require_memory, select_kernels
 from seqsmith.modelfile import ModelFile
+from seqsmith.settings import flag
 from seqsmith.tasks.model import Longs, Sequences, name_unseen, native_tensors
 from seqsmith.tasks.seq2seq.images import POSITION_WIDTH, Pixels, as_ink, locate, read_image
 from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, SearchSettings
@@ -147,13 +149,13 @@ class Ensemble:
         if alignments:
             size = max(size, settings.n_best * usual * positions * BYTES_IN_A_WEIGHT)
         if size > GROUP_BYTES:
+            drop = f"drop {flag('alignments')}, " if alignments else ""
             require_memory(
                 size,
                 f"a search for {max(settings.beam, settings.n_best):,} outputs of up to {length:,} symbols, "
                 f"from a source of {positions:,},",
-                f"Lower --beam, --n-best or --max-length, {'drop --alignments, ' * alignments}"
-                "or split the input",
-                SettingError,
+                f"Lower {flag('beam')}, {flag('n_best')} or {flag('max_length')}, {drop}or split the input",
+                partial(SettingError, setting="beam"),
             )
 
     def encode(self, inputs: Sequence[Any]) -> tuple[list[Sequences], list[bool]]:

@@ -36,7 +36,7 @@ from seqsmith.tasks.seq2seq.recipe import choose_recipe, reads_sentences
 from seqsmith.tasks.seq2seq.search import ImagePixels
 from seqsmith.tasks.seq2seq.settings import SearchSettings, Seq2SeqSettings
 from seqsmith.tasks.seq2seq.spec import LENGTH_MARGIN, Architecture, Seq2SeqSpec
-from seqsmith.tasks.training import copy_weights, fingerprint, open_base
+from seqsmith.tasks.training import TaskDataset, copy_weights
 from seqsmith.training.job import Job
 from seqsmith.training.recipe import Resources, with_defaults
 from seqsmith.training.task import OUTCOMES_AT_ONCE, Batch, Loss, Outcome, Task
@@ -190,12 +190,10 @@ def _greedy(model: Seq2SeqModel, inputs: Iterable[Any]) -> list[str]:
         return [prediction.output for prediction in model.predict(inputs, beam=1)]
 
 
-class Seq2SeqDataset:
-    encoding_seconds = 0.0
-
+class Seq2SeqDataset(TaskDataset[Seq2SeqModel]):
     def __init__(self, job: Job, settings: Seq2SeqSettings, progress: Callable[[int, int], None]) -> None:
-        self._base = base = open_base(Seq2SeqModel, settings, job.out, _fixed_by)
-        self._fixed = _fixed_by(base) if base else {}
+        super().__init__(job, settings)
+        base = self._parent
         self._corpus = corpus = PairCorpus(job, with_defaults(settings, **self._fixed), base)
         names = [pair.source for pair in corpus.train.pairs]
         if base and corpus.source and not settings.source_unit and are_images(names):
@@ -209,20 +207,19 @@ class Seq2SeqDataset:
             if settings.vectors
             else None
         )
-        self.identity = {
-            "data": corpus.fingerprint(),
-            "number of training pairs": len(corpus.train),
-            "number of validation pairs": len(corpus.valid or ()),
-            "--from model": fingerprint(base),
-            "content of --vectors": "none"
-            if self._vectors is None
-            else hashlib.sha256(self._vectors.numpy().data).hexdigest()[:12],
-        }
+        self.misaligned = corpus.misaligned
+        self._identify(corpus.fingerprint(), "pair", len(corpus.train), len(corpus.valid or ()))
+        self.identity["content of --vectors"] = (
+            "none" if self._vectors is None else hashlib.sha256(self._vectors.numpy().data).hexdigest()[:12]
+        )
+
+    def _fixed_by(self, parent: Seq2SeqModel) -> dict[str, Any]:
+        return _fixed_by(parent)
 
     def describe(self) -> list[str]:
         lines = self._corpus.describe()
-        if self._base:
-            source, target = np.subtract(self._symbol_counts(), self._base.spec.symbol_counts)
+        if self._parent:
+            source, target = np.subtract(self._symbol_counts(), self._parent.spec.symbol_counts)
             lines.append(
                 f"fine-tuning, with {source:,} new symbols in the source and {target:,} in the target"
             )
@@ -253,9 +250,9 @@ class Seq2SeqDataset:
         )
         counts = np.bincount(corpus.train.targets.values, minlength=len(corpus.target))
         ratio = self._length_ratio()
-        if self._base:
-            copy_weights(network, self._base.file)
-            ratio = max(ratio, self._base.spec.length_ratio)
+        if self._parent:
+            copy_weights(network, self._parent.file)
+            ratio = max(ratio, self._parent.spec.length_ratio)
         else:
             _start_from_the_data(network, counts)
         network.to(device)
@@ -273,7 +270,7 @@ class Seq2SeqDataset:
         )
         task = Seq2SeqTask(corpus, spec, network, Objective(network, settings, neighbours), settings)
         # A parent that cannot write all the targets is no answer, however few of them validation holds.
-        can_write_all = not self._base or len(corpus.target) == len(self._base.spec.target)
+        can_write_all = not self._parent or len(corpus.target) == len(self._parent.spec.target)
         task.parent_competes = corpus.holdout.is_fair_to_parent and can_write_all
         return task
 

@@ -61,9 +61,9 @@ class Tagger(ChainModel):
         label_spellings: Spellings | None = None,
     ) -> dict[str, Any]:
         """Accuracy over tokens; F1, precision and recall over entities or, if the tags are plain, tokens."""
-        spec = self._spec
+        spec = self.spec
         token, tag, spellings = recalled(
-            self._file.header,
+            self.file.header,
             token_column=token_column,
             tag_column=tag_column,
             label_spellings=label_spellings,
@@ -91,11 +91,11 @@ class Tagger(ChainModel):
         }
 
     def _details(self) -> dict[str, Any]:
-        spec = self._spec
+        spec = self.spec
         return {"vectors": len(spec.features.vector_words), "scheme": spec.scheme, "tags": list(spec.labels)}
 
     def _tokenise(self, number: int, item: object) -> tuple[str, Sequence[str]]:
-        by_word = self._spec.features.unit == "word"
+        by_word = self.spec.features.unit == "word"
         if isinstance(item, str):
             return item, item.split() if by_word else characters(item.split())
         if not isinstance(item, list | tuple) or not all(
@@ -125,15 +125,13 @@ class Tagger(ChainModel):
             inputs, self._decode([own for _, own in inputs]), strict=True
         ):
             entities = []
-            if self._spec.scheme != "plain" and (found := chunks(tags)):
+            if self.spec.scheme != "plain" and (found := chunks(tags)):
                 spans = spans_in(text, tokens)
                 for label, first, last in found:
                     start, end = spans[first][0], spans[last - 1][1]
                     entities.append(Entity(label, text[start:end], start, end, min(confidences[first:last])))
             shown = (
-                list(tokens)
-                if self._spec.features.unit == "word"
-                else [token.lstrip(" ") for token in tokens]
+                list(tokens) if self.spec.features.unit == "word" else [token.lstrip(" ") for token in tokens]
             )
             results.append(Tagging(tags, shown, confidences, entities))
         return results

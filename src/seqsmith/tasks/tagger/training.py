@@ -62,8 +62,8 @@ class TaggerDataset(_ChainDataset[TaggerSettings]):
                 "To label texts, train a classifier"
             )
         scheme = settings.scheme or detect_scheme([sentence.tags for sentence in train])
-        _refuse_misfits(scheme, train, "drop --from" if self._base else "add --scheme plain")
-        if self._base and scheme == "plain" and detect_scheme([each.tags for each in train]) != "plain":
+        _refuse_misfits(scheme, train, "drop --from" if self._parent else "add --scheme plain")
+        if self._parent and scheme == "plain" and detect_scheme([each.tags for each in train]) != "plain":
             warn("the model of --from has plain tags, so it will find no entities. To find them, drop --from")
         unit: Unit = settings.unit or ("char" if are_characters(train) else "word")
         if unit == "char":
@@ -89,10 +89,10 @@ class TaggerDataset(_ChainDataset[TaggerSettings]):
         self._notes = [form, counted(len(self._spec.labels), f"{kind} tag"), _tagged(*train[0][:2])]
 
     def _read_vectors(self, settings: TaggerSettings, tokens: Counter[str]) -> None:
-        self._vectors = self._base.file.tensors.get("vectors") if self._base else None
+        self._vectors = self._parent.file.tensors.get("vectors") if self._parent else None
         if not settings.vectors:
             return
-        if self._base:
+        if self._parent:
             raise SettingError("the model of --from keeps the vectors that it has; drop --vectors")
         words = {token.lstrip(" ") for token in tokens}
         # The model lists the words of its vectors, which must not give away one that the data has once.
