@@ -26,7 +26,8 @@ def test_planted_faults_are_counted_and_nothing_is_written(command_line, tmp_pat
     assert found["rare_labels"] == {"d": 0, "c": 1}
 
     shown = command_line(*arguments).stdout
-    assert "training on 24 examples" in shown
+    assert "training on 23 examples" in shown
+    assert "validating on 3 examples (training leaves out 1 repeat of them)" in shown
     assert "overlap: 1 of 3 validation examples (33.3%)" in shown
     assert "rare labels: 2 with under 5 examples: 'd' (0), 'c' (1)" in shown
     assert sorted(path.name for path in tmp_path.iterdir()) == ["train.csv", "valid.csv"]
@@ -40,21 +41,36 @@ DATA = {
     "segmenter": "我们 在 家\n他们 在 学校\n我们 在 家\n",
     "ranker": "query\tcandidate\tlabel\nwho\tshe did\t1\nwho\tat noon\t0\nwho\tshe did\t1\n",
 }
+VALID = {
+    "lm": f"{LONG}\nthis one is new, and it has enough characters too\n",
+    "seq2seq": "deux\ttwo\nnu\ttoe\n",
+    "tagger": "it O\nran O\n\nLee B-PER\nran O\n",
+    "segmenter": "他们 在 学校\n他们 在 家\n",
+    "ranker": "query\tcandidate\tlabel\nwho\tshe did\t1\nwhen\tshe did\t0\n",
+}
 
 
+@pytest.mark.filterwarnings("ignore:no validation query")
 @pytest.mark.parametrize("task", DATA)
 def test_every_task_finds_its_repeats_and_its_overlap(tmp_path, task):
     path = tmp_path / ("data.tsv" if "\t" in DATA[task] else "data.txt")
     path.write_text(DATA[task])
-    found = seqsmith.check(task, path, valid=path)
+    found = seqsmith.check(task, path, holdout=0)
     assert (found.training, found.duplicates.count, found.conflicts.count) == (3, 1, 0)
-    assert found.overlap.count == found.validation == 3
     assert found.rare_labels == ({"PER": 2} if task == "tagger" else None)
-    assert f"overlap: no validation {found.noun} to compare" in str(seqsmith.check(task, path, holdout=0))
+    assert f"overlap: no validation {found.noun} to compare" in str(found)
+
+    valid = path.with_stem("valid")
+    valid.write_text(VALID[task])
+    path.write_text(DATA[task] + "where\there\t1\nwhere\tnoon\t0\n" * (task == "ranker"))
+    found = seqsmith.check(task, path, valid=valid)
+    assert (found.overlap.count, found.validation) == (1, 2)
 
 
 def test_texts_that_differ_only_in_spaces_are_the_same():
-    found = seqsmith.check("classifier", [("a b", "x"), ("a  b", "x"), ("c d", "y")], valid=[("c\xa0d", "y")])
+    found = seqsmith.check(
+        "classifier", [("a b", "x"), ("a  b", "x"), ("c d", "y"), ("e", "y")], valid=[("c\xa0d", "y")]
+    )
     assert (found.duplicates.count, found.overlap.count) == (1, 1)
 
 

@@ -119,6 +119,23 @@ def test_the_validation_file_is_left_out_of_the_data(command_line, tmp_path, tas
     assert '"validation": 20' in done.stdout
 
 
+@pytest.mark.parametrize("task", EXAMPLE)
+def test_training_leaves_out_what_the_validation_data_has_too(task, out, twin):
+    def examples(texts):
+        return [item for text in texts for item in EXAMPLE[task](text, text[0] in "abcABC")]
+
+    texts, given = phrases(60), {"lines": True} if task == "lm" else {}
+    valid = examples(text.upper().replace(" ", "", 1) for text in texts[40:])
+    assert "leaves out 20 repeats" in str(seqsmith.check(task, examples(texts), valid=valid, **given))
+    leaky, clean = (
+        seqsmith.train(task, examples(part), valid=valid, out=folder, steps=2, **QUICK, **given).file.tensors
+        for part, folder in ((texts, out), (texts[:40], twin))
+    )
+    assert all((leaky[name] == clean[name]).all() for name in clean)
+    with pytest.raises(DataError, match="all of the training data is in --valid"):
+        seqsmith.check(task, examples(texts[40:]), valid=valid, **given)
+
+
 def test_validating_on_the_training_file_is_refused(tmp_path):
     (tmp_path / "a.txt").write_text("some text\n")
     with pytest.raises(DataError, match="--valid names the training data"):

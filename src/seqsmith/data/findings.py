@@ -81,7 +81,7 @@ class Findings:
             )
             lines.append(f"different answers: {conflicts}")
         overlap = self.overlap.describe(
-            self.validation, f"validation {self.noun}", "are in training too, and flatter the score", "as at"
+            self.validation, f"validation {self.noun}", "are in the training data too", "as at"
         )
         lines.append(f"overlap: {overlap if self.validation else f'no validation {self.noun} to compare'}")
         if self.rare_labels is not None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from seqsmith.data.decoding import find_files
 from seqsmith.data.normalisation import INVISIBLE
-from seqsmith.data.sources import DataRules, Source, Texts, name_of
+from seqsmith.data.sources import DataRules, Source, Texts, counted, name_of
 from seqsmith.data.spool import Spool, as_text
 from seqsmith.errors import DataError
 from seqsmith.modelfile import is_number
@@ -36,6 +36,7 @@ class Holdout:
         stored = parent.get("held_out") if parent and self._by_content else 1.0
         self._unseen: float = stored if is_number(stored) and 0 < stored <= 1 else 0.0  # type: ignore[assignment,operator]
         self.share = 0.0  # of all possible inputs, those that this run does not train on
+        self.overlap: list[Any] = []  # the items that --valid has too, which are left out of training
         self._unscored = 0
 
     @property
@@ -49,9 +50,9 @@ class Holdout:
 
     def describe(self, validated: str | None) -> str:
         if validated:
-            return f"validating on {validated}" + f" ({self._unscored:,} more are held out)" * bool(
-                self._unscored
-            )
+            unscored = f" ({self._unscored:,} more are held out)" * bool(self._unscored)
+            overlap = f" (training leaves out {counted(len(self.overlap), 'repeat')} of them)"
+            return f"validating on {validated}{unscored}{overlap * bool(self.overlap)}"
         if self._unseen or self._asked == 0:
             return "validating on nothing, so quality is not measured"
         return (
@@ -74,18 +75,31 @@ class Holdout:
         most: int,
         labels_of: Callable[[Item], Collection[str]] = lambda item: (),
         strata: Sequence[Hashable] | None = None,
+        *,
+        valid: Sequence[Item] = (),
     ) -> tuple[list[Item], list[Item]]:
         """Those to train on and to validate on.
 
         By default that is the share `usual` of `fewest` or more inputs, of which validation scores `most`.
+        Given the items of --valid, it is those, and training has none of their inputs.
         """
+
+        def inputs(part: Sequence[Item]) -> bytes:
+            return "\n".join(input_of(item).replace("\n", "") for item in part).encode(errors="replace")
+
+        if self._has_valid and not self._by_content:
+            return list(items), list(valid)
         if self._has_valid:
-            return list(items), []
+            shared = np.isin(_keys(inputs(items)), _keys(inputs(valid)))
+            if shared.all():
+                raise _only_repeats()
+            self.overlap = list(compress(items, shared))
+            return list(compress(items, ~shared)), list(valid)
         if not self._by_content:
             share = min(usual, most / len(items)) * (len(items) >= fewest)
             held = _by_position(strata or [None] * len(items), share if self._asked is None else self._asked)
             return list(compress(items, ~held)), list(compress(items, held))
-        draws = _draws("\n".join(input_of(item).replace("\n", "") for item in items).encode(errors="replace"))
+        draws = _draws(inputs(items))
         distinct = np.unique(draws)
         share, limit = self.bounds(usual * (len(distinct) >= fewest))
         self.share = _fitted(share, limit, distinct[0], distinct[-1])
@@ -110,6 +124,18 @@ def _folded(lines: bytes) -> list[bytes]:
         return lines.lower().translate(None, _ASCII_SPACING).split(b"\n")
     # By way of capitals, since a dotless i has the same as a dotted one.
     return _SPACING.sub("", as_text(lines).upper().casefold()).encode(errors="surrogateescape").split(b"\n")
+
+
+def _keys(lines: bytes) -> NDArray[np.int64]:
+    """For each line a hash, whatever its case and spacing. Unlike draws, these are too wide to collide."""
+    return np.fromiter(map(hash, _folded(lines)), np.int64)
+
+
+def _only_repeats() -> DataError:
+    return DataError(
+        "all of the training data is in --valid too, so its score would mean nothing. "
+        "Give other data, or drop --valid to hold out a part"
+    )
 
 
 def _draws(lines: bytes) -> NDArray[np.float64]:
@@ -148,6 +174,20 @@ def split_lines(items: Spool, share: float, limit: float, train: Spool, valid: S
     train.truncate(0)
     valid.truncate(0)
     return split_lines(items, fitted, limit, train, valid)
+
+
+def split_off_overlap(items: Spool, valid: Spool, train: Spool, overlap: Spool) -> None:
+    """Deals the lines that `valid` has too to `overlap`."""
+    known = np.unique(np.concatenate([_keys(block) for block in valid.blocks()]))
+    begun = None
+    for block in items.blocks():
+        keys = _keys(block)
+        shared = known.take(np.searchsorted(known, keys), mode="clip") == keys
+        shared[0] = shared[0] if begun is None else begun  # a line's first block decides
+        begun = None if block.endswith(b"\n") else shared[-1]
+        _deal(block, shared, train, overlap)
+    if not train.size:
+        raise _only_repeats()
 
 
 def split_off_new_tail(text: Spool, share: float, train: Spool, valid: Spool) -> bool:

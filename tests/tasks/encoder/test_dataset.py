@@ -167,7 +167,8 @@ def test_stop_words_travel_in_the_model_and_change_nothing(tmp_path, out, task):
 )
 def test_texts_of_nothing_but_stop_words(tmp_path, out, task, data, valid, native):
     words = write(tmp_path / "stop.txt", "\n".join(FILLERS))
-    model = train(task, data, out, valid=valid or data, stop_words=words, batch=1, native=native)
+    valid = valid or [(f"{query} we", *rest) for query, *rest in data]
+    model = train(task, data, out, valid=valid, stop_words=words, batch=1, native=native)
     assert np.isfinite(model.info()["metrics"]["loss"])
 
 

@@ -88,9 +88,9 @@ def test_accents_in_paths_columns_and_labels_in_an_ascii_locale(tmp_path, comman
 def test_validation_and_eval_spell_labels_as_training_does(tmp_path, out, twin, task):
     clean, _ = tables(task)
     loud = [(text, label.swapcase()) for text, label in clean]
-    expected = train(task, clean, twin, valid=clean)
+    expected = train(task, clean, twin, valid=clean[:10])
     with pytest.warns(SeqsmithWarning, match="respelt"):
-        model = train(task, clean, out, valid=loud)
+        model = train(task, clean, out, valid=loud[:10])
     assert model.info()["metrics"]["loss"] == expected.info()["metrics"]["loss"]
     with pytest.warns(SeqsmithWarning, match="respelt"):
         assert model.evaluate(loud) == expected.evaluate(clean)

@@ -145,7 +145,7 @@ def test_a_long_line_is_counted_and_does_not_pad_the_validation_batches(tmp_path
         seqsmith.SeqsmithWarning, match="validation reads only the first 4,096 symbols of 1 line"
     ):
         model = seqsmith.train(
-            "lm", ["abc", "cab"], valid=valid, out=tmp_path, lines=True, steps=1, hidden=4, quiet=True
+            "lm", ["bac", "cab"], valid=valid, out=tmp_path, lines=True, steps=1, hidden=4, quiet=True
         )
     assert model.info()["metrics"]["symbols"] == 2000 * 4 + 4096
     assert sum(sizes) < 30_000

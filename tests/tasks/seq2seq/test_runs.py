@@ -81,14 +81,14 @@ def validate(task):
 @pytest.mark.parametrize("name", ["lstm", "transformer", "two bands"])
 def test_validation_measures_the_model_as_it_ships(images, out, name):
     """Without dropout or smoothing, in several batches, and with the averaged weights."""
-    data = data_for(NETWORKS[name], images)
-    with mock.patch("seqsmith.tasks.seq2seq.training._VALIDATION_BATCH_SYMBOLS", 60):
-        changes = NETWORKS[name] | {"dropout": 0.3, "label_smoothing": 0.2, "average": 0.5}
-        model = train(data, out, valid=data, **changes)
-    pairs = data
+    data = pairs = data_for(NETWORKS[name], images)
     if data is images:
         rows = (line.split("\t") for line in images.read_text().splitlines()[1:])
         pairs = [(images.parent / source, target) for source, target in rows]
+    pairs = pairs[: len(pairs) // 2]
+    with mock.patch("seqsmith.tasks.seq2seq.training._VALIDATION_BATCH_SYMBOLS", 60):
+        changes = NETWORKS[name] | {"dropout": 0.3, "label_smoothing": 0.2, "average": 0.5}
+        model = train(data, out, valid=pairs, **changes)
     logprobs = [value for score in model.score(pairs) for value in score.per_symbol]
     metrics = model.info()["metrics"]
     assert (metrics["loss"], metrics["symbols"]) == pytest.approx(
@@ -108,7 +108,9 @@ def answering(answers):
 def test_any_target_of_a_source_is_right_and_the_source_counts_once():
     valid = [("ab", "A B C D"), ("c", "C C A B D"), ("ab", "B A C D A B"), ("d", "D A"), ("d", "D B")]
     answers = {"ab": "B A C D A B", "c": "C C A B", "d": "D A"}
-    task, _ = make_task(valid, valid=valid, target_unit="symbols")
+    task, _ = make_task(
+        [(source * 2, target) for source, target in valid], valid=valid, target_unit="symbols"
+    )
     with answering(answers.get), mock.patch("seqsmith.tasks.seq2seq.training._VALIDATION_BATCH_SYMBOLS", 1):
         metrics = validate(task)
     references = [["A B C D", "C C A B D", "D A"], ["B A C D A B", None, "D B"]]
@@ -135,7 +137,7 @@ def test_the_criterion_picks_the_best_model(out, best_by, step):
     scripts = iter([["A B C D E F A", "C"], ["F", "B"], ["F", "B"], ["F", "F"]])
     with mock.patch("seqsmith.tasks.seq2seq.training._greedy", side_effect=scripts):
         changes = {"target_unit": "symbols", "steps": 40, "best_by": best_by}
-        model = train(valid, out, valid=valid, **changes)
+        model = train([(source * 2, target) for source, target in valid], out, valid=valid, **changes)
     losses = list(records(out, "valid_loss").values())
     assert losses == sorted(losses, reverse=True)
     assert model.info()["metrics"]["step"] == step

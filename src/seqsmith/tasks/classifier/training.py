@@ -45,17 +45,14 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
         spellings, usual = self._spellings(settings.label_spellings)
         how = settings.encoding, settings.text_column, settings.label_column, spellings
         train, form = read_classified(job.data, *how, usual)
+        valid: list[Classified] = []
         if job.valid:
             known = {*usual, *(label for example in train for label in example.labels)}
             valid, _ = read_valid(lambda source: read_classified(source, *how, known), job.valid, job.data)
-        else:
-            train, valid = self._holdout.split(
-                train,
-                attrgetter("text"),
-                *HELD_OUT,
-                attrgetter("labels"),
-                [example.labels[0] for example in train],
-            )
+        strata = [example.labels[0] for example in train]
+        train, valid = self._holdout.split(
+            train, attrgetter("text"), *HELD_OUT, attrgetter("labels"), strata, valid=valid
+        )
         if several := [example.place for example in train if len(example.labels) > 1]:
             warn(
                 f"a classifier gives one label, so {counted(len(several), 'example')} with several count "

@@ -102,10 +102,8 @@ class LabellingDataset(TaskDataset[LabellingModel], Generic[Settings]):
         return lines
 
     def rows(self) -> Rows:
-        train, valid = (
-            (row for item in (part.items if part else ()) for row in self._rows(item))
-            for part in (self._train, self._valid)
-        )
+        parts = [*self._train.items, *self._holdout.overlap], self._valid.items if self._valid else []
+        train, valid = ((row for item in part for row in self._rows(item)) for part in parts)
         return Rows(self.noun, train, valid)
 
     def recipe(self, settings: Settings, resources: Resources) -> Settings:
@@ -226,10 +224,9 @@ class _ChainDataset(LabellingDataset[Settings]):
         """With legal tags, and none too long."""
         train = _in_pieces(train, scheme, settings.longest, set(self._spec.labels))
         valid = _in_pieces(valid, scheme, settings.longest, {*self._spec.labels, *_tags_of(train)})
-        train, held = self._holdout.split(
-            train, lambda each: "".join(each.tokens), *HELD_OUT, labels_of=lambda each: each.tags
+        return self._holdout.split(
+            train, lambda each: "".join(each.tokens), *HELD_OUT, lambda each: each.tags, valid=valid
         )
-        return train, valid or held
 
     def _encode(self, train: list[Sentence], valid: list[Sentence]) -> None:
         numbers = {tag: number for number, tag in enumerate(self._spec.labels)}

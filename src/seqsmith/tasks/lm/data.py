@@ -39,7 +39,7 @@ LARGE_CORPUS_BYTES = 16 << 20
 _EXAMPLE_SYMBOLS = {"char": 60, "byte": 60, "word": 12, "subword": 12}
 
 # Raise this whenever the same files and settings would give other arrays.
-_VERSION = 2
+_VERSION = 3
 _MANIFEST = "manifest.json"
 _CHECKSUM = "checksum"
 _DIGEST = "[0-9a-f]{32}"
@@ -64,6 +64,7 @@ class Corpus:
     encoding_seconds: float  # spent on checking or building the cache, or on waiting for another process to
     origin: str = "memory"
     held_out: float = 0.0  # with lines, the share of all possible items
+    overlap: Sequence[str] = ()
 
     def describe(self, holdout: Holdout) -> list[str]:
         """What was understood of the data, in a few short lines."""
@@ -208,6 +209,7 @@ def _assemble(prepared: Prepared, store: Store, lines: bool, seconds: float, ori
         seconds,
         origin,
         prepared.held_out,
+        prepared.overlap,
     )
 
 

@@ -13,13 +13,13 @@ from seqsmith.data.sources import Data, Source, Texts, as_source, name_of
 from seqsmith.data.tokenizers import BYTE_SYMBOLS, SPLITTERS, UNKNOWN, utf8
 from seqsmith.data.vocabulary import Vocabulary
 from seqsmith.errors import DataError, SettingError, warn
-from seqsmith.settings import whole_number
+from seqsmith.settings import flag, whole_number
 from seqsmith.tasks.lm.patterns import Automata
 from seqsmith.tasks.lm.settings import (
     DEFAULT_NOVEL_SPAN,
     LONGEST_NOVEL_SPAN,
-    SPAN_NEEDS_CORPUS,
     GenerationSettings,
+    span_needs_corpus,
 )
 from seqsmith.tasks.lm.spec import Engine, Floats, Ids, LanguageModelSpec
 from seqsmith.tasks.model import sampling_seed
@@ -166,14 +166,15 @@ def guide_for(
     """None if plain sampling does all that is asked. Refuses a request that no text can meet."""
     wants_novelty = settings.novel is not None
     if settings.novel_span and not wants_novelty:
-        raise SettingError(SPAN_NEEDS_CORPUS)
+        raise span_needs_corpus()
     automaton = None
     if settings.regex is not None or settings.stop or wants_novelty:
         automaton = automata.get(settings.regex, tuple(filter(None, map(normalise, settings.stop))))
         if (automaton.shortest or 0) > settings.most_symbols:
             raise SettingError(
-                f"--length {settings.most_symbols} is too short for --regex, whose shortest match takes "
-                f"{automaton.shortest:,} symbols; raise it"
+                f"{flag('length')} {settings.most_symbols} is too short for {flag('regex')}, whose shortest "
+                f"match takes {automaton.shortest:,} symbols; raise it",
+                "length",
             )
     elif settings.repetition_penalty == 1:
         return None
@@ -191,8 +192,9 @@ def guide_for(
     )
     if not guide.is_satisfiable:
         raise SettingError(
-            "--novel cannot be met: every text that was tried within the other settings copies the corpus. "
-            "Raise --length or --novel-span, or loosen --regex"
+            f"{flag('novel')} cannot be met: every text that was tried within the other settings copies "
+            f"the corpus. Raise {flag('length')} or {flag('novel_span')}, or loosen {flag('regex')}",
+            "novel",
         )
     return guide
 
@@ -264,8 +266,7 @@ class Writer:
         )
         self._end = spec.start if spec.lines else -1
         self._cut_items = self._blocked = 0
-        # An item that may not end where the model would end it rambles on, however long it may be.
-        self._remedy = "bound the pattern's repeats, as in {1,12}" if settings.regex else "raise --length"
+        self._regex = settings.regex
         self._at_once = _SYMBOLS_AT_ONCE
         if logprobs is not None:
             self._at_once = max(1, min(_SYMBOLS_AT_ONCE, SCORES_AT_ONCE // len(spec.vocabulary)))
@@ -291,9 +292,11 @@ class Writer:
     def warnings(self) -> Iterator[str]:
         """Yields nothing; chained after the texts, it warns once they are all written."""
         if self._cut_items:
-            warn(f"{self._cut_items:,} item(s) had not ended after {self._length:,} symbols; {self._remedy}")
+            # An item that may not end where the model would end it rambles on, however long it may be.
+            remedy = "bound the pattern's repeats, as in {1,12}" if self._regex else f"raise {flag('length')}"
+            warn(f"{self._cut_items:,} item(s) had not ended after {self._length:,} symbols; {remedy}")
         if self._blocked:
-            warn(f"{self._blocked:,} text(s) ended early, as every way on would copy; raise --novel-span")
+            warn(f"{self._blocked:,} text(s) ended early, as any more would copy; raise {flag('novel_span')}")
         yield from ()
 
     def _groups(self, count: int, most: int) -> Iterator[range]:

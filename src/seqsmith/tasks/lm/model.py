@@ -25,7 +25,7 @@ from seqsmith.tasks.lm.generation import (
     symbols_of,
 )
 from seqsmith.tasks.lm.patterns import Automata
-from seqsmith.tasks.lm.settings import LONGEST_NOVEL_SPAN, SPAN_NEEDS_CORPUS, GenerationSettings
+from seqsmith.tasks.lm.settings import LONGEST_NOVEL_SPAN, GenerationSettings, span_needs_corpus
 from seqsmith.tasks.lm.spec import Engine, Floats, Ids, LanguageModelSpec, Longs, native_engine
 from seqsmith.tasks.model import Model, Score, name_unseen
 
@@ -228,7 +228,7 @@ class LanguageModel(Model):
         if novel_span is not None:
             novel_span = whole_number("novel_span", novel_span, least=1, most=LONGEST_NOVEL_SPAN)
             if novel is None:
-                raise SettingError(SPAN_NEEDS_CORPUS)
+                raise span_needs_corpus()
         if context is not None:
             context = whole_number("context", context, least=1)
             if self.spec.lines:
@@ -253,10 +253,12 @@ class LanguageModel(Model):
 
     def _as_prompt(self, prompt: str) -> str:
         if not isinstance(prompt, str):
-            raise SettingError(f"the prompt must be text, not {type(prompt).__name__}")
+            raise SettingError(f"the prompt must be text, not {type(prompt).__name__}", "prompt")
         prompt = normalise(prompt)
         if self.spec.lines and "\n" in prompt:
-            raise DataError("this model writes one line at a time; take the line break out of the prompt")
+            raise DataError(
+                "this model writes one line at a time; take the line break out of the prompt", "prompt"
+            )
         return prompt
 
     def _encode(self, texts: Sequence[str]) -> tuple[Ids, Longs]:

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from seqsmith import _core
 from seqsmith.data.tokenizers import UNKNOWN, utf8
 from seqsmith.errors import SeqsmithError, SettingError
 from seqsmith.machine import while_waiting
+from seqsmith.settings import flag
 from seqsmith.tasks.lm.spec import LanguageModelSpec
 
 _LONGEST_PATTERN = 20_000
@@ -29,9 +30,13 @@ _POLL_SECONDS = 0.05
 # Seconds of processor time, and compilers at once. A usual pattern never waits for a costly one's second try.
 _TRIES = ((0.15, threading.BoundedSemaphore(2)), (1, threading.BoundedSemaphore(1)))
 _TOO_LARGE = (
-    "--regex needs too large an automaton. Lower its counts of repeats, write [a-z] or (?a)\\w for \\w, "
+    "needs too large an automaton. Lower its counts of repeats, write [a-z] or (?a)\\w for \\w, "
     "and avoid a long fixed count after an open repeat, as in .*a.{20}"
 )
+
+
+def _refusal(reason: str, setting: str = "regex") -> SettingError:
+    return SettingError(f"{flag(setting)} {reason}", setting)
 
 
 def compile_pattern(pattern: str, alphabet: str | None, familiar: str) -> tuple[_core.Pattern, list[str]]:
@@ -47,7 +52,7 @@ def compile_pattern(pattern: str, alphabet: str | None, familiar: str) -> tuple[
             status, output, log = _run_compiler(request | {"seconds": seconds})
         except OSError as error:
             raise SeqsmithError(
-                f"--regex needs to start {sys.executable!r}, and could not: {error}"
+                f"{flag('regex')} needs to start {sys.executable!r}, and could not: {error}"
             ) from error
         finally:
             places.release()
@@ -55,16 +60,16 @@ def compile_pattern(pattern: str, alphabet: str | None, familiar: str) -> tuple[
             break
     # Its timer ran out, or Rust was refused memory.
     if sys.platform != "win32" and -status in (signal.SIGPROF, signal.SIGABRT):
-        raise SettingError(_TOO_LARGE)
+        raise _refusal(_TOO_LARGE)
     if status:
         cause = log.decode(errors="replace").strip().rpartition("\n")[2] or f"status {status}"
         raise SeqsmithError(
-            f"the compiler of --regex failed ({cause}); check that outlines-core is installed"
+            f"the compiler of {flag('regex')} failed ({cause}); check that outlines-core is installed"
         )
     head, _, columns = output.partition(b"\n")
     answer = json.loads(head)
     if not columns:
-        raise SettingError(f"--regex {answer['refusal']}" if "refusal" in answer else _TOO_LARGE)
+        raise _refusal(answer.get("refusal", _TOO_LARGE))
     accepting = np.array(answer["accepting"], np.uint8)
     table = np.frombuffer(columns, np.int32).reshape(-1, len(accepting)).T.copy()
     return _core.Pattern(np.array(answer["classes"], np.int32), table, accepting), answer["lacking"]
@@ -90,7 +95,7 @@ def _run_compiler(request: Mapping[str, object]) -> tuple[int, bytes, bytes]:
                     return child.returncode, output, log
         finally:
             child.kill()
-    raise SettingError(_TOO_LARGE)
+    raise _refusal(_TOO_LARGE)
 
 
 def _starting_with(byte: int) -> str:
@@ -114,7 +119,7 @@ class Automata:
 
     def __init__(self, spec: LanguageModelSpec) -> None:
         self._spec = spec
-        self._kept: OrderedDict[tuple[str | None, tuple[bytes, ...]], _core.Automaton | str] = OrderedDict()
+        self._kept: OrderedDict[Hashable, _core.Automaton | tuple[str, str | None]] = OrderedDict()
         self._lock = threading.Lock()
 
     @cached_property
@@ -129,29 +134,29 @@ class Automata:
     def get(self, pattern: str | None, stops: tuple[str, ...]) -> _core.Automaton:
         encoded = tuple(map(utf8, stops))
         if sum(map(len, encoded)) > _STOP_BYTES:
-            raise SettingError(f"--stop takes {_STOP_BYTES:,} bytes in all; give fewer or shorter strings")
+            raise _refusal(f"takes {_STOP_BYTES:,} bytes in all; give fewer or shorter strings", "stop")
         if len(pattern or "") > _LONGEST_PATTERN:
-            raise SettingError(f"--regex takes {_LONGEST_PATTERN:,} characters at most; shorten it")
-        key = pattern, encoded
+            raise _refusal(f"takes {_LONGEST_PATTERN:,} characters at most; shorten it")
+        key = pattern, encoded, flag("regex")  # a refusal is kept as it was worded for its caller
         with self._lock:
             found = self._kept.get(key)
         if found is None:
             try:
                 found = self._build(pattern, encoded)
             except SettingError as error:
-                found = str(error)
+                found = str(error), error.setting
         with self._lock:
             is_new = key not in self._kept
             self._kept[key] = found
             self._kept.move_to_end(key)
             while is_new and (len(self._kept) > _KEPT_ENTRIES or self._kept_bytes() > _KEPT_BYTES):
                 self._kept.popitem(last=False)
-        if isinstance(found, str):
-            raise SettingError(found)
+        if isinstance(found, tuple):
+            raise SettingError(*found)
         return found
 
     def _kept_bytes(self) -> int:
-        return sum(each.size for each in self._kept.values() if not isinstance(each, str))
+        return sum(each.size for each in self._kept.values() if not isinstance(each, tuple))
 
     def _characters(self) -> tuple[str | None, str]:
         """The alphabet, or None if the model builds characters from bytes; and a class of those it knows."""
@@ -167,13 +172,17 @@ class Automata:
         try:
             automaton = _core.Automaton(self.spellings, compiled, stops)
         except ValueError:
-            cause = "--stop needs too large an automaton" + " with this --regex" * bool(pattern)
-            raise SettingError(f"{cause}; give fewer or shorter strings" if stops else _TOO_LARGE) from None
+            if not stops:
+                raise _refusal(_TOO_LARGE) from None
+            cause = "needs too large an automaton" + f" with this {flag('regex')}" * bool(pattern)
+            raise _refusal(f"{cause}; give fewer or shorter strings", "stop") from None
         if automaton.shortest is not None:
             return automaton
         if lacking and self._spec.vocabulary.unit != "subword":  # which spells any character
             cause = f"it has no symbol for {', '.join(map(_quoted, lacking[:5]))}"
         else:
             cause = f"its {self._spec.vocabulary.unit} symbols cannot spell a match"
-            cause += " without a line break" * self._spec.lines + " that is free of --stop" * bool(stops)
-        raise SettingError(f"--regex matches nothing that this model can write: {cause}. Change the pattern")
+            cause += " without a line break" * self._spec.lines + f" that is free of {flag('stop')}" * bool(
+                stops
+            )
+        raise _refusal(f"matches nothing that this model can write: {cause}. Change the pattern")

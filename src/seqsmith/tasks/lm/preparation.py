@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 from seqsmith.data.decoding import read_chunks, read_raw_chunks
 from seqsmith.data.encodings import UndecodableError
 from seqsmith.data.examples import tidied
-from seqsmith.data.holdout import split_lines, split_lines_by_position, split_off_new_tail
+from seqsmith.data.holdout import split_lines, split_lines_by_position, split_off_new_tail, split_off_overlap
 from seqsmith.data.normalisation import INVISIBLE, normalise
 from seqsmith.data.sources import DataRules, Source, Texts, counted, name_of
 from seqsmith.data.spool import Spool, as_text
@@ -262,6 +262,7 @@ class Prepared:
     most_frequent: int
     notes: list[str]
     held_out: float  # with lines, the share of all possible items
+    overlap: list[str]
 
 
 def id_type(vocabulary: Vocabulary) -> np.dtype[Any]:
@@ -280,6 +281,7 @@ class Preparation:
         self._unseen: dict[str, None] = {}
         self._stage = self._stage_done = self._stage_bytes = 0
         self._has_newline = False
+        self._overlap: list[str] = []
         self._held_out = self._tail_share = 0.0
 
     def run(self, sources: Sequence[Source], file_bytes: int) -> Prepared:
@@ -307,7 +309,15 @@ class Preparation:
     def _read_parts(self, data: Source, valid: Source | None = None) -> list[Spool]:
         text, items = self._read(data)
         if valid is not None:
-            return [text, self._read(valid)[0]]
+            held = self._read(valid)[0]
+            if not self._settings.lines or self._settings.rules.split != "content":
+                return [text, held]
+            train, overlap = self._new_spool(), self._new_spool()
+            split_off_overlap(text, held, train, overlap)
+            self._overlap = [
+                line for block in overlap.blocks() for line in as_text(block).split("\n") if line
+            ]
+            return [train, held]
         share, by_content = self._settings.holdout, self._settings.rules.split == "content"
         if not share:
             return [text]
@@ -394,6 +404,7 @@ class Preparation:
             int(counts.argmax()),
             self._notes,
             self._held_out,
+            self._overlap,
         )
 
     def _texts(self, blocks: Iterable[bytes]) -> Iterator[str]:

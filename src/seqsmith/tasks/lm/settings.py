@@ -5,14 +5,17 @@ from typing import Literal
 
 from seqsmith.errors import SettingError
 from seqsmith.nn import CellName
-from seqsmith.settings import AUTO, Corpus, Strings, setting
+from seqsmith.settings import AUTO, Corpus, Strings, flag, setting
 from seqsmith.training.settings import TrainingSettings
 
 Init = Literal["standard", "kaiming", "uniform"]
 
 DEFAULT_NOVEL_SPAN = 30
 LONGEST_NOVEL_SPAN = 1000
-SPAN_NEEDS_CORPUS = "--novel-span needs a corpus; name it with --novel"
+
+
+def span_needs_corpus() -> SettingError:
+    return SettingError(f"{flag('novel_span')} needs a corpus; name it with {flag('novel')}", "novel_span")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -140,6 +140,7 @@ class LanguageDataset(TaskDataset[LanguageModel]):
             progress=progress,
         )
         self.encoding_seconds, self._holdout.share = corpus.encoding_seconds, corpus.held_out
+        self._holdout.overlap = list(corpus.overlap)
         self._identify(
             corpus.fingerprint, "symbol", len(corpus.train.ids), len(corpus.valid.ids) if corpus.valid else 0
         )
@@ -236,7 +237,7 @@ def rows_of(corpus: Corpus) -> Rows:
     scope = [f"lines of {SHORTEST_PASSAGE} characters or more"] if running else []
     if any(len(split.ids) > _MOST_SYMBOLS for split in (corpus.train, corpus.valid) if split):
         scope.append(f"the first {_MOST_SYMBOLS:,} symbols of each part")
-    train, compared = list(lines(corpus.train)), ", in ".join(scope)
+    train, compared = [*lines(corpus.train), *map(Row, corpus.overlap)], ", in ".join(scope)
     if running and not train:
         compared += ", but there are none. If each line is an item of its own, give --lines"
     return Rows("line" if running else "item", train, lines(corpus.valid), compared)

@@ -73,10 +73,11 @@ class RankerDataset(_PooledDataset[RankerSettings]):
                 "learn. Give relevant candidates the label 1, and others 0"
             )
         train = by_query(pairs)
-        if job.valid:
-            valid = by_query(read_judgements(job.valid, *how)[0])
-        else:  # whole queries, so that validation asks new ones
-            train, valid = self._holdout.split(train, lambda group: group[0].query, *_HELD_OUT_QUERIES)
+        valid = by_query(read_judgements(job.valid, *how)[0]) if job.valid else []
+        # Whole queries, so that validation asks new ones.
+        train, valid = self._holdout.split(
+            train, lambda group: group[0].query, *_HELD_OUT_QUERIES, valid=valid
+        )
         candidates = list(dict.fromkeys(pair.candidate for group in train for pair in group))
         self._learn_from([*(group[0].query for group in train), *candidates], [], settings, len(train))
         self._weigh_words(candidates)

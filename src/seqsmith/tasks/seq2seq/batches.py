@@ -84,9 +84,8 @@ class PairCorpus:
         # Sources rather than pairs, so that the variants of a word stay together.
         sources = list({pair.source: pair for pair in pairs}.values())
         input_of = _image_digest if settings.source_unit == "image" else attrgetter("source")
-        kept, held = (
-            {pair.source for pair in part} for part in self.holdout.split(sources, input_of, *_HELD_OUT)
-        )
+        parts = self.holdout.split(sources, input_of, *_HELD_OUT, valid=valid_pairs or ())
+        kept, held = ({pair.source for pair in part} for part in (parts[0], [] if valid else parts[1]))
         pairs = [pair for pair in pairs if pair.source in kept or pair.source in held]
         seen = [pair for pair in pairs if pair.source not in held]
 

@@ -232,9 +232,8 @@ class Seq2SeqDataset(TaskDataset[Seq2SeqModel]):
             folder = pair.file.parent if pair.file and not corpus.source else None
             return Row(pair.source, pair.target, place=pair.place, origin=folder)
 
-        return Rows(
-            "pair", map(row, corpus.train.pairs), map(row, corpus.valid.pairs if corpus.valid else ())
-        )
+        train = [*corpus.train.pairs, *corpus.holdout.overlap]
+        return Rows("pair", map(row, train), map(row, corpus.valid.pairs if corpus.valid else ()))
 
     def recipe(self, settings: Seq2SeqSettings, resources: Resources) -> Seq2SeqSettings:
         return choose_recipe(self._corpus, with_defaults(settings, **self._fixed), resources)
