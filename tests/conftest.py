@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from seqsmith import _core
-from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.data.tokenizers import Vocabulary
 from seqsmith.modelfile import ModelFile
 from seqsmith.tasks.lm.settings import GenerationSettings
 from seqsmith.tasks.lm.spec import Architecture, LanguageModelSpec

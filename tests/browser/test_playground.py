@@ -9,8 +9,7 @@ from browser_kit import HEBREW, HOSTILE, check_looks, check_that_hostile_text_is
 from playwright.sync_api import expect
 
 import seqsmith
-from seqsmith.data.tokenizers import BYTE_SYMBOLS
-from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.data.tokenizers import BYTE_SYMBOLS, Vocabulary
 from seqsmith.modelfile import ModelFile, read_file
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1"

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from seqsmith.data.sources import Texts
-from seqsmith.data.tokenizers import UNKNOWN, split_words
-from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.data.tokenizers import UNKNOWN, Vocabulary, split_words
 from seqsmith.errors import ModelError, SettingError
 from seqsmith.tasks.lm.data import load_corpus
 
@@ -130,7 +129,7 @@ def test_subwords_shrink_to_a_tiny_corpus(text):
 
 def test_heavy_packages_are_imported_only_when_used():
     check = (
-        "import sys, seqsmith.text.corpus\n"
+        "import sys, seqsmith.tasks.lm.data\n"
         "assert not {'torch', 'sentencepiece', 'charset_normalizer', 'filelock'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", check], check=True)

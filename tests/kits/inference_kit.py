@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 from seqsmith import Seq2SeqModel
-from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.data.tokenizers import Vocabulary
 from seqsmith.modelfile import ModelFile
 from seqsmith.tasks.seq2seq.settings import SearchSettings
 from seqsmith.tasks.seq2seq.spec import Architecture, Seq2SeqSpec, Side

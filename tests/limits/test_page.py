@@ -8,7 +8,7 @@ from PIL import Image
 
 from seqsmith import machine as limits
 from seqsmith.data import decoding
-from seqsmith.data import vocabulary as learning
+from seqsmith.data import tokenizers as learning
 from seqsmith.data.formats import workbook as workbooks
 from seqsmith.nn.ops import BYTES_A_PARAMETER
 from seqsmith.onnx_graphs import export as building

@@ -10,8 +10,7 @@ from fastapi.testclient import TestClient
 from serving_kit import MODELS, refusal
 
 from seqsmith.data.sources import Texts
-from seqsmith.data.tokenizers import BYTE_SYMBOLS
-from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.data.tokenizers import BYTE_SYMBOLS, Vocabulary
 from seqsmith.server import create_app
 from seqsmith.tasks.lm.data import load_corpus
 

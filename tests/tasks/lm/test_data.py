@@ -11,8 +11,7 @@ import pytest
 from seqsmith.data import spool, streams
 from seqsmith.data.holdout import Holdout
 from seqsmith.data.sources import DataRules, Texts
-from seqsmith.data.tokenizers import UNKNOWN
-from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.data.tokenizers import UNKNOWN, Vocabulary
 from seqsmith.errors import DataError, SeqsmithWarning, SettingError
 from seqsmith.tasks.lm.data import load_corpus
 

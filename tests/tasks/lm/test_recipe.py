@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import seqsmith
-from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.data.tokenizers import Vocabulary
 from seqsmith.settings import build
 from seqsmith.tasks.lm import recipe
 from seqsmith.tasks.lm.data import Corpus, Split

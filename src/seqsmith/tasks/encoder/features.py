@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from seqsmith.data.normalisation import in_form
 from seqsmith.data.sources import MIN_COUNT
+from seqsmith.data.tokenizers import Sightings, is_character
 from seqsmith.data.tokens import folded
-from seqsmith.data.vocabulary import Sightings, is_character
 
 Unit = Literal["word", "char"]
 Value = TypeVar("Value")

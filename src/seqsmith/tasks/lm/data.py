@@ -20,8 +20,7 @@ from seqsmith.data.encodings import check_encoding
 from seqsmith.data.holdout import Holdout
 from seqsmith.data.sources import DataRules, Source, Texts, counted, name_of
 from seqsmith.data.streams import content_size, reading
-from seqsmith.data.tokenizers import UNIT_NOUNS, Unit
-from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.data.tokenizers import UNIT_NOUNS, Unit, Vocabulary
 from seqsmith.errors import SettingError, StorageError, warn
 from seqsmith.files import PARTIAL_SUFFIX, take_lock
 from seqsmith.tasks.lm.preparation import (

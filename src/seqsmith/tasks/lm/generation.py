@@ -10,8 +10,7 @@ from seqsmith import _core
 from seqsmith.data.decoding import find_files, read_chunks
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.sources import Data, Source, Texts, as_source, name_of
-from seqsmith.data.tokenizers import BYTE_SYMBOLS, SPLITTERS, UNKNOWN, utf8
-from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.data.tokenizers import BYTE_SYMBOLS, SPLITTERS, UNKNOWN, Vocabulary, utf8
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.settings import flag, whole_number
 from seqsmith.tasks.lm.patterns import Automata

@@ -24,8 +24,7 @@ from seqsmith.data.sources import DataRules, Source, Texts, counted, name_of
 from seqsmith.data.spool import Spool, as_text
 from seqsmith.data.streams import open_file
 from seqsmith.data.tables import is_sheet, item_rows, table_rows
-from seqsmith.data.tokenizers import UNKNOWN, Unit
-from seqsmith.data.vocabulary import Subwords, Vocabulary, learn_vocabulary, train_subwords
+from seqsmith.data.tokenizers import UNKNOWN, Subwords, Unit, Vocabulary, learn_vocabulary, train_subwords
 from seqsmith.errors import DataError, SettingError, collect_warnings, warn
 
 _GUESSES_SHOWN = 3
@@ -363,7 +362,7 @@ class Preparation:
         train_bytes, min_count = int(parts[0].size * (1 - tail_share)), self._settings.rules.min_count
         if unit == "subword":
             sample = parts[0].sample(_SUBWORD_SAMPLE_BYTES, train_bytes)
-            return Vocabulary(Subwords(train_subwords(sample, train_bytes, size, min_count)))
+            return Subwords(train_subwords(sample, train_bytes, size, min_count))
         # Characters and bytes are all kept, so that the held-out loss has no cheap unknown symbols.
         blocks = parts[0].blocks(train_bytes) if unit == "word" else chain(*map(Spool.blocks, parts))
         vocabulary = learn_vocabulary(unit, self._texts(blocks), size, base, self._has_newline, min_count)

@@ -15,7 +15,7 @@ from seqsmith.tasks.lm.batches import LONGEST_ITEM, Longs, examples_per_epoch
 from seqsmith.tasks.lm.data import Corpus, Split
 from seqsmith.tasks.lm.settings import LanguageModelSettings as Settings
 from seqsmith.tasks.lm.spec import Architecture
-from seqsmith.tasks.speed import measure_speed, output_share, rows_in_parallel, step_seconds
+from seqsmith.tasks.speed import measure_speed, muon_operations, operations_per_symbol, rows_in_parallel
 from seqsmith.training.recipe import Resources, complete, with_defaults
 
 # Candidates, smallest first, as (layers, units).
@@ -31,6 +31,8 @@ _OPEN_EPOCHS, _OPEN_SYMBOLS = 16, 3e7
 _LARGE_VOCABULARY = 400
 # The activations of this many units × symbols stay in a CPU's last cache.
 _CACHED_ACTIVATIONS = 1.2e6
+# What a step costs whatever its size: the interpreter on a CPU, kernel launches on a GPU.
+_OVERHEAD_SECONDS = 0.0015
 
 _SIZES += [(2, 512), (2, 640), (2, 768), (2, 1024), (3, 1024), (3, 1536)]
 
@@ -92,6 +94,8 @@ def _plan(corpus: Corpus, settings: Settings, resources: Resources, speed: float
     size, vocabulary, architecture = len(corpus.train.ids), len(corpus.vocabulary), architecture_of(settings)
     symbols = min(_OPEN_EPOCHS * size, max(_OPEN_SYMBOLS, size))
     affordable = None
+    shapes, operations = architecture.shapes(vocabulary), _operations(architecture, vocabulary)
+    muon = muon_operations(dims for name, dims in shapes.items() if "layers" in name and len(dims) == 2)
     for _ in range(3):  # the batch depends on the run's length, and that on the batch
         shaped = _with_batches(settings, corpus, symbols, _rows_to_stay_busy(resources))
         step_symbols = shaped.batch * _example_symbols(corpus.train, shaped)
@@ -100,18 +104,24 @@ def _plan(corpus: Corpus, settings: Settings, resources: Resources, speed: float
         elif settings.epochs is not None:
             symbols = settings.epochs * examples_per_epoch(corpus.train, shaped) * step_symbols / shaped.batch
         elif resources.seconds is not None and speed is not None:
-            steps = max(resources.seconds / step_seconds(architecture, vocabulary, step_symbols, speed), 1)
+            step_seconds = _OVERHEAD_SECONDS + (step_symbols * operations + muon) / speed
+            steps = max(resources.seconds / step_seconds, 1)
             symbols = min(steps * step_symbols, _MOST_EPOCHS * size)
             # Where the output layer takes most of the time, more units cost few steps.
-            recurrent_share = 1 - output_share(architecture, vocabulary)
+            recurrent_share = _operations(architecture, 0) / operations
             affordable = steps * step_symbols / _SYMBOLS_PER_WEIGHT / recurrent_share
     if affordable is None:  # width costs only patience: an epoch of a megabyte takes a CPU under a minute
         affordable = min(max(symbols / 3, 1e5), 5e5 * max(symbols / _OPEN_SYMBOLS, 1) ** 0.45)
     # Each row of an embedding learns from its own symbol alone, and costs little.
-    weights = sum(
-        math.prod(shape) for name, shape in architecture.shapes(vocabulary).items() if name != "embedding"
-    )
+    weights = sum(math.prod(shape) for name, shape in shapes.items() if name != "embedding")
     return _Plan(shaped, symbols, step_symbols, weights, affordable)
+
+
+def _operations(architecture: Architecture, symbols: int) -> float:
+    looked_up = {"layers.0.input_weight"} | (set() if architecture.tie else {"embedding"})
+    shapes = architecture.shapes(symbols).items()
+    weights = sum(math.prod(dims) for name, dims in shapes if len(dims) == 2 and name not in looked_up)
+    return operations_per_symbol(weights, architecture.layers * architecture.hidden, symbols)
 
 
 def _example_symbols(train: Split, settings: Settings) -> float:

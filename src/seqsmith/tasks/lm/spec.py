@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
-from seqsmith.data.vocabulary import Vocabulary
+from seqsmith.data.tokenizers import Vocabulary
 from seqsmith.errors import ModelError
 from seqsmith.machine import select_kernels
 from seqsmith.modelfile import ModelFile

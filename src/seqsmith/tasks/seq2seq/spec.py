@@ -13,8 +13,18 @@ from numpy.typing import NDArray
 
 from seqsmith.data.normalisation import in_form
 from seqsmith.data.sources import MIN_COUNT
-from seqsmith.data.tokenizers import SPLITTERS, UNKNOWN, UNKNOWN_SYMBOL, Ids, Unit
-from seqsmith.data.vocabulary import Subwords, Vocabulary, learn_vocabulary, letters, train_subwords
+from seqsmith.data.tokenizers import (
+    SPLITTERS,
+    UNKNOWN,
+    UNKNOWN_SYMBOL,
+    Ids,
+    Subwords,
+    Unit,
+    Vocabulary,
+    learn_vocabulary,
+    letters,
+    train_subwords,
+)
 from seqsmith.errors import ModelError
 from seqsmith.modelfile import Shapes
 from seqsmith.tasks.model import (
@@ -174,7 +184,7 @@ def learn_side(
         return base
     characters = sum(map(len, prepared))
     sample = "".join(_spread(prepared, len(prepared) * _SUBWORD_SAMPLE_CHARACTERS // characters))
-    return Side(Vocabulary(Subwords(train_subwords(sample, characters, size, min_count))), decompose)
+    return Side(Subwords(train_subwords(sample, characters, size, min_count)), decompose)
 
 
 class Stage(NamedTuple):
