@@ -22,7 +22,7 @@ from seqsmith.modelfile import (
     RECORD_NAME,
     TRAINING,
     ModelFile,
-    find_model,
+    latest_model,
     peek_at_header,
     read_file,
 )
@@ -80,7 +80,7 @@ def run_training(
         from seqsmith.training.launcher import run_in_processes
 
         run_in_processes(partial(run, job), processes)
-        return read_file(find_model(out))
+        return read_file(latest_model(out))
     return run(job, place)
 
 
@@ -133,7 +133,7 @@ def export(
     )
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(target, content, find_model(model))
+    write_atomically(target, content, latest_model(model))
 
 
 def _check_target(model: Location, out: Location, onnx: bool) -> None:
@@ -142,7 +142,7 @@ def _check_target(model: Location, out: Location, onnx: bool) -> None:
     if target.is_dir() or os.fspath(out).endswith(("/", os.sep)):
         example = "model.onnx" if onnx else "model-int8.safetensors"
         raise SettingError(f"--out {target} is a folder; name the file to write, such as {example}")
-    if target.exists() and target.samefile(find_model(model)):
+    if target.exists() and target.samefile(latest_model(model)):
         raise SettingError(f"--out {target} is the model itself, which would be lost; name another file")
     if _belongs_to_a_run(target.absolute()) or _belongs_to_a_run(Path(os.path.realpath(out))):
         raise SettingError(f"--out {target} is a run's own model or checkpoint; name another file")

@@ -14,7 +14,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from seqsmith.errors import ModelError
+from seqsmith.errors import ModelError, warn
 from seqsmith.files import write_atomically
 
 FORMAT_VERSION = 1
@@ -158,7 +158,29 @@ def _header_in(index: bytes) -> dict[str, Any]:
 
 
 def find_model(location: str | os.PathLike[str]) -> Path:
-    """The model file that a path means: itself, or a run folder's best model."""
+    """The model file that a path means. A run folder means its finished model until a later run ends."""
+    latest, previous = latest_model(location), Path(location, PREVIOUS_NAME)
+    if latest != Path(location) and UNFINISHED in (peek_at_header(latest) or {}) and _was_finished(previous):
+        warn(
+            f"the run in {location} has not finished, so the last finished model, {previous}, is used; "
+            f"name {latest} for the unfinished one"
+        )
+        return previous
+    return latest
+
+
+def _was_finished(previous: Path) -> bool:
+    """Whether a run of this folder finished it: the name is a common one, and the file may be the user's."""
+    with suppress(OSError, ValueError):
+        noted = parse_object(previous.with_name(RECORD_NAME).read_bytes()).get("previous")
+        return zlib.crc32(previous.read_bytes()) == noted and UNFINISHED not in (
+            peek_at_header(previous) or {}
+        )
+    return False
+
+
+def latest_model(location: str | os.PathLike[str]) -> Path:
+    """The path itself, or the file in which a run folder's training keeps its best model."""
     path = Path(location)
     try:
         if not path.exists():

@@ -10,12 +10,13 @@ import tomllib
 from unittest import mock
 
 import pytest
-from training_kit import after_each_step, contents, crash_at, outcome, train
+from training_kit import after_each_step, contents, crash_at, outcome, train, wait_for, weights
 
 import seqsmith
 from seqsmith import files
 from seqsmith.errors import ModelError, RunError, SeqsmithWarning, SettingError, TrainingError
 from seqsmith.modelfile import ModelFile, read_file
+from seqsmith.server.registry import Registry
 from seqsmith.training import session
 
 
@@ -28,10 +29,68 @@ def test_a_model_says_so_until_its_run_has_finished(data, out, tmp_path):
     for steps in (40, 200):
         crash_at(steps - 5, data, out, steps=steps)
         assert header(model)["unfinished"] is True
-        seqsmith.export(out, tmp_path / "export")
+        seqsmith.export(model, tmp_path / "export")
         assert "unfinished" not in header(tmp_path / "export")
         assert "unfinished" not in train(data, out, steps=steps).file.header
         assert "unfinished" not in header(model)
+
+
+@pytest.mark.parametrize("again", [{"restart": True, "seed": 1}, {"steps": 200}], ids=str)
+def test_a_run_folder_means_its_finished_model_until_the_next_run_ends(
+    data, out, tmp_path, command_line, again
+):
+    def bits(path):
+        return weights(path).tobytes()
+
+    model, export, tuned = out / "model.safetensors", tmp_path / "export", tmp_path / "tuned"
+    train(data, out)
+    finished, scores = bits(model), command_line("eval", out, data, "--json").stdout
+    crash_at(again.get("steps", 20) - 5, data, out, **again)
+    assert bits(model) != finished
+
+    assert json.loads(command_line("eval", out, data, "--json").stdout) == json.loads(scores)
+    said = command_line("export", out, "--out", export).stderr
+    assert bits(export) == finished
+    assert said.count(f"name {model} for the unfinished one") == 1
+    with pytest.warns(SeqsmithWarning, match="has not finished"):
+        train(data, tuned, from_=out, steps=0)
+    assert bits(tuned / "model.safetensors") == finished
+    seqsmith.export(model, export)
+    assert bits(export) == bits(model)
+
+    train(data, out, **again)
+    seqsmith.export(out, export)
+    assert bits(export) == bits(model) != finished
+
+
+@pytest.mark.filterwarnings("error::seqsmith.SeqsmithWarning")
+def test_a_folder_that_has_finished_nothing_gives_its_unfinished_model(data, out, twin):
+    def hidden():
+        return seqsmith.load(out).file.header["architecture"]["hidden"]
+
+    train(data, twin, steps=2)
+    crash_at(15, data, out, hidden=5)
+    shutil.copy(twin / "model.safetensors", out / "previous.safetensors")  # the user's own
+    assert hidden() == 5
+    (out / "previous.safetensors").unlink()
+    crash_at(15, data, out, hidden=6, restart=True)
+    assert (hidden(), header(out / "previous.safetensors")["unfinished"]) == (6, True)
+
+
+def test_a_server_starts_with_the_finished_model_and_takes_the_next(data, out):
+    def served():
+        return registry.find("run").interface.model.file.header["architecture"]["hidden"]
+
+    train(data, out, steps=2)
+    crash_at(15, data, out, hidden=5, restart=True)
+    with pytest.warns(SeqsmithWarning, match="has not finished"):
+        registry = Registry({"run": out}, mock.Mock(), 0.01)
+    try:
+        assert served() == 12
+        train(data, out, hidden=5, restart=True)
+        wait_for(lambda: served() == 5)
+    finally:
+        registry.stop_watching()
 
 
 def put(path, text="mine\n"):

@@ -11,7 +11,7 @@ from typing import Any
 
 from seqsmith.data.sources import Location
 from seqsmith.errors import ModelError, SettingError, warn
-from seqsmith.modelfile import MODEL_NAME, TRAINING, UNFINISHED, find_model, peek_at_header
+from seqsmith.modelfile import MODEL_NAME, TRAINING, UNFINISHED, find_model, latest_model, peek_at_header
 from seqsmith.server.errors import Refusal
 from seqsmith.server.middleware import Metrics
 from seqsmith.server.workers import release
@@ -60,12 +60,13 @@ class Served:
 
 class Registry:
     def __init__(self, models: Models, metrics: Metrics, watch_seconds: float) -> None:
-        self._paths = {name: find_model(location) for name, location in name_models(models).items()}
+        locations = name_models(models)
+        self._paths = {name: latest_model(location) for name, location in locations.items()}
         self._metrics, self._watch_seconds = metrics, watch_seconds
         # Taken before the reading, so that a change during it is noticed.
         self._settled = {name: _signature(path) for name, path in self._paths.items()}
         self._failed: dict[str, _Signature | None] = {}
-        self._served = {name: self._load(name) for name in self._paths}
+        self._served = {name: self._load(name, find_model(location)) for name, location in locations.items()}
         self._stop: threading.Event | None = None
         for name in self._paths:
             # An alert on an increase needs the zero before it.
@@ -110,7 +111,7 @@ class Registry:
     def _replace(self, name: str, signature: _Signature | None) -> None:
         old = self._served[name]
         try:
-            new = self._load(name)
+            new = self._load(name, self._paths[name])
             if new.finished and (new.task, new.input) != (old.task, old.input):
                 raise ModelError(
                     f"{self._paths[name]} is now a {new.task} model of {new.input}, and clients expect a "
@@ -132,8 +133,7 @@ class Registry:
         self._failed.pop(name, None)
         self._settled[name] = signature
 
-    def _load(self, name: str) -> Served:
-        path = self._paths[name]
+    def _load(self, name: str, path: Path) -> Served:
         while True:
             signature = _signature(path)
             model = load_model(path, 1)  # one thread a request: the cores are shared among requests instead

@@ -17,7 +17,7 @@ from seqsmith.data.findings import Findings, Rows, examine
 from seqsmith.data.sources import name_of
 from seqsmith.errors import ModelError, SettingError, collect_warnings
 from seqsmith.machine import fitting_in_memory
-from seqsmith.modelfile import ModelFile, find_model
+from seqsmith.modelfile import ModelFile, latest_model
 from seqsmith.settings import build, flag
 from seqsmith.tasks import find_task, load_model, open_model
 from seqsmith.tasks.model import Model
@@ -84,7 +84,7 @@ class TaskDataset(Generic[Parent]):
 
 
 def _open_parent(job: Job, location: str) -> Any:
-    if find_model(location).resolve().parent in (job.out.resolve(), job.out.resolve() / "checkpoints"):
+    if latest_model(location).resolve().parent in (job.out.resolve(), job.out.resolve() / "checkpoints"):
         raise SettingError(f"--from {location} lies in the run folder and could be lost; use another --out")
     parent = load_model(location)
     if (task := parent.file.header["task"]) != job.task:
