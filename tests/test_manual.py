@@ -25,7 +25,8 @@ FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 # Those of other programs, on pages that name the program.
 FOREIGN_FLAGS = {
-    "torchrun": {"--nnodes", "--node-rank", "--nproc-per-node", "--master-addr"},
+    "torchrun": {"--nnodes", "--node-rank", "--nproc-per-node", "--master-addr", "--max-restarts"},
+    "uv pip": {"--excludes", "--system"},
     "tensorboard": {"--logdir"},
     "xcode-select": {"--install"},
 }
@@ -71,7 +72,9 @@ def test_a_how_to_runs_as_written_and_prints_what_it_shows(task, tmp_path):
     steps, name, is_good = HOW_TOS[task]
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     printed = None
-    for language, code in FENCE.findall(text_of(ROOT / "docs" / f"{task}.md")):
+    opening = text_of(ROOT / "docs" / f"{task}.md").split("\n## ")[1]
+    assert opening.startswith("How-to\n")
+    for language, code in FENCE.findall(opening):
         if language == "text":
             assert printed == code
             continue
@@ -96,9 +99,16 @@ def test_the_reference_of_settings_is_current():
     assert text_of(script["PAGE"]) == script["reference"](), "run scripts/settings_reference.py"
 
 
+def subcommands(command):
+    if not isinstance(command, click.Group):
+        return {}
+    context = click.Context(command)
+    return {name: command.get_command(context, name) for name in command.list_commands(context)}
+
+
 def flags_of(command):
     own = {name for option in command.params for name in (*option.opts, *option.secondary_opts)}
-    return own.union(*map(flags_of, getattr(command, "commands", {}).values()))
+    return own.union(*map(flags_of, subcommands(command).values()))
 
 
 def test_the_reference_lists_every_flag():
@@ -165,6 +175,6 @@ def test_the_commands_that_a_page_shows_are_understood(page):
     for line in re.findall(pattern, blocks.replace("\\\n", " "), re.MULTILINE):
         command, words = cli, shlex.split(line, comments=True)
         while isinstance(command, click.Group) and not words[0].startswith("-"):
-            command = command.commands[words.pop(0)]
+            command = subcommands(command)[words.pop(0)]
         if not {"--help", "--version"} & set(words):
             command.make_context(line, words)
