@@ -1,4 +1,4 @@
-"""Files written by earlier releases still open, score the same and resume."""
+"""Model files of each format still open and answer the same. test_release_0_1_0.py resumes runs."""
 
 import json
 import re
@@ -26,14 +26,6 @@ def expected(release):
 def test_a_released_model_scores_as_it_did(release, model, tolerance):
     score = seqsmith.load(release / model).score(expected(release)["text"])
     assert score.per_symbol == pytest.approx(expected(release)["per_symbol"][model], abs=tolerance)
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_released_run_goes_on_from_where_it_stopped(release):
-    before = (release / "run" / "metrics.jsonl").read_text()
-    model = seqsmith.train("lm", release / "text.txt", out=release / "run", config=release / "settings.toml")
-    assert (release / "run" / "metrics.jsonl").read_text().startswith(before)
-    assert model.info()["metrics"]["loss"] == pytest.approx(expected(release)["finished_loss"], abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["recurrent", "transformer", "image"])
@@ -72,21 +64,6 @@ def test_a_released_custom_model_computes_as_it_did(release):
     assert load_weights(network, release / "custom") == then["details"]
     outputs = network(torch.tensor(then["inputs"])).flatten().tolist()
     assert outputs == pytest.approx(then["outputs"], abs=1e-5)
-
-
-@pytest.mark.filterwarnings("error::seqsmith.SeqsmithWarning")
-@pytest.mark.parametrize("task", ["seq2seq", "tagger", "segmenter", "classifier", "ranker", "custom"])
-def test_a_released_run_of_each_task_ends_as_an_unbroken_one_did(release, task):
-    from released_task import resume
-
-    folder = release / "runs" / task
-    log = folder / "run" / "metrics.jsonl"
-    before = log.read_text()
-    resume(task, folder)
-    assert log.read_text().startswith(before)  # with its times, so the run did not start over
-    records = map(json.loads, log.read_text().splitlines())
-    losses = [record["valid_loss"] for record in records if "valid_loss" in record]
-    assert losses == pytest.approx(expected(folder)["valid_losses"], rel=1e-3)
 
 
 def names_in(release):

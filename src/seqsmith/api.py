@@ -77,7 +77,7 @@ def run_training(
     from seqsmith.tasks.training import run
 
     if place.must_start(processes):
-        from seqsmith.training.launcher import run_in_processes
+        from seqsmith.training.distributed import run_in_processes
 
         run_in_processes(partial(run, job), processes)
         return read_file(latest_model(out))

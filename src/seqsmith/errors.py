@@ -29,6 +29,10 @@ class ModelError(SeqsmithError):
     """A model file is missing, damaged or of the wrong kind."""
 
 
+class NewerFormatError(ModelError):
+    """Unlike a damaged file, one from a later release must never be passed over or replaced."""
+
+
 class DeviceError(SeqsmithError):
     """The device or instruction set that was asked for is not there."""
 
@@ -74,5 +78,5 @@ def warn(message: str) -> None:
 
 def rebuild(kind: str, message: str) -> SeqsmithError:
     """The error that another process reported by its class's name."""
-    kinds = {error.__name__: error for error in SeqsmithError.__subclasses__()}
-    return kinds.get(kind, DataError)(message)  # the only errors further down are kinds of DataError
+    kinds = {error.__name__: error for error in (*SeqsmithError.__subclasses__(), NewerFormatError)}
+    return kinds.get(kind, DataError)(message)  # the other errors further down are kinds of DataError

@@ -14,29 +14,27 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from seqsmith.errors import ModelError, warn
+from seqsmith.errors import ModelError, NewerFormatError, warn
 from seqsmith.files import write_atomically
 
 FORMAT_VERSION = 1
-MODEL_NAME = "model.safetensors"
+MODEL_NAME, PREVIOUS_NAME, RECORD_NAME = "model.safetensors", "previous.safetensors", "run.json"  # of a run
 # A checkpoint is a model file with more: this key in the header, and tensors named "training/...".
 TRAINING = "training"
-PREVIOUS_NAME, RECORD_NAME = "previous.safetensors", "run.json"  # beside it, in a run folder
 UNFINISHED = "unfinished"  # in the header of a run's model, until the run has ended
 SCALE_SUFFIX = ".scale"
 CUSTOM_TASK = "custom"  # the task of every model that `seqsmith.custom.fit` trains
-_METADATA_KEY = "seqsmith"
 # No training that works comes near this. Below it, no sum in a language model of any size can overflow fp32.
 LARGEST_WEIGHT = 1e12
+
+_METADATA_KEY = "seqsmith"
 _LARGEST_INT8 = 127
+_LARGEST_WHOLE = 2**63
 _LARGEST_HEADER = 100_000_000  # bytes; no reader of safetensors takes more
-
-Arrays = Mapping[str, NDArray[Any]]
-
 # Far from Python's recursion limit, so that whatever was read can also be compared and written again.
 _DEEPEST = 100
-_LARGEST_WHOLE = 2**63
 
+Arrays = Mapping[str, NDArray[Any]]
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -47,7 +45,7 @@ class ModelFile:
 
     def to_bytes(self) -> bytes:
         tensors = {name: np.asarray(tensor, order="C") for name, tensor in self.tensors.items()}
-        header = sealed(self.header, FORMAT_VERSION, _contents(tensors))
+        header = sealed(self.header, FORMAT_VERSION, tensor_bytes(tensors))
         # One key only: safetensors writes several in a random order, and equal models must be equal files.
         metadata = {_METADATA_KEY: json.dumps(header, sort_keys=True)}
         # The index of the tensors shares the limit.
@@ -70,9 +68,7 @@ class ModelFile:
             raise ModelError(f"it is cut short, damaged or not a safetensors file ({error})") from error
         header = _header_in(content[8 : 8 + int.from_bytes(content[:8], "little")])
         try:
-            unseal(header, FORMAT_VERSION, _contents(tensors))
-        except NewerFormat as error:
-            raise ModelError(str(error)) from error
+            unseal(header, FORMAT_VERSION, tensor_bytes(tensors))
         except ValueError as error:
             raise ModelError(f"it is damaged ({error})") from error
         return cls(header, tensors)
@@ -146,17 +142,6 @@ class ModelFile:
                 raise ModelError(f"its tensor {name!r} holds numbers that are {fault}")
 
 
-def _contents(tensors: Arrays) -> Iterator[memoryview]:
-    return (tensors[name].data for name in sorted(tensors))
-
-
-def _header_in(index: bytes) -> dict[str, Any]:
-    try:
-        return parse_object(json.loads(index)["__metadata__"][_METADATA_KEY])
-    except (KeyError, ValueError, TypeError, RecursionError) as error:
-        raise ModelError("it has no readable Seqsmith header") from error
-
-
 def find_model(location: str | os.PathLike[str]) -> Path:
     """The model file that a path means. A run folder means its finished model until a later run ends."""
     latest, previous = latest_model(location), Path(location, PREVIOUS_NAME)
@@ -196,26 +181,6 @@ def latest_model(location: str | os.PathLike[str]) -> Path:
     )
 
 
-def unusable(path: Path, cause: object) -> ModelError:
-    is_newer = isinstance(cause, BaseException) and newer_format_behind(cause)  # that names its own remedy
-    remedy = "" if is_newer else ". Check the order of the arguments, or try another copy"
-    return ModelError(f"cannot use {path} as a model: {cause}{remedy}")
-
-
-def is_model_file(path: Path) -> bool:
-    """By its first bytes alone, so a damaged model is one too."""
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(9)[8:] == b"{" and f'"{_METADATA_KEY}"'.encode() in file.read(64)
-    return False
-
-
-def peek_at_header(path: Path) -> dict[str, Any] | None:
-    """Reads no tensor, and so checks nothing."""
-    with suppress(OSError, ModelError), path.open("rb") as file:
-        return _header_in(file.read(min(int.from_bytes(file.read(8), "little"), _LARGEST_HEADER)))
-    return None
-
-
 def read_file(path: Path) -> ModelFile:
     try:
         with path.open("rb") as file:
@@ -233,20 +198,36 @@ def read_file(path: Path) -> ModelFile:
         raise unusable(path, error) from error
 
 
-class NewerFormat(Exception):
-    """Unlike a damaged file, one from a later release must never be passed over or replaced."""
-
-    def __init__(self, version: int, known: int) -> None:
-        super().__init__(
-            f"its format version is {version}, and this Seqsmith reads version {known}; "
-            "install a newer Seqsmith"
-        )
+def unusable(path: Path, cause: object) -> ModelError:
+    message = f"cannot use {path} as a model: {cause}"
+    if isinstance(cause, NewerFormatError):  # that names its own remedy
+        return NewerFormatError(message)
+    return ModelError(f"{message}. Check the order of the arguments, or try another copy")
 
 
-def newer_format_behind(error: BaseException | None) -> NewerFormat | None:
-    while error is not None and not isinstance(error, NewerFormat):
-        error = error.__cause__
-    return error
+def is_model_file(path: Path) -> bool:
+    """By its first bytes alone, so a damaged model is one too."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(9)[8:] == b"{" and f'"{_METADATA_KEY}"'.encode() in file.read(64)
+    return False
+
+
+def peek_at_header(path: Path) -> dict[str, Any] | None:
+    """Reads no tensor, and so checks nothing."""
+    with suppress(OSError, ModelError), path.open("rb") as file:
+        return _header_in(file.read(min(int.from_bytes(file.read(8), "little"), _LARGEST_HEADER)))
+    return None
+
+
+def tensor_bytes(tensors: Arrays) -> Iterator[memoryview]:
+    return (tensors[name].data for name in sorted(tensors))
+
+
+def _header_in(index: bytes) -> dict[str, Any]:
+    try:
+        return parse_object(json.loads(index)["__metadata__"][_METADATA_KEY])
+    except (KeyError, ValueError, TypeError, RecursionError) as error:
+        raise ModelError("it has no readable Seqsmith header") from error
 
 
 def parse_object(text: str | bytes) -> dict[str, Any]:
@@ -298,13 +279,16 @@ def sealed(header: Mapping[str, Any], version: int, contents: Iterable[memoryvie
 
 
 def unseal(header: dict[str, Any], version: int, contents: Iterable[memoryview] = ()) -> None:
-    """Takes out the checksum, which is optional. Raises NewerFormat, or ValueError if the file is damaged."""
+    """Takes out the checksum, which is optional. Raises ValueError if the file is damaged."""
     found, checksum = header.get("format_version"), header.pop("checksum", None)
     if type(found) is not int or found < 1:
         raise ValueError("it has no valid format version")
     fits = checksum is not None and checksum == checksum_of(header | {"format_version": version}, contents)
     # If the checksum fits our version and the file names another, it is that number which is damaged.
     if found > version and not fits:
-        raise NewerFormat(found, version)
+        raise NewerFormatError(
+            f"its format version is {found}, and this Seqsmith reads version {version}; "
+            "install a newer Seqsmith"
+        )
     if found != version or (checksum is not None and not fits):
         raise ValueError("its checksum does not match")

@@ -8,9 +8,8 @@ from typing import Any
 
 from seqsmith.errors import SeqsmithWarning
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_CONTROL_BUT_LAYOUT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # spares tabs and line feeds
 # A number, a lone sign, or a sign before plain words (-LRB-, +ve) names no cell and calls nothing.
 _FORMULA = re.compile(
     r"""[\s"]*+(?:=(?!=*$)|[-+@](?!(?:\d*[.,])?\d+(?:e[-+]?\d+)?%?$|(?:[^\W\d]|[-+ .,?<>])*$))""",
@@ -20,7 +19,7 @@ _FORMULA = re.compile(
 
 def printable(text: str) -> str:
     """Spells out control characters: users' text must not steer the terminal."""
-    return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
+    return _CONTROL_BUT_LAYOUT.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def tell(text: str) -> None:
@@ -37,11 +36,11 @@ def show_warnings_plainly() -> None:
     """For programs that own the process: Seqsmith's warnings lose their file and line."""
     usual = warnings.showwarning
 
-    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+    def show(message: Warning | str, category: type[Warning], *location: Any, **more: Any) -> None:
         if issubclass(category, SeqsmithWarning):
             tell(f"warning: {message}")
         else:
-            usual(message, category, *place, **more)
+            usual(message, category, *location, **more)
 
     warnings.showwarning = show
     warnings.simplefilter("default", SeqsmithWarning)

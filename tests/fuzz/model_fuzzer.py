@@ -21,7 +21,7 @@ from model_damage import assemble, damage_bytes, damage_json, damage_model, pars
 
 import seqsmith
 from seqsmith import SeqsmithError
-from seqsmith.modelfile import ModelFile
+from seqsmith.modelfile import ModelFile, sealed
 
 TESTS = Path(__file__).parents[1]
 FIXTURES = TESTS / "fixtures" / "format-1"
@@ -119,11 +119,20 @@ def fine_tuning(random: Random, folder: Path, tell) -> None:
         use(seqsmith.train(task, data_in(RUNS[task]), **given))
 
 
+def copy_run(task: str, target: Path) -> Path:
+    """A run of that task, half way. These fixtures' records predate the checksum, so they are given one."""
+    if task == "custom":
+        return shutil.copytree(TESTS / "fixtures" / "release-0.1.0" / "runs" / task, target)
+    record = shutil.copytree(RUNS[task] / "run", target) / "run.json"
+    record.write_text(json.dumps(sealed(json.loads(record.read_bytes()), 1)))
+    return target
+
+
 def resuming(random: Random, folder: Path, tell) -> None:
     from released_task import resume
 
     task = random.choice(list(RUNS))
-    run = shutil.copytree(RUNS[task] / "run", folder / "run")
+    run = copy_run(task, folder / "run")
     if random.random() < 0.2:
         resume(task, RUNS[task], out=run)
     (run / "report.html").write_text("In the way, so that no round spends its time on a report.")
@@ -138,7 +147,6 @@ def resuming(random: Random, folder: Path, tell) -> None:
     else:
         records = list(map(json.loads, content.splitlines() if path.suffix == ".jsonl" else [content]))
         record = random.choice(records)
-        record.pop("checksum", None)
         what = damage_json(random, random.choice([record, record.get("settings", record)]))
         content = "".join(to_json(record) + "\n" for record in records).encode()
     tell(f"{task}, {path.name}: {what}")

@@ -3,18 +3,17 @@
 import base64
 import json
 import math
-import shutil
 
 import numpy as np
 import pytest
 from model_damage import assemble, field, parse, to_json
-from model_fuzzer import FIXTURES, RUNS, sound_models
+from model_fuzzer import FIXTURES, copy_run, sound_models
 from released_task import Parity, resume
 
 import seqsmith
 from seqsmith import ModelError, RunError, SeqsmithWarning
 from seqsmith.custom import load_weights
-from seqsmith.modelfile import LARGEST_WEIGHT, ModelFile
+from seqsmith.modelfile import LARGEST_WEIGHT, ModelFile, sealed
 
 LM, PAIRS, TAGGER = "run/model.safetensors", "seq2seq/recurrent.safetensors", "labelling/tagger.safetensors"
 TASKS = [
@@ -61,7 +60,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def run(tmp_path):
-    return shutil.copytree(FIXTURES / "run", tmp_path / "run")
+    return copy_run("lm", tmp_path / "run")
 
 
 def assert_ends_as_expected(run):
@@ -193,12 +192,15 @@ def test_a_best_model_that_makes_no_sense_is_replaced(run, place, value):
 @pytest.mark.parametrize(
     ("place", "value", "message"),
     [
-        ("format_version", 2, "install a newer Seqsmith"),
-        ("settings.hidden", 16384, "no checkpoint has the network"),
-        ("settings.lines", True, "no checkpoint has the network"),
-        ("settings.momentum", GONE, "lacks --momentum"),
-        ("settings.momentum", 7, "run.json is damaged.*below 1"),
-        ("settings.rate", 1e308, "overflow"),
+        ("settings.hidden", 16384, "checksum does not match"),
+        ("settings.lines", True, "checksum does not match"),
+        ("settings.momentum", GONE, "checksum does not match"),
+        ("settings.momentum", 7, "checksum does not match"),
+        ("settings.rate", 1e308, "checksum does not match"),
+        ("format_version", 2, "checksum does not match"),
+        ("data", GONE, "checksum does not match"),
+        ("checksum", GONE, "no checksum"),
+        ("checksum", None, "no checksum"),
         ("given", "nested:100000", "nested too deeply"),
     ],
 )
@@ -207,19 +209,22 @@ def test_a_damaged_record_is_refused(run, place, value, message):
     put(record, place, value)
     (run / "run.json").write_text(to_json(record))
     before = contents(run)
-    with pytest.raises(RunError, match=message):
+    with pytest.raises(RunError, match=f"run.json is damaged.*{message}"):
         resume("lm", FIXTURES, out=run)
     assert contents(run) == before
 
 
-def test_a_changed_digit_in_a_record_is_noticed(tmp_path):
-    run = shutil.copytree(RUNS["custom"] / "run", tmp_path / "run")
-    resume("custom", RUNS["custom"], out=run)
-    (run / "run.json").write_text(
-        (run / "run.json").read_text().replace('"momentum": 0.9', '"momentum": 0.8')
-    )
-    with pytest.raises(RunError, match="checksum does not match"):
-        resume("custom", RUNS["custom"], out=run)
+@pytest.mark.parametrize(
+    ("version", "settings", "message"),
+    [(2, {}, "install a newer Seqsmith"), (1, {"novel_knob": 1}, "from another Seqsmith.*novel_knob")],
+)
+def test_a_newer_release_s_record_is_refused(run, version, settings, message):
+    record = json.loads((run / "run.json").read_bytes())
+    del record["checksum"]
+    record["settings"] |= settings
+    (run / "run.json").write_text(json.dumps(sealed(record, version)))
+    with pytest.raises(RunError, match=message):
+        resume("lm", FIXTURES, out=run)
 
 
 def test_damaged_lines_of_the_log_are_dropped_and_counted(run):

@@ -14,6 +14,7 @@ from seqsmith.errors import TrainingError
 from seqsmith.report import page as writer
 from seqsmith.report.charts import MOST_POINTS, Chart, History
 from seqsmith.tasks.lm.training import LanguageTask
+from seqsmith.training import logs
 from seqsmith.training.task import OUTCOMES_AT_ONCE, Outcome, Task
 
 
@@ -103,7 +104,7 @@ def test_its_faults_and_a_tasks_do_not_touch_the_run(data, out, twin, always_due
     def outcomes(self, model):
         raise ValueError(f"<{len(torch.rand(9))}>")  # after a draw from dropout's generator
 
-    with mock.patch.object(writer.ReportPage, "_render", side_effect=KeyError("boom")):
+    with mock.patch.object(writer, "printable", side_effect=KeyError("boom")):
         train(data, twin, dropout=0.3)
     assert capsys.readouterr().err.count("could not be refreshed") == 1
     monkeypatch.setattr(LanguageTask, "outcomes", outcomes, raising=False)
@@ -129,7 +130,7 @@ def test_an_endless_search_for_errors_is_cut_short(data, out, monkeypatch):
         return (Outcome("a\x1b\udc80", "the <red> cat", "the big cat", row % 2) for row in itertools.count())
 
     monkeypatch.setattr(LanguageTask, "outcomes", outcomes, raising=False)
-    monkeypatch.setattr(writer, "_MOST_SEARCH_SECONDS", -1)
+    monkeypatch.setattr(logs, "_MOST_SEARCH_SECONDS", -1)
     train(data, out)
     assert f"wrong on {OUTCOMES_AT_ONCE // 2} of the first {OUTCOMES_AT_ONCE} validation" in page(out)
     assert ">the <mark>&lt;red&gt;</mark> cat<" in page(out)

@@ -11,11 +11,10 @@ from device_kit import OnlyMeta, TapeRecorder
 from training_kit import make_task
 
 from seqsmith.errors import DeviceError, SeqsmithWarning
-from seqsmith.training import cuda_graphs as graphs
-from seqsmith.training.cuda_graphs import Replayer
+from seqsmith.training import step as graphs
 from seqsmith.training.devices import Device, choose_device, cuda_arithmetic, record_cuda_graph
 from seqsmith.training.distributed import ProcessGroup
-from seqsmith.training.step import Stepper
+from seqsmith.training.step import Replayer, Stepper
 
 CPU = torch.device("cpu")
 
@@ -164,23 +163,23 @@ def test_a_step_on_the_meta_device_neither_reads_nor_uses_the_host(data, variant
         stepper.step(0, 0.5)
 
 
-def run_steps(data, recorder, world=ProcessGroup(), fault=lambda task: None, **changes):  # noqa: B008
+def run_steps(data, recorder, group=ProcessGroup(), fault=lambda task: None, **changes):  # noqa: B008
     """All the state after twelve steps at twelve rates, by the code that a GPU runs."""
     device = Device(CPU, host_reads_are_free=False, recorder=recorder)
     with device.in_use(threads=1, native=False), pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.backends.mkldnn, "enabled", False)  # its workspace is opaque to the tape
         task, settings = make_task(data, dropout=0.2, average=0.5, **changes)
         fault(task)
-        stepper = Stepper(task, settings, device, world)
+        stepper = Stepper(task, settings, device, group)
         for step in range(12):
             stepper.step(step, 1 / (1 + step))
         return stepper.state() | dict(task.network.state_dict())
 
 
 class Mirror(ProcessGroup):
-    """The leader of two processes, whose peer always has the same sums."""
+    """Rank 0 of two processes, whose peer always has the same sums."""
 
-    def add_up(self, tensor):
+    def all_reduce(self, tensor):
         tensor *= 2
 
 
@@ -191,7 +190,7 @@ class Mirror(ProcessGroup):
         ({"optimizer": "muon"}, 1),
         ({"arch": "gru", "accumulate": 2}, 1),
         ({"lines": True, "window": 64, "optimizer": "rmsprop"}, 1),
-        ({"world": Mirror(0, 2)}, 2),
+        ({"group": Mirror(0, 2)}, 2),
     ],
     ids=str,
 )

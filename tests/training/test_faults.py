@@ -22,8 +22,8 @@ from training_kit import (
 
 from seqsmith.errors import SeqsmithWarning, TrainingError
 from seqsmith.tasks.lm.training import LanguageTask
-from seqsmith.training.memory import Splitter, is_out_of_memory
-from seqsmith.training.progress import Interval, Progress, examine
+from seqsmith.training.devices import Splitter, is_out_of_memory
+from seqsmith.training.progress import Interval, Progress, check_divergence
 from seqsmith.training.step import Stepper
 
 
@@ -152,7 +152,7 @@ def test_noise_is_not_taken_for_divergence(losses):
     progress = Progress()
     for loss in losses:
         progress.step += 1
-        assert examine(progress, Interval(loss, 1, 1, 1, 1, 0), lambda: True) is None
+        assert check_divergence(progress, Interval(loss, 1, 1, 1, 1, 0), lambda: True) is None
 
 
 @pytest.mark.parametrize("method", ["loss", "measure"])

@@ -15,7 +15,7 @@ from training_kit import after_each_step, contents, crash_at, outcome, train, wa
 import seqsmith
 from seqsmith import files
 from seqsmith.errors import ModelError, RunError, SeqsmithWarning, SettingError, TrainingError
-from seqsmith.modelfile import ModelFile, read_file
+from seqsmith.modelfile import ModelFile, read_file, sealed
 from seqsmith.server.registry import Registry
 from seqsmith.training import session
 
@@ -203,7 +203,8 @@ def test_only_the_interrupted_restart_itself_resumes(data, out, twin):
 def test_a_restart_reads_by_the_default_rules(data, out, twin):
     train(data, twin, steps=2)
     record = json.loads((shutil.copytree(twin, out) / "run.json").read_text())
-    put(out / "run.json", json.dumps({key: record[key] for key in record.keys() - {"rules", "checksum"}}))
+    older = {key: record[key] for key in record.keys() - {"rules", "checksum"}}
+    put(out / "run.json", json.dumps(sealed(older, 1)))
     train(data, out, steps=2, restart=True)
     assert json.loads((out / "run.json").read_text())["rules"] == record["rules"]
 

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from training_kit import TIMEOUT, arguments, checkpoints, crash_at, outcome, records, train
 
 import seqsmith
-from seqsmith.training.display import clock
+from seqsmith.report.wording import clock
 
 
 @pytest.mark.parametrize("crash", [None, 28])

@@ -31,7 +31,7 @@ from training_kit import (
 )
 
 from seqsmith.errors import RunError, SeqsmithWarning
-from seqsmith.training import distributed as world
+from seqsmith.training import distributed
 from seqsmith.training.step import Stepper
 
 ENDLESS = {"steps": 10**7, "processes": 2}
@@ -86,8 +86,8 @@ def second_rank_crashes(rank):
 
 def test_a_failing_rank_stops_the_rest_and_the_run_resumes_exactly(data, out, twin):
     train_in_ranks(2, data, twin, dropout=0.3, batch=5)
-    leader, _ = train_in_ranks(2, data, out, second_rank_crashes, dropout=0.3, batch=5)
-    assert leader["error"].startswith("TrainingError: another training process has died")
+    first, _ = train_in_ranks(2, data, out, second_rank_crashes, dropout=0.3, batch=5)
+    assert first["error"].startswith("TrainingError: another training process has died")
     assert train_in_ranks(2, data, out, dropout=0.3, batch=5)[0] == {"error": None, "warnings": []}
     assert outcome(out) == outcome(twin)
 
@@ -100,23 +100,23 @@ def test_another_number_of_processes_resumes_with_a_notice(data, out, twin):
     assert_same_to_rounding(out, twin)
 
 
-def test_the_leaders_error_is_raised_in_every_rank(data, out):
+def test_rank_0s_error_is_raised_in_every_rank(data, out):
     train(data, out)
-    leader, other = train_in_ranks(2, data, out, hidden=13)
-    assert leader == other
-    assert leader["error"].startswith("RunError: the run folder holds another run: --hidden was 12")
+    first, other = train_in_ranks(2, data, out, hidden=13)
+    assert first == other
+    assert first["error"].startswith("RunError: the run folder holds another run: --hidden was 12")
 
 
-def leader_is_stuck_when_the_other_fails(rank):
+def first_is_stuck_when_the_other_fails(rank):
     """As in a sum over GPUs, which never returns if a peer has left it."""
-    world._GRACE_SECONDS = 0.1
+    distributed._GRACE_SECONDS = 0.1
     if rank:
         return mock.patch.object(Stepper, "step", side_effect=Crash)
     return mock.patch.object(Stepper, "step", side_effect=lambda *_: threading.Event().wait())
 
 
 def test_a_rank_that_is_stuck_is_ended_when_another_fails(data, out):
-    train_in_ranks(2, data, out, leader_is_stuck_when_the_other_fails, statuses=[1, 0])
+    train_in_ranks(2, data, out, first_is_stuck_when_the_other_fails, statuses=[1, 0])
 
 
 def test_the_command_line_reports_once(data, out, twin):
@@ -227,7 +227,7 @@ attempt, real = (os.environ["TORCHELASTIC_RESTART_COUNT"], os.environ["RANK"]), 
 Stepper.step = lambda self, step, factor: (
     os._exit(1) if (*attempt, step) == ("0", "1", 27) else real(self, step, factor)
 )
-time.sleep(2 * (attempt == ("1", "1")))  # so that the leader looks for its address before it is renewed
+time.sleep(2 * (attempt == ("1", "1")))  # so that rank 0 looks for its address before it is renewed
 seqsmith.train("lm", {str(data)!r}, out={str(out)!r}, **{tiny()!r})
 """)
     launcher = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"

@@ -33,7 +33,7 @@ from training_kit import (
 
 import seqsmith
 from seqsmith import ModelError, SeqsmithWarning, _core
-from seqsmith.modelfile import TRAINING, ModelFile, read_file
+from seqsmith.modelfile import TRAINING, ModelFile, read_file, sealed
 from seqsmith.nn import ops as backend
 from seqsmith.tasks.lm.batches import Windows
 from seqsmith.tasks.lm.data import Split
@@ -42,6 +42,7 @@ from seqsmith.tasks.lm.training import LanguageTask
 from seqsmith.training.checkpoints import Checkpointer
 from seqsmith.training.devices import Device
 from seqsmith.training.distributed import ProcessGroup
+from seqsmith.training.runfolder import RunFolder
 from seqsmith.training.step import Stepper
 
 ROOT = Path(__file__).parents[2]
@@ -123,9 +124,8 @@ def test_restoring_a_checkpoint_allocates_nothing_on_the_device(data, out):
     crash_at(25, data, out)
     task, settings = make_task(data, "meta")
     device, operations = Device.of(torch.device("meta"), "fp32"), []
-    checkpointer = Checkpointer(
-        task, Stepper(task, settings, device, ProcessGroup()), device, ProcessGroup(), settings
-    )
+    stepper = Stepper(task, settings, device, ProcessGroup())
+    checkpointer = Checkpointer(task, settings, device, ProcessGroup(), stepper, RunFolder(out))
     with Allocations():
         checkpointer.restore(read_file(checkpoints(out)[-1]))
     assert set(operations) == {torch.ops.aten.copy_.default}
@@ -144,7 +144,7 @@ def test_a_run_from_a_gpu_is_used_and_resumed_without_one(data, out, twin):
     del record["checksum"]
     record["given"] |= {"device": "cuda", "precision": "tf32"}
     record["settings"] |= {"precision": "tf32"}
-    (out / "run.json").write_text(json.dumps(record))
+    (out / "run.json").write_text(json.dumps(sealed(record, 1)))
 
     assert len(seqsmith.load(checkpoints(out)[-1]).generate(length=5)) == 5
     with pytest.warns(SeqsmithWarning, match="device cpu instead of cuda.*fp32 instead of tf32"):

@@ -1,6 +1,6 @@
 import pytest
 
-from seqsmith.training.display import remark_on
+from seqsmith.training.logs import remark_on
 from seqsmith.training.progress import Progress
 from seqsmith.training.settings import TrainingSettings
 

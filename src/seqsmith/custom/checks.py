@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from seqsmith.errors import TaskError
 from seqsmith.modelfile import TRAINING
-from seqsmith.training.memory import is_out_of_memory
+from seqsmith.training.devices import is_out_of_memory
 from seqsmith.training.task import Batch, Loss, Task, evaluating, on_device, row_count
 
 # The fields that the trainer itself writes to metrics.jsonl, or that `Task.measure` returns by default.

@@ -168,4 +168,4 @@ def _leaves(value: object) -> list[Any]:
 def _fold(values: Iterable[float]) -> float:
     """Moves by about the relative change of any one value, whatever the size of the others."""
     finite = filter(math.isfinite, values)
-    return sum(math.asinh(value) * (1 + place * 0.618 % 1) for place, value in enumerate(finite))
+    return sum(math.asinh(value) * (1 + index * 0.618 % 1) for index, value in enumerate(finite))

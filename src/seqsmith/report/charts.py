@@ -6,23 +6,26 @@ Importing matplotlib would cost a short run many times more than its whole repor
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence
+from dataclasses import dataclass, field
 
 import numpy as np
+
+from seqsmith.report.wording import F1_SCORES, NOT_SCORES, in_words
 
 MOST_POINTS = 400
 _TICKS = 4
 # Beyond this ratio of highest to lowest, a linear axis would flatten the end of a loss curve.
 _WIDE_RANGE = 20
 # Records that place a point or are told in words, and those that another curve repeats.
-_NOT_DRAWN = {"step", "epoch", "elapsed", "skipped_steps", "skipped_examples"}
+_NOT_DRAWN = {"step", "epoch", "elapsed", "skipped_steps", "skipped_examples", "smoothed_loss"}
+_NOT_DRAWN |= {"steps_per_second", *(f"valid_{name}" for name in NOT_SCORES)}
 
-_NOT_DRAWN |= {"smoothed_loss", "steps_per_second", "valid_symbols", "valid_criterion"}
 
-
+@dataclass
 class Curve:
-    def __init__(self) -> None:
-        self.steps, self.values = array("d"), array("d")
+    steps: MutableSequence[float] = field(default_factory=lambda: array("d"))
+    values: MutableSequence[float] = field(default_factory=lambda: array("d"))
 
     def points(self) -> list[list[float]]:
         """In a long run, each is the mean of several records."""
@@ -73,11 +76,9 @@ class History:
             return [Chart(title, curves, falling)] if curves else []
 
         yield from take("Loss", {"loss": "training", "valid_loss": "validation"}, falling=True)
-        f1, accuracy = left.get("valid_f1"), left.get("valid_accuracy")
-        if f1:
-            spans = {"valid_f1": "F1", "valid_precision": "precision", "valid_recall": "recall"}
-            chart = take("Validation F1", spans)
-            if not accuracy or accuracy.values != f1.values:  # for plain tags, all four are the same
+        if f1 := left.get("valid_f1"):
+            chart = take("Validation F1", {f"valid_{name}": in_words(name) for name in F1_SCORES})
+            if f1 != left.get("valid_accuracy"):
                 yield from chart
         for name in [name for name in left if name.startswith("valid_")]:
             metric = in_words(name.removeprefix("valid_"))
@@ -97,9 +98,4 @@ def ticks(low: float, high: float, least_gap: float = 0) -> list[float]:
         low, high = low - margin * (low != 0), high + margin
     unit = max(10 ** math.floor(math.log10((high - low) / _TICKS)), least_gap)
     gap = next(unit * size for size in (1, 2, 5, 10) if unit * size * (_TICKS + 1) >= high - low)
-    return [gap * place for place in range(math.floor(low / gap), math.ceil(high / gap) + 1)]
-
-
-def in_words(metric: str) -> str:
-    initials = ("bleu", "f1", "map", "mrr")
-    return " ".join(word.upper() if word in initials else word for word in metric.split("_"))
+    return [gap * number for number in range(math.floor(low / gap), math.ceil(high / gap) + 1)]

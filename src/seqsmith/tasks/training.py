@@ -22,8 +22,8 @@ from seqsmith.settings import build, flag
 from seqsmith.tasks import find_task, load_model, open_model
 from seqsmith.tasks.model import Model
 from seqsmith.training.devices import choose_device, cuda_arithmetic
-from seqsmith.training.display import Display
 from seqsmith.training.job import Job, Rank
+from seqsmith.training.logs import Display
 from seqsmith.training.recipe import Resources
 from seqsmith.training.session import run_job
 from seqsmith.training.settings import TrainingSettings

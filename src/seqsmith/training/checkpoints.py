@@ -12,10 +12,8 @@ from torch import Tensor
 from seqsmith.errors import RunError, TrainingError, warn
 from seqsmith.modelfile import TRAINING, ModelFile
 from seqsmith.training.devices import Device
-from seqsmith.training.display import Display
 from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.progress import Progress, progress_of
-from seqsmith.training.resuming import is_sound_model
 from seqsmith.training.runfolder import RunFolder
 from seqsmith.training.settings import TrainingSettings
 from seqsmith.training.step import Stepper
@@ -24,50 +22,141 @@ from seqsmith.training.task import Task
 _ROLLBACK_RATE_FACTOR = 0.25
 
 
-def _to_arrays(tensors: Mapping[str, Tensor], prefix: str = "") -> dict[str, NDArray[Any]]:
-    return {prefix + name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
-
-
+@dataclasses.dataclass
 class Checkpointer:
-    """Every process must make the same calls, in the same order."""
+    """Every process must make the same calls, in the same order; the main one alone touches the folder.
 
-    def __init__(
-        self, task: Task, stepper: Stepper, device: Device, world: ProcessGroup, settings: TrainingSettings
-    ) -> None:
-        self._task, self._stepper, self._device, self._world = task, stepper, device, world
-        self._settings, self._header = settings, task.header()
-        self.task_name = self._header.get("task")
+    To turn back, it saves the earlier state first and removes the later ones after. A kill in between
+    leaves a later state as the newest, from which the run comes to the same decision again.
+    """
+
+    task: Task
+    settings: TrainingSettings
+    device: Device
+    group: ProcessGroup
+    stepper: Stepper
+    folder: RunFolder
+
+    def __post_init__(self) -> None:
+        self._header = self.task.header()
+
+    def save(self, progress: Progress) -> None:
+        checkpoint = self.capture(progress)
+        self.group.on_main(lambda: self.folder.save(checkpoint, self.settings.keep))
+
+    def save_before_decay(self, progress: Progress) -> None:
+        if not progress.decaying:
+            checkpoint = self.capture(progress)
+            self.group.on_main(lambda: self.folder.save_before_decay(checkpoint))
+
+    def resume(self, budget: float | None, say: Callable[[str], None]) -> Progress | None:
+        """Restores the state from which to head for `budget`. None if nothing has been saved yet."""
+        newest = self.group.model_from_main(self.folder.newest)
+        if newest is None and self.group.on_main(self.folder.has_checkpoints):
+            raise RunError(
+                f"every checkpoint in {self.folder.path} is damaged; restore one, or add --restart"
+            )
+        if newest is None:
+            return None
+        self.group.on_main(lambda: self._mend_model(newest))
+        checkpoint = newest
+        progress = latest = progress_of(newest)
+        if latest.budget == budget and latest.finished:
+            return latest
+
+        if latest.budget != budget:
+            if latest.decaying:
+                checkpoint = self.group.model_from_main(lambda: self.folder.newest(undecayed=True)) or newest
+                say("the budget has grown, so the run goes back to before its rate decayed")
+            progress = _as_new_start(checkpoint, latest)
+            progress.budget, progress.stale_validations = budget, 0
+            progress.decay_from = progress.last_step = None
+        if differences := self.restore(checkpoint):
+            warn(f"resuming with {', '.join(differences)}, so the result will differ from an unbroken run's")
+        if latest.budget != budget:
+            self.save(progress)
+        self.group.on_main(lambda: self.folder.forget_after(progress.step))
+        return progress
+
+    def at_good_checkpoint(self, progress: Progress, measure: Callable[[], float | None]) -> float | None:
+        """Measures the weights that a rollback would return to, and leaves the run as it was."""
+        good = self.group.model_from_main(lambda: self.folder.newest(progress.good_step))
+        if good is None:
+            return None
+        present = self.capture(progress)
+        self.restore(good)
+        measured = measure()
+        self.restore(present)
+        return measured
+
+    def roll_back(self, failed: Progress, trouble: str) -> Progress:
+        """Restores the last good state at a lower rate, or raises TrainingError."""
+        rate = self.settings.rate * failed.rate_scale
+        checkpoint = self.group.model_from_main(lambda: self.folder.newest(failed.good_step))
+        if checkpoint is None or failed.rollbacks >= self.settings.rollbacks:
+            raise TrainingError(
+                f"at step {failed.step:,} {trouble}, after {failed.rollbacks} return(s) to a checkpoint at a "
+                "lower rate. The best model so far is untouched. Start again with --restart and a --rate "
+                f"well under {rate:.3g}, or a tighter --clip"
+            )
+        progress = _as_new_start(checkpoint, failed)
+        progress.rollbacks = failed.rollbacks + 1
+        progress.rate_scale = failed.rate_scale * _ROLLBACK_RATE_FACTOR
+        self.restore(checkpoint)
+        self.save(progress)
+        self.group.on_main(lambda: self.folder.forget_after(progress.step))
+        warn(
+            f"at step {failed.step:,} {trouble}; returning to step {progress.step:,} "
+            f"with the rate lowered to {rate * _ROLLBACK_RATE_FACTOR:.3g}"
+        )
+        return progress
+
+    def _mend_model(self, checkpoint: ModelFile) -> None:
+        progress = progress_of(checkpoint)
+        if self.folder.best_metrics(self._header.get("task")) is not None or not progress.history:
+            return
+        self.restore(checkpoint)
+        model = self.model(progress.history[-1])
+        if progress.validated and not progress.strikes and self.folder.is_sound(model):
+            warn(f"{self.folder.model} was missing or damaged; the last checkpoint's weights replace it")
+            self.folder.offer(model)
+        elif progress.finished:
+            raise RunError(
+                f"{self.folder.model} and the last checkpoint are damaged; restore one, or add --restart"
+            )
+        else:
+            warn(f"{self.folder.model} is missing or damaged; the next validation replaces it")
 
     def model(self, metrics: Mapping[str, float]) -> ModelFile:
-        with self._stepper.shipped_weights():
+        with self.stepper.shipped_weights():
             return ModelFile(
-                self._header | {"metrics": dict(metrics)}, _to_arrays(self._task.network.state_dict())
+                self._header | {"metrics": dict(metrics)}, _to_arrays(self.task.network.state_dict())
             )
 
     def capture(self, progress: Progress) -> ModelFile:
-        self._stepper.share_carry()
+        self.stepper.gather_carry()
         model = self.model({"step": progress.step})
-        tensors = dict(model.tensors) | _to_arrays(self._stepper.state(), f"{TRAINING}/")
-        for kind, state in self._device.generator_states().items():
-            for rank in range(self._world.size):
-                content = self._world.bytes_from(rank, state.numpy().tobytes())
+        tensors = dict(model.tensors) | _to_arrays(self.stepper.state(), f"{TRAINING}/")
+        for kind, state in self.device.generator_states().items():
+            for rank in range(self.group.size):
+                content = self.group.broadcast_bytes(state.numpy().tobytes(), rank)
                 tensors[f"{TRAINING}/generators/{rank}/{kind}"] = np.frombuffer(content, np.uint8)
         training = {"progress": dataclasses.asdict(progress), "setup": self._setup()}
         return ModelFile({**model.header, TRAINING: training}, tensors)
 
     def restore(self, checkpoint: ModelFile) -> list[str]:
         """Returns how this process's setup differs from the one that wrote the checkpoint."""
-        with self._stepper.shipped_weights():
-            _copy_into(self._task.network.state_dict(), checkpoint, "")
-        _copy_into(self._stepper.state(), checkpoint, f"{TRAINING}/")
+        with self.stepper.shipped_weights():
+            _copy_into(self.task.network.state_dict(), checkpoint, "")
+        _copy_into(self.stepper.state(), checkpoint, f"{TRAINING}/")
 
         then, now = checkpoint.header[TRAINING]["setup"], self._setup()
         if all(then.get(key) == now[key] for key in ("processes", "device")):
-            states = self._device.generator_states()
-            prefix = f"{TRAINING}/generators/{self._world.rank}/"
+            states = self.device.generator_states()
+            prefix = f"{TRAINING}/generators/{self.group.rank}/"
             _copy_into(states, checkpoint, prefix)
             try:
-                self._device.set_generator_states(states)
+                self.device.set_generator_states(states)
             except RuntimeError as error:
                 raise _misfit(prefix) from error
         else:
@@ -78,151 +167,22 @@ class Checkpointer:
 
     def seed_generators(self, step: int) -> None:
         """Each process draws its own dropout."""
-        entropy = np.random.SeedSequence([self._settings.seed, self._world.rank, step])
-        self._device.seed(int(entropy.generate_state(1)[0]))
+        entropy = np.random.SeedSequence([self.settings.seed, self.group.rank, step])
+        self.device.seed(int(entropy.generate_state(1)[0]))
 
     def _setup(self) -> dict[str, Any]:
         """What may change when a run resumes, and changes its rounding or its dropout."""
         return {
-            "processes": self._world.size,
-            "device": self._device.target.type,
+            "processes": self.group.size,
+            "device": self.device.target.type,
             "threads": torch.get_num_threads(),
-            "precision": self._device.precision,
-            "accumulate": self._settings.accumulate,
-            "native": self._settings.native,
+            "precision": self.device.precision,
+            "accumulate": self.settings.accumulate,
+            "native": self.settings.native,
         }
 
 
-@torch.no_grad()
-def _copy_into(live: Mapping[str, Tensor], checkpoint: ModelFile, prefix: str) -> None:
-    # One tensor at a time from the host, so that resuming needs no more device memory than starting.
-    for name, tensor in live.items():
-        saved = checkpoint.tensors.get(prefix + name)
-        if saved is None or saved.shape != tensor.shape or saved.dtype != _numpy_type(tensor):
-            raise _misfit(prefix + name)
-        tensor.copy_(torch.tensor(saved))
-
-
-def _numpy_type(tensor: Tensor) -> np.dtype[Any]:
-    return torch.empty(0, dtype=tensor.dtype, device="cpu").numpy().dtype
-
-
-def _misfit(name: str) -> RunError:
-    return RunError(
-        f"the checkpoint does not fit this run at {name!r}; remove it to go on from an earlier one, or add "
-        "--restart to start over"
-    )
-
-
-class Recovery:
-    """Every process must make the same calls, in the same order; the leader alone touches the folder.
-
-    To turn back, it saves the earlier state first and removes the later ones after. A kill in between
-    leaves a later state as the newest, from which the run comes to the same decision again.
-    """
-
-    def __init__(
-        self,
-        checkpointer: Checkpointer,
-        settings: TrainingSettings,
-        world: ProcessGroup,
-        folder: RunFolder,
-        display: Display,
-    ) -> None:
-        self._display = display
-        self._checkpointer, self._settings, self._world, self._folder = checkpointer, settings, world, folder
-
-    def save(self, progress: Progress) -> None:
-        checkpoint = self._checkpointer.capture(progress)
-        self._world.ask_leader(lambda: self._folder.save(checkpoint, self._settings.keep))
-
-    def save_before_decay(self, progress: Progress) -> None:
-        if not progress.decaying:
-            checkpoint = self._checkpointer.capture(progress)
-            self._world.ask_leader(lambda: self._folder.save_before_decay(checkpoint))
-
-    def resume(self, budget: float | None) -> Progress | None:
-        """Restores the state from which to head for `budget`. None if nothing has been saved yet."""
-        newest = self._world.model_from_leader(self._folder.newest)
-        if newest is None:
-            if self._world.ask_leader(self._folder.has_checkpoints):
-                raise RunError(
-                    f"every checkpoint in {self._folder.path} is damaged; restore one, or add --restart"
-                )
-            return None
-        self._world.ask_leader(lambda: self._mend_model(newest))
-        checkpoint = newest
-        progress = latest = progress_of(newest)
-        if latest.budget == budget and latest.finished:
-            return latest
-
-        if latest.budget != budget:
-            if latest.decaying:
-                checkpoint = (
-                    self._world.model_from_leader(lambda: self._folder.newest(undecayed=True)) or newest
-                )
-                self._display.say("the budget has grown, so the run goes back to before its rate decayed")
-            progress = _taken_up(checkpoint, latest)
-            progress.budget, progress.stale_validations = budget, 0
-            progress.decay_from = progress.last_step = None
-        if differences := self._checkpointer.restore(checkpoint):
-            warn(f"resuming with {', '.join(differences)}, so the result will differ from an unbroken run's")
-        if latest.budget != budget:
-            self.save(progress)
-        self._world.ask_leader(lambda: self._folder.forget_after(progress.step))
-        return progress
-
-    def at_good_checkpoint(self, progress: Progress, measure: Callable[[], float | None]) -> float | None:
-        """Measures the weights that a rollback would return to, and leaves the run as it was."""
-        good = self._world.model_from_leader(lambda: self._folder.newest(progress.good_step))
-        if good is None:
-            return None
-        present = self._checkpointer.capture(progress)
-        self._checkpointer.restore(good)
-        measured = measure()
-        self._checkpointer.restore(present)
-        return measured
-
-    def roll_back(self, failed: Progress, trouble: str) -> Progress:
-        """Restores the last good state at a lower rate, or raises TrainingError."""
-        rate = self._settings.rate * failed.rate_scale
-        checkpoint = self._world.model_from_leader(lambda: self._folder.newest(failed.good_step))
-        if checkpoint is None or failed.rollbacks >= self._settings.rollbacks:
-            raise TrainingError(
-                f"at step {failed.step:,} {trouble}, after {failed.rollbacks} return(s) to a checkpoint at a "
-                "lower rate. The best model so far is untouched. Start again with --restart and a --rate "
-                f"well under {rate:.3g}, or a tighter --clip"
-            )
-        progress = _taken_up(checkpoint, failed)
-        progress.rollbacks = failed.rollbacks + 1
-        progress.rate_scale = failed.rate_scale * _ROLLBACK_RATE_FACTOR
-        self._checkpointer.restore(checkpoint)
-        self.save(progress)
-        self._world.ask_leader(lambda: self._folder.forget_after(progress.step))
-        warn(
-            f"at step {failed.step:,} {trouble}; returning to step {progress.step:,} "
-            f"with the rate lowered to {rate * _ROLLBACK_RATE_FACTOR:.3g}"
-        )
-        return progress
-
-    def _mend_model(self, checkpoint: ModelFile) -> None:
-        progress = progress_of(checkpoint)
-        if self._folder.best_metrics(self._checkpointer.task_name) is not None or not progress.history:
-            return
-        self._checkpointer.restore(checkpoint)
-        model = self._checkpointer.model(progress.history[-1])
-        if progress.validated and not progress.strikes and is_sound_model(model, self._folder.check_model):
-            warn(f"{self._folder.model} was missing or damaged; the last checkpoint's weights replace it")
-            self._folder.offer(model)
-        elif progress.finished:
-            raise RunError(
-                f"{self._folder.model} and the last checkpoint are damaged; restore one, or add --restart"
-            )
-        else:
-            warn(f"{self._folder.model} is missing or damaged; the next validation replaces it")
-
-
-def _taken_up(checkpoint: ModelFile, abandoned: Progress) -> Progress:
+def _as_new_start(checkpoint: ModelFile, abandoned: Progress) -> Progress:
     """An earlier state as the run's new starting point. The time spent since then stays spent."""
     progress = progress_of(checkpoint)
     return dataclasses.replace(
@@ -233,4 +193,26 @@ def _taken_up(checkpoint: ModelFile, abandoned: Progress) -> Progress:
         finished=False,
         good_step=progress.step,
         trial_step=None,
+    )
+
+
+def _to_arrays(tensors: Mapping[str, Tensor], prefix: str = "") -> dict[str, NDArray[Any]]:
+    return {prefix + name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
+
+
+@torch.no_grad()
+def _copy_into(live: Mapping[str, Tensor], checkpoint: ModelFile, prefix: str) -> None:
+    # One tensor at a time from the host, so that resuming needs no more device memory than starting.
+    for name, tensor in live.items():
+        saved = checkpoint.tensors.get(prefix + name)
+        dtype = torch.empty(0, dtype=tensor.dtype, device="cpu").numpy().dtype
+        if saved is None or saved.shape != tensor.shape or saved.dtype != dtype:
+            raise _misfit(prefix + name)
+        tensor.copy_(torch.tensor(saved))
+
+
+def _misfit(name: str) -> RunError:
+    return RunError(
+        f"the checkpoint does not fit this run at {name!r}; remove it to go on from an earlier one, or add "
+        "--restart to start over"
     )

@@ -1,11 +1,13 @@
-"""Choosing a device, and all that differs between devices."""
+"""Choosing a device, all that differs between devices, and batches that do not fit in their memory."""
 
 import gc
+import math
 import os
 import re
 import timeit
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +21,7 @@ from seqsmith.errors import DeviceError
 from seqsmith.machine import select_kernels
 from seqsmith.nn.ops import kernels
 from seqsmith.training.settings import Precision
+from seqsmith.training.task import cut
 
 # Runs a function a few times, records it, and returns what replays the recording.
 Recorder = Callable[[Callable[[], None]], Callable[[], None]]
@@ -27,6 +30,18 @@ Recorder = Callable[[Callable[[], None]], Callable[[], None]]
 _cudnn: Any = torch.backends.cudnn
 _mkldnn: Any = torch.backends.mkldnn
 _TF32_SWITCHES = (torch.backends.cuda.matmul, _cudnn.conv, _cudnn.rnn)
+
+# After this many batches that fit in memory, larger parts are tried again: the cause may have been one
+# long example, or another program.
+_RETRY_AFTER = 200
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "not enough memory",
+    "ALLOC_FAILED",
+    "ALLOCATION_FAILED",
+)
+_splitting = ContextVar("splitting", default=True)
 
 
 def choose_device(name: str, local_rank: int = 0, local_size: int = 1) -> torch.device:
@@ -81,6 +96,16 @@ def describe_device(device: torch.device) -> str:
     return f"cpu ({_core.active_kernels()} kernels)" if device.type == "cpu" else str(device)
 
 
+def describe_torch() -> dict[str, Any]:
+    names = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if torch.backends.mps.is_available():
+        names.append("mps")
+    return {
+        "devices": [describe_device(torch.device(name)) for name in names],
+        "torch": str(torch.__version__),
+    }
+
+
 def precisions(device: torch.device, native: bool) -> list[Precision]:
     """Those that the hardware has instructions for."""
     select_kernels()
@@ -98,40 +123,6 @@ def bf16_is_faster() -> bool:
         return min(timeit.repeat(lambda: core.matmul(matrix, matrix, out), number=1, repeat=10))
 
     return 1.25 * seconds(True) < seconds(False)
-
-
-def record_cuda_graph(function: Callable[[], None]) -> Callable[[], None]:
-    # Libraries set themselves up on their first calls, which a capture does not allow.
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    try:
-        with torch.cuda.stream(side):
-            for _ in range(2):
-                function()
-    finally:
-        torch.cuda.current_stream().wait_stream(side)
-    try:
-        return _capture(function, side).replay
-    except RuntimeError:
-        # A capture that CUDA has voided leaves PyTorch's generator in capture mode, in which eager dropout
-        # raises. Only a capture that ends well takes it out again.
-        with suppress(RuntimeError):
-            _capture(torch.zeros(1, device="cuda").zero_, torch.cuda.Stream())
-        raise
-
-
-def _capture(function: Callable[[], object], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
-    graph = torch.cuda.CUDAGraph()
-    with ExitStack() as stack:
-        if gc.isenabled():  # collecting an earlier run's graph would void this capture
-            gc.disable()
-            stack.callback(gc.enable)
-        # Returns to this stream even if the capture fails as it ends.
-        stack.enter_context(torch.cuda.stream(torch.cuda.current_stream()))
-        # "thread_local" lets NCCL's watchdog thread go on with its own calls meanwhile.
-        stack.enter_context(torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"))
-        function()
-    return graph
 
 
 @dataclass(frozen=True)
@@ -246,14 +237,99 @@ def cuda_arithmetic(*, tf32: bool, deterministic: bool = False) -> Iterator[None
         yield
 
 
-def describe_torch() -> dict[str, Any]:
-    devices = [
-        torch.device("cpu"),
-        *(torch.device("cuda", index) for index in range(torch.cuda.device_count())),
-    ]
-    if torch.backends.mps.is_available():
-        devices.append(torch.device("mps"))
-    return {
-        "devices": [describe_device(device) for device in devices],
-        "torch": str(torch.__version__),
-    }
+def record_cuda_graph(function: Callable[[], None]) -> Callable[[], None]:
+    # Libraries set themselves up on their first calls, which a capture does not allow.
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    try:
+        with torch.cuda.stream(side):
+            for _ in range(2):
+                function()
+    finally:
+        torch.cuda.current_stream().wait_stream(side)
+    try:
+        return _capture(function, side).replay
+    except RuntimeError:
+        # A capture that CUDA has voided leaves PyTorch's generator in capture mode, in which eager dropout
+        # raises. Only a capture that ends well takes it out again.
+        with suppress(RuntimeError):
+            _capture(torch.zeros(1, device="cuda").zero_, torch.cuda.Stream())
+        raise
+
+
+def _capture(function: Callable[[], object], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
+    graph = torch.cuda.CUDAGraph()
+    with ExitStack() as stack:
+        if gc.isenabled():  # collecting an earlier run's graph would void this capture
+            gc.disable()
+            stack.callback(gc.enable)
+        # Returns to this stream even if the capture fails as it ends.
+        stack.enter_context(torch.cuda.stream(torch.cuda.current_stream()))
+        # "thread_local" lets NCCL's watchdog thread go on with its own calls meanwhile.
+        stack.enter_context(torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"))
+        function()
+    return graph
+
+
+@contextmanager
+def no_splitting() -> Iterator[None]:
+    """Within this, running out of memory is an error. A CUDA graph would replay a split or a skip forever."""
+    token = _splitting.set(False)
+    try:
+        yield
+    finally:
+        _splitting.reset(token)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only some of PyTorch's allocators raise an error of a type of its own."""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)
+
+
+class Splitter:
+    """Works through a batch in parts that fit in memory."""
+
+    def __init__(self, parts: int = 1) -> None:
+        self._parts = parts
+        self._calm_batches = 0
+        self.row_limit: int | None = None  # set once memory has run out
+
+    def run(self, rows: range, work: Callable[[range], None]) -> int:
+        """Calls `work`, which must leave no trace when it fails, on parts that cover `rows`.
+
+        A part that runs out of memory is halved. Returns how many single rows had to be skipped.
+        """
+        self._calm_batches += 1
+        if self.row_limit and self._calm_batches % _RETRY_AFTER == 0:
+            self.row_limit = 2 * self.row_limit if 2 * self.row_limit < len(rows) else None
+        parts = max(self._parts, math.ceil(len(rows) / self.row_limit) if self.row_limit else 1)
+        pending = [part for part in reversed(cut(rows, min(parts, len(rows)))) if part]
+        skipped, limit = 0, self.row_limit
+        while pending:
+            part = pending.pop()
+            if _fits(work, part):
+                continue
+            if torch.cuda.is_initialized():
+                torch.cuda.empty_cache()
+            self._calm_batches = 0
+            if len(part) == 1:
+                skipped += 1
+            else:
+                pending += reversed(cut(part, 2))
+                limit = min(limit or len(part), math.ceil(len(part) / 2))
+        if not skipped:  # an example too large on its own says nothing about the rest
+            self.row_limit = limit
+        return skipped
+
+
+def _fits(work: Callable[[range], None], part: range) -> bool:
+    # A function of its own: the failed attempt's tensors are freed only when its traceback is.
+    try:
+        work(part)
+    except (RuntimeError, MemoryError) as error:
+        if not (is_out_of_memory(error) and _splitting.get()):
+            raise
+        return False
+    return True

@@ -1,4 +1,4 @@
-"""A training command as plain data, which can be handed to other processes."""
+"""A training command as plain data, a process's rank, and the signals that stop it. None needs PyTorch."""
 
 import os
 import signal
@@ -37,7 +37,7 @@ class Rank:
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
-    meeting: str | None = None  # a file that all can reach; torchrun has its own store
+    rendezvous: str | None = None  # a file that all can reach; torchrun has its own store
 
     def must_start(self, processes: int) -> bool:
         """Whether `--processes` calls for workers, which torchrun has not started already."""
@@ -50,10 +50,8 @@ class Rank:
         """As torchrun describes it."""
         if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
             return cls()
-        names = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
-        rank, size, local_rank, local_size = (
-            int(os.environ.get(name, default)) for name, default in names.items()
-        )
+        defaults = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
+        rank, size, local_rank, local_size = (int(os.getenv(*pair)) for pair in defaults.items())
         return cls(rank, size, local_rank, local_size)
 
 

@@ -1,9 +1,9 @@
 """All that a run remembers apart from tensors, and the watch for divergence."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from seqsmith.errors import ModelError
 from seqsmith.modelfile import TRAINING, ModelFile, is_count, is_measurement, is_number
@@ -19,6 +19,7 @@ _STORED_AS: dict[Any, Any] = {
     list[dict[str, float]]: lambda value: isinstance(value, list) and all(map(is_measurement, value)),
 }
 
+INTERVAL_SUMS = 6  # the fields of an Interval before its extras
 _STRIKES_ALLOWED = 1
 _SMOOTHING_PER_STEP = 0.99
 # A model that is being fine-tuned may start at a loss near 0, which is no measure of an explosion.
@@ -34,11 +35,11 @@ class Progress:
     finished: bool = False
     budget: float | None = None  # the seconds or steps that this state was heading for
 
-    # The schedule.
+    # The scheduler.
     factor: float = 0  # on the peak rate, at the latest step
     decay_from: float | None = None  # share of the budget at which the rate began to decay
-    closing_from: int = 0  # the step at which validation had stopped improving
-    last_step: int | None = None  # set at that step
+    closing_from: int = 0  # the step at which early stopping began its decay
+    last_step: int | None = None  # the step at which that decay ends
     rate_scale: float = 1  # lowered by plateaus and rollbacks
     lowest_valid: float | None = None
     stale_validations: int = 0
@@ -103,6 +104,10 @@ class Interval(NamedTuple):
     skipped_examples: float
     extras: tuple[float, ...] = ()
 
+    @classmethod
+    def of(cls, sums: Sequence[float]) -> Self:
+        return cls._make([*sums[:INTERVAL_SUMS], tuple(sums[INTERVAL_SUMS:])])
+
 
 def has_exploded(progress: Progress, loss: float, slack: float = 1) -> bool:
     """Above the lowest loss by all of the first. A hard stretch after an easy one can do that too."""
@@ -111,7 +116,9 @@ def has_exploded(progress: Progress, loss: float, slack: float = 1) -> bool:
     return loss > progress.lowest_loss + slack * max(abs(progress.first_loss), _LEAST_EXPLOSION)
 
 
-def examine(progress: Progress, interval: Interval, weights_are_to_blame: Callable[[], bool]) -> str | None:
+def check_divergence(
+    progress: Progress, interval: Interval, weights_are_to_blame: Callable[[], bool]
+) -> str | None:
     """Takes the interval into `progress`, and names the trouble if the run has to turn back."""
     progress.count += interval.count
     progress.skipped_steps += int(interval.steps - interval.updates)

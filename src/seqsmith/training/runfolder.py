@@ -14,8 +14,10 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from seqsmith.data.sources import counted
-from seqsmith.errors import ModelError, RunError, warn
+import numpy as np
+
+from seqsmith.data.sources import counted, rules_of
+from seqsmith.errors import ModelError, NewerFormatError, RunError, warn
 from seqsmith.files import PARTIAL_SUFFIX, take_lock, write_atomically, writing
 from seqsmith.modelfile import (
     MODEL_NAME,
@@ -24,19 +26,21 @@ from seqsmith.modelfile import (
     TRAINING,
     UNFINISHED,
     ModelFile,
+    is_measurement,
     is_model_file,
     parse_object,
     peek_at_header,
     read_file,
     sealed,
+    unseal,
 )
+from seqsmith.report.page import clear_report
 from seqsmith.settings import format_config
-from seqsmith.training.progress import progress_of
-from seqsmith.training.resuming import RECORD_VERSION, is_log_line, read_best, read_checkpoint, read_record
+from seqsmith.training.progress import INTERVAL_SUMS, Interval, progress_of
 from seqsmith.training.task import criterion
 
-REPORT_MARK = "Seqsmith training report"
-_GENERATOR = f'<meta name="generator" content="{REPORT_MARK}"'.encode()
+RECORD_VERSION = 1
+REMEDY = "restore it, use another --out, or add --restart to start over"
 _BEFORE_DECAY = "before-decay.safetensors"
 _EVENTS = re.compile(r"events\.out\.tfevents\.[0-9]{10}\.[0-9]{6}\.[0-9]+")
 _LEFTOVER = re.compile(
@@ -51,21 +55,21 @@ class RunFolder:
     def __init__(
         self, path: Path, check_model: Callable[[ModelFile], object] = ModelFile.check_finite
     ) -> None:
-        self.path, self.check_model = path, check_model
+        self.path, self._check_model = path, check_model
         self.metrics = path / "metrics.jsonl"
         self.events = path / "tensorboard"
         self.report = path / "report.html"
         self._model, self._previous = path / MODEL_NAME, path / PREVIOUS_NAME
         self._record_file, self._config = path / RECORD_NAME, path / "config.toml"
         self._checkpoints = path / "checkpoints"
-        self._record: dict[str, Any] = {}
+        self.record: dict[str, Any] = {}  # of run.json, once the run has begun
         self._best: float | None = None
         self._has_written_model = False
 
     @property
     def model(self) -> Path:
         """Where to read this run's model. It has none while an earlier run's is still in its place."""
-        return Path(os.devnull) if self._record.get("outgoing") else self._model
+        return Path(os.devnull) if self.record.get("outgoing") else self._model
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -88,7 +92,19 @@ class RunFolder:
             return None
         if not self._stored_record() and not self._checkpoint_headers():
             raise self._not_a_run([self._record_file])
-        return read_record(self._record_file, self._checkpoint_headers())
+        try:
+            record = parse_object(self._record_file.read_bytes())
+            has_checksum = record.get("checksum") is not None
+            unseal(record, RECORD_VERSION)
+            if not has_checksum:  # nothing else can show that no setting is wrong or missing
+                raise ValueError("it has no checksum")
+            _migrate(record, self._checkpoint_headers())
+            rules_of(record["rules"])
+        except NewerFormatError as error:
+            raise RunError(f"cannot go on with {self._record_file}: {error}") from error
+        except (OSError, ValueError) as error:
+            raise RunError(f"{self._record_file} is damaged ({error}); {REMEDY}") from error
+        return record
 
     def _stored_record(self) -> dict[str, Any]:
         """Unchecked; empty unless a run wrote it."""
@@ -127,9 +143,9 @@ class RunFolder:
             self._drop_damaged_log_lines()
 
     def _note(self, **changes: Any) -> None:
-        self._record |= changes
+        self.record |= changes
         write_atomically(
-            self._record_file, json.dumps(sealed(self._record, RECORD_VERSION), indent=2).encode()
+            self._record_file, json.dumps(sealed(self.record, RECORD_VERSION), indent=2).encode()
         )
 
     def _clear(self, *, is_run: bool) -> None:
@@ -138,9 +154,8 @@ class RunFolder:
             raise self._not_a_run(taken)
         saved = [*(path for _, path in reversed(self._numbered())), *self._checkpoints.glob(_BEFORE_DECAY)]
         foreign = [path for path in (self._model, *saved) if os.path.lexists(path) and not _is_saved(path)]
-        if self.metrics.is_symlink() or not all(
-            is_log_line(line) for line in self._log_lines() if b"\n" in line
-        ):
+        whole_lines = (line for line in self._log_lines() if line.endswith(b"\n"))
+        if self.metrics.is_symlink() or not all(map(_is_log_line, whole_lines)):
             foreign.append(self.metrics)
         if foreign:
             raise RunError(f"{foreign[0]} is not as Seqsmith wrote it; move it away, or use another --out")
@@ -150,8 +165,7 @@ class RunFolder:
         if self.metrics.exists():
             self._drop_damaged_log_lines()
             write_atomically(self.metrics, b"")
-        if self.has_report():
-            write_atomically(self.report, _GENERATOR + b"><p>This run has started over.</p>")
+        clear_report(self.report)
 
     def _write_config(self, record: Mapping[str, Any], old: Mapping[str, Any]) -> None:
         content = _as_config(_portable(record))
@@ -166,7 +180,7 @@ class RunFolder:
 
     def _drop_damaged_log_lines(self) -> None:
         lines = self._log_lines()
-        sound = list(map(is_log_line, lines))
+        sound = list(map(_is_log_line, lines))
         # A kill can cut the last line short, which is no damage: the run writes that record again.
         if damaged := sum(
             not ok and (line.endswith(b"\n") or line[:8] != b'{"step":'[: len(line)])
@@ -177,18 +191,27 @@ class RunFolder:
         if not all(sound):
             write_atomically(self.metrics, b"".join(compress(lines, sound)))
 
-    def report_opening(self) -> bytes:
-        with suppress(OSError), self.report.open("rb") as file:
-            return file.read(256)
-        return b""
-
-    def has_report(self) -> bool:
-        return _GENERATOR in self.report_opening() and not self.report.is_symlink()
+    def log_records(self) -> list[dict[str, float]]:
+        return [json.loads(line) for line in self._log_lines() if _is_log_line(line)]
 
     def best_metrics(self, task: object) -> dict[str, float] | None:
-        """None if the model is missing or damaged."""
-        best = read_best(self.model, task, self.check_model)
-        return dict(best.header["metrics"]) if best else None
+        """None if the model is missing, damaged or of another task."""
+        with suppress(ModelError):
+            best = _read(self.model)
+            if best.header.get("task") == task and self.is_sound(best):
+                return dict(best.header["metrics"])
+        return None
+
+    def is_sound(self, model: ModelFile) -> bool:
+        metrics: Any = model.header.get("metrics")
+        with suppress(ModelError):
+            self._check_model(model)
+            return (
+                TRAINING not in model.header
+                and is_measurement(metrics)
+                and not math.isnan(criterion(metrics))
+            )
+        return False
 
     def offer(self, model: ModelFile) -> bool:
         """Writes the model unless the one on disk is better: after a kill, that may be a later one."""
@@ -202,7 +225,7 @@ class RunFolder:
             with writing(self._previous):
                 self._keep_earlier_model()
         ModelFile({**model.header, UNFINISHED: True}, model.tensors).write(self._model)
-        if self._record.get("outgoing"):
+        if self.record.get("outgoing"):
             self._note(outgoing=False)
         self._best, self._has_written_model = own, True
         return True
@@ -217,12 +240,12 @@ class RunFolder:
         content = self._model.read_bytes()
         if self._previous.exists():
             there = self._previous.read_bytes()
-            is_ours = zlib.crc32(there) == self._record.get("previous")
+            is_ours = zlib.crc32(there) == self.record.get("previous")
             if not finished and (not is_ours or UNFINISHED not in (peek_at_header(self._previous) or {})):
                 return
             if not is_ours and there != content:
                 _keep_copy(self._previous)
-        if finished or self._record.get("outgoing"):
+        if finished or self.record.get("outgoing"):
             write_atomically(self._previous, content, self._model)
             self._note(previous=zlib.crc32(content))
 
@@ -234,7 +257,7 @@ class RunFolder:
 
     def end_restart(self) -> None:
         """From now on, the --restart command that began this run starts over."""
-        if self._record.get("restart"):
+        if self.record.get("restart"):
             self._note(restart=False)
 
     def save(self, checkpoint: ModelFile, keep: int) -> None:
@@ -262,7 +285,7 @@ class RunFolder:
         found = []
         before_decay = [(None, path) for path in self._checkpoints.glob(_BEFORE_DECAY)]
         for candidates in (self._numbered(at_most), before_decay):
-            for checkpoint in filter(None, (read_checkpoint(path, step) for step, path in candidates)):
+            for checkpoint in filter(None, (_read_checkpoint(path, step) for step, path in candidates)):
                 progress = progress_of(checkpoint)
                 if progress.step <= at_most and not (undecayed and progress.decaying):
                     found.append((progress.step, checkpoint))
@@ -280,7 +303,7 @@ class RunFolder:
                     path.unlink()
             before_decay = self._checkpoints / _BEFORE_DECAY
             if _is_saved(before_decay):
-                checkpoint = read_checkpoint(before_decay)
+                checkpoint = _read_checkpoint(before_decay)
                 if checkpoint is None or progress_of(checkpoint).step > step:
                     before_decay.unlink()
 
@@ -292,6 +315,52 @@ class RunFolder:
         )
         numbered = ((int(match[1]), path) for match, path in matches if match)
         return sorted((pair for pair in numbered if pair[0] <= at_most), reverse=True)
+
+
+def _migrate(record: dict[str, Any], checkpoint_headers: list[dict[str, Any]]) -> None:
+    """Brings a run.json of 0.1.0, which names no rules, up to date. No other code knows of that version."""
+    if "rules" not in record:
+        labels: Any = next((header["labels"] for header in checkpoint_headers if "labels" in header), [])
+        record["rules"] = {"split": "position", "min_count": 1, "labels": labels}
+
+
+def _read(path: Path) -> ModelFile:
+    try:
+        return read_file(path)
+    except NewerFormatError as error:
+        raise RunError(str(error)) from error
+
+
+def _read_checkpoint(path: Path, step: int | None = None) -> ModelFile | None:
+    """`step` is the one in its name. Its weights need not be finite: the run may have been diverging."""
+    with suppress(ModelError):
+        checkpoint = _read(path)
+        if step in (None, progress_of(checkpoint).step) and _has_sound_state(checkpoint):
+            return checkpoint
+    warn(f"the checkpoint {path} is damaged; an earlier one is used instead")
+    return None
+
+
+def _has_sound_state(checkpoint: ModelFile) -> bool:
+    """The counters become Python's numbers, whose arithmetic raises where PyTorch's would give a NaN."""
+    steps, sums = (checkpoint.tensors.get(f"{TRAINING}/{name}") for name in ("optimizer/steps", "interval"))
+    if steps is None or sums is None or steps.ndim or sums.ndim != 1 or len(sums) < INTERVAL_SUMS:
+        return False
+    interval = Interval.of(sums.tolist())
+    counters = np.array([steps, interval.count, interval.updates, interval.steps, interval.skipped_examples])
+    return (
+        isinstance(checkpoint.header[TRAINING].get("setup"), dict)
+        and not np.iscomplexobj(counters)
+        and bool((np.isfinite(counters) & (counters >= 0)).all())
+        and bool(interval.count) <= interval.updates <= interval.steps
+    )
+
+
+def _is_log_line(line: bytes) -> bool:
+    with suppress(ValueError):
+        record = parse_object(line)
+        return is_measurement(record) and {"epoch", "elapsed"} <= record.keys()
+    return False
 
 
 def _is_saved(path: Path) -> bool:

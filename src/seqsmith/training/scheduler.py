@@ -6,7 +6,7 @@ from seqsmith.training.progress import Progress
 from seqsmith.training.settings import TrainingSettings
 
 # Once validation stops improving, the rate decays over this share of the steps taken so far.
-_CLOSING_SHARE = 0.3
+_EARLY_STOPPING_SHARE = 0.3
 # A validation counts as a gain only if it lowers the loss, or the task's criterion, by this share. And by
 # this amount, since a loss that is nearly 0 can halve for ever.
 _LEAST_GAIN, _LEAST_AMOUNT = 0.002, 5e-4
@@ -77,15 +77,15 @@ class Scheduler:
         ):
             progress.rate_scale *= settings.rate_factor
 
-    def closing_is_due(self, progress: Progress) -> bool:
+    def early_stopping_is_due(self, progress: Progress) -> bool:
         patience = self._settings.patience or math.inf
         limit = (self.budget is None and self._settings.step_limit) or math.inf
         return progress.last_step is None and (
             progress.stale_validations >= patience or progress.step >= limit
         )
 
-    def begin_closing(self, progress: Progress) -> None:
-        progress.last_step = progress.step + math.ceil(_CLOSING_SHARE * progress.step)
+    def begin_early_stopping(self, progress: Progress) -> None:
+        progress.last_step = progress.step + math.ceil(_EARLY_STOPPING_SHARE * progress.step)
         progress.closing_from = progress.step
 
     def _shape(self, step: int) -> float:

@@ -10,6 +10,9 @@ Optimizer = Literal["adam", "adamw", "muon", "rmsprop", "sgd", "nesterov"]
 Schedule = Literal["linear", "cosine", "constant", "inverse-sqrt", "step", "exponential", "plateau", "list"]
 Precision = Literal["fp32", "tf32", "bf16"]
 
+# They belong to one command or one machine, so a later command never inherits them.
+TRANSIENT = ("quiet", "device", "threads", "processes")
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:

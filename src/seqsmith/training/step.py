@@ -1,28 +1,32 @@
-"""One training step: gradients part by part, their sum over processes, and the update."""
+"""One training step: gradients part by part, their sum over processes, the update, and its CUDA graph."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from seqsmith.training.cuda_graphs import Replayer
-from seqsmith.training.devices import Device
+from seqsmith.errors import warn
+from seqsmith.training.devices import Device, Recorder, Splitter, no_splitting
 from seqsmith.training.distributed import ProcessGroup
-from seqsmith.training.memory import Splitter
 from seqsmith.training.optimizers import Optimizer, Scalar
-from seqsmith.training.progress import Interval
+from seqsmith.training.progress import INTERVAL_SUMS, Interval
 from seqsmith.training.settings import TrainingSettings
 from seqsmith.training.task import Batch, Task, on_device, row_count, take_rows
 
-_SUMS = Interval._fields.index("extras")
+MOST_SHAPES = 16  # that get a CUDA graph; batches of further shapes run eagerly
+CHECKED_REPLAYS = 3
+# Of the change that the step made. A constant baked into the graph is off by far more; a sum in another
+# order by far less.
+_TOLERANCE = 0.02
 
 
 class Stepper:
     """Owns every tensor that lasts from step to step. They change in place, as CUDA graphs require."""
 
-    def __init__(self, task: Task, settings: TrainingSettings, device: Device, world: ProcessGroup) -> None:
-        self._task, self._device, self._world = task, device, world
+    def __init__(self, task: Task, settings: TrainingSettings, device: Device, group: ProcessGroup) -> None:
+        self._task, self._device, self._group = task, device, group
         self._optimizer = Optimizer(
             task.network.parameters(), task.hidden_matrices(), settings, len(task.extras)
         )
@@ -39,17 +43,16 @@ class Stepper:
             for name, buffer in module.named_buffers(recurse=False)
             if id(buffer) in watched
         ]
-        self._average_share = settings.average
-        self._averages = (
-            [weight.detach().clone() for weight in self._optimizer.parameters] if settings.average else []
-        )
-        self._interval = self._optimizer.buffer.new_zeros(_SUMS + len(task.extras))
-        self._controls = self._optimizer.buffer.new_zeros(2)  # the rate's factor and the average's weight
+        # The EMA of the weights. Its decay grows with the step, so that it spans the last --average of them.
+        self._ema_share = settings.average
+        self._ema = [weight.detach().clone() for weight in self._optimizer.parameters if settings.average]
+        self._interval = self._optimizer.buffer.new_zeros(INTERVAL_SUMS + len(task.extras))
+        self._controls = self._optimizer.buffer.new_zeros(2)  # the rate's factor and the EMA's weight
         self._replayers: list[Replayer] = []
         if settings.graphs and device.recorder:
             # With several processes the sum between the two halves stays eager, so that one rank can give
             # up its graphs, or split its batch, without leaving the others waiting.
-            halves = [self._gradients, self._update_on_device] if world.size > 1 else [self._whole_step]
+            halves = [self._gradients, self._update_on_device] if group.size > 1 else [self._whole_step]
             self._replayers = [
                 Replayer(half, self._tensors_changed_by_a_step(), device, device.recorder) for half in halves
             ]
@@ -61,26 +64,25 @@ class Stepper:
 
     def step(self, step: int, factor: float) -> None:
         batch = on_device(self._task.batch(step), self._device.target)
-        average_weight = min(1.0, 1 / max(self._average_share * (step + 1), 1e-9))
+        ema_weight = min(1.0, 1 / max(self._ema_share * (step + 1), 1e-9))
         if self._device.host_reads_are_free:
             self._gradients(batch)
-            self._share()
-            self._update(factor, average_weight, *self._optimizer.tallies.tolist())
+            self._all_reduce()
+            self._update(factor, ema_weight, *self._optimizer.tallies.tolist())
             return
         self._controls[0].fill_(factor)
-        self._controls[1].fill_(average_weight)
+        self._controls[1].fill_(ema_weight)
         if not self._replayers or self.row_limit:  # graphs need memory of their own, and fixed parts
             self._whole_step(batch)
             return
         self._replayers[0](batch)
-        if self._world.size > 1:
-            self._share()
+        if self._group.size > 1:
+            self._all_reduce()
             self._replayers[1]({})
 
     def read_interval(self) -> Interval:
         """The only place where training waits for the device."""
-        sums = self._interval.tolist()
-        interval = Interval._make([*sums[:_SUMS], tuple(sums[_SUMS:])])
+        interval = Interval.of(self._interval.tolist())
         self._interval.zero_()
         return interval
 
@@ -88,33 +90,33 @@ class Stepper:
         """What a checkpoint holds beside the shipped weights. A restore copies into these."""
         state = {f"optimizer/{name}": tensor for name, tensor in self._optimizer.state().items()}
         state |= {f"carry/{name}": tensor for name, tensor in self._carry.items()}
-        if self._averages:
+        if self._ema:
             state |= {
                 f"unaveraged/{name}": weight.detach()
                 for name, weight in self._task.network.named_parameters()
             }
         return state | {"interval": self._interval}
 
-    def share_carry(self) -> None:
+    def gather_carry(self) -> None:
         """Gives every process all the rows, so that a checkpoint suits any number of them."""
         for tensor in self._carry.values():
-            own = self._world.own_rows(len(tensor))
+            own = self._group.own_rows(len(tensor))
             tensor[: own.start] = 0
             tensor[own.stop :] = 0
-            self._world.add_up(tensor)
+            self._group.all_reduce(tensor)
 
     @contextmanager
     def shipped_weights(self) -> Iterator[None]:
         """Within this, the network holds the weights that go into the model file."""
-        self._swap_averages()
+        self._swap_ema()
         try:
             yield
         finally:
-            self._swap_averages()
+            self._swap_ema()
 
     @torch.no_grad()
-    def _swap_averages(self) -> None:
-        for average, weight in zip(self._averages, self._optimizer.parameters, strict=False):
+    def _swap_ema(self) -> None:
+        for average, weight in zip(self._ema, self._optimizer.parameters, strict=False):
             held = weight.clone()
             weight.copy_(average)
             average.copy_(held)
@@ -127,7 +129,7 @@ class Stepper:
             *weights,
             *moments,
             *self._carry.values(),
-            *self._averages,
+            *self._ema,
             *self._earlier_statistics,
             self._interval,
             self._optimizer.buffer,
@@ -135,13 +137,13 @@ class Stepper:
 
     def _whole_step(self, batch: Batch) -> None:
         self._gradients(batch)
-        self._share()
+        self._all_reduce()
         self._update_on_device({})
 
-    def _share(self) -> None:
-        self._world.add_up(self._optimizer.buffer)
+    def _all_reduce(self) -> None:
+        self._group.all_reduce(self._optimizer.buffer)
         for tensor in self._statistics:
-            self._world.follow_leader(tensor)
+            self._group.broadcast(tensor)
 
     def _gradients(self, batch: Batch) -> None:
         """Leaves this process's summed gradient, loss, count and skipped examples in the buffer."""
@@ -171,7 +173,7 @@ class Stepper:
                 carry[name].copy_(tensor)
             self._keep_statistics_in_place()
 
-        if left_out := self._splitter.run(self._world.own_rows(row_count(batch)), add_part):
+        if left_out := self._splitter.run(self._group.own_rows(row_count(batch)), add_part):
             skipped.add_(left_out)
 
     def _keep_statistics_in_place(self) -> None:
@@ -188,15 +190,15 @@ class Stepper:
     def _update(
         self,
         factor: Scalar,
-        average_weight: Scalar,
+        ema_weight: Scalar,
         total: Scalar,
         count: Scalar,
         skipped: Scalar,
         *extras: Scalar,
     ) -> None:
         live, norm = self._optimizer.step(factor, total, count)
-        for average, weight in zip(self._averages, self._optimizer.parameters, strict=False):
-            average.lerp_(weight, average_weight * live)
+        for average, weight in zip(self._ema, self._optimizer.parameters, strict=False):
+            average.lerp_(weight, ema_weight * live)
         for earlier, tensor in zip(self._earlier_statistics, self._statistics, strict=True):
             torch.where(torch.as_tensor(live > 0), tensor, earlier, out=tensor)
         if isinstance(live, Tensor):
@@ -204,9 +206,83 @@ class Stepper:
             sums = (loss, count * live, norm, live, torch.ones_like(live), skipped, *more)
             self._interval += torch.stack([torch.as_tensor(value) for value in sums])
         else:
-            values = (
-                [total, count, norm, 1, 1, skipped, *extras]
-                if live
-                else [0, 0, 0, 0, 1, skipped, *(0 for _ in extras)]
-            )
-            self._interval += self._interval.new_tensor(values)
+            values = [total, count, norm, 1, 1, skipped, *extras] if live else [0, 0, 0, 0, 1, skipped]
+            self._interval[: len(values)] += self._interval.new_tensor(values)
+
+
+@dataclass
+class _Graph:
+    inputs: Batch
+    replay: Callable[[], None]
+    checks_left: int = CHECKED_REPLAYS
+
+
+class Replayer:
+    """Replays a function of a batch as a CUDA graph, once it has been seen to match eager execution.
+
+    `function` reads the batch, and changes nothing but `state` and the device's random generator.
+    """
+
+    def __init__(
+        self, function: Callable[[Batch], None], state: Sequence[Tensor], device: Device, recorder: Recorder
+    ) -> None:
+        self._function, self._state, self._device, self._recorder = function, state, device, recorder
+        self._graphs: dict[object, _Graph] = {}
+        self._given_up = False
+
+    def __call__(self, batch: Batch) -> None:
+        shape = tuple((name, tensor.shape, tensor.dtype) for name, tensor in batch.items())
+        graph = self._graphs.get(shape)
+        if graph and not graph.checks_left:
+            self._replay(graph, batch)
+        elif self._given_up or (graph is None and len(self._graphs) >= MOST_SHAPES):
+            self._function(batch)
+        elif trouble := self._try_graph(shape, batch):
+            self._given_up = True
+            self._graphs.clear()
+            warn(f"training goes on without CUDA graphs, which is slower: {trouble}")
+            self._function(batch)
+
+    @no_splitting()
+    def _try_graph(self, shape: object, batch: Batch) -> str | None:
+        """Takes the step by a checked replay or, with all as it was before, says why it could not."""
+        before = None
+        try:
+            before = self._snapshot()
+            if shape not in self._graphs:
+                inputs = {name: tensor.clone() for name, tensor in batch.items()}
+                self._graphs[shape] = _Graph(inputs, self._recorder(lambda: self._function(inputs)))
+                self._restore(before)  # the recorder ran the function to warm up
+            self._function(batch)
+            eager = self._snapshot()
+            self._restore(before)
+            self._replay(self._graphs[shape], batch)
+            if all(map(_agree, before[0], eager[0], self._state)):
+                self._graphs[shape].checks_left -= 1
+                return None
+            trouble = "a replayed step differs from an eager one"
+        except (RuntimeError, MemoryError) as error:
+            trouble = str(error).partition("\n")[0] or type(error).__name__
+        if before is not None:
+            self._restore(before)
+        return trouble
+
+    def _replay(self, graph: _Graph, batch: Batch) -> None:
+        for name, tensor in batch.items():
+            graph.inputs[name].copy_(tensor)
+        graph.replay()
+
+    def _snapshot(self) -> tuple[list[Tensor], dict[str, Tensor]]:
+        return [tensor.clone() for tensor in self._state], self._device.generator_states()
+
+    def _restore(self, snapshot: tuple[list[Tensor], dict[str, Tensor]]) -> None:
+        for tensor, saved in zip(self._state, snapshot[0], strict=True):
+            tensor.copy_(saved)
+        self._device.set_generator_states(snapshot[1])
+
+
+def _agree(before: Tensor, eager: Tensor, replayed: Tensor) -> bool:
+    before, eager, replayed = (
+        tensor.float().nan_to_num(0.0, 0.0, 0.0) for tensor in (before, eager, replayed)
+    )
+    return bool(torch.dist(eager, replayed) <= _TOLERANCE * torch.dist(eager, before) + 1e-6 * eager.norm())

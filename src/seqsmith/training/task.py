@@ -68,7 +68,7 @@ class Task(ABC):
         return {}
 
     def statistics(self) -> Iterable[Tensor]:
-        """The buffers that `loss` updates. A skipped step puts them back; all processes get the leader's."""
+        """The buffers that `loss` updates. A skipped step puts them back; all processes get rank 0's."""
         saved = self.network.state_dict()
         return [buffer for name, buffer in self.network.named_buffers() if name in saved]
 
@@ -119,7 +119,7 @@ class Task(ABC):
         return {"task": CUSTOM_TASK, "class": type(self).__name__, "details": dict(self.details())}
 
     def observe(self, record: Mapping[str, float]) -> None:  # noqa: B027
-        """Is shown each line of metrics.jsonl as it is written, in the leading process alone."""
+        """Is shown each line of metrics.jsonl as it is written, in the process of rank 0 alone."""
 
     def sample(self, model: ModelFile, step: int) -> str:
         """Some output to show. It is made from a copy of the weights, so it cannot disturb training."""

@@ -1,4 +1,4 @@
-"""The training loop. Every process runs it in step; the leader alone touches the run folder."""
+"""The training loop. Every process runs it in step; the main one alone touches the run folder."""
 
 import math
 import time
@@ -10,15 +10,13 @@ import numpy as np
 import torch
 
 from seqsmith.errors import RunError, TrainingError, warn
-from seqsmith.modelfile import ModelFile
-from seqsmith.training.checkpoints import Checkpointer, Recovery
-from seqsmith.training.devices import Device
-from seqsmith.training.display import Display
+from seqsmith.report.page import State
+from seqsmith.training.checkpoints import Checkpointer
+from seqsmith.training.devices import Device, Splitter
 from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.job import Interrupts
-from seqsmith.training.logs import Reporter
-from seqsmith.training.memory import Splitter
-from seqsmith.training.progress import Progress, examine, has_exploded
+from seqsmith.training.logs import Display, Logger
+from seqsmith.training.progress import Progress, check_divergence, has_exploded
 from seqsmith.training.runfolder import RunFolder
 from seqsmith.training.scheduler import Scheduler, training_seconds
 from seqsmith.training.settings import TrainingSettings
@@ -45,99 +43,95 @@ class Trainer:
         task: Task,
         settings: TrainingSettings,
         device: Device,
-        world: ProcessGroup,
+        group: ProcessGroup,
         folder: RunFolder,
         display: Display,
         started: float,
     ) -> None:
         """`started` is the `time.monotonic()` from which this command's share of --time counts."""
-        self._settings, self._world, self._folder, self._display = settings, world, folder, display
+        self._settings, self._group, self._folder, self._display = settings, group, folder, display
         self._validates_parent = bool(settings.from_) and task.parent_competes
-        self._stepper = Stepper(task, settings, device, world)
-        self._validator = Validator(task, device, world)
-        self._checkpointer = Checkpointer(task, self._stepper, device, world, settings)
-        self._recovery = Recovery(self._checkpointer, settings, world, folder, display)
-        self._reporter = Reporter(task, settings, device, folder if world.leads else None, display)
-        self._schedule = Scheduler(settings, task.steps_per_epoch)
+        self._stepper = Stepper(task, settings, device, group)
+        self._validator = Validator(task, device, group)
+        self._checkpointer = Checkpointer(task, settings, device, group, self._stepper, folder)
+        self._logger = Logger(task, settings, device, folder, display)
+        self._scheduler = Scheduler(settings, task.steps_per_epoch)
         # A guess, until a validation has been timed.
-        self._schedule.reserve = _EXIT_SECONDS + min(0.02 * (settings.time or 0), 2.0)
-        self._progress = Progress(budget=self._schedule.budget)
+        self._scheduler.reserve = _EXIT_SECONDS + min(0.02 * (settings.time or 0), 2.0)
+        self._progress = Progress(budget=self._scheduler.budget)
         self._origin = started  # of the whole run's clock
         self._saved_at = 0.0
 
     def run(self) -> None:
         with Interrupts() as interrupts:
             try:
-                resumed = self._recovery.resume(self._schedule.budget)
+                resumed = self._checkpointer.resume(self._scheduler.budget, self._display.say)
             except RunError:
-                self._world.ask_leader(self._folder.end_restart)  # which is the error's remedy
+                self._group.on_main(self._folder.end_restart)  # which is the error's remedy
                 raise
-            if resumed is None:
-                self._start()
-            elif resumed.finished:
-                self._world.ask_leader(self._folder.finish)
+            if resumed and resumed.finished:
+                self._group.on_main(self._folder.finish)
                 larger = "" if resumed.budget is None else "give a larger budget to go on, or "
                 self._display.say(f"this run is already finished; {larger}add --restart to start over")
-                self._reporter.mend_page(resumed)
+                self._group.on_main(lambda: self._logger.mend_report(resumed))
                 return
-            else:
-                (start_up,) = self._world.largest(time.monotonic() - self._origin)
-                self._origin -= resumed.elapsed
-                resumed.began += start_up
-                resumed.elapsed += start_up
-                self._go_on_from(resumed)
+            self._start(resumed or self._progress)
+            if resumed:
                 self._display.say(f"resuming from step {resumed.step:,}")
+            else:
+                self._checkpointer.seed_generators(0)
+                self._save()
             try:
                 self._train(interrupts)
             except TrainingError as error:
-                self._reporter.close_page(self._progress, "failed", str(error))
+                self._report("failed", str(error))
                 raise
-            self._reporter.finish(self._progress)
+            if self._group.rank == 0:
+                self._logger.finish(self._progress)
+
+    def _start(self, progress: Progress) -> None:
+        self._go_on_from(progress)
+        (start_up,) = self._group.maximum(time.monotonic() - self._origin)
+        self._origin -= progress.elapsed
+        progress.began += start_up
+        progress.elapsed += start_up
 
     def _train(self, interrupts: Interrupts) -> None:
         while not self._progress.finished:
             try:
                 self._advance(interrupts)
             except _Diverged as trouble:
-                self._go_on_from(self._recovery.roll_back(self._progress, str(trouble)))
-
-    def _start(self) -> None:
-        progress = self._progress
-        self._checkpointer.seed_generators(0)
-        self._go_on_from(progress)
-        (progress.elapsed,) = self._world.largest(time.monotonic() - self._origin)
-        progress.began = progress.elapsed
-        self._save()
+                self._go_on_from(self._checkpointer.roll_back(self._progress, str(trouble)))
 
     def _go_on_from(self, progress: Progress) -> None:
         self._progress, self._saved_at = progress, progress.elapsed
-        self._world.together(lambda: self._reporter.rewind(progress))
+        self._group.on_main(lambda: self._logger.rewind(progress.step))
 
     def _advance(self, interrupts: Interrupts) -> None:
         """Takes one step and does whatever falls due after it, or finishes the run."""
-        progress, schedule = self._progress, self._schedule
+        progress, scheduler = self._progress, self._scheduler
         if self._validates_parent and not progress.history:
             self._validate()  # fine-tuning must not ship a model worse than the one it began with
         # The processes agree on the time and on any signal, so that they all decide alike.
-        progress.elapsed, signal = self._world.largest(time.monotonic() - self._origin, interrupts.received)
+        progress.elapsed, signal = self._group.maximum(time.monotonic() - self._origin, interrupts.received)
         if signal:
             self._save()
             self._display.close()
-            self._reporter.close_page(progress, "stopped", "the same command resumes this run")
+            self._report("stopped", "the same command resumes this run")
             self._display.say(f"stopped and saved at step {progress.step:,}; the same command resumes")
             interrupts.leave(int(signal))
-        if schedule.share_done(progress) >= 1:
+        if scheduler.share_done(progress) >= 1:
             self._finish()
             return
-        if schedule.closing_is_due(progress):
-            self._recovery.save_before_decay(progress)
-            schedule.begin_closing(progress)
-            self._display.say(f"no more gain: the rate now decays to 0 by step {progress.last_step:,}")
-        if schedule.decay_is_due(progress):
-            self._recovery.save_before_decay(progress)
-            progress.decay_from = schedule.share_done(progress)
+        if scheduler.early_stopping_is_due(progress):
+            self._checkpointer.save_before_decay(progress)
+            scheduler.begin_early_stopping(progress)
+            self._display.say(f"early stopping: the rate now decays to 0 by step {progress.last_step:,}")
+        if scheduler.decay_is_due(progress):
+            self._checkpointer.save_before_decay(progress)
+            progress.decay_from = scheduler.share_done(progress)
 
-        progress.factor = schedule.factor(progress)
+        progress.factor = scheduler.factor(progress)
         self._stepper.step(progress.step, progress.factor)
         progress.step += 1
         self._do_what_is_due()
@@ -150,18 +144,18 @@ class Trainer:
             self._read_interval()
         if validating and not self._deadline_is_near():
             self._validate()
-        if self._reporter.sample_is_due(step, validating):
-            self._reporter.sample(self._checkpointer.model({}), step)
+        if self._logger.sample_is_due(step, validating):
+            self._logger.sample(self._checkpointer.model({}), step)
         if saving or progress.elapsed - self._saved_at > _MOST_UNSAVED_SECONDS:
             if saving and progress.trial_step is None and not progress.strikes:
                 progress.trial_step = step
             self._save()
         if not self._deadline_is_near():
-            self._reporter.refresh_page(progress)
+            self._report("training")
 
     def _deadline_is_near(self) -> bool:
         """So near that the last validation would follow at once."""
-        limit, progress, reserve = self._settings.time, self._progress, self._schedule.reserve
+        limit, progress, reserve = self._settings.time, self._progress, self._scheduler.reserve
         if limit is None:
             return False
         return (
@@ -178,16 +172,17 @@ class Trainer:
             raise TrainingError(
                 "not even one example fits in memory; use shorter ones or a lower --hidden, or free memory"
             )
-        trouble = examine(progress, interval, self._weights_are_to_blame)
-        row_limit = min(filter(None, self._world.gather(self._stepper.row_limit)), default=None)
-        self._world.together(lambda: self._reporter.training(progress, interval, self._schedule, row_limit))
+        trouble = check_divergence(progress, interval, self._weights_are_to_blame)
+        row_limit = min(filter(None, self._group.all_gather(self._stepper.row_limit)), default=None)
+        share = self._scheduler.share_done(progress)
+        self._group.on_main(lambda: self._logger.training(progress, interval, share, row_limit))
         if trouble:
             raise _Diverged(trouble)
 
     def _weights_are_to_blame(self) -> bool:
         """For a high loss; the data is, if the last good weights do no better on the latest batch."""
         measure = partial(self._validator.training_loss, max(self._progress.step - 1, 0))
-        now, then = measure(), self._recovery.at_good_checkpoint(self._progress, measure)
+        now, then = measure(), self._checkpointer.at_good_checkpoint(self._progress, measure)
         return now is None or then is None or not now <= then + _HARMLESS_RISE
 
     def _validate(self) -> None:
@@ -197,7 +192,8 @@ class Trainer:
             # With nothing held out, only the training data can show that the last update did harm.
             seen = None if metrics else self._validator.training_loss(progress.step)
         model = self._checkpointer.model(metrics | {"step": progress.step})
-        if not _is_finite(model) or not math.isfinite(metrics.get("loss", seen or 0)):
+        weights_are_finite = all(np.isfinite(array).all() for array in model.tensors.values())
+        if not weights_are_finite or not math.isfinite(metrics.get("loss", seen or 0)):
             raise _Diverged("the weights or the validation loss are not finite")
         if (
             seen is not None
@@ -206,17 +202,17 @@ class Trainer:
         ):
             raise _Diverged(f"the loss has exploded to {seen:.4g}")
         trusted = bool(metrics) or not progress.strikes
-        best = self._world.ask_leader(lambda: trusted and self._folder.offer(model))
+        best = self._group.on_main(lambda: trusted and self._folder.offer(model))
         progress.history.append(metrics | {"step": progress.step})
-        self._world.together(lambda: self._reporter.validation(progress, metrics, best))
+        self._group.on_main(lambda: self._logger.validation(progress, metrics, best))
 
         watched = metrics.get("loss", progress.smoothed_loss)
         if watched is not None:
-            self._schedule.note_validation(progress, watched)
+            self._scheduler.note_validation(progress, watched)
         seconds = 1.5 * (time.monotonic() - began) + _EXIT_SECONDS
-        if self._schedule.share_done(progress) < 1:
-            self._reporter.refresh_page(progress)
-        (self._schedule.reserve,) = self._world.largest(seconds + self._reporter.page_seconds)
+        if self._scheduler.share_done(progress) < 1:
+            self._report("training")
+        (self._scheduler.reserve,) = self._group.maximum(seconds + self._logger.page.cost)
 
     def _finish(self) -> None:
         progress = self._progress
@@ -227,22 +223,24 @@ class Trainer:
             self._validate()
         progress.finished, progress.good_step, progress.trial_step = True, progress.step, None
         self._save()
-        self._world.ask_leader(self._folder.finish)
-        if self._settings.sample_every is None and self._reporter.shows_samples:
-            self._reporter.sample(self._checkpointer.model({}), progress.step)
+        self._group.on_main(self._folder.finish)
+        if self._settings.sample_every is None and self._logger.shows_samples:
+            self._logger.sample(self._checkpointer.model({}), progress.step)
 
     def _save(self) -> None:
-        self._recovery.save(self._progress)
+        self._checkpointer.save(self._progress)
         self._saved_at = self._progress.elapsed
 
-
-def _is_finite(model: ModelFile) -> bool:
-    return all(np.isfinite(array).all() for array in model.tensors.values())
+    def _report(self, state: State, remark: str | None = None) -> None:
+        if self._group.rank == 0:  # not `on_main`: the other processes may be lost
+            self._logger.report(self._progress, state, remark)
 
 
 class Validator:
-    def __init__(self, task: Task, device: Device, world: ProcessGroup) -> None:
-        self._task, self._device, self._world = task, device, world
+    """Measures the network in evaluation mode, each process on its own rows."""
+
+    def __init__(self, task: Task, device: Device, group: ProcessGroup) -> None:
+        self._task, self._device, self._group = task, device, group
         self._splitter = Splitter()
 
     def run(self) -> dict[str, float]:
@@ -283,12 +281,12 @@ class Validator:
 
         with evaluating(self._task.network):
             skipped = sum(
-                self._splitter.run(self._world.own_rows(row_count(batch)), partial(add_part, batch))
+                self._splitter.run(self._group.own_rows(row_count(batch)), partial(add_part, batch))
                 for batch in (on_device(batch, self._device.target) for batch in batches)
             )
 
         sums: defaultdict[str, float] = defaultdict(float)
-        for share in self._world.gather(dict(own)):
+        for share in self._group.all_gather(dict(own)):
             for name, value in share.items():
                 sums[name] += value
-        return dict(sums), sum(self._world.gather(skipped))
+        return dict(sums), sum(self._group.all_gather(skipped))
