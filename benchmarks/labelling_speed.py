@@ -14,8 +14,7 @@ from benchmarks.labelling_sets import data_set
 from benchmarks.stock_labelling import Twin, viterbi
 from seqsmith.data.tokens import characters
 from seqsmith.machine import usable_cores
-from seqsmith.tasks.encoder.model import Packer
-from seqsmith.tasks.ranker.model import overlaps, terms_of
+from seqsmith.tasks.ranker.model import overlaps, split_keys, terms_of
 
 _SETS = ("partut", "slots", "gsd", "trec", "trecqa")
 _BATCHES = (32, 256)
@@ -38,7 +37,7 @@ class Stock:
     def __init__(self, model: Any, batch: int) -> None:
         self.spec, self.batch, self.tensors = model.spec, batch, model.file.tensors
         self.twin = Twin(model.file.header["architecture"], self.tensors)
-        self.packer = Packer(self.spec)
+        self.packer = getattr(model, "packer", None)
         if "transitions" in self.tensors:
             self.moves = np.where(self.spec.legal_transitions(), self.tensors["transitions"], -np.inf)
 
@@ -73,7 +72,8 @@ class Stock:
         rows = {text: row for row, text in enumerate(sorted(packed, key=lambda text: -len(packed[text])))}
         tokens = [packed[text] for text in rows]
         batches = (tokens[first : first + self.batch] for first in range(0, len(tokens), self.batch))
-        outputs = torch.cat([self.twin(*self.packer.unpack(batch)[:2], head) for batch in batches])
+        columns, parts = self.spec.features.columns, map(self.packer.unpack, batches)
+        outputs = torch.cat([self.twin(ids[:, :columns], lengths, head) for ids, lengths in parts])
         return outputs, [rows[text] for text in texts], tokens
 
     def classifier(self, texts: Sequence[str]) -> list[str]:
@@ -83,7 +83,10 @@ class Stock:
 
     def ranker(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
         sides = list(map(self._pooled, zip(*pairs, strict=True), ("query", "candidate")))
-        terms = (terms_of(*self.packer.unpack(tokens), self.tensors["rarity"]) for _, _, tokens in sides)
+        terms = (
+            terms_of(*split_keys(*self.packer.unpack(tokens)), self.tensors["rarity"])
+            for _, _, tokens in sides
+        )
         shared = overlaps(*terms, np.array([rows for _, rows, _ in sides]).T.copy(), self.spec.usual_length)
         return self.twin.match(*(outputs[rows] for outputs, rows, _ in sides), shared).sigmoid().tolist()
 

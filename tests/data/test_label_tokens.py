@@ -5,7 +5,7 @@ import unicodedata
 import numpy as np
 import pytest
 
-from seqsmith.data.tokens import Phrases, Reader, characters, clusters, spans_in, words
+from seqsmith.data.tokens import Phrases, TextTokenizer, characters, clusters, spans_in, words
 from seqsmith.tasks.encoder.features import Features, Memo
 
 CLUSTERS = [
@@ -72,9 +72,9 @@ def test_a_phrase_may_follow_a_space_but_not_span_one():
 def test_stop_words_go_in_any_case_and_spelling():
     stop_words = ["THE", "don't", "été", "我们"]
     text = "The theme, I don't know e\u0301te\u0301 don 我们我"
-    assert Reader("word", stop_words)(text) == ["theme", ",", "I", "know", "don", "我"]
-    assert Reader("char", stop_words)("ab the c") == ["a", "b", " c"]
-    assert Reader("word", stop_words)("the") == []
+    assert TextTokenizer("word", stop_words)(text) == ["theme", ",", "I", "know", "don", "我"]
+    assert TextTokenizer("char", stop_words)("ab the c") == ["a", "b", " c"]
+    assert TextTokenizer("word", stop_words)("the") == []
 
 
 def named(features, text):

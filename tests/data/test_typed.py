@@ -14,7 +14,7 @@ from seqsmith.data.normalisation import in_form
 from seqsmith.data.word_lists import vectors_of
 from seqsmith.errors import SeqsmithWarning, SettingError
 from seqsmith.settings import read_config
-from seqsmith.tasks.classifier.settings import ClassifierSettings
+from seqsmith.tasks.classifier.interface import ClassifierSettings
 from seqsmith.tasks.lm.data import load_corpus
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -19,7 +19,7 @@ from seqsmith.errors import SeqsmithError, collect_warnings
 from seqsmith.settings import read_config
 from seqsmith.tasks import find_task
 from seqsmith.tasks.classifier.data import read_classified
-from seqsmith.tasks.classifier.settings import ClassifierSettings
+from seqsmith.tasks.classifier.interface import ClassifierSettings
 from seqsmith.tasks.lm.data import load_corpus
 from seqsmith.tasks.ranker.data import read_judgements
 from seqsmith.tasks.segmenter.data import read_segmented

@@ -1,4 +1,4 @@
-"""Labelling models with random weights, and a reference for their encoder in stock PyTorch."""
+"""Encoder models with random weights, and a reference for their encoder in stock PyTorch."""
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from seqsmith.data.tokens import characters, words
 from seqsmith.modelfile import ModelFile
 from seqsmith.tasks import find_task
 from seqsmith.tasks.encoder.features import Features
-from seqsmith.tasks.encoder.spec import Architecture, LabellingSpec
+from seqsmith.tasks.encoder.spec import Architecture
 from seqsmith.tasks.segmenter.data import TAGS
 
 TEXTS = [
@@ -44,7 +44,7 @@ def random_file(task, *, seed=0, unit=None, scheme="bio", vector_width=0, phrase
         "ranker": ((), "plain"),
     }[task]
     shape = Architecture(**usual | body | changes)
-    spec = LabellingSpec(
+    spec = find_task(task).model_type.spec_type(
         task, shape, features.extended(texts, 1000, 1), labels, vector_width, scheme, "upos", phrases, 4.5
     )
     generator = np.random.default_rng(seed)

@@ -13,7 +13,7 @@ from seqsmith.data.formats import workbook as workbooks
 from seqsmith.nn.ops import BYTES_A_PARAMETER
 from seqsmith.onnx_graphs import export as building
 from seqsmith.settings import definitions
-from seqsmith.tasks.classifier.settings import ClassifierSettings
+from seqsmith.tasks.classifier.interface import ClassifierSettings
 from seqsmith.tasks.classifier.training import LABELS_WITHOUT_DOUBT
 from seqsmith.tasks.encoder import model as chain
 from seqsmith.tasks.encoder.spec import MOST_TAGS
@@ -26,7 +26,7 @@ from seqsmith.tasks.lm.settings import LanguageModelSettings
 from seqsmith.tasks.seq2seq import images
 from seqsmith.tasks.seq2seq.search import BYTES_IN_A_WEIGHT
 from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, SearchSettings, Seq2SeqSettings
-from seqsmith.tasks.tagger.settings import TaggerSettings
+from seqsmith.tasks.tagger.interface import TaggerSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
 NETWORKS = (LanguageModelSettings, Seq2SeqSettings, TaggerSettings, ClassifierSettings)

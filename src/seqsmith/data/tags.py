@@ -4,19 +4,12 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from itertools import accumulate, pairwise
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from seqsmith.data.examples import one_line, place_of, refuse_surrogates
-from seqsmith.data.formats.delimited import Row
 from seqsmith.data.formats.jsonl import Listed
-from seqsmith.data.normalisation import normalise
-from seqsmith.data.sources import counted
-from seqsmith.data.tokens import characters, clusters, is_unspaced
-from seqsmith.errors import DataError, warn
+from seqsmith.errors import warn
 
 Scheme = Literal["plain", "iob1", "bio", "bioes"]
 
@@ -29,13 +22,6 @@ _MARKED_OTHERWISE = re.compile("[bi][-_].+|.+[-_][BI]")
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _ITEM = re.compile(rf"{_STRING}|'(?:[^'\\]|\\.)*+'|-?\d++(?:\.\d+)?")
 _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[\s,]*+)*+\]")
-
-# A line's tags may belong to its words, to its characters, or to those and its spaces.
-_READINGS: list[Callable[[str], list[str]]] = [
-    str.split,
-    lambda text: characters(text.split()),
-    lambda text: clusters(text.strip()),
-]
 
 
 class Chunk(NamedTuple):
@@ -75,13 +61,13 @@ def chunks(tags: Iterable[str]) -> list[Chunk]:
     """As conlleval reads them, in any scheme: a tag that cannot go on with an entity begins one."""
     found: list[Chunk] = []
     before = (OUTSIDE, "")
-    for place, tag in enumerate(tags):
+    for index, tag in enumerate(tags):
         if tag == OUTSIDE:
             before = (OUTSIDE, "")
             continue
         now = role_and_label(tag)
-        start = found.pop().start if _continues(before, now) else place
-        found.append(Chunk(now[1], start, place + 1))
+        start = found.pop().start if _continues(before, now) else index
+        found.append(Chunk(now[1], start, index + 1))
         before = now
     return found
 
@@ -192,108 +178,3 @@ class Sentences(NamedTuple):
     items: list[Sentence]
     form: str
     column: str | None = None  # of CoNLL-U
-
-
-def from_lines(path: Path | None, rows: Sequence[Row], tags_file: str = "") -> list[Sentence]:
-    lines = []
-    for line, cells in rows:
-        text, tags = (cell if isinstance(cell, Listed) else one_line(cell) for cell in cells)
-        listed = as_list(tags)
-        # A text may look like a list; it is one only beside a list of tags, or if its tokens are quoted.
-        is_list = listed is not None or isinstance(text, Listed) or text.startswith(('["', "['"))
-        tokens = as_list(text) if is_list else None
-        lines.append((line, text if tokens is None else tokens, tags.split() if listed is None else listed))
-    return _from_sides(path, lines, tags_file)
-
-
-def _from_sides(
-    path: Path | None, lines: Sequence[tuple[int, str | list[str], list[str]]], tags_file: str = ""
-) -> list[Sentence]:
-    """Each is a line's number, its text or its tokens, and its tags."""
-    sample = [(normalise(text), len(tags)) for _, text, tags in lines[:1000] if isinstance(text, str)]
-    read = max(_READINGS, key=lambda read: sum(len(read(text)) == count for text, count in sample))
-    sentences = []
-    for line, text, tags in lines:
-        tokens = read(normalise(text)) if isinstance(text, str) else list(map(normalise, text))
-        tags, place = [normalise(tag).strip() for tag in tags], place_of(path, line)
-        if len(tokens) != len(tags):
-            where = f" on the same line{tags_file}" if tags_file else ""
-            raise DataError(
-                f"{place}: {counted(len(tokens), 'token')}, but {counted(len(tags), 'tag')}{where}. "
-                "Give one tag for each token"
-            )
-        if not (all(tokens) and all(tags)):
-            raise DataError(f"{place}: one of its {'tags' if all(tokens) else 'tokens'} is empty. Mend it")
-        refuse_surrogates(place, *tokens, *tags)
-        if tokens:
-            sentences.append(Sentence(tokens, tags, place))
-    return sentences
-
-
-def from_memory(items: Sequence[Any]) -> list[Sentence]:
-    """Each is (tokens, tags), as lists or with spaces between, or a list of (token, tag)."""
-    if _are_lists_of_pairs(items):
-        items = [[[token for token, _ in item], [tag for _, tag in item]] for item in items]
-    lines: list[tuple[int, str | list[str], list[str]]] = []
-    for number, item in enumerate(items, start=1):
-        if not (_is_pair(item) and all(isinstance(side, str) or _is_flat(side) for side in item)):
-            raise DataError(
-                f"example {number:,} is {item!r:.80}; give (tokens, tags), a list of (token, tag), or the "
-                "paths of files"
-            )
-        text, tags = (side if isinstance(side, str) else list(map(str, side)) for side in item)
-        lines.append((number, text, tags.split() if isinstance(tags, str) else tags))
-    return _from_sides(None, lines)
-
-
-def _is_pair(item: object) -> bool:
-    return isinstance(item, list) and len(item) == 2
-
-
-def _is_flat(side: object) -> bool:
-    return isinstance(side, list) and all(isinstance(cell, str | int) for cell in side)
-
-
-def _are_lists_of_pairs(items: Sequence[Any]) -> bool:
-    if not all(isinstance(item, list) and all(map(_is_pair, item)) for item in items):
-        return False
-    if not all(map(_is_pair, items)):
-        return True
-    # Sentences of two tokens fit both readings. Tags are few, and mostly in capitals.
-    paired = {str(pair[1]) for item in items for pair in item}
-    listed = {str(tag) for item in items for tag in item[1]}
-    tidy = [all(tag.isupper() or is_marked(tag) for tag in tags) for tags in (paired, listed)]
-    return tidy[0] if tidy[0] != tidy[1] else 2 * len(paired) < len(listed)
-
-
-def are_characters(sentences: Sequence[Sentence]) -> bool:
-    """Rather than words."""
-    tokens = [token.strip() for sentence in sentences for token in sentence.tokens]
-    return sum(len(token) > 1 and len(clusters(token)) > 1 for token in tokens) <= len(tokens) // 100
-
-
-def as_characters(sentences: Sequence[Sentence], scheme: Scheme) -> list[Sentence]:
-    """A tag for each cluster that is not white space. A word's tag is spread over its clusters."""
-    speller = Speller(scheme, (tag for sentence in sentences for tag in sentence.tags))
-    are_words = not are_characters(sentences)
-    # Raw Chinese has a space only between two Latin words.
-    unspaced = are_words and is_unspaced("".join(token for each in sentences[:1000] for token in each.tokens))
-    results = []
-    for tokens, tags, place in sentences:
-        pieces = []
-        for before, token in pairwise(["-", *tokens]):
-            own, edge = characters(token.split()), before[-1] + token[0]
-            gap = are_words and (not unspaced or (edge.isascii() and edge.isalnum()))
-            if own and (gap or any(map(str.isspace, edge))):
-                own[0] = f" {own[0]}"
-            pieces.append(own)
-        starts = [0, *accumulate(map(len, pieces))]
-        if scheme == "plain":
-            spread = [tag for tag, own in zip(tags, pieces, strict=True) for _ in own]
-        else:
-            entities = (Chunk(label, starts[start], starts[end]) for label, start, end in chunks(tags))
-            spread = speller.tags((entity for entity in entities if entity.end > entity.start), starts[-1])
-        if spread:
-            first, *rest = (cluster for own in pieces for cluster in own)
-            results.append(Sentence([first.lstrip(" "), *rest], spread, place))
-    return results

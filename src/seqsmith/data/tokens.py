@@ -1,4 +1,4 @@
-"""Cuts text into the tokens that a labelling model reads, and finds listed phrases among them."""
+"""Cuts text into the tokens that an encoder reads, and finds listed phrases among them."""
 
 import functools
 import re
@@ -114,8 +114,8 @@ class Phrases:
         return list(filter(None, kept))
 
 
-class Reader:
-    """Gives the tokens of a classifier's or a ranker's text."""
+class TextTokenizer:
+    """Cuts a whole text into words or characters, and leaves out the stop words."""
 
     def __init__(self, unit: str, stop_words: Iterable[str]) -> None:
         self._unit, self._stop_words = unit, Phrases(map(words, stop_words))

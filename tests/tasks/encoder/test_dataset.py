@@ -213,7 +213,16 @@ def test_vectors_of_other_words(tmp_path, out):
     write(vectors, "un 1 2\ndeux 2 1\nrome 0 1\n")
     with pytest.warns(SeqsmithWarning, match="no vector for 2 of the data's 3 different tokens"):
         model = train("tagger", [("we saw Rome", "O O B-LOC")], out, vectors=vectors, vector_words=1)
-    assert model.spec.features.vector_words == ("un", "rome")
+    assert model.spec.features.vector_words == ("un",)
+
+
+def test_a_word_of_the_data_gets_its_vector_only_if_two_sentences_hold_it(tmp_path, out):
+    vectors = write(tmp_path / "vectors.txt", "un 1 2\nwe 2 1\nsaw 1 1\nrome 0 1\nnear 1 0\n")
+    data = [("we saw Rome", "O O B-LOC"), ("near Rome", "O B-LOC")]
+    with pytest.raises(DataError, match="only for tokens that the data has once"):
+        train("tagger", data[:1], out, vectors=vectors, vector_words=0)
+    model = train("tagger", data, out, vectors=vectors, vector_words=2, holdout=0)
+    assert model.spec.features.vector_words == ("un", "we", "rome")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,8 @@ from sklearn.metrics import accuracy_score, average_precision_score, f1_score, p
 from seqsmith.data.tags import chunks
 from seqsmith.errors import SeqsmithWarning
 from seqsmith.tasks.classifier.model import Classifier
-from seqsmith.tasks.encoder import metrics
+from seqsmith.tasks.encoder.model import label_tallies, micro_average, per_label, unknown_labels
+from seqsmith.tasks.ranker.model import ranking_tallies
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -25,10 +26,10 @@ def test_entity_scores_agree_with_seqeval_on_any_tags(letters, seed):
     found = [[tag if generator.random() < 0.7 else generator.choice(tags) for tag in each] for each in wanted]
     sums = Counter()
     for predicted, true in zip(found, wanted, strict=True):
-        sums.update(metrics.label_tallies(chunks(predicted), chunks(true)))
+        sums.update(label_tallies(chunks(predicted), chunks(true)))
 
     report = classification_report(wanted, found, output_dict=True, zero_division=0)
-    ours = metrics.per_label(sums) | {"micro avg": metrics.overall(sums)}
+    ours = per_label(sums) | {"micro avg": micro_average(sums)}
     assert ours.keys() == report.keys() - {"macro avg", "weighted avg"}
     for label, own in ours.items():
         theirs = report[label] | {"f1": report[label]["f1-score"]}
@@ -40,7 +41,7 @@ def test_classification_scores_agree_with_scikit_learn(seed):
     generator = random.Random(seed)
     wanted = generator.choices(["a", "b", "right:c", "never found"], [5, 3, 2, 1], k=80)
     found = generator.choices(["a", "b", "right:c", "never true"], k=80)
-    sums = metrics.label_tallies(*(zip(labels, range(80), strict=True) for labels in (found, wanted)))
+    sums = label_tallies(*(zip(labels, range(80), strict=True) for labels in (found, wanted)))
 
     expected = {
         "accuracy": accuracy_score(wanted, found),
@@ -48,14 +49,14 @@ def test_classification_scores_agree_with_scikit_learn(seed):
     }
     assert Classifier.rates(sums) == pytest.approx({name: 100 * rate for name, rate in expected.items()})
     each = zip(*precision_recall_fscore_support(wanted, found, zero_division=0), strict=True)
-    assert metrics.per_label(sums) == {
+    assert per_label(sums) == {
         label: pytest.approx({"precision": 100 * p, "recall": 100 * r, "f1": 100 * f1, "support": support})
         for label, (p, r, f1, support) in zip(sorted({*wanted, *found}), each, strict=True)
     }
 
 
 def test_no_entities_at_all_score_zero():
-    assert metrics.overall(metrics.label_tallies([], [])) == {"f1": 0, "precision": 0, "recall": 0}
+    assert micro_average(label_tallies([], [])) == {"f1": 0, "precision": 0, "recall": 0}
 
 
 @pytest.mark.parametrize("levels", [1, 3, 1000])
@@ -70,7 +71,7 @@ def test_ranking_scores_agree_with_scikit_learn_and_with_the_worst_order_of_ties
             for order in permutations(zip(scores, relevant, strict=True))
         )
         worst = max([label for _, label in order].index(True) + 1 for order in orders)
-        assert metrics.ranking_tallies(scores, relevant) == pytest.approx(
+        assert ranking_tallies(scores, relevant) == pytest.approx(
             {
                 "queries": 1,
                 "average_precision": average_precision_score(relevant, scores),
@@ -81,9 +82,9 @@ def test_ranking_scores_agree_with_scikit_learn_and_with_the_worst_order_of_ties
 
 @pytest.mark.parametrize("label", [True, False])
 def test_a_query_with_one_label_is_skipped(label):
-    assert metrics.ranking_tallies([0.5, 0.2], [label] * 2) == {"skipped_queries": 1}
+    assert ranking_tallies([0.5, 0.2], [label] * 2) == {"skipped_queries": 1}
 
 
 def test_unknown_labels_are_named_with_their_counts():
     with pytest.warns(SeqsmithWarning, match=r"the data has 2 labels .* wrong: 'x' \(2\), 'y' \(1\)$"):
-        assert metrics.unknown_labels("yaxx", "ab", "the data") == ["x", "y"]
+        assert unknown_labels("yaxx", "ab", "the data") == ["x", "y"]

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from labels_kit import (
-    FROM_THE_BASE,
     classified,
     judged,
     make_task,
@@ -50,11 +49,15 @@ def test_a_ranker_hides_the_words_of_one_query_more_than_shared_ones():
     assert hidden == pytest.approx([1 - 0.95 ** (1 + 100 / 40), 1 - 0.95**101], abs=0.03)
 
 
-def test_entities_on_a_model_of_plain_tags_get_a_warning(tmp_path):
+def test_entities_on_a_model_of_plain_tags_are_refused(tmp_path, out):
     plain = [(tokens, ["X" if tag == "O" else "NAME" for tag in tags]) for tokens, tags in sentences(40)]
-    train("tagger", plain, tmp_path / "base")
-    with pytest.warns(SeqsmithWarning, match="has plain tags, so it will find no entities"):
-        train("tagger", sentences(40), tmp_path / "new", from_=str(tmp_path / "base"), **FROM_THE_BASE)
+    train("tagger", plain, tmp_path / "parent")
+    data = write_data(tmp_path / "entities.txt", "tagger", sentences(40))
+    command = "train", "tagger", data, "--out", out, "--from", tmp_path / "parent", "--drop-labels"
+    assert "the data marks entities in BIO" in run(*command, status=2).stderr
+    assert not out.exists()
+    run(*command, "--scheme", "plain")
+    seqsmith.check("tagger", data, from_=out)  # whose plain tags these now are
 
 
 def test_a_classifiers_file_given_to_a_tagger_gets_a_warning(tmp_path, out):

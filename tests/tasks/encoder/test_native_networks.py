@@ -8,8 +8,10 @@ import torch
 from random_labellers import TEXTS, model_of, random_file, random_model, random_texts, reference
 
 from seqsmith.nn.ops import kernels
+from seqsmith.tasks.classifier.training import ClassifierNetwork
 from seqsmith.tasks.encoder import network as engine
-from seqsmith.tasks.encoder.network import LabellingEngine, network_type
+from seqsmith.tasks.encoder.network import ChainNetwork, EncoderEngine
+from seqsmith.tasks.ranker.training import RankerNetwork
 from seqsmith.tasks.training import loaded_network
 
 # No size is a whole number of vectors, and some span several.
@@ -96,7 +98,7 @@ def test_the_pytorch_engine_gives_the_same(file, wanted, place, monkeypatch):
     monkeypatch.setattr(engine, "_POSITIONS_AT_ONCE", 400)
     model = model_of(file)
     with kernels(native=place == "native"):
-        twin = model.with_engine(LabellingEngine(model, torch.device("cuda") if place == "cuda" else CPU))
+        twin = model.with_engine(EncoderEngine(model, torch.device("cuda") if place == "cuda" else CPU))
         np.testing.assert_allclose(outputs(twin), wanted, rtol=0, atol=2e-5)
         for texts in (TEXTS, ["", " "], []):
             inputs = inputs_for(model, texts)
@@ -106,7 +108,7 @@ def test_the_pytorch_engine_gives_the_same(file, wanted, place, monkeypatch):
 
 def test_the_pytorch_engine_expands_int8(file):
     model = model_of(file.to_int8())
-    twin = model.with_engine(LabellingEngine(model, CPU))
+    twin = model.with_engine(EncoderEngine(model, CPU))
     wanted = np.concatenate([reference(model, TOKENS[0], head) for head in model.spec.heads])
     np.testing.assert_allclose(outputs(twin, TOKENS[:1]), wanted, rtol=0, atol=2e-5)
 
@@ -114,7 +116,7 @@ def test_the_pytorch_engine_expands_int8(file):
 def test_texts_too_long_for_a_device_are_left_to_the_core(file, wanted, monkeypatch):
     monkeypatch.setattr(engine, "_POSITIONS_AT_ONCE", 5)
     model, steps = model_of(file), []
-    own = LabellingEngine(model, CPU)
+    own = EncoderEngine(model, CPU)
     own._network.register_forward_pre_hook(lambda _, arguments: steps.append(arguments[0].shape[1]))
     np.testing.assert_allclose(outputs(model.with_engine(own)), wanted, rtol=0, atol=2e-5)
     assert max(steps) == 2
@@ -141,7 +143,8 @@ def batch_for(model, padding, seed):
 
 
 def loss_and_gradients(model, batch, dtype):
-    network = loaded_network(lambda: network_type(model.task)(model.spec), model.file, CPU)
+    kind = {"classifier": ClassifierNetwork, "ranker": RankerNetwork}.get(model.task, ChainNetwork)
+    network = loaded_network(lambda: kind(model.spec), model.file, CPU)
     loss, count = network.to(dtype).train().requires_grad_().loss(batch)
     loss.backward()
     return {"loss": loss.detach(), "count": count} | {

@@ -12,9 +12,8 @@ from random_labellers import TEXTS, model_of, random_file, random_model, random_
 
 from seqsmith import _core
 from seqsmith.modelfile import ModelFile
-from seqsmith.tasks.encoder.model import keys_of
 from seqsmith.tasks.ranker import model as ranker
-from seqsmith.tasks.ranker.model import overlaps, rarity_of, terms_of
+from seqsmith.tasks.ranker.model import keys_of, overlaps, rarity_of, terms_of
 from seqsmith.tasks.ranker.training import RankerNetwork
 from seqsmith.tasks.training import loaded_network
 

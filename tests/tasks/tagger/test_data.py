@@ -6,9 +6,9 @@ from labelling_files import conllu, every_saving, jsonl, lines, tsv, write, writ
 
 from seqsmith.data.formats.conllu import conllu_row
 from seqsmith.data.sources import as_source
-from seqsmith.data.tags import Sentence, are_characters, as_characters
+from seqsmith.data.tags import Sentence
 from seqsmith.errors import DataError, SeqsmithWarning, SettingError
-from seqsmith.tasks.tagger.data import read_tagged
+from seqsmith.tasks.tagger.data import are_characters, as_characters, read_tagged
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,21 +1,66 @@
-"""A classifier on the command line and over HTTP."""
+"""A classifier's settings, and its use on the command line, over HTTP and in ONNX."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from seqsmith.settings import option, pick
+from seqsmith.data.labels import Spellings
+from seqsmith.data.streams import from_argument
+from seqsmith.errors import SettingError
+from seqsmith.settings import AUTO, option, pick, setting
 from seqsmith.tasks.classifier.model import Classification, Classifier
-from seqsmith.tasks.classifier.settings import ClassifierSettings
-from seqsmith.tasks.encoder.interface import BATCH, EncoderInterface
+from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
+from seqsmith.tasks.encoder.settings import COLUMN_HELP, DROP_HELP, SPELLINGS_HELP, PooledSettings
+from seqsmith.tasks.encoder.spec import PooledSpec
 from seqsmith.tasks.interface import Budget, InputFile, Item
 from seqsmith.terminal import as_cell
 
 _N_BEST = option("n_best", int, "Give this many labels, each with its probability.", least=1)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ClassifierSettings(PooledSettings):
+    text_column: str | None = setting(None, f"The texts' {COLUMN_HELP}")
+    label_spellings: Spellings = setting("auto", SPELLINGS_HELP, free=True)
+    drop_labels: bool = setting(False, DROP_HELP)
+    class_weights: str | None = setting(
+        None, "balanced, to make all labels count alike; or weights, such as spam=5,ham=1."
+    )
+    label_smoothing: float = setting(
+        AUTO, "Share of each target that is spread over all labels.", least=0, below=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.named_weights()
+        if not self.from_:
+            self._refuse("--from", "drop_labels")
+
+    def named_weights(self) -> dict[str, float]:
+        weights = {}
+        for part in self.class_weights.split(",") if self.class_weights not in (None, "balanced") else ():
+            label, _, number = from_argument(part).rpartition("=")
+            try:
+                weights[label.strip()] = weight = float(number)
+            except ValueError:
+                weight = math.nan
+            if not label.strip() or not 0 < weight < math.inf:
+                raise SettingError(
+                    "--class-weights must be balanced, or labels with weights above 0 such as spam=5,ham=1, "
+                    f"not {part!r}"
+                )
+        return weights
+
+
+class _Codec(EncoderCodec):
+    spec_type = PooledSpec
+
+
 class ClassifierInterface(EncoderInterface[Classifier]):
-    model_type, settings = Classifier, ClassifierSettings
+    model_type, settings, codec = Classifier, ClassifierSettings, _Codec
     dataset = "seqsmith.tasks.classifier.training:ClassifierDataset"
+    graph = "seqsmith.tasks.encoder.graph:write_softmax"
     summary = (
         "Train a model that labels texts. DATA is TSV, CSV or JSONL, fastText's __label__ format, or two "
         "aligned files of texts and labels."

@@ -14,8 +14,15 @@ from seqsmith.data.labels import Spellings
 from seqsmith.data.sources import Data, as_source
 from seqsmith.settings import whole_number
 from seqsmith.tasks.classifier.data import Classified, read_classified
-from seqsmith.tasks.encoder import metrics
-from seqsmith.tasks.encoder.model import PooledModel, finite
+from seqsmith.tasks.encoder.model import (
+    PooledModel,
+    Tallies,
+    finite,
+    label_tallies,
+    micro_average,
+    per_label,
+    unknown_labels,
+)
 from seqsmith.tasks.model import Score, as_text
 
 
@@ -69,7 +76,7 @@ class Classifier(PooledModel):
             label_spellings=label_spellings,
         )
         examples, _ = read_classified(as_source(data), encoding, text, label, spellings, self.spec.labels)
-        unknown = metrics.unknown_labels(
+        unknown = unknown_labels(
             (label for each in examples for label in each.labels), self.spec.labels, "the data"
         )
         outcomes = self._outcomes(examples)
@@ -77,16 +84,16 @@ class Classifier(PooledModel):
         for (wanted, found), count in sorted(Counter(outcomes).items()):
             confusion.setdefault(wanted, {})[found] = count
         sums = _tallies(outcomes)
-        details = {"unknown_labels": unknown, "per_label": metrics.per_label(sums), "confusion": confusion}
+        details = {"unknown_labels": unknown, "per_label": per_label(sums), "confusion": confusion}
         return self.rates(sums) | {"examples": len(examples)} | details
 
-    def tallies(self, examples: Sequence[Classified]) -> metrics.Tallies:
+    def tallies(self, examples: Sequence[Classified]) -> Tallies:
         return _tallies(self._outcomes(examples))
 
     @classmethod
-    def rates(cls, sums: metrics.Sums) -> dict[str, float]:
-        each = [scores["f1"] for scores in metrics.per_label(sums).values()]
-        return {"accuracy": metrics.overall(sums)["recall"], "macro_f1": statistics.fmean(each)}
+    def rates(cls, sums: Tallies) -> dict[str, float]:
+        each = [scores["f1"] for scores in per_label(sums).values()]
+        return {"accuracy": micro_average(sums)["recall"], "macro_f1": statistics.fmean(each)}
 
     def _details(self) -> dict[str, Any]:
         return super()._details() | {"labels": list(self.spec.labels)}
@@ -103,7 +110,7 @@ class Classifier(PooledModel):
         return as_text(number, item), self._label_number(number, answer)
 
     def _score(self, pairs: list[tuple[str, int]]) -> list[Score]:
-        logits = self._run(*self._packer(text for text, _ in pairs)[:2]).astype(np.float64)
+        logits = self._run(*self.packer(text for text, _ in pairs)).astype(np.float64)
         logits -= np.logaddexp.reduce(finite(logits if np.isfinite(logits).all() else None), axis=1)[:, None]
         logprobs = (
             float(row[label]) if text.strip() else -math.inf
@@ -113,7 +120,7 @@ class Classifier(PooledModel):
 
     def _classify(self, texts: list[str], count: int) -> list[Classification]:
         labels, results = self.spec.labels, []
-        logits = self._run(*self._packer(texts)[:2])
+        logits = self._run(*self.packer(texts))
         for text, best in zip(texts, finite(_core.likeliest(logits, count)), strict=True):
             choices = [Choice(labels[label], probability) for label, probability in best]
             results.append(
@@ -122,6 +129,6 @@ class Classifier(PooledModel):
         return results
 
 
-def _tallies(outcomes: Sequence[tuple[str, str]]) -> metrics.Tallies:
+def _tallies(outcomes: Sequence[tuple[str, str]]) -> Tallies:
     wanted, found = ([(outcome[side], row) for row, outcome in enumerate(outcomes)] for side in (0, 1))
-    return dict(metrics.label_tallies(found, wanted))
+    return label_tallies(found, wanted)

@@ -2,6 +2,7 @@
 
 import statistics
 from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 
 import numpy as np
@@ -16,13 +17,16 @@ from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.settings import nearest
 from seqsmith.tasks.batching import Arrays
 from seqsmith.tasks.classifier.data import Classified, read_classified
+from seqsmith.tasks.classifier.interface import ClassifierSettings
 from seqsmith.tasks.classifier.model import Classifier
-from seqsmith.tasks.classifier.settings import ClassifierSettings
-from seqsmith.tasks.encoder.dataset import HELD_OUT, _evenly_spaced, _PooledDataset, shortened
-from seqsmith.tasks.encoder.metrics import unknown_labels
-from seqsmith.tasks.encoder.network import Batch, Encoder
-from seqsmith.tasks.encoder.task import Examples
+from seqsmith.tasks.encoder.model import unknown_labels
+from seqsmith.tasks.encoder.network import Encoder
+from seqsmith.tasks.encoder.recipe import Tuning
+from seqsmith.tasks.encoder.spec import PooledSpec
+from seqsmith.tasks.encoder.training import HELD_OUT, Examples, PooledDataset, evenly_spaced, shortened
 from seqsmith.training.job import Job
+from seqsmith.training.recipe import Resources, with_defaults
+from seqsmith.training.task import Batch, Outcome
 
 _LABELS_SHOWN = 8
 LABELS_WITHOUT_DOUBT = 50  # any more need two examples each on average, or the column is probably wrong
@@ -38,8 +42,8 @@ class ClassifierNetwork(Encoder):
         return (losses * batch["weight"]).sum(), batch["weight"].count_nonzero()
 
 
-class ClassifierDataset(_PooledDataset[ClassifierSettings]):
-    noun = "example"
+class ClassifierDataset(PooledDataset[ClassifierSettings]):
+    model_type, noun, tuning = Classifier, "example", Tuning(usual_epochs=24)
 
     def _read(self, job: Job, settings: ClassifierSettings) -> None:
         spellings, usual = self._spellings(settings.label_spellings)
@@ -60,21 +64,21 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
             )
             train = [example._replace(labels=(label,)) for example in train for label in example.labels]
         counts = Counter(example.labels[0] for example in train)
-        if len(counts.keys() - set(self._spec.labels)) > max(len(train) / 2, LABELS_WITHOUT_DOUBT):
+        if len(counts.keys() - set(self.spec.labels)) > max(len(train) / 2, LABELS_WITHOUT_DOUBT):
             raise DataError(
                 f"{len(train):,} examples have {len(counts):,} different labels, such as "
                 f"{train[0].labels[0]!r:.80}. Name the right columns with --text-column and --label-column, "
                 "or give more examples of each label"
             )
-        self._account_for_labels(set(counts), settings.drop_labels)
+        self._account_for_labels(counts, settings.drop_labels)
         self._learn_from([example.text for example in train], sorted(counts), settings)
-        require_two_labels(self._spec.labels, "example")
+        require_two_labels(self.spec.labels, "example")
         unknown_labels(
-            (label for example in valid for label in example.labels), self._spec.labels, "validation"
+            (label for example in valid for label in example.labels), self.spec.labels, "validation"
         )
-        weights = _class_weights(counts, settings, set() if self._rules.labels else self._new_labels)
-        self._train = self._encode(train, weights)
-        self._valid = self._encode(valid, dict.fromkeys(self._spec.labels, 1.0) | weights) if valid else None
+        weights = _class_weights(counts, settings, set() if self._rules.labels else self.new_labels)
+        self.train = self._encode(train, weights)
+        self.valid = self._encode(valid, dict.fromkeys(self.spec.labels, 1.0) | weights) if valid else None
         commonest = ", ".join(
             f"{label!r:.30} ({count:,})" for label, count in counts.most_common(_LABELS_SHOWN)
         )
@@ -82,7 +86,7 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
         self._notes = [form, found, f"{self._shown(train[0].text)} -> {train[0].labels[0]!r}"]
 
     def _encode(self, examples: list[Classified], weights: dict[str, float]) -> Examples:
-        numbers = {label: number for number, label in enumerate(self._spec.labels)}
+        numbers = {label: number for number, label in enumerate(self.spec.labels)}
         labels = [example.labels[0] for example in examples]
         # An example with an unknown label has no loss, but still counts in the scores.
         columns: Arrays = {
@@ -91,16 +95,30 @@ class ClassifierDataset(_PooledDataset[ClassifierSettings]):
         }
         return Examples(examples, {"ids": self._ids([example.text for example in examples])}, columns)
 
-    def _start(self, network: Encoder, settings: ClassifierSettings) -> None:
-        assert isinstance(network, ClassifierNetwork)
+    def recipe(self, settings: ClassifierSettings, resources: Resources) -> ClassifierSettings:
+        return super().recipe(with_defaults(settings, label_smoothing=0.05), resources)
+
+    def _network(self, spec: PooledSpec, settings: ClassifierSettings) -> Encoder:
+        network = ClassifierNetwork(spec, settings.dropout, settings.weight_dropout)
         network.label_smoothing = settings.label_smoothing
+        return network
+
+    def error(self, rates: Mapping[str, float], settings: ClassifierSettings) -> float:
+        # Weights are given so that rare labels count, which they hardly do in accuracy.
+        return 100 - rates["macro_f1" if settings.class_weights else "accuracy"]
 
     def _rows(self, item: Classified) -> list[Row]:
-        return [Row(_evenly_spaced(item.text), item.labels, item.labels, item.place)]
+        return [Row(evenly_spaced(item.text), item.labels, item.labels, item.place)]
 
-    def _show(self, model: Classifier, item: Classified) -> str:
+    def show(self, model: Classifier, item: Classified) -> str:
         label, probability, _ = model.predict(item.text)
         return f"{shortened(item.text)}  ->  {label} ({probability:.2f})"
+
+    def outcomes(self, model: Classifier, items: Sequence[Classified]) -> Iterator[Outcome]:
+        results = model.predict([example.text for example in items])
+        for (text, labels, _), (label, probability, _) in zip(items, results, strict=True):
+            error = 0 if label in labels else 1 + probability  # the surer, the worse
+            yield Outcome(text, " or ".join(labels), f"{label} ({probability:.0%})", error)
 
 
 def _class_weights(counts: Counter[str], settings: ClassifierSettings, new: set[str]) -> dict[str, float]:

@@ -1,1 +1,1 @@
-"""What the tagger, the segmenter, the classifier and the ranker share: features and an encoder."""
+"""What the tasks that label text share: features, and an encoder under a CRF ("chain") or a pool."""

@@ -100,11 +100,11 @@ class Features:
         return self.slots + len(self.names)
 
     def extended(
-        self, texts: Sequence[Sequence[str]], most: int, min_count: int = MIN_COUNT, queries: int = 0
+        self, texts: Sequence[Sequence[str]], most: int, min_count: int = MIN_COUNT, first_side: int = 0
     ) -> "Features":
         """With the texts' commonest features added, up to `most` in all.
 
-        The first `queries` texts are counted apart, since a query and its candidate are one row.
+        If examples are pairs, the `first_side` texts lead. They count apart, since a pair is one row.
         """
         counts: Counter[str] = Counter()
         tokens = Counter(chain.from_iterable(texts))
@@ -120,9 +120,9 @@ class Features:
             name for name, count in counts.items() if name not in self._rows and (count > 1 or name[0] == "w")
         ]
         sides = Sightings(min_count), Sightings(min_count)
-        for place, text in enumerate(texts):
+        for number, text in enumerate(texts):
             pairs = self._pairs(text) if self.unit == "char" else ()
-            sides[place < queries].add("".join(text), chain(pairs, *map(own.__getitem__, text)))
+            sides[number < first_side].add("".join(text), chain(pairs, *map(own.__getitem__, text)))
         common = sides[0].common | sides[1].common
         new = [name for name in new if name in common or is_character(name.partition(":")[2])]
         new.sort(key=lambda name: (-counts[name], name))
@@ -166,7 +166,9 @@ class Features:
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """Raises KeyError or TypeError if it is malformed."""
         names, words = strings(stored["names"]), strings(stored.get("vector_words", []))
-        return cls(stored["unit"], names, spacing=stored["spacing"] is True, vector_words=words)
+        if not isinstance(stored["spacing"], bool):
+            raise TypeError("'spacing' is neither true nor false")
+        return cls(stored["unit"], names, spacing=stored["spacing"], vector_words=words)
 
 
 def strings(stored: object) -> tuple[str, ...]:

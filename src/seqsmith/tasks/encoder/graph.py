@@ -19,27 +19,19 @@ from seqsmith.nn.onnx import (
     mean_over_steps,
     real_steps,
 )
-from seqsmith.tasks.encoder.spec import LabellingSpec
+from seqsmith.tasks.encoder.spec import ChainSpec, EncoderSpec, PooledSpec
 
 
-class _Text(NamedTuple):
-    features: Value  # [batch, steps, columns]
-    real: Value  # [batch, steps]
-    encoded: Value  # [batch, steps, outputs] or, with a pool, [batch, outputs]
+def write_softmax(graph: Graph, spec: PooledSpec) -> None:
+    probabilities = linear(encode(graph, spec).encoded, "output.").op("Softmax", axis=1)
+    graph.output("probabilities", probabilities, FLOAT, ["batch", len(spec.labels)])
 
 
-def write(graph: Graph, spec: LabellingSpec) -> None:
-    if spec.task == "classifier":
-        probabilities = linear(_read(graph, spec).encoded, "output.").op("Softmax", axis=1)
-        graph.output("probabilities", probabilities, FLOAT, ["batch", len(spec.labels)])
-    else:
-        _write_chain(graph, spec)
-
-
-def _write_chain(graph: Graph, spec: LabellingSpec) -> None:
-    text, count = _read(graph, spec), len(spec.labels)
+def write_chain(graph: Graph, spec: ChainSpec, *, masked: bool = False) -> None:
+    """If `masked`, a further input says which tags each token may have."""
+    text, count = encode(graph, spec), len(spec.labels)
     scores = usable = linear(text.encoded, "output.")
-    if spec.task == "segmenter":
+    if masked:
         usable = scores.where(graph.input("allowed", BOOL, ["batch", "steps", count]), FORBIDDEN)
     moves = np.where(spec.legal_transitions(), graph.file.in_fp32("transitions"), np.float32(FORBIDDEN))
     transitions = graph.store("legal_transitions", moves)
@@ -50,7 +42,16 @@ def _write_chain(graph: Graph, spec: LabellingSpec) -> None:
     graph.output("transitions", transitions, FLOAT, moves.shape)
 
 
-def _read(graph: Graph, spec: LabellingSpec, side: str = "") -> _Text:
+write_masked_chain = partial(write_chain, masked=True)
+
+
+class Text(NamedTuple):
+    features: Value  # [batch, steps, columns]
+    real: Value  # [batch, steps]
+    encoded: Value  # [batch, steps, outputs] or, with a pool, [batch, outputs]
+
+
+def encode(graph: Graph, spec: EncoderSpec, side: str = "") -> Text:
     """Declares the inputs of one text, and encodes it."""
     shape, slots = spec.architecture, spec.features.slots
     features = graph.input(f"{side}features", INT64, ["batch", f"{side}steps", spec.features.columns])
@@ -69,7 +70,7 @@ def _read(graph: Graph, spec: LabellingSpec, side: str = "") -> _Text:
     elif shape.pool == "max":
         largest = values.where(real.unsqueeze(2), FORBIDDEN).max(1)
         values = largest.where(lengths.op("Greater", 0).unsqueeze(1), 0.0)
-    return _Text(features, real, values)
+    return Text(features, real, values)
 
 
 def _convolve(values: Value, widths: tuple[int, ...]) -> Value:

@@ -1,13 +1,12 @@
-"""What the four encoder tasks do alike on the command line and in ONNX."""
+"""What the encoder's tasks do alike on the command line and in ONNX."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from seqsmith.data.tables import as_input
-from seqsmith.data.tokens import Reader, characters
 from seqsmith.settings import option
-from seqsmith.tasks.encoder.spec import LabellingSpec
+from seqsmith.tasks.encoder.spec import EncoderSpec
 from seqsmith.tasks.interface import (
     LINES_AT_ONCE,
     Arrays,
@@ -25,14 +24,13 @@ BATCH = option("batch", int, "Inputs computed together; it changes no result.", 
 
 
 class EncoderCodec(GraphCodec):
+    spec_type: ClassVar[type[EncoderSpec]]
+
     def __init__(self, header: Mapping[str, Any]) -> None:
-        self.header, self.spec = header, LabellingSpec.from_header(header, header["task"])
-        self._reader = Reader(self.spec.features.unit, self.spec.phrases * bool(self.spec.architecture.pool))
+        self.header, self.spec = header, self.spec_type.from_header(header, header["task"])
 
     def tokens(self, text: str) -> list[str]:
-        if self.spec.architecture.pool:
-            return self._reader(text)
-        return text.split() if self.spec.features.unit == "word" else characters(text.split())
+        return self.spec.tokenize(text)
 
     def inputs(self, items: list[Any]) -> Arrays:
         return self.arrays([self.tokens(as_text(*entry)) for entry in enumerate(items, start=1)])
@@ -43,9 +41,7 @@ class EncoderCodec(GraphCodec):
 
 
 class EncoderInterface(Interface[Model]):
-    codec = EncoderCodec
-    engine = "seqsmith.tasks.encoder.network:LabellingEngine"
-    graph = "seqsmith.tasks.encoder.graph:write"
+    engine = "seqsmith.tasks.encoder.network:EncoderEngine"
     padding = "\0"  # is dropped from the end of a line
 
     def input_lines(self, file: InputFile, options: Mapping[str, Any]) -> Iterator[tuple[int, list[str]]]:

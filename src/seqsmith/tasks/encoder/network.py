@@ -1,8 +1,6 @@
 """The encoder and its CRF in PyTorch, and the engine that runs the encoder on a GPU."""
 
 import math
-from collections.abc import Mapping
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -16,38 +14,19 @@ from seqsmith._core import pooled_matrix
 from seqsmith.nn.attention import Bidirectional, Linear, Ragged
 from seqsmith.nn.ops import array, as_gradients, backend, dropout, is_native, require_room, rows_of
 from seqsmith.tasks.batching import Padder, longest_first
-from seqsmith.tasks.encoder.model import Floats, LabellingModel
-from seqsmith.tasks.encoder.spec import LabellingSpec
+from seqsmith.tasks.encoder.model import EncoderModel, Floats
+from seqsmith.tasks.encoder.spec import ChainSpec, EncoderSpec
 from seqsmith.tasks.model import Longs, Sequences
 from seqsmith.tasks.training import full_precision, loaded_network
-
-Batch = Mapping[str, Tensor]
+from seqsmith.training.task import Batch
 
 _EMBEDDING_SPREAD = 0.1
 # Whole features are dropped already. And under a max pool, noise raises the maxima that training sees.
 _INPUT_DROPOUT_SHARE = 0.3
-
 # Stands for -infinity, whose gradients would be NaN.
 _FORBIDDEN = -1e9
-
 # A longer text is left to the native core: cuDNN takes at most 65,535 steps.
 _POSITIONS_AT_ONCE = 1 << 15
-
-
-class _SummedRows(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, ids: Tensor) -> Tensor:
-        ctx.ids, ctx.shape = np.ascontiguousarray(array(ids)), table.shape
-        out = pooled_matrix(len(ids), table.shape[1])
-        backend().gather_sums(array(table), ctx.ids, out)
-        return torch.from_numpy(out)
-
-    @staticmethod
-    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
-        d_table = pooled_matrix(*ctx.shape)
-        torch.from_numpy(d_table).zero_()  # on all threads
-        backend().scatter_sums(rows_of(d_output), ctx.ids, d_table)
-        return as_gradients(d_table, None)
 
 
 class Encoder(nn.Module):
@@ -55,7 +34,7 @@ class Encoder(nn.Module):
 
     vectors: Tensor
 
-    def __init__(self, spec: LabellingSpec, rate: float = 0.0, weight_dropout: float = 0.0) -> None:
+    def __init__(self, spec: EncoderSpec, rate: float = 0.0, weight_dropout: float | None = None) -> None:
         super().__init__()
         require_room(spec.shapes())
         self.spec, self.rate = spec, rate
@@ -68,7 +47,7 @@ class Encoder(nn.Module):
         self.layers = nn.ModuleList()
         if shape.arch != "cnn":
             for below in [inputs] + [shape.hidden] * (shape.layers - 1):
-                self.layers.append(Bidirectional(shape.arch, below, shape.hidden, weight_dropout))
+                self.layers.append(Bidirectional(shape.arch, below, shape.hidden, weight_dropout or 0.0))
         for name, outputs in spec.heads.items():
             self.add_module(name, Linear(shape.outputs, outputs, gain=0.3))
 
@@ -126,10 +105,26 @@ class Encoder(nn.Module):
         return padded.where(mask, -math.inf).max(dim=1).values.where(mask[:, 0], 0)
 
 
+class _SummedRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, ids: Tensor) -> Tensor:
+        ctx.ids, ctx.shape = np.ascontiguousarray(array(ids)), table.shape
+        out = pooled_matrix(len(ids), table.shape[1])
+        backend().gather_sums(array(table), ctx.ids, out)
+        return torch.from_numpy(out)
+
+    @staticmethod
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        d_table = pooled_matrix(*ctx.shape)
+        torch.from_numpy(d_table).zero_()  # on all threads
+        backend().scatter_sums(rows_of(d_output), ctx.ids, d_table)
+        return as_gradients(d_table, None)
+
+
 class ChainNetwork(Encoder):
     legal: Tensor
 
-    def __init__(self, spec: LabellingSpec, rate: float = 0.0, weight_dropout: float = 0.0) -> None:
+    def __init__(self, spec: ChainSpec, rate: float = 0.0, weight_dropout: float | None = None) -> None:
         super().__init__(spec, rate, weight_dropout)
         self.transitions = nn.Parameter(torch.zeros(spec.shapes()["transitions"]))
         self.register_buffer("legal", torch.from_numpy(spec.legal_transitions()), persistent=False)
@@ -137,30 +132,8 @@ class ChainNetwork(Encoder):
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """A sentence of weight 0 is left out."""
         ragged = self.ragged(batch["ids"], batch["ids_lengths"] * (batch["weight"] > 0))
-        return crf_loss(
-            self(batch["ids"], ragged), self.transitions, self.legal, batch["tags"], ragged
-        ), ragged.lengths.sum()
-
-
-def network_type(task: str) -> Any:
-    own = task in ("classifier", "ranker")
-    return resolve_name(f"seqsmith.tasks.{task}.training:{task.title()}Network") if own else ChainNetwork
-
-
-class _NativeLoss(torch.autograd.Function):
-    """Works out the gradients in the forward pass, which has found the marginals anyway."""
-
-    @staticmethod
-    def forward(ctx: Any, scores: Tensor, transitions: Tensor, tags: Tensor, lengths: Tensor) -> Tensor:
-        losses = np.empty(len(lengths), np.float32)
-        ctx.gradients = pooled_matrix(*scores.shape), pooled_matrix(*transitions.shape)
-        crf = _core.Crf(array(transitions))
-        backend().crf_loss(crf, rows_of(scores), array(tags), array(lengths), losses, *ctx.gradients)
-        return torch.from_numpy(np.array(losses.sum(dtype=np.float64), np.float32))
-
-    @staticmethod
-    def backward(ctx: Any, d_total: Tensor) -> tuple[Tensor | None, ...]:
-        return as_gradients(*(gradient * d_total.item() for gradient in ctx.gradients), None, None)
+        total = crf_loss(self(batch["ids"], ragged), self.transitions, self.legal, batch["tags"], ragged)
+        return total, ragged.lengths.sum()
 
 
 def crf_loss(scores: Tensor, transitions: Tensor, legal: Tensor, tags: Tensor, ragged: Ragged) -> Tensor:
@@ -180,16 +153,34 @@ def crf_loss(scores: Tensor, transitions: Tensor, legal: Tensor, tags: Tensor, r
         forward = torch.where(mask[:, step, None], moved, forward)
     partition = (forward + transitions[1:, 0]).logsumexp(dim=1)
 
-    states = torch.nn.functional.pad((tags + 1) * mask, (1, 1))  # 0 before, after and in the padding
+    states = F.pad((tags + 1) * mask, (1, 1))  # 0 before, after and in the padding
     moves = transitions[states[:, :-1], states[:, 1:]].where(states[:, :-1] + states[:, 1:] > 0, 0)
     emitted = padded.gather(2, tags[..., None])[..., 0].where(mask, 0)
     return (partition - moves.sum(dim=1) - emitted.sum(dim=1)).where(mask[:, 0], 0).sum()
 
 
-class LabellingEngine:
-    def __init__(self, model: LabellingModel, device: torch.device) -> None:
+class _NativeLoss(torch.autograd.Function):
+    """Works out the gradients in the forward pass, which has found the marginals anyway."""
+
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, transitions: Tensor, tags: Tensor, lengths: Tensor) -> Tensor:
+        losses = np.empty(len(lengths), np.float32)
+        ctx.gradients = pooled_matrix(*scores.shape), pooled_matrix(*transitions.shape)
+        crf = _core.Crf(array(transitions))
+        backend().crf_loss(crf, rows_of(scores), array(tags), array(lengths), losses, *ctx.gradients)
+        return torch.from_numpy(np.array(losses.sum(dtype=np.float64), np.float32))
+
+    @staticmethod
+    def backward(ctx: Any, d_total: Tensor) -> tuple[Tensor | None, ...]:
+        return as_gradients(*(gradient * d_total.item() for gradient in ctx.gradients), None, None)
+
+
+class EncoderEngine:
+    """Computes a model's encoder in PyTorch; what follows the encoder stays in the native core."""
+
+    def __init__(self, model: EncoderModel, device: torch.device) -> None:
         self._spec, self._native, self._device = model.spec, model.engine, device
-        self._network = loaded_network(lambda: network_type(model.task)(model.spec), model.file, device)
+        self._network = loaded_network(lambda: Encoder(model.spec), model.file, device)
 
     def encode(self, ids: NDArray[np.int32], lengths: Longs, head: int, out: Floats, threads: int) -> None:
         padder = Padder(Sequences(ids, lengths), 0)

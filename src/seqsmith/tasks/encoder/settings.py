@@ -11,16 +11,18 @@ from seqsmith.training.settings import TrainingSettings
 Arch = Literal["lstm", "gru", "cnn"]
 Pool = Literal["max", "average"]
 
-_COLUMN = "column: its name, or its number from 1."
-_DROP = "With --from, remove the labels that the data lacks. Otherwise such data is refused."
-_SPELLINGS = "Labels that differ only in case or spaces. auto joins rare ones, and refuses two common ones."
+COLUMN_HELP = "column: its name, or its number from 1."
+DROP_HELP = "With --from, remove the labels that the data lacks. Otherwise such data is refused."
+SPELLINGS_HELP = (
+    "Labels that differ only in case or spaces. auto joins rare ones, and refuses two common ones."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabellingSettings(TrainingSettings):
+class EncoderSettings(TrainingSettings):
     holdout: float = setting(
         AUTO,
-        "Share of the inputs held out when there is no --valid: 5% of 100 or more; 10% of a ranker's 20.",
+        "Share of the inputs held out when there is no --valid: 5% of 100 or more.",
         least=0,
         below=1,
     )
@@ -50,16 +52,16 @@ class LabellingSettings(TrainingSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _SequenceSettings(LabellingSettings):
+class ChainSettings(EncoderSettings):
     arch: Literal["lstm", "gru"] = setting(AUTO, "The cell of the bidirectional layers.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class PooledSettings(LabellingSettings):
+class PooledSettings(EncoderSettings):
     hidden: int = setting(
         AUTO, "Filters of each width, or units in each layer of both directions.", least=2, most=16384
     )
-    label_column: str | None = setting(None, f"The labels' {_COLUMN}")
+    label_column: str | None = setting(None, f"The labels' {COLUMN_HELP}")
     unit: Unit = setting(AUTO, "What a token is. In Chinese and the like, each character counts as a word.")
     stop_words: str | None = setting(
         None, "A file of words, one a line, that the model ignores.", free=True, path="FILE"

@@ -1,21 +1,22 @@
-"""What a labelling model's file says about it, and the tensors that this implies."""
+"""What an encoder's model file says about it, and the tensors that this implies."""
 
 import dataclasses
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsmith._core import OVERLAPS
 from seqsmith.data.formats.conllu import CONLLU_COLUMNS
-from seqsmith.data.tags import OUTSIDE, Scheme, may_follow, role_and_label
+from seqsmith.data.tags import OUTSIDE, Chunk, Scheme, chunks, is_marked, may_follow, role_and_label
+from seqsmith.data.tokens import TextTokenizer, characters
 from seqsmith.errors import ModelError
 from seqsmith.modelfile import Shapes
 from seqsmith.tasks.encoder.features import Features, strings
-from seqsmith.tasks.encoder.settings import Arch, LabellingSettings, Pool, PooledSettings
+from seqsmith.tasks.encoder.settings import Arch, EncoderSettings, Pool, PooledSettings
 from seqsmith.tasks.model import (
     NORMALISATION,
     check_header,
@@ -24,11 +25,8 @@ from seqsmith.tasks.model import (
     recurrent_shapes,
     stored_settings,
 )
-from seqsmith.tasks.segmenter.data import TAGS
 
 MOST_TAGS = 2000  # a CRF's work grows with their square
-# A ranker's encoding: the terms of the bilinear similarity, then those of the hidden layer.
-SIMILARITY_TERMS, JOINT_UNITS = 32, 32
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Architecture:
     pool: Pool | None = None
 
     @classmethod
-    def of(cls, settings: LabellingSettings) -> Self:
+    def of(cls, settings: EncoderSettings) -> Self:
         values: dict[str, Any] = {
             field.name: getattr(settings, field.name, None) for field in dataclasses.fields(cls)
         }
@@ -69,25 +67,26 @@ class Architecture:
 
 
 @dataclass(frozen=True)
-class LabellingSpec:
+class EncoderSpec:
+    """Every header has all of these, in this order, whether or not its task uses them."""
+
     task: str
     architecture: Architecture
     features: Features
-    labels: tuple[str, ...] = ()  # none in a ranker
+    labels: tuple[str, ...] = ()
     vector_width: int = 0
     scheme: Scheme = "plain"
     column: str = "upos"  # of CoNLL-U
-    phrases: tuple[str, ...] = ()  # a segmenter's dictionary, or stop words
-    usual_length: float = 1.0  # of a ranker's candidates
-    # The settings by which training read its files. Only written: `eval` looks in the header.
-    reading: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
+    phrases: tuple[str, ...] = ()  # a chain's dictionary, or a pool's stop words
+    usual_length: float = 1.0  # in tokens, for a task that weighs a text by its length
 
     @property
     def heads(self) -> dict[str, int]:
         """Each last layer's outputs."""
-        if self.task == "ranker":
-            return dict.fromkeys(("query", "candidate"), SIMILARITY_TERMS + JOINT_UNITS)
         return {"output": len(self.labels)}
+
+    def tokenize(self, text: str) -> list[str]:
+        raise NotImplementedError
 
     def encoder_shapes(self) -> Shapes:
         shape = self.architecture
@@ -99,35 +98,12 @@ class LabellingSpec:
         return shapes
 
     def shapes(self) -> Shapes:
-        shapes = self.encoder_shapes()
-        if self.task == "ranker":
-            shapes["rarity"] = (len(self.features),)
-            shapes |= {"joint": (JOINT_UNITS, 1 + OVERLAPS), "verdict": (JOINT_UNITS + OVERLAPS + 2,)}
-        elif not self.architecture.pool:
-            shapes["transitions"] = (len(self.labels) + 1,) * 2
-        return shapes
-
-    def legal_transitions(self) -> NDArray[np.bool_]:
-        """[tags + 1, tags + 1], from the row to the column. Index 0 is a sentence's start or end."""
-        tags = [OUTSIDE, *self.labels]
-        if self.scheme == "plain":
-            return np.ones((len(tags), len(tags)), bool)
-        # Only the two roles matter, and whether the kind of entity is the same.
-        (letters, roles), (_, kinds) = (
-            np.unique(np.array(part, object), return_inverse=True)
-            for part in zip(*map(role_and_label, tags), strict=True)
-        )
-        spelt = [[role if role == OUTSIDE else f"{role}-{kind}" for role in letters] for kind in "ab"]
-        alike, unlike = (
-            np.array([[may_follow(self.scheme, first, second) for second in own] for first in spelt[0]])
-            for own in spelt
-        )
-        pairs = np.ix_(roles, roles)
-        return np.where(kinds[:, None] == kinds, alike[pairs], unlike[pairs])
+        """With what follows the encoder."""
+        return self.encoder_shapes()
 
     def to_header(self) -> dict[str, Any]:
         return {
-            **{name: value for name, value in vars(self).items() if value or name != "reading"},
+            **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)},
             "architecture": self.architecture.as_settings(),
             "features": self.features.to_json(),
             "labels": list(self.labels),
@@ -150,24 +126,83 @@ class LabellingSpec:
                 strings(header["phrases"]),
                 header["usual_length"],
             )
-        shape, pooled = spec.architecture, task in ("classifier", "ranker")
-        faults = {
-            "task": spec.task != task,
-            "architecture": bool(shape.pool) != pooled or not (shape.layers or (shape.widths and pooled)),
-            "labels": len(set(spec.labels)) != len(spec.labels)
-            or bool(spec.labels) == (task == "ranker")
-            or (not pooled and len(spec.labels) > MOST_TAGS)
-            or (task == "segmenter" and (spec.labels, spec.scheme) != (TAGS, "bioes")),
-            "features": (task == "segmenter" and spec.features.unit != "char")
-            or not isinstance(header["features"]["spacing"], bool),
-            "vector_width": type(spec.vector_width) is not int
-            or bool(spec.vector_width) != bool(spec.features.vector_words),
-            "scheme": spec.scheme not in typing.get_args(Scheme),
-            "column": not isinstance(spec.column, str) or spec.column not in CONLLU_COLUMNS,
-            "usual_length": type(spec.usual_length) not in (int, float)
-            or not 1e-6 < spec.usual_length < 1e12,
-        }
-        if fault := next((name for name, wrong in faults.items() if wrong), None):
-            raise ModelError(f"its header's {fault!r} does not suit a {task}")
+        for name, is_valid in [("task", spec.task == task), *spec.checks()]:
+            if not is_valid:
+                raise ModelError(f"its header's {name!r} does not suit a {task}")
         check_header(header)
         return spec
+
+    def checks(self) -> Iterator[tuple[str, bool]]:
+        """Keys of the header, and whether each has a valid value."""
+        yield "labels", len(set(self.labels)) == len(self.labels)
+        yield "labels", bool(self.labels) == ("output" in self.heads)
+        yield "vector_width", type(self.vector_width) is int
+        yield "vector_width", bool(self.vector_width) == bool(self.features.vector_words)
+        yield "scheme", self.scheme in typing.get_args(Scheme)
+        yield "column", isinstance(self.column, str) and self.column in CONLLU_COLUMNS
+        yield "usual_length", type(self.usual_length) in (int, float) and 1e-6 < self.usual_length < 1e12
+
+
+class PooledSpec(EncoderSpec):
+    """Of an encoder that makes one vector of a whole text."""
+
+    def tokenize(self, text: str) -> list[str]:
+        return self._tokenizer(text)
+
+    @cached_property
+    def _tokenizer(self) -> TextTokenizer:
+        return TextTokenizer(self.features.unit, self.phrases)
+
+    def checks(self) -> Iterator[tuple[str, bool]]:
+        shape = self.architecture
+        yield "architecture", bool(shape.pool and (shape.layers or shape.widths))
+        yield from super().checks()
+
+
+class ChainSpec(EncoderSpec):
+    """Of an encoder under a linear-chain CRF, which gives each token a tag."""
+
+    @property
+    def separator(self) -> str:
+        """What stands between the tokens of a text."""
+        return " " if self.features.unit == "word" else ""
+
+    def tokenize(self, text: str) -> list[str]:
+        return text.split() if self.features.unit == "word" else characters(text.split())
+
+    def spans(self, tags: Sequence[str]) -> list[Chunk]:
+        """What is scored: entities or, if the tags are plain, tokens."""
+        if self.scheme == "plain":
+            return [Chunk(tag, index, index + 1) for index, tag in enumerate(tags)]
+        # Among B-X and I-X, a stray LOC is not the last token of an OC.
+        return chunks(tag if not self._is_marked or is_marked(tag) else f"S-{tag}" for tag in tags)
+
+    @cached_property
+    def _is_marked(self) -> bool:
+        return all(map(is_marked, self.labels))
+
+    def shapes(self) -> Shapes:
+        return self.encoder_shapes() | {"transitions": (len(self.labels) + 1,) * 2}
+
+    def legal_transitions(self) -> NDArray[np.bool_]:
+        """[tags + 1, tags + 1], from the row to the column. Index 0 is a sentence's start or end."""
+        tags = [OUTSIDE, *self.labels]
+        if self.scheme == "plain":
+            return np.ones((len(tags), len(tags)), bool)
+        # Only the two roles matter, and whether the kind of entity is the same.
+        (letters, roles), (_, kinds) = (
+            np.unique(np.array(part, object), return_inverse=True)
+            for part in zip(*map(role_and_label, tags), strict=True)
+        )
+        spelt = [[role if role == OUTSIDE else f"{role}-{kind}" for role in letters] for kind in "ab"]
+        alike, unlike = (
+            np.array([[may_follow(self.scheme, first, second) for second in own] for first in spelt[0]])
+            for own in spelt
+        )
+        pairs = np.ix_(roles, roles)
+        return np.where(kinds[:, None] == kinds, alike[pairs], unlike[pairs])
+
+    def checks(self) -> Iterator[tuple[str, bool]]:
+        yield "architecture", bool(self.architecture.layers) and not self.architecture.pool
+        yield "labels", len(self.labels) <= MOST_TAGS
+        yield from super().checks()

@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from seqsmith.nn.onnx import FLOAT, INT64, Graph, Value, linear
-from seqsmith.tasks.encoder.graph import _read
-from seqsmith.tasks.encoder.spec import JOINT_UNITS, SIMILARITY_TERMS, LabellingSpec
+from seqsmith.tasks.encoder.graph import encode
+from seqsmith.tasks.ranker.model import JOINT_UNITS, SIMILARITY_TERMS, RankerSpec
 
 _SATURATION, _LENGTH_SHARE = 1.2, 0.75  # BM25's k1 and b
 
 
-def write(graph: Graph, spec: LabellingSpec) -> None:
+def write(graph: Graph, spec: RankerSpec) -> None:
     texts, words, terms, units = [], [], [], []
     for side in ("query", "candidate"):
-        text = _read(graph, spec, f"{side}_")
+        text = encode(graph, spec, f"{side}_")
         own_terms, own_units = linear(text.encoded, f"{side}.").split([SIMILARITY_TERMS, JOINT_UNITS])
         texts.append(text)
         words.append(Words(graph.input(f"{side}_keys", INT64, ["batch", f"{side}_steps"]), text.real))
@@ -41,8 +41,8 @@ def overlaps(query: Words, rarity: Value, candidate: Words, usual_length: float)
     """Six of [batch, 1]. `rarity` is that of each of the query's tokens."""
     shared, within_query = _matches(query, candidate), _matches(query, query)
     words, pairs = _distinct(within_query), _distinct(_with_next(within_query))
-    weights, counts = words * rarity, _count(shared)
-    found, found_pairs = counts.op("Min", 1.0), _count(_with_next(shared)).op("Min", 1.0)
+    weights, counts = words * rarity, shared.sum(2)
+    found, found_pairs = counts.op("Min", 1.0), _with_next(shared).sum(2).op("Min", 1.0)
     length = _total(candidate.real.to_float()) / float(usual_length)
     damping = (length * _LENGTH_SHARE + (1 - _LENGTH_SHARE)) * _SATURATION
     return [
@@ -66,13 +66,9 @@ def _with_next(matches: Value) -> Value:
     return matches * matches.op("Pad", [0, 0, 0, 0, 1, 1]).op("Slice", [1, 1], [2**31 - 1] * 2, [1, 2])
 
 
-def _count(matches: Value) -> Value:
-    return matches.sum(2)
-
-
 def _distinct(own_matches: Value) -> Value:
     """Each of n equal terms counts 1/n, so that a sum over the steps is one over the distinct terms."""
-    counts = _count(own_matches)
+    counts = own_matches.sum(2)
     return counts.op("Min", 1.0) / counts.op("Max", 1.0)
 
 

@@ -1,6 +1,7 @@
-"""A ranker on the command line, over HTTP and in ONNX."""
+"""A ranker's settings, and its use on the command line, over HTTP and in ONNX."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,18 +9,28 @@ from seqsmith.data.decoding import read_whole
 from seqsmith.data.normalisation import looks_blank
 from seqsmith.data.tables import item_rows
 from seqsmith.errors import DataError, SettingError
-from seqsmith.settings import option, pick
+from seqsmith.settings import AUTO, option, pick, setting
 from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
-from seqsmith.tasks.encoder.model import keys_of
+from seqsmith.tasks.encoder.settings import COLUMN_HELP, PooledSettings
 from seqsmith.tasks.interface import Arrays, Budget, InputFile, Item, as_lines, padded, to_json
-from seqsmith.tasks.ranker.model import Hit, Ranker
-from seqsmith.tasks.ranker.settings import RankerSettings
+from seqsmith.tasks.ranker.model import Hit, Ranker, RankerSpec, keys_of
 from seqsmith.terminal import as_cell
 
 _CANDIDATE_NAMES = ("candidate", "candidates", "answer", "answers", "text", "passage", "document")
 
 
+@dataclass(frozen=True, kw_only=True)
+class RankerSettings(PooledSettings):
+    holdout: float = setting(
+        AUTO, "Share of the queries held out when there is no --valid: 10% of 20 or more.", least=0, below=1
+    )
+    query_column: str | None = setting(None, f"The queries' {COLUMN_HELP}")
+    candidate_column: str | None = setting(None, f"The candidates' {COLUMN_HELP}")
+
+
 class _Codec(EncoderCodec):
+    spec_type = RankerSpec
+
     def inputs(self, items: list[Any]) -> Arrays:
         for number, item in enumerate(items, start=1):
             if not isinstance(item, tuple | list) or len(item) != 2:

@@ -1,8 +1,10 @@
-"""A trained ranker."""
+"""A trained ranker: its spec, its word overlaps, its predictions and their measures."""
 
+import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -11,17 +13,39 @@ from numpy.typing import NDArray
 from seqsmith import _core
 from seqsmith.data.columns import recalled
 from seqsmith.data.sources import Data, as_source
+from seqsmith.data.tokenizers import utf8
 from seqsmith.errors import DataError, warn
+from seqsmith.modelfile import Shapes
 from seqsmith.settings import whole_number
-from seqsmith.tasks.encoder import metrics
-from seqsmith.tasks.encoder.model import Floats, PooledModel, finite
-from seqsmith.tasks.model import Score, as_text
+from seqsmith.tasks.encoder.features import Memo, form_of
+from seqsmith.tasks.encoder.model import Floats, Packer, PooledModel, Tallies, finite
+from seqsmith.tasks.encoder.spec import PooledSpec
+from seqsmith.tasks.model import Longs, Score, as_text
 from seqsmith.tasks.ranker.data import Judgement, by_query, read_judgements
 
+# An encoding: the terms of the bilinear similarity, then those of the hidden layer.
+SIMILARITY_TERMS, JOINT_UNITS = 32, 32
 _QUERY, _CANDIDATE = range(2)  # the encoder's heads
 _CANDIDATES_AT_ONCE = 4096
+# A hash, since words that the model has never seen match too.
+_KEYS = Memo(lambda token: hashlib.blake2b(utf8(form_of(token)), digest_size=8).digest())
 
 Pair = str | Sequence[str]
+
+
+class RankerSpec(PooledSpec):
+    """It has no labels, and its `usual_length` is that of the candidates."""
+
+    @property
+    def heads(self) -> dict[str, int]:
+        return dict.fromkeys(("query", "candidate"), SIMILARITY_TERMS + JOINT_UNITS)
+
+    def shapes(self) -> Shapes:
+        return self.encoder_shapes() | {
+            "rarity": (len(self.features),),
+            "joint": (JOINT_UNITS, 1 + _core.OVERLAPS),
+            "verdict": (JOINT_UNITS + _core.OVERLAPS + 2,),
+        }
 
 
 class Match(NamedTuple):
@@ -34,7 +58,7 @@ class Match(NamedTuple):
 class Hit(NamedTuple):
     text: str
     score: float  # as a Match's output
-    number: int  # its place among the candidates, from 0
+    number: int  # its position among the candidates, from 0
 
 
 class _Encoded(NamedTuple):
@@ -62,7 +86,7 @@ class Candidates:
 
 
 class Ranker(PooledModel):
-    task = "ranker"
+    task, spec_type = "ranker", RankerSpec
 
     @overload
     def predict(self, inputs: str | tuple[str, str], *, batch: int | None = None) -> Match: ...  # type: ignore[overload-overlap]
@@ -119,25 +143,23 @@ class Ranker(PooledModel):
                 "no query has both a relevant candidate and another, so there is no ranking to measure"
             )
         if skipped := counts["skipped_queries"]:
-            warn(
-                f"left out {skipped:,} of {sum(counts.values()):,} queries, whose candidates all have one "
-                "label"
-            )
+            total = sum(counts.values())
+            warn(f"left out {skipped:,} of {total:,} queries, whose candidates all have one label")
         return self.rates(sums) | counts
 
-    def tallies(self, examples: Sequence[Sequence[Judgement]]) -> metrics.Tallies:
+    def tallies(self, examples: Sequence[Sequence[Judgement]]) -> Tallies:
         """Each example is all the pairs of one query."""
         sums: defaultdict[str, float] = defaultdict(float)
         pairs = (pair[:2] for group in examples for pair in group)
         logits = iter(self._in_parts(pairs, None, _as_pair, self._pair_logits, self._size))
         for group in examples:
-            own = metrics.ranking_tallies([next(logits) for _ in group], [pair.relevant for pair in group])
+            own = ranking_tallies([next(logits) for _ in group], [pair.relevant for pair in group])
             for name, value in own.items():
                 sums[name] += value
         return sums
 
     @classmethod
-    def rates(cls, sums: metrics.Sums) -> dict[str, float]:
+    def rates(cls, sums: Tallies) -> dict[str, float]:
         if not sums.get("queries"):
             return {}
         return {
@@ -146,26 +168,24 @@ class Ranker(PooledModel):
         }
 
     def _prepare(self) -> None:
-        super()._prepare()
+        self.packer = _KeyedPacker(self.spec)
         self._matcher = _core.Matcher(self.file.in_fp32("joint"), self.file.tensors["verdict"])
 
     def _size(self, item: tuple[str, str]) -> int:
         return len(item[0]) + len(item[1])
 
     def _encode(self, texts: Iterable[str], head: int) -> _Encoded:
-        tokens = self._packer(texts)
-        return _Encoded(
-            self._run(tokens.ids, tokens.lengths, head), terms_of(*tokens, self.file.tensors["rarity"])
-        )
+        ids, lengths, keys = split_keys(*self.packer(texts))
+        terms = terms_of(ids, lengths, keys, self.file.tensors["rarity"])
+        return _Encoded(self._run(ids, lengths, head), terms)
 
-    def _logits(self, queries: _Encoded, candidates: _Encoded, pairs: NDArray[np.int64]) -> Floats:
+    def _logits(self, queries: _Encoded, candidates: _Encoded, pairs: Longs) -> Floats:
         shared = overlaps(queries.terms, candidates.terms, pairs, self.spec.usual_length)
         logits = np.empty(len(pairs), np.float32)
-        return finite(
-            logits
-            if self._matcher.logits(queries.vectors, candidates.vectors, pairs, shared, logits, self.threads)
-            else None
+        are_finite = self._matcher.logits(
+            queries.vectors, candidates.vectors, pairs, shared, logits, self.threads
         )
+        return finite(logits if are_finite else None)
 
     def _pair_logits(self, pairs: list[tuple[str, str]]) -> list[float]:
         """A text that comes in several pairs is encoded once."""
@@ -204,12 +224,10 @@ def _sigmoid(logit: float) -> float:
 
 
 def _is_pair(item: object) -> bool:
-    return (
-        isinstance(item, tuple | list)
-        and len(item) == 2
-        and isinstance(item[0], str)
-        and isinstance(item[1], str)
-    )
+    match item:
+        case tuple([str(), str()]) | list([str(), str()]):
+            return True
+    return False
 
 
 def _as_pair(number: int, item: Any) -> tuple[str, str]:
@@ -221,26 +239,58 @@ def _as_pair(number: int, item: Any) -> tuple[str, str]:
     return pair[0], pair[1]
 
 
-def terms_of(
-    ids: NDArray[np.int32], lengths: NDArray[np.int64], keys: NDArray[np.int64], rarity: Floats
-) -> _core.Terms:
+class _KeyedPacker(Packer):
+    """Each token's ids are followed by its key."""
+
+    extra_columns = 2
+
+    def _rows(self, tokens: list[str]) -> NDArray[np.int32]:
+        return np.hstack([super()._rows(tokens), keys_of([tokens]).view(np.int32).reshape(-1, 2)])
+
+
+def split_keys(rows: NDArray[np.int32], lengths: Longs) -> tuple[NDArray[np.int32], Longs, Longs]:
+    """What a ranker's packer gives, as ids, lengths and keys."""
+    return np.ascontiguousarray(rows[:, :-2]), lengths, rows[:, -2:].flatten().view(np.int64)
+
+
+def keys_of(texts: Sequence[Sequence[str]]) -> Longs:
+    """One for each token; equal words have equal keys."""
+    return np.frombuffer(b"".join(_KEYS.of_each(texts)), np.int64)
+
+
+def terms_of(ids: NDArray[np.int32], lengths: Longs, keys: Longs, rarity: Floats) -> _core.Terms:
     """The first slot of `ids` is each token's own row."""
     return _core.Terms(keys, rarity.take(ids[:, 0]), lengths)
 
 
-def overlaps(
-    queries: _core.Terms, candidates: _core.Terms, pairs: NDArray[np.int64], usual_length: float
-) -> Floats:
+def overlaps(queries: _core.Terms, candidates: _core.Terms, pairs: Longs, usual_length: float) -> Floats:
     """[pairs, OVERLAPS]. Each row of `pairs` numbers a query and a candidate."""
     out = np.empty((len(pairs), _core.OVERLAPS), np.float32)
     queries.overlaps(candidates, pairs, usual_length, out)
     return out
 
 
-def rarity_of(ids: NDArray[np.int32], lengths: NDArray[np.int64], features: int) -> Floats:
+def rarity_of(ids: NDArray[np.int32], lengths: Longs, features: int) -> Floats:
     """BM25's inverse document frequency of each feature of the first slot, among these texts."""
     texts = np.repeat(np.arange(len(lengths)), lengths)
     holders = np.bincount(np.unique(texts * features + ids[:, 0]) % features, minlength=features)
     holders[0] = 0  # unknown words are the rarest
     rarity: Floats = np.log1p((len(lengths) - holders + 0.5) / (holders + 0.5)).astype(np.float32)
     return rarity
+
+
+def ranking_tallies(scores: Sequence[float], relevant: Sequence[bool]) -> Tallies:
+    """Of one query. The order of candidates that tie has no effect.
+
+    For precision they share the last of their ranks; for the reciprocal rank, the relevant ones come last.
+    """
+    if all(relevant) or not any(relevant):
+        return {"skipped_queries": 1}
+    rank = hits = 0
+    precision = reciprocal = 0.0
+    for _, tie in groupby(sorted(zip(scores, relevant, strict=True), reverse=True), key=lambda pair: pair[0]):
+        own = [is_relevant for _, is_relevant in tie]
+        rank, hits = rank + len(own), hits + sum(own)
+        precision += sum(own) * hits / rank
+        reciprocal = reciprocal or (1 / (rank - sum(own) + 1) if any(own) else 0)
+    return {"queries": 1, "average_precision": precision / hits, "reciprocal_rank": reciprocal}

@@ -2,34 +2,42 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from seqsmith.data.findings import Row
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, warn
 from seqsmith.tasks.batching import Arrays
-from seqsmith.tasks.encoder.dataset import _evenly_spaced, _PooledDataset, shortened
-from seqsmith.tasks.encoder.model import keys_of
-from seqsmith.tasks.encoder.network import (
-    Batch,
-    Encoder,
-)
-from seqsmith.tasks.encoder.spec import JOINT_UNITS, SIMILARITY_TERMS, LabellingSpec
-from seqsmith.tasks.encoder.task import Examples
+from seqsmith.tasks.encoder.network import Encoder
+from seqsmith.tasks.encoder.recipe import Tuning
+from seqsmith.tasks.encoder.training import Examples, PooledDataset, evenly_spaced, shortened
 from seqsmith.tasks.ranker.data import Judgement, by_query, read_judgements
-from seqsmith.tasks.ranker.model import Ranker, overlaps, rarity_of, terms_of
-from seqsmith.tasks.ranker.settings import RankerSettings
+from seqsmith.tasks.ranker.interface import RankerSettings
+from seqsmith.tasks.ranker.model import (
+    JOINT_UNITS,
+    SIMILARITY_TERMS,
+    Ranker,
+    RankerSpec,
+    keys_of,
+    overlaps,
+    rarity_of,
+    terms_of,
+)
 from seqsmith.training.job import Job
+from seqsmith.training.task import Batch, Outcome
 
 # A few queries say little about a ranking, and it takes few to fill a file.
 _HELD_OUT_QUERIES = 0.1, 20, 500
 # A ranker starts as this multiple of BM25 over its bound, the fourth overlap, and learns what to add.
-_BM25_WEIGHT, _BM25_PLACE = 8.0, -4
+_BM25_WEIGHT, _BM25_INDEX = 8.0, -4
+# A feature of n queries has 1 + this / n chances of being dropped: a topic's words say nothing of the next.
+_RARE = 100.0
 
 
 class RankerNetwork(Encoder):
@@ -37,7 +45,7 @@ class RankerNetwork(Encoder):
 
     rarity: Tensor
 
-    def __init__(self, spec: LabellingSpec, rate: float = 0.0, weight_dropout: float = 0.0) -> None:
+    def __init__(self, spec: RankerSpec, rate: float = 0.0, weight_dropout: float | None = None) -> None:
         super().__init__(spec, rate, weight_dropout)
         shapes = spec.shapes()
         self.joint = nn.Parameter(torch.randn(shapes["joint"]))
@@ -61,8 +69,8 @@ class RankerNetwork(Encoder):
         return (losses * batch["weight"]).sum(), batch["weight"].count_nonzero()
 
 
-class RankerDataset(_PooledDataset[RankerSettings]):
-    noun = "pair"
+class RankerDataset(PooledDataset[RankerSettings]):
+    model_type, noun = Ranker, "pair"
 
     def _read(self, job: Job, settings: RankerSettings) -> None:
         how = settings.encoding, settings.query_column, settings.candidate_column, settings.label_column
@@ -86,59 +94,87 @@ class RankerDataset(_PooledDataset[RankerSettings]):
                 "no validation query has both a relevant candidate and another, so the loss picks the best "
                 "model, and MAP is not measured"
             )
-        self._train, self._valid = self._encode(train), self._encode(valid) if valid else None
+        self.train, self.valid = self._encode(train), self._encode(valid) if valid else None
+        # It learns from the relevant pairs, and soon knows them by heart. And each query comes with many
+        # candidates, so even one epoch repeats it.
+        most_units = 4.5 * float(self.train.sizes[self.train.columns["label"] > 0].sum()) ** 0.31
+        self.tuning = Tuning(5, widths=(2, 3), most_dropout=0.5, repetition=0.5, most_units=most_units)
         found = f"{len(train):,} {'query' if len(train) == 1 else 'queries'}, "
-        found += counted(int(self._train.columns["label"].sum()), "relevant pair")
+        found += counted(int(self.train.columns["label"].sum()), "relevant pair")
         query, candidate, relevant, _ = train[0][0]
         self._notes = [form, found, f"{self._shown(query)} | {self._shown(candidate)} -> {int(relevant)}"]
 
     def _weigh_words(self, candidates: Sequence[str]) -> None:
         """A model that is fine-tuned keeps the weights that it was trained with."""
         ids, lengths = self._ids(candidates)
-        self._rarity = rarity = rarity_of(ids, lengths, len(self._spec.features))
+        self._rarity = rarity = rarity_of(ids, lengths, len(self.spec.features))
         if self._parent:
             old = self._parent.file.tensors["rarity"]
             # A new word counts as if among the larger set of candidates. Row 0 is a word that none holds.
             self._rarity = np.concatenate([old, rarity[len(old) :] + max(old[0] - rarity[0], 0)])
         else:
-            self._spec = dataclasses.replace(self._spec, usual_length=round(max(float(lengths.mean()), 1), 2))
+            self.spec = dataclasses.replace(self.spec, usual_length=round(max(float(lengths.mean()), 1), 2))
 
     def _encode(self, groups: list[list[Judgement]]) -> Examples:
         pairs = [pair for group in groups for pair in group]
         sides = {"query": [pair.query for pair in pairs], "candidate": [pair.candidate for pair in pairs]}
         texts = {name: self._ids(side) for name, side in sides.items()}
         queries, candidates = (
-            terms_of(*texts[name], keys_of(self._tokenise(sides[name])), self._rarity) for name in sides
+            terms_of(*texts[name], keys_of(self._tokenize(sides[name])), self._rarity) for name in sides
         )
         rows = np.arange(len(pairs)).repeat(2).reshape(-1, 2)
         columns: Arrays = {
             "label": np.array([pair.relevant for pair in pairs], np.float32),
             "weight": np.ones(len(pairs), np.float32),
-            "overlaps": overlaps(queries, candidates, rows, self._spec.usual_length),
+            "overlaps": overlaps(queries, candidates, rows, self.spec.usual_length),
         }
-        return Examples(
-            [None if place else group for group in groups for place in range(len(group))],
-            texts,
-            columns,
-        )
+        items = [None if index else group for group in groups for index in range(len(group))]
+        return Examples(items, texts, columns)
 
-    def _start(self, network: Encoder, settings: RankerSettings) -> None:
-        assert isinstance(network, RankerNetwork)
+    def _network(self, spec: RankerSpec, settings: RankerSettings) -> Encoder:
+        network, columns = RankerNetwork(spec, settings.dropout, settings.weight_dropout), self.train.columns
+        share = (float(columns["label"].sum()) + 1) / (len(self.train) + 2)
+        usual_bm25 = float(columns["overlaps"][:, _BM25_INDEX + 1].mean())
         network.rarity.copy_(torch.from_numpy(self._rarity))
-        columns = self._train.columns
-        share = (float(columns["label"].sum()) + 1) / (len(self._train) + 2)
-        network.verdict[_BM25_PLACE] = _BM25_WEIGHT
+        network.verdict[_BM25_INDEX] = _BM25_WEIGHT
         network.verdict[JOINT_UNITS] = 1  # the similarity's weight; from 0, its terms would be slow to learn
-        network.verdict[-1] = math.log(share / (1 - share)) - _BM25_WEIGHT * float(
-            columns["overlaps"][:, _BM25_PLACE + 1].mean()
+        network.verdict[-1] = math.log(share / (1 - share)) - _BM25_WEIGHT * usual_bm25
+        return network
+
+    def dropout_chances(self) -> NDArray[np.float64]:
+        """By how many queries have each feature, in their own text or a candidate's."""
+        features, queries = (
+            len(self.spec.features),
+            np.cumsum([item is not None for item in self.train.items]),
         )
+        sightings = [
+            np.unique(queries.repeat(text.lengths)[:, None] * features + text.values)
+            for text in self.train.texts.values()
+        ]
+        counts = np.bincount(np.unique(np.concatenate(sightings)) % features, minlength=features)
+        chances: NDArray[np.float64] = 1 + _RARE / counts.clip(min=1)
+        return chances
+
+    def error(self, rates: Mapping[str, float], settings: RankerSettings) -> float:
+        return 1 - rates["map"]
 
     def _rows(self, item: list[Judgement] | None) -> list[Row]:
         return [
-            Row(_evenly_spaced(f"{pair.query} | {pair.candidate}"), pair.relevant, place=pair.place)
+            Row(evenly_spaced(f"{pair.query} | {pair.candidate}"), pair.relevant, place=pair.place)
             for pair in item or ()
         ]
 
-    def _show(self, model: Ranker, item: list[Judgement]) -> str:
+    def show(self, model: Ranker, item: list[Judgement]) -> str:
         best = model.index(pair.candidate for pair in item).top(item[0].query, 1)[0]
         return f"{shortened(item[0].query)}  ->  {shortened(best.text)} ({best.score:.2f})"
+
+    def outcomes(self, model: Ranker, items: Sequence[Sequence[Judgement]]) -> Iterator[Outcome]:
+        for pairs in items:
+            if len({pair.relevant for pair in pairs}) < 2:
+                continue  # no order can be wrong
+            scores = [match.output for match in model.predict([pair[:2] for pair in pairs])]
+            # Among equals the relevant ones come last, as they do for MRR.
+            order = sorted(zip(scores, pairs, strict=True), key=lambda each: (-each[0], each[1].relevant))
+            above, right = next((rank, pair) for rank, (_, pair) in enumerate(order) if pair.relevant)
+            wanted = f"{right.candidate} (ranked {above + 1:,} of {len(pairs):,})"
+            yield Outcome(right.query, wanted, order[0][1].candidate, above)

@@ -1,22 +1,32 @@
-"""A segmenter on the command line, over HTTP and in ONNX."""
+"""A segmenter's settings, and its use on the command line, over HTTP and in ONNX."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from seqsmith.settings import option
+from seqsmith.settings import option, setting
 from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
+from seqsmith.tasks.encoder.settings import ChainSettings
 from seqsmith.tasks.interface import Arrays, InputFile
-from seqsmith.tasks.segmenter.model import Boundaries, Segmenter
-from seqsmith.tasks.segmenter.settings import SegmenterSettings
+from seqsmith.tasks.segmenter.model import Boundaries, Segmenter, SegmenterSpec
 
 _DICTIONARY = option("dictionary", str, "Keep these words whole, one a line.", path="FILE")
 
 
+@dataclass(frozen=True, kw_only=True)
+class SegmenterSettings(ChainSettings):
+    dictionary: str | None = setting(
+        None, "A file of words, one a line, that the model always keeps whole.", free=True, path="FILE"
+    )
+
+
 class _Codec(EncoderCodec):
+    spec_type = SegmenterSpec
+
     @cached_property
     def _boundaries(self) -> Boundaries:
         return Boundaries(self.spec.phrases)
@@ -32,6 +42,7 @@ class _Codec(EncoderCodec):
 class SegmenterInterface(EncoderInterface[Segmenter]):
     model_type, settings, codec = Segmenter, SegmenterSettings, _Codec
     dataset = "seqsmith.tasks.segmenter.training:SegmenterDataset"
+    graph = "seqsmith.tasks.encoder.graph:write_masked_chain"
     summary = (
         "Train a model that cuts text into words. DATA is text with spaces between the words, or CoNLL-U."
     )

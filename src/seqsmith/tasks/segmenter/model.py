@@ -3,7 +3,7 @@
 import copy
 import os
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
@@ -15,13 +15,19 @@ from seqsmith.data.sources import Data, Location, as_source
 from seqsmith.data.tokens import Phrases, Span, characters, clusters, spans_in
 from seqsmith.data.word_lists import read_dictionary
 from seqsmith.errors import DataError
-from seqsmith.tasks.encoder import metrics
-from seqsmith.tasks.encoder import model as chain
-from seqsmith.tasks.encoder.model import Floats, checked
+from seqsmith.tasks.encoder.model import ChainModel, Floats, TagPath, checked
+from seqsmith.tasks.encoder.spec import ChainSpec
 from seqsmith.tasks.model import as_text
 from seqsmith.tasks.segmenter.data import TAGS, read_segmented
 
 _B, _M, _E, _S = map(TAGS.index, "BMES")
+
+
+class SegmenterSpec(ChainSpec):
+    def checks(self) -> Iterator[tuple[str, bool]]:
+        yield "labels", (self.labels, self.scheme) == (TAGS, "bioes")
+        yield "features", self.features.unit == "char"
+        yield from super().checks()
 
 
 class Segmentation(NamedTuple):
@@ -33,30 +39,8 @@ class Segmentation(NamedTuple):
         return self._asdict()
 
 
-class Boundaries:
-    """What white space and a dictionary settle, whatever the network says."""
-
-    def __init__(self, words: Sequence[str]) -> None:
-        self._dictionary = Phrases(clusters(word.strip()) for word in words)
-
-    def constrain(self, tokens: Sequence[str], scores: Floats) -> None:
-        """Sets the scores [tokens, tags] of forbidden tags to -infinity."""
-        spaced = []
-        if " " in "".join(tokens):  # seldom, and far quicker to ask than the loop
-            spaced = [place for place, token in enumerate(tokens) if token[0] == " "]
-            scores[spaced, _M] = scores[spaced, _E] = -np.inf
-        if not self._dictionary:
-            return
-        for first, last in pairwise([0, *spaced, len(tokens)]):
-            run = [token.lstrip(" ") for token in tokens[first:last]]
-            for start, end in self._dictionary.find(run, partial(_may_cut, run)):
-                word = scores[first + start : first + end]
-                word[:] = -np.inf
-                word[range(len(word)), _tags_of(len(word))] = 0
-
-
-class Segmenter(chain.ChainModel):
-    task = "segmenter"
+class Segmenter(ChainModel):
+    task, spec_type = "segmenter", SegmenterSpec
 
     def with_dictionary(self, words: Location | Iterable[str], *, encoding: str | None = None) -> Self:
         """The same model, which also keeps these words whole: a file with one on each line, or a list."""
@@ -79,10 +63,6 @@ class Segmenter(chain.ChainModel):
         """A word is right if both of its ends are."""
         sums = self.tallies(read_segmented(as_source(data), encoding).items)
         return self.rates(sums) | {"words": sums["wanted:"]}
-
-    @classmethod
-    def rates(cls, sums: metrics.Sums) -> dict[str, float]:
-        return metrics.overall(sums)
 
     def _prepare(self) -> None:
         super()._prepare()
@@ -108,15 +88,37 @@ class Segmenter(chain.ChainModel):
         self._boundaries.constrain(tokens, scores)
 
     def _segment(self, texts: list[str]) -> list[Segmentation]:
-        tokens = [characters(text.split()) for text in texts]
+        tokens = list(map(self.spec.tokenize, texts))
         return list(map(_cut, texts, tokens, self._decode(tokens)))
+
+
+class Boundaries:
+    """What white space and a dictionary settle, whatever the network says."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self._dictionary = Phrases(clusters(word.strip()) for word in words)
+
+    def constrain(self, tokens: Sequence[str], scores: Floats) -> None:
+        """Sets the scores [tokens, tags] of forbidden tags to -infinity."""
+        spaced = []
+        if " " in "".join(tokens):  # seldom, and far quicker to ask than the loop
+            spaced = [index for index, token in enumerate(tokens) if token[0] == " "]
+            scores[spaced, _M] = scores[spaced, _E] = -np.inf
+        if not self._dictionary:
+            return
+        for first, last in pairwise([0, *spaced, len(tokens)]):
+            run = [token.lstrip(" ") for token in tokens[first:last]]
+            for start, end in self._dictionary.find(run, partial(_may_cut, run)):
+                word = scores[first + start : first + end]
+                word[:] = -np.inf
+                word[range(len(word)), _tags_of(len(word))] = 0
 
 
 def _tags_of(size: int) -> list[int]:
     return [_B, *[_M] * (size - 2), _E] if size > 1 else [_S]
 
 
-def _cut(text: str, tokens: list[str], path: chain.Path) -> Segmentation:
+def _cut(text: str, tokens: list[str], path: TagPath) -> Segmentation:
     bounds, confidences, start, lowest = [], [], 0, 1.0
     for end, tag, confidence in zip(count(1), *path):
         if confidence < lowest:  # a call of `min` would take most of this loop's time
@@ -131,9 +133,9 @@ def _cut(text: str, tokens: list[str], path: chain.Path) -> Segmentation:
     return Segmentation(words, spans_in(text, words), confidences)
 
 
-def _may_cut(run: Sequence[str], place: int) -> bool:
+def _may_cut(run: Sequence[str], index: int) -> bool:
     """Not between digits or letters that have a case: "art" is no word of "start"."""
-    sides = run[place - 1 : place + 1]
+    sides = run[index - 1 : index + 1]
     return len(sides) < 2 or any(unicodedata.category(side[0]) not in ("Lu", "Ll", "Nd") for side in sides)
 
 

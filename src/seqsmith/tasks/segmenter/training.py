@@ -2,19 +2,21 @@
 
 from pathlib import Path
 
-from seqsmith.data.findings import Row
 from seqsmith.data.sources import counted
 from seqsmith.data.tags import Sentence, chunks
 from seqsmith.data.word_lists import read_dictionary
 from seqsmith.errors import DataError
-from seqsmith.tasks.encoder.dataset import _ChainDataset, shortened
+from seqsmith.tasks.encoder.recipe import Tuning
+from seqsmith.tasks.encoder.training import ChainDataset, shortened
 from seqsmith.tasks.segmenter.data import TAGS, read_segmented
+from seqsmith.tasks.segmenter.interface import SegmenterSettings
 from seqsmith.tasks.segmenter.model import Segmenter
-from seqsmith.tasks.segmenter.settings import SegmenterSettings
 from seqsmith.training.job import Job
 
 
-class SegmenterDataset(_ChainDataset[SegmenterSettings]):
+class SegmenterDataset(ChainDataset[SegmenterSettings]):
+    model_type, tuning = Segmenter, Tuning(usual_epochs=28)
+
     def _read(self, job: Job, settings: SegmenterSettings) -> None:
         train, form, _ = read_segmented(job.data, settings.encoding)
         if not any(tag in "ES" for sentence in train for tag in sentence.tags[:-1]):
@@ -22,15 +24,9 @@ class SegmenterDataset(_ChainDataset[SegmenterSettings]):
         valid = read_segmented(job.valid, settings.encoding).items if job.valid else []
         train, valid = self._split(train, valid, "bioes", settings)
         words = read_dictionary(Path(settings.dictionary), settings.encoding) if settings.dictionary else []
-        phrases = tuple(dict.fromkeys([*self._spec.phrases, *words]))
-        self._learn(
-            [sentence.tokens for sentence in train],
-            TAGS,
-            "char",
-            settings.features,
-            scheme="bioes",
-            phrases=phrases,
-        )
+        phrases = tuple(dict.fromkeys([*self.spec.phrases, *words]))
+        texts = [sentence.tokens for sentence in train]
+        self._learn(texts, TAGS, "char", settings.features, scheme="bioes", phrases=phrases)
         self._encode(train, valid)
         count = sum(tag in "ES" for sentence in train for tag in sentence.tags)
         found = counted(count, "word") + f", and {len(phrases):,} in the dictionary" * bool(phrases)
@@ -38,8 +34,5 @@ class SegmenterDataset(_ChainDataset[SegmenterSettings]):
         example = " | ".join("".join(tokens[start:end]).strip() for _, start, end in chunks(tags))
         self._notes = [form, found, shortened(example)]
 
-    def _rows(self, item: Sentence) -> list[Row]:
-        return [Row("".join(item.tokens), tuple(item.tags), place=item.place)]
-
-    def _show(self, model: Segmenter, item: Sentence) -> str:
+    def show(self, model: Segmenter, item: Sentence) -> str:
         return shortened(" | ".join(model.predict("".join(item.tokens)).output))

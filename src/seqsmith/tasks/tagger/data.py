@@ -1,32 +1,43 @@
 """Reads tagged sentences: from CoNLL columns, CoNLL-U, aligned files, tables or memory."""
 
 import re
-from collections.abc import Collection, Sequence
-from itertools import groupby
+from collections.abc import Callable, Collection, Sequence
+from itertools import accumulate, groupby, pairwise
 from pathlib import Path
+from typing import Any
 
 from seqsmith.data.columns import Column, Remembered, applicable, header_in
-from seqsmith.data.examples import File, name_forms, one_line, place_of, read_texts
+from seqsmith.data.examples import File, name_forms, one_line, place_of, read_texts, refuse_surrogates
 from seqsmith.data.formats import conll, conllu
 from seqsmith.data.formats.conll import cut
 from seqsmith.data.formats.delimited import Row, declared_separator, share_with
-from seqsmith.data.formats.jsonl import is_json
+from seqsmith.data.formats.jsonl import Listed, is_json
 from seqsmith.data.labels import respellings
-from seqsmith.data.sources import Source, Texts
+from seqsmith.data.normalisation import normalise
+from seqsmith.data.sources import Source, Texts, counted
 from seqsmith.data.streams import suffix
 from seqsmith.data.tables import aligned_rows, are_aligned, below_header, parse_table
 from seqsmith.data.tags import (
+    Chunk,
+    Scheme,
     Sentence,
     Sentences,
+    Speller,
     as_list,
-    from_lines,
-    from_memory,
+    chunks,
     is_marked,
     tags_come_first,
 )
+from seqsmith.data.tokens import characters, clusters, is_unspaced
 from seqsmith.errors import DataError, warn
 
 _SENTENCE_NUMBER = re.compile(r"sent(?:ence)?[ _-]?(?:#|id|idx|no|number)?")  # a column's name
+# A line's tags may belong to its words, to its characters, or to those and its spaces.
+_READINGS: list[Callable[[str], list[str]]] = [
+    str.split,
+    lambda text: characters(text.split()),
+    lambda text: clusters(text.strip()),
+]
 
 
 def read_tagged(
@@ -216,3 +227,108 @@ def _check(sentences: Sentences) -> None:
             f"every sentence has one token ({sentences.form}). If those are the words of longer sentences, "
             "give a token and its tag on each line, and an empty line after each sentence"
         )
+
+
+def from_lines(path: Path | None, rows: Sequence[Row], tags_file: str = "") -> list[Sentence]:
+    lines = []
+    for line, cells in rows:
+        text, tags = (cell if isinstance(cell, Listed) else one_line(cell) for cell in cells)
+        listed = as_list(tags)
+        # A text may look like a list; it is one only beside a list of tags, or if its tokens are quoted.
+        is_list = listed is not None or isinstance(text, Listed) or text.startswith(('["', "['"))
+        tokens = as_list(text) if is_list else None
+        lines.append((line, text if tokens is None else tokens, tags.split() if listed is None else listed))
+    return _from_sides(path, lines, tags_file)
+
+
+def _from_sides(
+    path: Path | None, lines: Sequence[tuple[int, str | list[str], list[str]]], tags_file: str = ""
+) -> list[Sentence]:
+    """Each is a line's number, its text or its tokens, and its tags."""
+    sample = [(normalise(text), len(tags)) for _, text, tags in lines[:1000] if isinstance(text, str)]
+    read = max(_READINGS, key=lambda read: sum(len(read(text)) == count for text, count in sample))
+    sentences = []
+    for line, text, tags in lines:
+        tokens = read(normalise(text)) if isinstance(text, str) else list(map(normalise, text))
+        tags, place = [normalise(tag).strip() for tag in tags], place_of(path, line)
+        if len(tokens) != len(tags):
+            where = f" on the same line{tags_file}" if tags_file else ""
+            raise DataError(
+                f"{place}: {counted(len(tokens), 'token')}, but {counted(len(tags), 'tag')}{where}. "
+                "Give one tag for each token"
+            )
+        if not (all(tokens) and all(tags)):
+            raise DataError(f"{place}: one of its {'tags' if all(tokens) else 'tokens'} is empty. Mend it")
+        refuse_surrogates(place, *tokens, *tags)
+        if tokens:
+            sentences.append(Sentence(tokens, tags, place))
+    return sentences
+
+
+def from_memory(items: Sequence[Any]) -> list[Sentence]:
+    """Each is (tokens, tags), as lists or with spaces between, or a list of (token, tag)."""
+    if _are_lists_of_pairs(items):
+        items = [[[token for token, _ in item], [tag for _, tag in item]] for item in items]
+    lines: list[tuple[int, str | list[str], list[str]]] = []
+    for number, item in enumerate(items, start=1):
+        if not (_is_pair(item) and all(isinstance(side, str) or _is_flat(side) for side in item)):
+            raise DataError(
+                f"example {number:,} is {item!r:.80}; give (tokens, tags), a list of (token, tag), or the "
+                "paths of files"
+            )
+        text, tags = (side if isinstance(side, str) else list(map(str, side)) for side in item)
+        lines.append((number, text, tags.split() if isinstance(tags, str) else tags))
+    return _from_sides(None, lines)
+
+
+def _is_pair(item: object) -> bool:
+    return isinstance(item, list) and len(item) == 2
+
+
+def _is_flat(side: object) -> bool:
+    return isinstance(side, list) and all(isinstance(cell, str | int) for cell in side)
+
+
+def _are_lists_of_pairs(items: Sequence[Any]) -> bool:
+    if not all(isinstance(item, list) and all(map(_is_pair, item)) for item in items):
+        return False
+    if not all(map(_is_pair, items)):
+        return True
+    # Sentences of two tokens fit both readings. Tags are few, and mostly in capitals.
+    paired = {str(pair[1]) for item in items for pair in item}
+    listed = {str(tag) for item in items for tag in item[1]}
+    tidy = [all(tag.isupper() or is_marked(tag) for tag in tags) for tags in (paired, listed)]
+    return tidy[0] if tidy[0] != tidy[1] else 2 * len(paired) < len(listed)
+
+
+def are_characters(sentences: Sequence[Sentence]) -> bool:
+    """Rather than words."""
+    tokens = [token.strip() for sentence in sentences for token in sentence.tokens]
+    return sum(len(token) > 1 and len(clusters(token)) > 1 for token in tokens) <= len(tokens) // 100
+
+
+def as_characters(sentences: Sequence[Sentence], scheme: Scheme) -> list[Sentence]:
+    """A tag for each cluster that is not white space. A word's tag is spread over its clusters."""
+    speller = Speller(scheme, (tag for sentence in sentences for tag in sentence.tags))
+    are_words = not are_characters(sentences)
+    # Raw Chinese has a space only between two Latin words.
+    unspaced = are_words and is_unspaced("".join(token for each in sentences[:1000] for token in each.tokens))
+    results = []
+    for tokens, tags, place in sentences:
+        pieces = []
+        for before, token in pairwise(["-", *tokens]):
+            own, edge = characters(token.split()), before[-1] + token[0]
+            gap = are_words and (not unspaced or (edge.isascii() and edge.isalnum()))
+            if own and (gap or any(map(str.isspace, edge))):
+                own[0] = f" {own[0]}"
+            pieces.append(own)
+        starts = [0, *accumulate(map(len, pieces))]
+        if scheme == "plain":
+            spread = [tag for tag, own in zip(tags, pieces, strict=True) for _ in own]
+        else:
+            entities = (Chunk(label, starts[start], starts[end]) for label, start, end in chunks(tags))
+            spread = speller.tags((entity for entity in entities if entity.end > entity.start), starts[-1])
+        if spread:
+            first, *rest = (cluster for own in pieces for cluster in own)
+            results.append(Sentence([first.lstrip(" "), *rest], spread, place))
+    return results

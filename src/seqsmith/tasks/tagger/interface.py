@@ -1,26 +1,61 @@
-"""A tagger on the command line and over HTTP."""
+"""A tagger's settings, and its use on the command line, over HTTP and in ONNX."""
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain, groupby
 from typing import Any
 
 from seqsmith.data.decoding import read_line_batches
 from seqsmith.data.formats import conllu
+from seqsmith.data.labels import Spellings
 from seqsmith.data.normalisation import looks_blank
+from seqsmith.data.tags import Scheme
 from seqsmith.errors import SettingError
 from seqsmith.machine import require_short
-from seqsmith.settings import option, pick
-from seqsmith.tasks.encoder.interface import BATCH, EncoderInterface
+from seqsmith.settings import AUTO, option, pick, setting
+from seqsmith.tasks.encoder.features import Unit
+from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
+from seqsmith.tasks.encoder.settings import COLUMN_HELP, DROP_HELP, SPELLINGS_HELP, ChainSettings
+from seqsmith.tasks.encoder.spec import ChainSpec
 from seqsmith.tasks.interface import Budget, InputFile, Item, in_parts
 from seqsmith.tasks.tagger.model import Tagger, Tagging
-from seqsmith.tasks.tagger.settings import TaggerSettings
 from seqsmith.terminal import as_cell
 
 
+@dataclass(frozen=True, kw_only=True)
+class TaggerSettings(ChainSettings):
+    token_column: str | None = setting(None, f"The tokens' {COLUMN_HELP}")
+    tag_column: str | None = setting(
+        None, f"The tags' {COLUMN_HELP} By default the last or, in CoNLL-U, upos."
+    )
+    label_spellings: Spellings = setting("auto", SPELLINGS_HELP, free=True)
+    drop_labels: bool = setting(False, DROP_HELP)
+    unit: Unit = setting(AUTO, "What gets a tag: each word, or each character of raw text.")
+    scheme: Scheme = setting(AUTO, "How tags mark entities. bioes covers BILOU and BMES too.")
+    vectors: str | None = setting(
+        None, "A text file of word vectors, which the model keeps.", free=True, path="FILE"
+    )
+    vector_words: int = setting(
+        30_000, "Keep this many of the first words of --vectors, besides the data's.", least=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.from_:
+            self._refuse("--from", "drop_labels")
+        if not self.vectors:
+            self._refuse("--vectors", "vector_words")
+
+
+class _Codec(EncoderCodec):
+    spec_type = ChainSpec
+
+
 class TaggerInterface(EncoderInterface[Tagger]):
-    model_type, settings = Tagger, TaggerSettings
+    model_type, settings, codec = Tagger, TaggerSettings, _Codec
     dataset = "seqsmith.tasks.tagger.training:TaggerDataset"
+    graph = "seqsmith.tasks.encoder.graph:write_chain"
     summary = (
         "Train a model that tags each word or character. DATA is CoNLL columns, CoNLL-U, or two aligned "
         "files of tokens and tags."
@@ -64,8 +99,8 @@ class TaggerInterface(EncoderInterface[Tagger]):
         spec, first, line_ends = self.model.spec, 1, list[str]()
         # Entities have no column of their own, and must not replace the parts of speech.
         joins_misc = not tag_column and spec.scheme != "plain" and spec.column == "upos"
-        place = conllu.conllu_column("misc" if joins_misc else tag_column or spec.column)
-        if spec.features.unit != "word" or place <= conllu.FORM:
+        column = conllu.conllu_column("misc" if joins_misc else tag_column or spec.column)
+        if spec.features.unit != "word" or column <= conllu.FORM:
             raise SettingError("writing CoNLL-U needs a tagger of words, and a --tag-column after the form")
         batches = read_line_batches(file.source, file.encoding, compose=False, line_ends=line_ends)
         for lines in _whole_sentences(batches, str(file)):
@@ -78,11 +113,11 @@ class TaggerInterface(EncoderInterface[Tagger]):
                 if joins_misc:
                     others = [
                         own
-                        for own in row.cells[place].split("|")
+                        for own in row.cells[column].split("|")
                         if own.split("=")[0] not in ("", "_", "NER")
                     ]
                     cell = "|".join([*others, f"NER={cell}"])
-                lines[row.line - first] = "\t".join([*row.cells[:place], cell, *row.cells[place + 1 :]])
+                lines[row.line - first] = "\t".join([*row.cells[:column], cell, *row.cells[column + 1 :]])
             end = line_ends[0] if line_ends and os.linesep == "\n" else "\n"  # Windows adds the CR itself
             yield "".join(line + end for line in lines)
             first += len(lines)

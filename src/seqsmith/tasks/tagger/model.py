@@ -6,12 +6,11 @@ from typing import Any, NamedTuple, overload
 from seqsmith.data.columns import recalled
 from seqsmith.data.labels import Spellings
 from seqsmith.data.sources import Data, as_source, counted
-from seqsmith.data.tags import as_characters, chunks
-from seqsmith.data.tokens import characters, clusters, spans_in
+from seqsmith.data.tags import chunks
+from seqsmith.data.tokens import clusters, spans_in
 from seqsmith.errors import DataError
-from seqsmith.tasks.encoder import metrics
-from seqsmith.tasks.encoder.model import ChainModel
-from seqsmith.tasks.tagger.data import read_tagged
+from seqsmith.tasks.encoder.model import ChainModel, Tallies, micro_average, per_label, unknown_labels
+from seqsmith.tasks.tagger.data import as_characters, read_tagged
 
 
 class Entity(NamedTuple):
@@ -48,8 +47,8 @@ class Tagger(ChainModel):
         characters, by nothing. Messages number the inputs from `start`.
         """
         if isinstance(inputs, str):
-            return self._tag([self._tokenise(1, inputs)])[0]
-        return self._in_parts(inputs, batch, self._tokenise, self._tag, lambda item: len(item[1]), start)
+            return self._tag([self._tokenize(1, inputs)])[0]
+        return self._in_parts(inputs, batch, self._tokenize, self._tag, lambda item: len(item[1]), start)
 
     def evaluate(
         self,
@@ -73,20 +72,14 @@ class Tagger(ChainModel):
         ).items
         if spec.features.unit == "char":
             sentences = as_characters(sentences, spec.scheme)
-        unknown = metrics.unknown_labels(
-            (tag for each in sentences for tag in each.tags), spec.labels, "the data"
-        )
+        unknown = unknown_labels((tag for each in sentences for tag in each.tags), spec.labels, "the data")
         sums = self.tallies(sentences)
-        counts = {
-            "tokens": sums.get("tokens", 0),
-            "unknown_labels": unknown,
-            "per_label": metrics.per_label(sums),
-        }
-        return self.rates(sums) | counts
+        details = {"tokens": sums["tokens"], "unknown_labels": unknown, "per_label": per_label(sums)}
+        return self.rates(sums) | details
 
     @classmethod
-    def rates(cls, sums: metrics.Sums) -> dict[str, float]:
-        return metrics.overall(sums) | {
+    def rates(cls, sums: Tallies) -> dict[str, float]:
+        return micro_average(sums) | {
             "accuracy": 100 * sums.get("right_tags", 0) / max(sums.get("tokens", 0), 1)
         }
 
@@ -94,10 +87,10 @@ class Tagger(ChainModel):
         spec = self.spec
         return {"vectors": len(spec.features.vector_words), "scheme": spec.scheme, "tags": list(spec.labels)}
 
-    def _tokenise(self, number: int, item: object) -> tuple[str, Sequence[str]]:
+    def _tokenize(self, number: int, item: object) -> tuple[str, Sequence[str]]:
         by_word = self.spec.features.unit == "word"
         if isinstance(item, str):
-            return item, item.split() if by_word else characters(item.split())
+            return item, self.spec.tokenize(item)
         if not isinstance(item, list | tuple) or not all(
             isinstance(token, str) and token.strip(" ") for token in item
         ):
@@ -109,10 +102,10 @@ class Tagger(ChainModel):
                 f"input {number:,} holds the token {long!r:.80}, and this model tags characters; give each "
                 "text as one string"
             )
-        return (" " if by_word else "").join(item), item
+        return self.spec.separator.join(item), item
 
     def _as_answered(self, number: int, item: object, answer: object) -> tuple[Sequence[str], list[int]]:
-        _, tokens = self._tokenise(number, item)
+        _, tokens = self._tokenize(number, item)
         if not isinstance(answer, list | tuple) or len(answer) != len(tokens):
             raise DataError(
                 f"input {number:,} has {counted(len(tokens), 'token')}; give a list of as many tags"
@@ -130,8 +123,6 @@ class Tagger(ChainModel):
                 for label, first, last in found:
                     start, end = spans[first][0], spans[last - 1][1]
                     entities.append(Entity(label, text[start:end], start, end, min(confidences[first:last])))
-            shown = (
-                list(tokens) if self.spec.features.unit == "word" else [token.lstrip(" ") for token in tokens]
-            )
+            shown = list(tokens) if self.spec.separator else [token.lstrip(" ") for token in tokens]
             results.append(Tagging(tags, shown, confidences, entities))
         return results

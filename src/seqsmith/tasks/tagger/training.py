@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from seqsmith.data.examples import read_valid
-from seqsmith.data.findings import Row
 from seqsmith.data.labels import require_two_labels
 from seqsmith.data.sources import Source, counted
 from seqsmith.data.tags import (
@@ -19,8 +18,6 @@ from seqsmith.data.tags import (
     Scheme,
     Sentence,
     Speller,
-    are_characters,
-    as_characters,
     chunks,
     detect_scheme,
     misfits,
@@ -29,31 +26,30 @@ from seqsmith.data.tags import (
 from seqsmith.data.tokens import folded
 from seqsmith.data.word_lists import vectors_of
 from seqsmith.errors import DataError, SettingError, warn
-from seqsmith.tasks.encoder.dataset import (
-    _ChainDataset,
-    _tags_of,
-    shortened,
-)
 from seqsmith.tasks.encoder.features import Features, Unit
-from seqsmith.tasks.encoder.metrics import unknown_labels
+from seqsmith.tasks.encoder.model import unknown_labels
 from seqsmith.tasks.encoder.network import Encoder
-from seqsmith.tasks.encoder.spec import MOST_TAGS
-from seqsmith.tasks.tagger.data import read_tagged
+from seqsmith.tasks.encoder.recipe import Tuning
+from seqsmith.tasks.encoder.spec import MOST_TAGS, ChainSpec
+from seqsmith.tasks.encoder.training import ChainDataset, shortened, tags_of
+from seqsmith.tasks.tagger.data import are_characters, as_characters, read_tagged
+from seqsmith.tasks.tagger.interface import TaggerSettings
 from seqsmith.tasks.tagger.model import Tagger
-from seqsmith.tasks.tagger.settings import TaggerSettings
 from seqsmith.training.job import Job
 
 _VECTOR_SPREAD = 0.3
 
 
-class TaggerDataset(_ChainDataset[TaggerSettings]):
+class TaggerDataset(ChainDataset[TaggerSettings]):
+    model_type, tuning = Tagger, Tuning(usual_epochs=36)
+
     def _read(self, job: Job, settings: TaggerSettings) -> None:
-        how = settings.encoding, settings.token_column, settings.tag_column, self._spec.column
+        how = settings.encoding, settings.token_column, settings.tag_column, self.spec.column
         spellings, known = self._spellings(settings.label_spellings)
         train, form, column = read_tagged(job.data, *how, spellings, known)
 
         def read(source: Source) -> list[Sentence]:
-            return read_tagged(source, *how, spellings, {*known, *_tags_of(train)}).items
+            return read_tagged(source, *how, spellings, {*known, *tags_of(train)}).items
 
         valid = read_valid(read, job.valid, job.data) if job.valid else []
         if statistics.median(token.count(" ") for each in train[:100] for token in each.tokens) > 3:
@@ -61,78 +57,89 @@ class TaggerDataset(_ChainDataset[TaggerSettings]):
                 f"the tokens are whole texts, such as {train[0].tokens[0]!r:.60}. "
                 "To label texts, train a classifier"
             )
-        scheme = settings.scheme or detect_scheme([sentence.tags for sentence in train])
-        _refuse_misfits(scheme, train, "drop --from" if self._parent else "add --scheme plain")
-        if self._parent and scheme == "plain" and detect_scheme([each.tags for each in train]) != "plain":
-            warn("the model of --from has plain tags, so it will find no entities. To find them, drop --from")
+        scheme = self._choose_scheme(train, job, settings)
         unit: Unit = settings.unit or ("char" if are_characters(train) else "word")
         if unit == "char":
             train, valid = as_characters(train, scheme), as_characters(valid, scheme)
         train, held = self._split(train, valid, scheme, settings)
         tags = _tag_set([*train, *([] if valid else held)], scheme)
         kind_of = str if scheme == "plain" else lambda tag: role_and_label(tag)[1]
-        self._account_for_labels(set(map(kind_of, _tags_of(train))), settings.drop_labels, kind_of)
+        # Each label counts once in a sentence.
+        counts = Counter(kind for sentence in train for kind in set(map(kind_of, sentence.tags)) if kind)
+        self._account_for_labels(counts, settings.drop_labels, kind_of)
         self._fixed |= {"scheme": scheme, "unit": unit}
         texts = [sentence.tokens for sentence in train]
-        self._learn(texts, tags, unit, settings.features, scheme=scheme, column=column or self._spec.column)
-        require_two_labels(self._spec.labels, "token")
-        if len(self._spec.labels) > MOST_TAGS:
+        self._learn(texts, tags, unit, settings.features, scheme=scheme, column=column or self.spec.column)
+        require_two_labels(self.spec.labels, "token")
+        if len(self.spec.labels) > MOST_TAGS:
             raise DataError(
-                f"the data has {len(self._spec.labels):,} different tags, such as {tags[-1]!r}, and a tagger "
+                f"the data has {len(self.spec.labels):,} different tags, such as {tags[-1]!r}, and a tagger "
                 f"takes {MOST_TAGS:,}. Check the order of the files, or name the tags' column with "
                 "--tag-column"
             )
-        unknown_labels((tag for sentence in valid for tag in sentence.tags), self._spec.labels, "--valid")
-        self._read_vectors(settings, Counter(token for text in {*map(tuple, texts)} for token in {*text}))
+        unknown_labels((tag for sentence in valid for tag in sentence.tags), self.spec.labels, "--valid")
+        self._read_vectors(settings, train)
         self._encode(train, held)
         kind = "plain" if scheme == "plain" else scheme.upper()
-        self._notes = [form, counted(len(self._spec.labels), f"{kind} tag"), _tagged(*train[0][:2])]
+        self._notes = [form, counted(len(self.spec.labels), f"{kind} tag"), _tagged(*train[0][:2])]
 
-    def _read_vectors(self, settings: TaggerSettings, tokens: Counter[str]) -> None:
+    def _choose_scheme(self, train: list[Sentence], job: Job, settings: TaggerSettings) -> Scheme:
+        scheme = settings.scheme or detect_scheme([sentence.tags for sentence in train])
+        _refuse_misfits(scheme, train, "drop --from" if self._parent else "add --scheme plain")
+        is_settled = "scheme" in job.given or self._rules.labels or tags_of(train) <= set(self.spec.labels)
+        is_inherited = self._parent and scheme == "plain" and not is_settled
+        if is_inherited and (own := detect_scheme([sentence.tags for sentence in train])) != "plain":
+            raise DataError(
+                f"the data marks entities in {own.upper()}, and the model of --from has plain tags, so it "
+                "could find none. Drop --from or, if these tags mark no entities, add --scheme plain"
+            )
+        return scheme
+
+    def _read_vectors(self, settings: TaggerSettings, sentences: list[Sentence]) -> None:
         self._vectors = self._parent.file.tensors.get("vectors") if self._parent else None
         if not settings.vectors:
             return
         if self._parent:
             raise SettingError("the model of --from keeps the vectors that it has; drop --vectors")
+        texts = {tuple(sentence.tokens) for sentence in sentences}
+        tokens = Counter(token for text in texts for token in set(text))
         words = {token.lstrip(" ") for token in tokens}
-        # The model lists the words of its vectors, which must not give away one that the data has once.
-        common = {token.lstrip(" ") for token, count in tokens.items() if count >= self._rules.min_count}
-        found = vectors_of(
-            {*common, *map(folded, common)}, Path(settings.vectors), settings.encoding, settings.vector_words
-        )
+        path, leading = Path(settings.vectors), settings.vector_words
+        found = vectors_of({*words, *map(folded, words)}, path, settings.encoding, leading)
         lacking = sum(word not in found and folded(word) not in found for word in words)
         if lacking == len(words):
             raise DataError(
-                f"{settings.vectors} has a vector for none of the data's tokens. Give another, or drop "
-                "--vectors"
+                f"{path} has a vector for none of the data's tokens. Give another, or drop --vectors"
             )
         if 2 * lacking > len(words):
-            warn(
-                f"{settings.vectors} has no vector for {lacking:,} of the data's {len(words):,} different "
-                "tokens"
+            warn(f"{path} has no vector for {lacking:,} of the data's {len(words):,} different tokens")
+        # The model lists the words of its vectors, which must not give away one that the data has once.
+        common = {token.lstrip(" ") for token, count in tokens.items() if count >= self._rules.min_count}
+        common |= set(map(folded, common))
+        kept = [word for rank, word in enumerate(found) if rank < leading or word in common]
+        if not kept:
+            raise DataError(
+                f"{path} has vectors only for tokens that the data has once, which a model never lists. "
+                "Raise --vector-words, or drop --vectors"
             )
-        table = np.array(list(found.values()), np.float64)
+        table = np.array([found[word] for word in kept], np.float64)
         table -= table.mean(axis=0)  # an unknown word, in row 0, is then the average one
         table *= _VECTOR_SPREAD / max(table.std(), 1e-30)
         self._vectors = np.pad(table, ((1, 0), (0, 0))).astype(np.float32)
-        old = self._spec.features
-        features = Features(old.unit, old.names, spacing=old.spacing, vector_words=list(found))
-        self._spec = dataclasses.replace(self._spec, features=features, vector_width=table.shape[1])
+        old = self.spec.features
+        features = Features(old.unit, old.names, spacing=old.spacing, vector_words=kept)
+        self.spec = dataclasses.replace(self.spec, features=features, vector_width=table.shape[1])
 
     def _other_content(self) -> str:
         return "" if self._vectors is None else hashlib.sha256(self._vectors.data).hexdigest()
 
-    def _start(self, network: Encoder, settings: TaggerSettings) -> None:
+    def _network(self, spec: ChainSpec, settings: TaggerSettings) -> Encoder:
+        network = super()._network(spec, settings)
         if self._vectors is not None:
             network.vectors.copy_(torch.tensor(self._vectors))
+        return network
 
-    def _rows(self, item: Sentence) -> list[Row]:
-        tokens, tags, place = item
-        labels = tags if self._spec.scheme == "plain" else [chunk.label for chunk in chunks(tags)]
-        joint = " " if self._spec.features.unit == "word" else ""
-        return [Row(joint.join(tokens), tuple(tags), tuple(labels), place)]
-
-    def _show(self, model: Tagger, item: Sentence) -> str:
+    def show(self, model: Tagger, item: Sentence) -> str:
         return _tagged(item.tokens, model.predict([item.tokens])[0].output)
 
 
@@ -141,7 +148,7 @@ def _tagged(tokens: Sequence[str], tags: Sequence[str]) -> str:
 
 
 def _refuse_misfits(scheme: Scheme, sentences: Sequence[Sentence], remedy: str) -> None:
-    if odd := misfits(scheme, _tags_of(sentences)):
+    if odd := misfits(scheme, tags_of(sentences)):
         token, tag, place = next(
             (token, tag, place)
             for tokens, tags, place in sentences
@@ -156,7 +163,7 @@ def _refuse_misfits(scheme: Scheme, sentences: Sequence[Sentence], remedy: str) 
 
 def _tag_set(sentences: Sequence[Sentence], scheme: Scheme) -> list[str]:
     """With what it takes to tag a sentence of any length."""
-    tags = _tags_of(sentences)
+    tags = tags_of(sentences)
     if scheme == "bioes" and OUTSIDE not in tags:
         speller = Speller(scheme, tags)
         tags |= {speller.tag("S", chunk.label) for sentence in sentences for chunk in chunks(sentence.tags)}

@@ -1,0 +1,540 @@
+"""From a job to the trainer's task, afresh or from a parent model. Each task subclasses a data set here."""
+
+import dataclasses
+import hashlib
+import json
+import statistics
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from seqsmith.data.columns import choices_to_remember
+from seqsmith.data.findings import Row, Rows
+from seqsmith.data.holdout import Holdout, apart
+from seqsmith.data.labels import Spellings
+from seqsmith.data.sources import counted
+from seqsmith.data.tags import Chunk, Scheme, Sentence, Speller, chunks, misfits
+from seqsmith.data.tokens import TextTokenizer, words
+from seqsmith.data.word_lists import read_word_list
+from seqsmith.errors import DataError, ModelError, warn
+from seqsmith.modelfile import ModelFile, are_numbers
+from seqsmith.tasks.batching import Arrays, Buckets, Padder, longest_first, send
+from seqsmith.tasks.encoder.features import SLOTS, Features, Unit
+from seqsmith.tasks.encoder.model import ChainModel, EncoderModel, per_label
+from seqsmith.tasks.encoder.network import ChainNetwork, Encoder
+from seqsmith.tasks.encoder.recipe import Recipe, Tuning
+from seqsmith.tasks.encoder.settings import EncoderSettings, PooledSettings
+from seqsmith.tasks.encoder.spec import Architecture, ChainSpec
+from seqsmith.tasks.model import Longs, Sequences
+from seqsmith.tasks.training import TaskDataset, copy_weights
+from seqsmith.training.job import Job
+from seqsmith.training.recipe import Resources, with_defaults
+from seqsmith.training.task import OUTCOMES_AT_ONCE, Batch, Loss, Outcome, Task
+
+Settings = TypeVar("Settings", bound=EncoderSettings)
+Pooled = TypeVar("Pooled", bound=PooledSettings)
+
+# A spec's architecture, until the recipe has chosen one.
+_UNCHOSEN = Architecture("lstm", 0, 0)
+# The share of the inputs; the fewest that can spare enough to score a model by; the most to validate on.
+HELD_OUT = 0.05, 100, 2000
+_EXAMPLES_PROBED = 20  # of each new label
+_SHOWN = 100  # characters of an example
+_TEXTS_SAMPLED = 1000
+# Beside a new label, an old one needs this many examples, or half of those that the parent had.
+_ENOUGH_TO_REMEMBER = 20
+
+# A feature that was seen n times has 1 + this / n chances of being dropped.
+_RARE = 3.0
+# A factor on the chances. New text has many unknown words and pairs of characters, but few unknown shapes.
+_SLOT_FACTORS = {"word": {"w": 3.0, "k": 0.2}, "char": {"k": 0.2, "b": 3.0}}
+_VALIDATION_BATCH_TOKENS = 4096
+_SAMPLES = 3
+# Among models with the same score, the loss decides.
+_TIE_BREAK = 1e-4
+_LOSS, _COUNT = "nats", "loss_count"
+
+
+class Examples:
+    """`texts` are feature ids [tokens, slots], `tags` has one id a token, and `columns` one value a row.
+
+    `items` are the rows as the model's `tallies` takes them, or None for one that another row covers.
+    """
+
+    def __init__(
+        self,
+        items: Sequence[Any],
+        texts: dict[str, Sequences],
+        columns: Arrays,
+        tags: Sequences | None = None,
+    ) -> None:
+        self.items, self.texts, self.columns = items, texts, columns
+        self._sequences = texts | ({"tags": tags} if tags else {})
+        self._padders = {name: Padder(sequences, 0) for name, sequences in self._sequences.items()}
+        self.sizes: Longs = np.maximum(np.sum([text.lengths for text in texts.values()], axis=0), 1)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def take(self, rows: Longs, pad_as: Longs) -> Arrays:
+        """Padded to the longest of `pad_as`. Each text comes with NAME_lengths."""
+        arrays = {name: column[rows] for name, column in self.columns.items()}
+        arrays |= {f"{name}_lengths": text.lengths[rows] for name, text in self.texts.items()}
+        for name, padder in self._padders.items():
+            steps = max(int(self._sequences[name].lengths[pad_as].max()), 1)
+            arrays[name] = padder.take(rows, steps).astype(np.int64)
+        return arrays
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for array in (*self.columns.values(), *(array for own in self._sequences.values() for array in own)):
+            digest.update(array.tobytes())
+        return digest.hexdigest()
+
+
+class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
+    """A task's `_read` fills in `spec`, `train`, `valid` and `_notes`."""
+
+    model_type: ClassVar[type[EncoderModel]]
+    noun: ClassVar[str]
+    tuning: Tuning
+
+    train: Examples
+    valid: Examples | None
+    _notes: list[str]  # the data's form, what was found in it, and an example
+
+    def __init__(self, job: Job, settings: Settings, progress: Callable[[int, int], None]) -> None:
+        super().__init__(job, settings)
+        parent, self._rules = self._parent, job.rules
+        self.spec = (
+            parent.spec if parent else self.model_type.spec_type(job.task, _UNCHOSEN, Features("word"))
+        )
+        data, valid = apart(job.data, job.valid, job.rules)
+        self._holdout = Holdout(
+            settings.holdout, job.rules, parent.file.header if parent else None, has_valid=bool(valid)
+        )
+        # Entities count by their kinds. A label is new if the parent lacks it.
+        self._label_counts: Counter[str] = Counter()
+        self.new_labels: set[str] = set()
+        self._read(dataclasses.replace(job, data=data, valid=valid), with_defaults(settings, **self._fixed))
+        self._reading = choices_to_remember(settings)
+        if (spellings := getattr(settings, "label_spellings", "auto")) != "auto":
+            self._reading["label_spellings"] = spellings
+        parts = [self.spec.to_header(), *(each.fingerprint() for each in (self.train, self.valid) if each)]
+        digest = hashlib.sha256(json.dumps([*parts, self._other_content()]).encode()).hexdigest()[:32]
+        self._identify(digest, self.noun, len(self.train), len(self.valid or ()))
+
+    def describe(self) -> list[str]:
+        form, found, example = self._notes
+        held_out = self._holdout.describe(counted(len(self.valid), self.noun) if self.valid else None)
+        features = self.spec.features
+        tokens = counted(int(self.train.sizes.sum()), {"word": "word", "char": "character"}[features.unit])
+        lines = [
+            form,
+            f"training on {counted(len(self.train), self.noun)} of {tokens}; {held_out}",
+            f"{found}; {counted(len(features.names), 'feature')}",
+            f"example: {example}",
+        ]
+        if parent := self._parent:
+            new = len(features) - len(parent.spec.features), len({*self.spec.labels} - {*parent.spec.labels})
+            lines.append(
+                f"fine-tuning, with {counted(new[0], 'new feature')} and {counted(new[1], 'new label')}"
+            )
+        return lines
+
+    def rows(self) -> Rows:
+        parts = [*self.train.items, *self._holdout.overlap], self.valid.items if self.valid else []
+        train, valid = ((row for item in part for row in self._rows(item)) for part in parts)
+        return Rows(self.noun, train, valid)
+
+    def recipe(self, settings: Settings, resources: Resources) -> Settings:
+        valid_tokens = int(self.valid.sizes.sum()) if self.valid else 0
+        recipe = Recipe(self.spec, self.tuning, self.train.sizes, valid_tokens, resources)
+        return recipe.choose(with_defaults(settings, **self._fixed))
+
+    def task(self, settings: Settings, device: torch.device) -> "EncoderTask":
+        spec, parent = dataclasses.replace(self.spec, architecture=Architecture.of(settings)), self._parent
+        with torch.no_grad():
+            network = self._network(spec, settings)
+            if parent:
+                copy_weights(network, _relabelled(parent, spec.labels))
+                _start_as_unknown(network, len(parent.spec.features.names))
+        # For `eval`, and for a run that fine-tunes this model.
+        notes = {"reading": self._reading, "label_counts": dict(self._label_counts), **self._holdout.header()}
+        header = spec.to_header() | {key: value for key, value in notes.items() if value}
+        task = EncoderTask(self, network.to(device), settings, header)
+        has_same_labels = not parent or spec.labels == parent.spec.labels
+        task.parent_competes = self._holdout.is_fair_to_parent and has_same_labels
+        return task
+
+    @abstractmethod
+    def show(self, model: Any, item: Any) -> str:
+        """A model's result for one of the examples' items, in words."""
+
+    @abstractmethod
+    def outcomes(self, model: Any, items: Sequence[Any]) -> Iterator[Outcome]: ...
+
+    def error(self, rates: Mapping[str, float], settings: Settings) -> float:
+        """The lowest makes the best model."""
+        return 100 - next(iter(rates.values()))
+
+    def dropout_chances(self) -> NDArray[np.float64]:
+        """How many chances each feature has of being dropped."""
+        features = self.spec.features
+        ids = self.train.texts["ids"].values[:, : features.slots]
+        counts = np.bincount(ids.ravel(), minlength=len(features))
+        chances: NDArray[np.float64] = 1 + _RARE / counts.clip(min=1)
+        for slot, factor in _SLOT_FACTORS[features.unit].items():
+            chances[np.unique(ids[:, SLOTS[features.unit].index(slot)])] *= factor
+        return chances
+
+    def examples_of_new_labels(self) -> list[Any]:
+        examples: dict[str, list[Any]] = {label: [] for label in sorted(self.new_labels)}
+        for item in self.train.items if examples else ():
+            for label in examples.keys() & self._rows(item)[0].labels:
+                examples[label].append(item)
+        return [item for own in examples.values() for item in own[:_EXAMPLES_PROBED]]
+
+    @abstractmethod
+    def _read(self, job: Job, settings: Settings) -> None: ...
+
+    @abstractmethod
+    def _rows(self, item: Any) -> list[Row]: ...
+
+    @abstractmethod
+    def _network(self, spec: Any, settings: Settings) -> Encoder:
+        """With its first weights."""
+
+    def _fixed_by(self, parent: EncoderModel) -> dict[str, Any]:
+        spec = parent.spec
+        return spec.architecture.as_settings() | {"unit": spec.features.unit, "scheme": spec.scheme}
+
+    def _other_content(self) -> str:
+        """A hash of what training depends on, and neither the spec nor the examples hold."""
+        return ""
+
+    def _spellings(self, given: Spellings) -> tuple[Spellings, Sequence[str]]:
+        """How to treat labels that are spelt alike, and the spellings that win."""
+        if self._rules.labels:
+            return "keep" if given == "keep" else "merge", self._rules.labels
+        return given, self.spec.labels
+
+    def _account_for_labels(
+        self, counts: Counter[str], drop: bool, kind_of: Callable[[str], str] = str
+    ) -> None:
+        """Training wipes out a label of the parent that has too few examples, so it must go or be given."""
+        self._label_counts = counts
+        if not self._parent:
+            return
+        old = set(map(kind_of, self.spec.labels)) - {""}
+        self.new_labels = counts.keys() - old
+        if self._rules.labels:  # a run of 0.1.0 resumes as it began
+            return
+        if (missing := sorted(old - counts.keys())) and not drop:
+            raise DataError(
+                f"the data has no example of {counted(len(missing), 'label')} that the model of --from "
+                f"knows, and would forget: {', '.join(map(repr, missing)):.200}. Give its earlier training "
+                "data with the new or, if those labels are no longer wanted, add --drop-labels"
+            )
+        kept = tuple(label for label in self.spec.labels if kind_of(label) not in missing)
+        self.spec = dataclasses.replace(self.spec, labels=kept)
+        if self.new_labels:
+            _refuse_scarce(counts, old & counts.keys(), self.new_labels, self._parent.file.header)
+
+    def _learn(
+        self,
+        texts: Sequence[Sequence[str]],
+        labels: Sequence[str],
+        unit: Unit,
+        most_features: int,
+        first_side: int = 0,
+        **details: Any,
+    ) -> None:
+        """A parent model's features and labels keep their ids."""
+        spacing = unit == "char" and any(token[0] == " " for text in texts for token in text)
+        features = self.spec.features if self._parent else Features(unit, spacing=spacing)
+        self.spec = dataclasses.replace(
+            self.spec,
+            features=features.extended(texts, most_features, self._rules.min_count, first_side),
+            labels=tuple(dict.fromkeys([*self.spec.labels, *labels])),
+            **details,
+        )
+
+
+def _refuse_scarce(counts: Counter[str], old: set[str], new: set[str], parent: Mapping[str, Any]) -> None:
+    """A new label takes over the inputs of an old one that has only a few examples beside it."""
+    before: Any = parent.get("label_counts")
+    if not are_numbers(before):
+        # A file of 0.1.0 has no counts. Its rare labels may always have been so, but not the usual one.
+        largest_new = max(counts[label] for label in new)
+        usual = statistics.median([counts[label] for label in old] or [0])
+        before = dict.fromkeys(
+            old, largest_new // 2 if usual < min(largest_new // 4, _ENOUGH_TO_REMEMBER) else 0
+        )
+    needed = {label: min(before.get(label, 0) // 2, _ENOUGH_TO_REMEMBER) for label in sorted(old)}
+    if scarce := [
+        f"{label!r} ({counts[label]} of {own})" for label, own in needed.items() if counts[label] < own
+    ]:
+        raise DataError(
+            f"the data adds the label {min(new)!r}, and trains on fewer examples than are needed to remember "
+            f"{counted(len(scarce), 'label')} of the model of --from: {', '.join(scarce):.200}. "
+            "Give its earlier training data with the new, or drop --from"
+        )
+
+
+def _relabelled(parent: EncoderModel, labels: Sequence[str]) -> ModelFile:
+    """Its weights for these labels. A new one starts as the average label."""
+    numbers = {label: number for number, label in enumerate(parent.spec.labels)}
+    rows, tensors = (
+        np.array([numbers.get(label, len(numbers)) for label in labels]),
+        dict(parent.file.tensors),
+    )
+    for name in tensors.keys() & {"output.weight", "output.bias"}:
+        tensors[name] = np.concatenate([tensors[name], tensors[name].mean(axis=0, keepdims=True)])[rows]
+    if "transitions" in tensors:  # index 0 is a sentence's start or end
+        tags = np.append(0, rows + 1)
+        tensors["transitions"] = np.pad(tensors["transitions"], (0, 1), "mean")[np.ix_(tags, tags)]
+    return ModelFile(parent.file.header, tensors)
+
+
+def _start_as_unknown(network: Encoder, old_count: int) -> None:
+    """A new feature begins as what the model took it for, so that it reads new words as it did before."""
+    features = network.spec.features
+    slots = [SLOTS[features.unit].index(name.partition(":")[0]) for name in features.names[old_count:]]
+    network.embedding[features.slots + old_count :] = network.embedding[slots]
+
+
+class ChainDataset(EncoderDataset[Settings]):
+    noun = "sentence"
+    spec: ChainSpec
+
+    def outcomes(self, model: ChainModel, items: Sequence[Sentence]) -> Iterator[Outcome]:
+        """Only the spans that one side lacks: in a whole sentence they would be hard to find."""
+        join = self.spec.separator.join
+
+        def spelt(tokens: list[str], spans: set[Chunk]) -> str:
+            return " · ".join(
+                join(tokens[start:end]).strip() + (label and f"/{label}")
+                for label, start, end in sorted(spans, key=lambda span: span.start)
+            )
+
+        for (tokens, tags, _), (path, _) in zip(items, model.best_paths(items), strict=True):
+            wanted, found = set(self.spec.spans(tags)), set(self.spec.spans(path))
+            missed, spurious = spelt(tokens, wanted - found), spelt(tokens, found - wanted)
+            yield Outcome(join(tokens), missed, spurious, len(wanted ^ found))
+
+    def _rows(self, item: Sentence) -> list[Row]:
+        labels = tuple(span.label for span in self.spec.spans(item.tags) if span.label)
+        return [Row(self.spec.separator.join(item.tokens), tuple(item.tags), labels, item.place)]
+
+    def _network(self, spec: ChainSpec, settings: Settings) -> Encoder:
+        return ChainNetwork(spec, settings.dropout, settings.weight_dropout)
+
+    def _split(
+        self, train: list[Sentence], valid: list[Sentence], scheme: Scheme, settings: Settings
+    ) -> tuple[list[Sentence], list[Sentence]]:
+        """With legal tags, and none too long."""
+        train = _in_pieces(train, scheme, settings.longest, set(self.spec.labels))
+        valid = _in_pieces(valid, scheme, settings.longest, {*self.spec.labels, *tags_of(train)})
+        return self._holdout.split(
+            train, lambda each: "".join(each.tokens), *HELD_OUT, lambda each: each.tags, valid=valid
+        )
+
+    def _encode(self, train: list[Sentence], valid: list[Sentence]) -> None:
+        numbers = {tag: number for number, tag in enumerate(self.spec.labels)}
+
+        def encode(sentences: list[Sentence]) -> Examples:
+            ids = Sequences(*self.spec.features.encode([sentence.tokens for sentence in sentences]))
+            tags = np.array(
+                [numbers.get(tag, 0) for sentence in sentences for tag in sentence.tags], np.int32
+            )
+            # A sentence with an unknown tag has no loss, but still counts in the scores.
+            known = np.array([numbers.keys() >= set(sentence.tags) for sentence in sentences], np.float32)
+            return Examples(sentences, {"ids": ids}, {"weight": known}, Sequences(tags, ids.lengths))
+
+        self.train, self.valid = encode(train), encode(valid) if valid else None
+
+
+def tags_of(sentences: Sequence[Sentence]) -> set[str]:
+    return {tag for sentence in sentences for tag in sentence.tags}
+
+
+def _in_pieces(sentences: list[Sentence], scheme: Scheme, longest: int, known: set[str]) -> list[Sentence]:
+    """Mended tags are spelt like the `known` ones. A tag that the scheme cannot have stays, and is wrong."""
+    every = known | tags_of(sentences)
+    odd = misfits(scheme, every)
+    speller = Speller(scheme, every - odd)
+
+    def legal(tags: list[str]) -> list[str]:
+        return speller.tags(chunks(tags), len(tags)) if scheme != "plain" and odd.isdisjoint(tags) else tags
+
+    def pieces(sentence: Sentence) -> Iterator[Sentence]:
+        tokens, tags, place = sentence
+        start = 0
+        while len(tokens) - start > longest:
+            # Between entities, if one leaves room.
+            last = chunks(tags[start : start + longest + 1])[-1:] if scheme != "plain" else []
+            size = last[0].start if last and last[0].start and last[0].end > longest else longest
+            yield Sentence(tokens[start : start + size], legal(tags[start : start + size]), place)
+            start += size
+        yield Sentence(tokens[start:], legal(tags[start:]), place)
+
+    if mended := [sentence.place for sentence in sentences if legal(sentence.tags) != sentence.tags]:
+        warn(
+            f"mended the tags of {counted(len(mended), 'sentence')} that {scheme.upper()} does not allow, as "
+            f"conlleval reads them; the first is at {mended[0]}"
+        )
+    if long := [sentence.place for sentence in sentences if len(sentence.tokens) > longest]:
+        warn(
+            f"split {counted(len(long), 'sentence')} longer than --longest {longest}; the first is at "
+            f"{long[0]}"
+        )
+    return [piece for sentence in sentences for piece in pieces(sentence)]
+
+
+class PooledDataset(EncoderDataset[Pooled]):
+    def _learn_from(
+        self, texts: Sequence[str], labels: Sequence[str], settings: Pooled, first_side: int = 0
+    ) -> None:
+        sample = texts[:: len(texts) // _TEXTS_SAMPLED + 1]
+        # Names, codes and addresses have too few words to go by.
+        short = statistics.median(len(words(text)) for text in sample) <= 2
+        unspaced = statistics.median(len(text.split()) for text in sample) == 1 and all(
+            map(str.isascii, sample)
+        )
+        unit: Unit = settings.unit or ("char" if short or unspaced else "word")
+        listed = read_word_list(Path(settings.stop_words), settings.encoding) if settings.stop_words else []
+        stop_words = tuple(dict.fromkeys([*self.spec.phrases, *listed]))
+        self._fixed |= {"unit": unit}
+        self._tokenizer, self._longest = TextTokenizer(unit, stop_words), settings.longest
+        self._tokens: dict[str, list[str]] = {}
+        tokens = self._tokenize(texts)
+        if not any(tokens):
+            raise DataError("no word is left in any text without those of --stop-words. Give a shorter list")
+        self._learn(tokens, labels, unit, settings.features, first_side, phrases=stop_words)
+
+    def _tokenize(self, texts: Sequence[str]) -> list[list[str]]:
+        new = {text: self._tokenizer(text) for text in dict.fromkeys(texts) if text not in self._tokens}
+        if long := sum(len(tokens) > self._longest for tokens in new.values()):
+            warn(
+                f"training reads only the first {self._longest} tokens (--longest) of {counted(long, 'text')}"
+            )
+        self._tokens |= {text: tokens[: self._longest] for text, tokens in new.items()}
+        return [self._tokens[text] for text in texts]
+
+    def _ids(self, texts: Sequence[str]) -> Sequences:
+        return Sequences(*self.spec.features.encode(self._tokenize(texts)))
+
+    def _shown(self, text: str) -> str:
+        return shortened(" ".join(repr(token) for token in self._tokens[text]))
+
+
+class EncoderTask(Task):
+    network: Encoder
+
+    def __init__(
+        self, data: EncoderDataset[Any], network: Encoder, settings: EncoderSettings, header: dict[str, Any]
+    ) -> None:
+        self.network, self._data, self._settings, self._header = network, data, settings, header
+        self._device = network.embedding.device
+        self._buckets = Buckets(data.train.sizes, settings.batch, settings.batch_tokens, settings.seed)
+        self._dropout_rates = (1 - (1 - settings.feature_dropout) ** data.dropout_chances()).astype(
+            np.float32
+        )
+        self._probes = data.examples_of_new_labels()
+        self._model: EncoderModel | None = None  # that is being validated
+        self.steps_per_epoch = self._buckets.steps_per_epoch
+        self.counted = "examples" if network.spec.architecture.pool else "tokens"
+
+    def batch(self, step: int) -> Batch:
+        rows, bucket = self._buckets.rows(step)
+        arrays = self._data.train.take(rows, rows if self._device.type == "cpu" else bucket)
+        if self._settings.feature_dropout:
+            self._drop_features(arrays, np.random.default_rng([self._settings.seed, step, 1]))
+        return send(arrays, self._device)
+
+    def _drop_features(self, batch: Arrays, generator: np.random.Generator) -> None:
+        slots = self._data.spec.features.slots
+        for name in self._data.train.texts:
+            # Only real positions draw, so that the padding changes nothing.
+            real = np.arange(batch[name].shape[1]) < batch[f"{name}_lengths"][:, None]
+            ids = batch[name][real]
+            draws = generator.random(ids.shape, np.float32)
+            dropped = draws[:, :slots] < self._dropout_rates[ids[:, :slots]]
+            ids[:, :slots] = np.where(dropped, np.arange(slots), ids[:, :slots])
+            ids[:, slots:] *= draws[:, slots:] >= self._settings.feature_dropout  # a word's vector
+            batch[name][real] = ids
+
+    def loss(self, batch: Batch, carry: Batch) -> Loss:
+        return Loss(*self.network.loss(batch))
+
+    def statistics(self) -> Iterable[Tensor]:
+        return ()  # its buffers are constant, and may be large
+
+    def hidden_matrices(self) -> Iterable[Tensor]:
+        body = (*self.network.layers.parameters(), *self.network.convolutions.parameters())
+        return [weight for weight in body if weight.dim() == 2]
+
+    def validation_batches(self) -> Iterator[Batch]:
+        if not (valid := self._data.valid):
+            return
+        # The runtime predicts, so the metrics are those of the model as it ships.
+        weights = {name: tensor.numpy(force=True) for name, tensor in self.network.state_dict().items()}
+        self._model = None
+        with suppress(ModelError):  # weights that are not finite; the loss tells the trainer
+            self._model = self._data.model_type(
+                ModelFile(self._header, weights), threads=torch.get_num_threads()
+            )
+        for rows in longest_first(valid.sizes, _VALIDATION_BATCH_TOKENS):
+            yield send(valid.take(rows, rows), self._device) | {"row": torch.from_numpy(rows)}
+
+    def measure(self, batch: Batch) -> Mapping[str, Tensor | float]:
+        total, count = self.network.loss(batch)
+        sums: dict[str, Tensor | float] = {_LOSS: total, _COUNT: count}
+        if self._model and (valid := self._data.valid):
+            items = [valid.items[row] for row in batch["row"].tolist() if valid.items[row]]
+            with suppress(ModelError):  # scores that overflow
+                sums |= self._model.tallies(items)
+        return sums
+
+    def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
+        found = {"loss": sums[_LOSS] / max(sums[_COUNT], 1), "symbols": int(sums[_COUNT])}
+        if rates := self._data.model_type.rates(sums) if len(sums) > len(found) else {}:
+            error = self._data.error(rates, self._settings)
+            if self._model and self._probes:  # validation may lack a new label, and would not miss it
+                each = per_label(self._model.tallies(self._probes))
+                error += statistics.fmean(100 - each[label]["recall"] for label in self._data.new_labels)
+            found |= rates | {"criterion": error + _TIE_BREAK * found["loss"]}
+        return found
+
+    def header(self) -> dict[str, Any]:
+        return self._header
+
+    def outcomes(self, model: ModelFile) -> Iterator[Outcome]:
+        if valid := self._data.valid:
+            loaded, items = self._data.model_type(model, threads=1), list(filter(None, valid.items))
+            for first in range(0, len(items), OUTCOMES_AT_ONCE):
+                yield from self._data.outcomes(loaded, items[first : first + OUTCOMES_AT_ONCE])
+
+    def sample(self, model: ModelFile, step: int) -> str:
+        items = list(filter(None, (self._data.valid or self._data.train).items))
+        rows = np.random.default_rng(step).choice(len(items), min(_SAMPLES, len(items)), replace=False)
+        loaded = self._data.model_type(model, threads=1)
+        return "\n".join(self._data.show(loaded, items[row]) for row in rows)
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN else text[:_SHOWN] + "..."
+
+
+def evenly_spaced(text: str) -> str:
+    """Texts that differ only in their white space have the same tokens."""
+    return " ".join(text.split())
