@@ -14,10 +14,8 @@ from seqsmith import machine as limits
 from seqsmith.data.tags import may_follow
 from seqsmith.machine import control_group_memory, fitting_in_memory, in_runs
 from seqsmith.tasks.encoder import model as base
-from seqsmith.tasks.seq2seq import metrics
 from seqsmith.tasks.seq2seq import model as seq2seq
-from seqsmith.tasks.seq2seq import search as seq2seq_members
-from seqsmith.tasks.seq2seq import search as seq2seq_memory
+from seqsmith.tasks.seq2seq import search
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
 
@@ -74,7 +72,7 @@ def test_hits_do_not_depend_on_the_parts_even_if_the_first_is_the_smallest(monke
 
 def cut_finely(monkeypatch, group_bytes):
     monkeypatch.setattr(seq2seq, "SOURCES_AT_ONCE", 200)
-    for module in (seq2seq, seq2seq_members, seq2seq_memory):
+    for module in (seq2seq, search):
         monkeypatch.setattr(module, "GROUP_BYTES", group_bytes)
 
 
@@ -114,15 +112,15 @@ def test_metrics_in_parts_are_those_of_the_whole_corpus():
     outputs, first, second = (random_texts(["the ", "cat ", "sat "], 600, 12, seed) for seed in range(3))
     second[:300] = [None] * 300
     references = [[text for text in pair if text is not None] for pair in zip(first, second, strict=True)]
-    bleu = metrics.rates(metrics.tallies(outputs, references, str.split))["bleu"]
+    bleu = seq2seq.rates(seq2seq.tallies(outputs, references, str.split))["bleu"]
     assert bleu == sacrebleu.corpus_bleu(outputs, [first, second]).score > 0
-    assert metrics.chrf(outputs, references) == sacrebleu.corpus_chrf(outputs, [first, second]).score
+    assert seq2seq.chrf(outputs, references) == sacrebleu.corpus_chrf(outputs, [first, second]).score
 
 
 def test_a_few_large_sources_leave_the_rest_in_full_groups():
-    whole = seq2seq_memory.GROUP_BYTES
+    whole = search.GROUP_BYTES
     sizes = [100, 3 * whole, whole // 5, 100, whole // 7]
-    assert seq2seq_memory.by_group_size(sizes, 14) == {14: [0, 3], 1: [1], 4: [2, 4]}
+    assert search.by_group_size(sizes, 14) == {14: [0, 3], 1: [1], 4: [2, 4]}
 
 
 @pytest.mark.parametrize("scheme", ["iob1", "bio", "bioes"])

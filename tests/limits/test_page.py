@@ -23,9 +23,9 @@ from seqsmith.tasks.lm import patterns
 from seqsmith.tasks.lm import training as rows
 from seqsmith.tasks.lm.batches import LONGEST_ITEM
 from seqsmith.tasks.lm.settings import LanguageModelSettings
-from seqsmith.tasks.seq2seq import images
+from seqsmith.tasks.seq2seq import data as images
 from seqsmith.tasks.seq2seq.search import BYTES_IN_A_WEIGHT
-from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, SearchSettings, Seq2SeqSettings
+from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, POSITION_WIDTH, SearchSettings, Seq2SeqSettings
 from seqsmith.tasks.tagger.interface import TaggerSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
@@ -42,7 +42,7 @@ def test_each_number_in_the_tables_is_a_constant():
         ("A line for", limits.LONGEST_LINE),
         ("A seq2seq source", MOST_SYMBOLS),
         ("An image", Image.MAX_IMAGE_PIXELS),
-        ("An image's width", MOST_SYMBOLS * images.POSITION_WIDTH),
+        ("An image's width", MOST_SYMBOLS * POSITION_WIDTH),
         ("A workbook", workbooks._MOST_BYTES / 2**30),
         ("The corpus", pytest.approx(originals._LARGEST / 2**30)),
         ("An item", LONGEST_ITEM),

@@ -10,27 +10,19 @@ from seqsmith import _core
 from seqsmith._core import pooled_matrix
 from seqsmith.nn import CellName
 from seqsmith.nn.ops import array, as_gradients, backend, linear, rows_of
-from seqsmith.nn.recurrent import Layout, RecurrentLayer, back_to_front
+from seqsmith.nn.recurrent import Layout, RecurrentLayer
 
 
-class Ragged:
-    """Which places of a padded batch are real. Unlike a `Layout`, it never needs the host on a GPU.
+class Ragged(Layout):
+    """A layout from a mask [sequences, steps] of the real steps. On a GPU it never needs the host."""
 
-    Layers work on [positions, ...]: the real places for the native kernels, all places for PyTorch's.
-    """
+    lengths: Tensor
 
     def __init__(self, mask: Tensor, *, native: bool) -> None:
-        self.mask, self.native = mask, native  # [sequences, steps]
-        self.sequences, self.steps = mask.shape
-        self.lengths = mask.sum(dim=1)
-        # A recurrent layer may run on into the padding: its outputs there are never used.
-        self.layout = Layout(self.sequences, self.steps, self.lengths if native else None, native=native)
-
-    def flatten(self, padded: Tensor) -> Tensor:
-        return self.layout.flatten(padded)
-
-    def pad(self, flat: Tensor) -> Tensor:
-        return self.layout.pad(flat)
+        lengths = mask.sum(dim=1)
+        # PyTorch's recurrent layers may run on into the padding: their outputs there are never used.
+        super().__init__(mask.shape[0], mask.shape[1], lengths if native else None, native=native)
+        self.mask, self.native, self.lengths = mask, native, lengths
 
     @classmethod
     def of_lengths(cls, lengths: Tensor, steps: int, *, native: bool) -> "Ragged":
@@ -90,10 +82,10 @@ class _Attend(torch.autograd.Function):
 
 def attend(
     queries: Tensor,
-    asking: Ragged,
+    query_layout: Ragged,
     keys: Tensor,
     values: Tensor,
-    asked: Ragged,
+    key_layout: Ragged,
     heads: int = 1,
     *,
     causal: bool = False,
@@ -102,8 +94,8 @@ def attend(
 
     If `causal`, a query sees no later key. Its keys are then its own sequence's, or all before a single step.
     """
-    if asking.native:
-        plan = (array(asking.lengths), array(asked.lengths), heads, causal)
+    if query_layout.native:
+        plan = (array(query_layout.lengths), array(key_layout.lengths), heads, causal)
         output: Tensor = _Attend.apply(queries, keys, values, plan)
         return output
 
@@ -112,13 +104,13 @@ def attend(
         return torch.unflatten(ragged.pad(flat), 2, (heads, -1)).transpose(1, 2)
 
     mixed = F.scaled_dot_product_attention(
-        by_head(queries, asking),
-        by_head(keys, asked),
-        by_head(values, asked),
-        None if causal else asked.mask[:, None, None, :],
-        is_causal=causal and asking.steps > 1,
+        by_head(queries, query_layout),
+        by_head(keys, key_layout),
+        by_head(values, key_layout),
+        None if causal else key_layout.mask[:, None, None, :],
+        is_causal=causal and query_layout.steps > 1,
     )
-    return asking.flatten(mixed.transpose(1, 2).flatten(2))
+    return query_layout.flatten(mixed.transpose(1, 2).flatten(2))
 
 
 class Bidirectional(nn.Module):
@@ -128,11 +120,5 @@ class Bidirectional(nn.Module):
         self.back = RecurrentLayer(cell, inputs, hidden // 2, weight_dropout)
 
     def forward(self, inputs: Tensor, ragged: Ragged) -> Tensor:
-        def turn(flat: Tensor) -> Tensor:
-            return ragged.flatten(back_to_front(ragged.pad(flat), ragged.lengths))
-
-        if ragged.native:
-            back = self.back(inputs, ragged.layout, reverse=True)[0]
-        else:
-            back = turn(self.back(turn(inputs), ragged.layout)[0])
-        return torch.cat([self.ahead(inputs, ragged.layout)[0], back], dim=1)
+        back = self.back(inputs, ragged, reverse=True)[0]
+        return torch.cat([self.ahead(inputs, ragged)[0], back], dim=1)

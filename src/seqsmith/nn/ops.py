@@ -61,7 +61,7 @@ def _backend(threads: int, bf16: bool) -> _core.Backend:
 
 
 def _openmp_entry() -> int:
-    """The address through which the kernels borrow PyTorch's OpenMP workers; 0 if it has none."""
+    """The address through which the kernels borrow PyTorch's OpenMP threads; 0 if it has none."""
     try:
         # A look-up in a loaded library also searches those that it links to.
         entry = ctypes.CDLL(torch._C.__file__).GOMP_parallel
@@ -194,10 +194,8 @@ class _OutputLoss(torch.autograd.Function):
             part = slice(start, start + rows)
             logits = product(core, inputs[part], weights.T, biases)
             measure: Any = core.soft_cross_entropy if len(targets) > 1 else core.cross_entropy
-            totals += measure(
-                logits, *(values[part] for values in targets)
-            )  # `logits` now holds their gradient
-            if train:
+            totals += measure(logits, *(values[part] for values in targets))
+            if train:  # `logits` now holds their gradient
                 core.matmul(logits, weights, d_inputs[part])
                 core.matmul(logits.T, inputs[part], d_weights, None, start > 0)
                 core.add_rows(logits, None, d_biases[None])

@@ -30,11 +30,11 @@ class Layout:
     """How a padded batch [sequences, steps, ...] maps to the [positions, ...] that layers work on.
 
     The native kernels leave the padding out, so that it costs nothing. PyTorch's keep it, so that shapes
-    stay fixed. `lengths` lives on the CPU.
+    stay fixed. A recurrent layer stops at `stops`, which lives on the CPU.
     """
 
     def __init__(self, sequences: int, steps: int, lengths: Tensor | None, *, native: bool) -> None:
-        self.sequences, self.steps, self.lengths = sequences, steps, lengths
+        self.sequences, self.steps, self.lengths, self.stops = sequences, steps, lengths, lengths
         self._mask = torch.arange(steps) < lengths[:, None] if native and lengths is not None else None
 
     def flatten(self, padded: Tensor) -> Tensor:
@@ -159,10 +159,10 @@ class RecurrentLayer(nn.Module):
             with torch.autocast("cuda", enabled=False):
                 return self._with_pytorch(self._dense(inputs), layout, state, weight, reverse)
         terms, ids = self._input_terms(inputs)
-        if layout.lengths is None:
+        if layout.stops is None:
             lengths = np.full(layout.sequences, layout.steps, np.int64)
         else:
-            lengths = array(layout.lengths).astype(np.int64)
+            lengths = array(layout.stops).astype(np.int64)
         plan = _Plan(Cell[self.cell], ids, lengths, reverse, torch.is_grad_enabled())
         result: tuple[Tensor, Tensor] = _Recurrence.apply(terms, weight, self.recurrent_bias, state, plan)
         return result
@@ -209,24 +209,24 @@ class RecurrentLayer(nn.Module):
 
         padded = layout.pad(inputs)
         if reverse:
-            padded = back_to_front(padded, layout.lengths)
-        if layout.lengths is None:
+            padded = _back_to_front(padded, layout.lengths)
+        if layout.stops is None:
             output, *last = run(padded, hidden(state), *options, True)
         else:
-            packed = pack_padded_sequence(padded, layout.lengths.clamp(min=1), True, enforce_sorted=False)
+            packed = pack_padded_sequence(padded, layout.stops.clamp(min=1), True, enforce_sorted=False)
             data, *last = run(packed.data, packed.batch_sizes, hidden(state[packed.sorted_indices]), *options)
             output = pad_packed_sequence(packed._replace(data=data), True, total_length=layout.steps)[0]
             last = [half[:, packed.unsorted_indices] for half in last]
         final = torch.stack([last[0][0], last[1][0] if self.cell == "lstm" else state[:, 1]], dim=1)
-        if layout.lengths is not None:  # packing cannot hold an empty sequence, so each ran for a step
-            ran = (layout.lengths > 0).to(state.device)[:, None, None]
+        if layout.stops is not None:  # packing cannot hold an empty sequence, so each ran for a step
+            ran = (layout.stops > 0).to(state.device)[:, None, None]
             output, final = output * ran, torch.where(ran, final, state)
         if reverse:
-            output = back_to_front(output, layout.lengths)
+            output = _back_to_front(output, layout.lengths)
         return layout.flatten(output), final
 
 
-def back_to_front(padded: Tensor, lengths: Tensor | None) -> Tensor:
+def _back_to_front(padded: Tensor, lengths: Tensor | None) -> Tensor:
     """Each sequence back to front, with its padding still at the end."""
     if lengths is None:
         return padded.flip(1)

@@ -73,7 +73,7 @@ class Buckets:
         for members, batches in self._buckets:
             grid = np.resize(generator.permutation(members), (batches, math.ceil(len(members) / batches)))
             plan += [(rows, members) for rows in grid]
-        return [plan[place] for place in generator.permutation(len(plan))]
+        return [plan[index] for index in generator.permutation(len(plan))]
 
 
 def _buckets(sizes: NDArray[Any], batch: int | None, batch_tokens: int, growth: float) -> list[_Bucket]:

@@ -15,7 +15,6 @@ from seqsmith.machine import usable_cores
 from seqsmith.modelfile import SCALE_SUFFIX, ModelFile, Shapes, are_numbers
 from seqsmith.nn import GATES
 from seqsmith.settings import definitions, parse_values
-from seqsmith.tasks.seq2seq.images import POSITION_WIDTH
 
 NORMALISATION = "NFC"
 NOT_FINITE = "the model's scores are not finite; train it again, at a lower --rate"
@@ -127,11 +126,6 @@ class Sequences(NamedTuple):
     @classmethod
     def of(cls, parts: Sequence[NDArray[Any]]) -> "Sequences":
         return cls(np.concatenate(parts), np.array([len(part) for part in parts], np.int64))
-
-    @property
-    def positions(self) -> Longs:
-        """Of each sequence; for an image, in each band."""
-        return self.lengths // POSITION_WIDTH if self.values.ndim > 1 else self.lengths
 
     def parts(self) -> list[NDArray[Any]]:
         return np.split(self.values, np.cumsum(self.lengths)[:-1])

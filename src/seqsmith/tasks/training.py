@@ -94,9 +94,9 @@ def _open_parent(job: Job, location: str) -> Any:
     return parent
 
 
-def run(job: Job, place: Rank) -> ModelFile:
+def run(job: Job, rank: Rank) -> ModelFile:
     job = replace(job, settings_type=find_task(job.task).settings, check_model=partial(open_model, threads=1))
-    return run_job(job, _read, place)
+    return run_job(job, _read, rank)
 
 
 def _read(job: Job, settings: Any, progress: Callable[[int, int], None]) -> TaskDataset[Any]:

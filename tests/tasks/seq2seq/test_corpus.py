@@ -1,3 +1,4 @@
+import random
 import shutil
 from pathlib import Path
 
@@ -5,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from seqsmith.data.sources import as_source
+from seqsmith.data.sources import DataRules, as_source
 from seqsmith.errors import DataError, SeqsmithWarning
 from seqsmith.tasks.batching import Padder
-from seqsmith.tasks.seq2seq.batches import PairCorpus
+from seqsmith.tasks.seq2seq.data import PairCorpus
 from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings
 from seqsmith.training.job import Job
 
@@ -125,3 +126,41 @@ def test_a_list_of_images(tmp_path):
 def test_batches_are_padded_with_the_filler():
     targets = load([("a", "xyz"), ("b", "x"), ("c", "zy")], holdout=0).train.targets
     assert Padder(targets, -1).take(np.array([2, 1]), 4).tolist() == [[4, 3, 1, -1], [2, 1, -1, -1]]
+
+
+def copies(rare_every):
+    """Rows of a dozen common words, some of which end in a word that no other row has."""
+    rng = random.Random(0)
+    common, rare = (["".join(rng.choices("abcdefgh", k=size)) for _ in range(400)] for size in (5, 8))
+    rows = [rng.sample(common[:12], 7) + [rare[row]] * (row % rare_every == 1) for row in range(400)]
+    return [(" ".join(row),) * 2 for row in rows]
+
+
+@pytest.mark.parametrize("rare_every", [20, 400])
+def test_the_automatic_units_lose_no_word(rare_every):
+    corpus = load(copies(rare_every), holdout=0)
+    assert decoded(corpus, corpus.train) == copies(rare_every)
+
+
+def test_words_that_all_recur_are_symbols():
+    corpus = load(copies(1))
+    assert (corpus.source.unit, corpus.target.unit) == ("symbols", "symbols")
+
+
+def test_a_released_run_keeps_its_units():
+    job = Job("seq2seq", as_source(copies(20)), None, Path(), {}, False, 0, rules=DataRules(min_count=1))
+    corpus = PairCorpus(job, Seq2SeqSettings(), None)
+    assert (corpus.source.unit, corpus.target.unit) == ("symbols", "symbols")
+
+
+@pytest.mark.parametrize("unit", ["symbols", "word"])
+@pytest.mark.parametrize("side", ["source", "target"])
+def test_the_words_that_a_chosen_unit_loses_are_counted(side, unit):
+    with pytest.warns(SeqsmithWarning, match=f"the {side}s of 20 pairs lose 20 rare words.* pair 2\\."):
+        load(copies(20), holdout=0, **{f"{side}_unit": unit})
+
+
+def test_a_stray_note_leaves_a_lexicon_its_phones_and_is_counted():
+    with pytest.warns(SeqsmithWarning, match="the targets of 1 pair lose 1 rare word .* pair 201"):
+        corpus = load([*LEXICON, ("w7", "4 9 (archaic)")], holdout=0)
+    assert corpus.target.unit == "symbols"

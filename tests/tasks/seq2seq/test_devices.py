@@ -7,7 +7,7 @@ import torch
 from device_kit import OnlyMeta, Tape, TapeRecorder
 from pairs_kit import ALL_SMOOTHING, IMAGES, NETWORKS, TRANSFORMER, data_for, make_task
 
-from seqsmith.tasks.seq2seq.batches import Batches
+from seqsmith.tasks.seq2seq.training import Batches
 from seqsmith.training.devices import Device
 from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.step import Stepper
@@ -41,9 +41,9 @@ def run_steps(data, recorder, changes):
     device = Device(torch.device("cpu"), host_reads_are_free=False, recorder=recorder)
     with device.in_use(threads=1, native=False), pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.backends.mkldnn, "enabled", False)  # its workspace is opaque to the tape
-        patch.setattr("test_training_devices.Tape", TypeBlindTape)
+        patch.setattr("device_kit.Tape", TypeBlindTape)
         patch.setattr(
-            "seqsmith.tasks.seq2seq.batches.Batches", lambda *given, **_: Batches(*given, fixed_shapes=True)
+            "seqsmith.tasks.seq2seq.training.Batches", lambda *given, **_: Batches(*given, fixed_shapes=True)
         )
         task, settings = make_task(data, dropout=0.2, batch=16, **ALL_SMOOTHING | changes)
         stepper = Stepper(task, settings, device, ProcessGroup())

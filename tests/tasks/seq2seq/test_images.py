@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 
 from seqsmith.errors import DataError
-from seqsmith.tasks.seq2seq.images import POSITION_WIDTH, are_images, as_ink, locate, read_image
+from seqsmith.tasks.seq2seq.data import are_images, locate, normalise_image, read_image
+from seqsmith.tasks.seq2seq.settings import POSITION_WIDTH
 
 INK = np.zeros((32, 64), np.uint8)
 INK[8:24, 8:16] = INK[8:16, 32:56] = 255
@@ -77,7 +78,7 @@ def test_a_photograph_is_turned_upright(reread):
 
 @pytest.mark.parametrize(("size", "width"), [((200, 100), 64), ((30, 8), 120), ((1, 900), POSITION_WIDTH)])
 def test_scaling_keeps_the_proportions_and_a_blank_image_has_no_ink(size, width):
-    pixels = as_ink(Image.new("RGB", size, "grey"), 32)
+    pixels = normalise_image(Image.new("RGB", size, "grey"), 32)
     assert (pixels.shape, pixels.dtype, pixels.any()) == ((width, 32), np.uint8, False)
 
 

@@ -20,7 +20,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from seqsmith import Seq2SeqModel
 from seqsmith.nn.ops import IGNORE, kernels
-from seqsmith.tasks.seq2seq.images import as_ink
+from seqsmith.tasks.seq2seq.data import normalise_image
 from seqsmith.tasks.seq2seq.network import Seq2SeqEngine, Seq2SeqNetwork
 
 pytestmark = [pytest.mark.usefixtures("torch_threads"), pytest.mark.filterwarnings(CUTS_ARE_EXPECTED)]
@@ -39,7 +39,7 @@ def sources_for(file):
 
 
 def as_read(source):
-    return source if isinstance(source, str) else as_ink(source, source.height)
+    return source if isinstance(source, str) else normalise_image(source, source.height)
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def test_int8_is_close(file, wanted, instruction_set):
 @pytest.mark.parametrize("native", [True, False])
 def test_the_network_that_trains_agrees(file, wanted, native):
     spec = Seq2SeqModel(file).spec
-    network = Seq2SeqNetwork(spec.architecture, *spec.symbol_counts, spec.target.end).eval()
+    network = Seq2SeqNetwork(spec).eval()
     network.load_state_dict({name: torch.tensor(array) for name, array in file.tensors.items()})
     sources = [
         torch.tensor(ids_of(spec.source, each) if spec.source else as_read(each))

@@ -17,8 +17,7 @@ from inference_kit import (
 
 from seqsmith import Seq2SeqModel
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.tasks.seq2seq import metrics
-from seqsmith.tasks.seq2seq.model import Alignment, copy_unknown
+from seqsmith.tasks.seq2seq.model import Alignment, chrf, copy_unknown, rates, tallies
 from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS
 
 pytestmark = pytest.mark.filterwarnings(CUTS_ARE_EXPECTED)
@@ -110,16 +109,16 @@ def test_metrics_with_several_references():
     first = ["the cat lay on the mat", "the dog barks at night .", "it pours down"]
     second = ["the cat sat on the mat", None, "it rains a lot today"]
     references = [list(filter(None, pair)) for pair in zip(first, second, strict=True)]
-    sums = metrics.tallies(outputs, references, str.split)
-    assert metrics.rates(sums) == pytest.approx(
+    sums = tallies(outputs, references, str.split)
+    assert rates(sums) == pytest.approx(
         {
             "bleu": sacrebleu.corpus_bleu(outputs, [first, second]).score,
             "sequence_error": 100 * 2 / 3,
             "token_error": 100 * (0 + 2 + 2) / (6 + 6 + 3),
         }
     )
-    assert metrics.chrf(outputs, references) == sacrebleu.corpus_chrf(outputs, [first, second]).score
-    parts = [metrics.tallies(outputs[part], references[part], str.split) for part in (slice(1), slice(1, 3))]
+    assert chrf(outputs, references) == sacrebleu.corpus_chrf(outputs, [first, second]).score
+    parts = [tallies(outputs[part], references[part], str.split) for part in (slice(1), slice(1, 3))]
     assert {name: parts[0][name] + parts[1][name] for name in sums} == sums
 
 

@@ -28,7 +28,7 @@ from training_kit import checkpoints, final_progress, outcome, records, weights
 import seqsmith
 from seqsmith.errors import DataError, ModelError, SeqsmithWarning, SettingError
 from seqsmith.settings import format_config
-from seqsmith.tasks.seq2seq.images import read_image
+from seqsmith.tasks.seq2seq.data import read_image
 from seqsmith.tasks.seq2seq.network import Seq2SeqNetwork
 from seqsmith.tasks.seq2seq.training import Seq2SeqTask
 from seqsmith.training.devices import Device
@@ -63,7 +63,7 @@ def test_reversing_is_learnt_through_the_command_line(tmp_path, command_line):
         (tmp_path / name).write_text("\n".join(side))
     (tmp_path / "tiny.toml").write_text(format_config(tiny(**LEARNING, quiet=None)))
     done = command_line("train", "seq2seq", "from.txt", "to.txt", "--out", "run", "--config", "tiny.toml")
-    assert "training on 450 pairs; validating on 50 pairs" in done.stderr
+    assert "training on 451 pairs; validating on 49 pairs" in done.stderr
     unseen = write_table(tmp_path / "unseen.tsv", pairs[500:])
     assert json.loads(command_line("eval", "run", unseen, "--json").stdout)["sequence_error"] <= 10
 
@@ -248,7 +248,7 @@ def test_fine_tuning_starts_with_the_old_logits_and_gains_new_symbols(images, tm
 @torch.no_grad()
 def logits(model, source, target):
     spec = model.spec
-    network = Seq2SeqNetwork(spec.architecture, *spec.symbol_counts, spec.target.end)
+    network = Seq2SeqNetwork(spec)
     network.load_state_dict({name: torch.tensor(array) for name, array in model.file.tensors.items()})
     values = (
         spec.source.encode([source])[0]

@@ -21,7 +21,7 @@ from seqsmith.nn.onnx import (
     recurrent,
     state_parts,
 )
-from seqsmith.tasks.seq2seq.images import POSITION_WIDTH
+from seqsmith.tasks.seq2seq.settings import POSITION_WIDTH
 from seqsmith.tasks.seq2seq.spec import BAND_FEATURES, STAGES, Architecture, Seq2SeqSpec
 
 

@@ -1,7 +1,6 @@
 """The sequence-to-sequence networks in PyTorch, and the engine that runs them on a GPU."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,21 +14,17 @@ from seqsmith.nn import CellName
 from seqsmith.nn.attention import Bidirectional, Linear, Memory, Ragged, attend
 from seqsmith.nn.ops import IGNORE, Floats, dropout, is_native, require_room
 from seqsmith.nn.recurrent import RecurrentLayer
-from seqsmith.tasks.batching import Padder
+from seqsmith.tasks.batching import Padder, send
 from seqsmith.tasks.model import Longs, Sequences
 from seqsmith.tasks.seq2seq.model import Seq2SeqModel
-from seqsmith.tasks.seq2seq.spec import BAND_FEATURES, STAGES, Architecture
+from seqsmith.tasks.seq2seq.spec import BAND_FEATURES, STAGES, Architecture, Seq2SeqSpec
 from seqsmith.tasks.training import full_precision, loaded_network
 
 
 class ImageEmbedding(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
-        widths = [1, *(stage.widening * shape.channels for stage in STAGES)]
-        # Each is a matrix [outputs, 3 columns · 3 rows · inputs], as Muon and int8 want it.
-        self.convolutions = nn.ModuleList(
-            Linear(9 * widths[depth], widths[depth + 1], gain=math.sqrt(2)) for depth in range(len(STAGES))
-        )
+        self.convolutions = nn.ModuleList(Linear(*sizes, gain=math.sqrt(2)) for sizes in shape.convolutions)
         self.projection = Linear(BAND_FEATURES * shape.channels, shape.embedding)
         self.bands = nn.Parameter(0.1 * torch.randn(shape.bands, shape.embedding))
 
@@ -60,18 +55,13 @@ class ImageEmbedding(nn.Module):
         return self.projection(ragged.flatten(by_band)) + F.embedding(band_of, self.bands), ragged
 
 
-def _cell(shape: Architecture) -> CellName:
-    assert shape.arch != "transformer"
-    return shape.arch
-
-
 class RecurrentEncoder(nn.Module):
-    def __init__(self, shape: Architecture, rate: float, weight_dropout: float) -> None:
+    def __init__(self, cell: CellName, shape: Architecture, rate: float, weight_dropout: float) -> None:
         super().__init__()
         self.rate = rate
         widths = [shape.embedding] + [shape.hidden] * (shape.encoder_layers - 1)
         self.layers = nn.ModuleList(
-            Bidirectional(_cell(shape), width, shape.hidden, weight_dropout) for width in widths
+            Bidirectional(cell, width, shape.hidden, weight_dropout) for width in widths
         )
 
     def forward(self, values: Tensor, ragged: Ragged) -> Tensor:
@@ -84,14 +74,12 @@ class RecurrentEncoder(nn.Module):
 class RecurrentDecoder(nn.Module):
     """Its state is each layer's [sequences, 2, hidden], and then the last features."""
 
-    def __init__(self, shape: Architecture, rate: float, weight_dropout: float) -> None:
+    def __init__(self, cell: CellName, shape: Architecture, rate: float, weight_dropout: float) -> None:
         super().__init__()
         self.shape, self.rate = shape, rate
         hidden = shape.hidden
         widths = [shape.embedding * (1 + shape.input_feeding)] + [2 * hidden] * (shape.layers - 1)
-        self.layers = nn.ModuleList(
-            RecurrentLayer(_cell(shape), width, hidden, weight_dropout) for width in widths
-        )
+        self.layers = nn.ModuleList(RecurrentLayer(cell, width, hidden, weight_dropout) for width in widths)
         self.bridge = Linear(hidden, shape.layers * hidden)
         # Queries and values are small, so the keys must be large for attention to be sharp.
         self.keys = Linear(hidden, shape.layers * hidden, bias=False, gain=4)
@@ -125,7 +113,7 @@ class RecurrentDecoder(nn.Module):
     ) -> tuple[Tensor, list[Tensor]]:
         after = []
         for layer, keys, before in zip(self.layers, memory.keys, state, strict=False):
-            h, last = layer(values, ragged.layout, before)
+            h, last = layer(values, ragged, before)
             context = attend(h, ragged, keys, memory.values, memory.ragged)
             values = dropout(torch.cat([h, context], dim=1), self.rate, self.training)
             after.append(last)
@@ -240,19 +228,11 @@ class _Symbols(Linear):
 
 
 class Seq2SeqNetwork(nn.Module):
-    def __init__(
-        self,
-        shape: Architecture,
-        source_symbols: int,
-        target_symbols: int,
-        end: int,
-        *,
-        dropout: float = 0.0,
-        weight_dropout: float = 0.0,
-    ) -> None:
+    def __init__(self, spec: Seq2SeqSpec, dropout: float = 0.0, weight_dropout: float = 0.0) -> None:
         super().__init__()
+        shape, (source_symbols, target_symbols) = spec.architecture, spec.symbol_counts
         require_room(shape.shapes(source_symbols, target_symbols))
-        self.shape, self.end = shape, end
+        self.shape, self.end = shape, spec.target.end
         self.source = (
             ImageEmbedding(shape)
             if shape.image_height
@@ -262,13 +242,11 @@ class Seq2SeqNetwork(nn.Module):
         self.encoder: nn.Module
         self.decoder: TransformerDecoder | RecurrentDecoder
         if shape.arch == "transformer":
-            self.encoder, self.decoder = (
-                TransformerEncoder(shape, dropout),
-                TransformerDecoder(shape, dropout),
-            )
+            self.encoder = TransformerEncoder(shape, dropout)
+            self.decoder = TransformerDecoder(shape, dropout)
         else:
-            self.encoder = RecurrentEncoder(shape, dropout, weight_dropout)
-            self.decoder = RecurrentDecoder(shape, dropout, weight_dropout)
+            self.encoder = RecurrentEncoder(shape.arch, shape, dropout, weight_dropout)
+            self.decoder = RecurrentDecoder(shape.arch, shape, dropout, weight_dropout)
 
     @property
     def output_weights(self) -> tuple[Tensor, Tensor]:
@@ -327,27 +305,20 @@ def _quantile(probabilities: Tensor, levels: Tensor) -> Tensor:
 
 
 class Seq2SeqEngine:
+    """Lets the native searches run the network in PyTorch."""
+
     def __init__(self, model: Seq2SeqModel, device: torch.device) -> None:
-        spec = model.spec
-        self._network = loaded_network(
-            lambda: Seq2SeqNetwork(spec.architecture, *spec.symbol_counts, spec.target.end),
-            model.file,
-            device,
-        )
-        self._device = device
+        self._network = loaded_network(lambda: Seq2SeqNetwork(model.spec), model.file, device)
 
     def read(self, sources: NDArray[Any], lengths: Longs) -> _core.Reading:
-        padder = Padder(Sequences(sources, lengths), 0)
+        padder, weight = Padder(Sequences(sources, lengths), 0), self._network.target.weight
 
-        def open_group(group: list[int]) -> Callable[[int, list[int], list[int]], Floats]:
-            padded = (padder.take(np.array(group)), lengths[group])
+        def open_group(group: list[int]) -> _Scorer:
+            padded = {"sources": padder.take(np.array(group)), "lengths": lengths[group]}
             with full_precision():
-                memory = self._network.encode(
-                    *(torch.from_numpy(values).to(self._device) for values in padded)
-                )
-            return _Scorer(self._network, memory)
+                return _Scorer(self._network, self._network.encode(**send(padded, weight.device)))
 
-        return _core.Reading.from_function(open_group, len(lengths), len(self._network.target.weight))
+        return _core.Reading.from_function(open_group, len(lengths), len(weight))
 
 
 class _Scorer:

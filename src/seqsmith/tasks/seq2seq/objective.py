@@ -1,4 +1,4 @@
-"""The training loss: cross-entropy against targets smoothed by token or by sequence."""
+"""The training loss: cross-entropy against targets smoothed by token or by sequence, and CTC for images."""
 
 import math
 from collections import Counter
@@ -46,7 +46,7 @@ class Objective:
     def __init__(
         self, network: Seq2SeqNetwork, settings: Seq2SeqSettings, neighbours: tuple[Tensor, Tensor] | None
     ) -> None:
-        self._network, self._settings, self._neighbours = network, settings, neighbours
+        self.network, self._settings, self._neighbours = network, settings, neighbours
 
     def weights(self, step: int, epoch: float) -> list[float]:
         """Those of SCHEDULED."""
@@ -68,8 +68,8 @@ class Objective:
         weights = self.weights(step, epoch)
         added: Arrays = {"weights": np.tile(np.array(weights, np.float32), (len(targets), 1))}
         if settings.sequence_smoothing:
-            symbols = len(self._network.target.weight)
-            samples, shares = draw_samples(targets, symbols, self._network.end, settings, generator)
+            symbols = len(self.network.target.weight)
+            samples, shares = draw_samples(targets, symbols, self.network.end, settings, generator)
             added |= {"samples": samples, "sample_shares": shares.astype(np.float32)}
         if settings.scheduled_sampling:
             chances, levels = generator.random((2, *targets.shape), np.float32)
@@ -77,20 +77,18 @@ class Objective:
         return added
 
     def loss(self, batch: Batch) -> Loss:
-        network, targets = self._network, batch["target"]
+        network, targets = self.network, batch["target"]
         memory, ragged = network.encode(batch["source"], batch["lengths"]), network.ragged(targets)
         token_weight, sequence_weight, _ = batch["weights"].unbind(1)
 
-        def decoded(symbols: Tensor) -> Tensor:
+        def measured(symbols: Tensor, softs: list[Soft]) -> tuple[Tensor, Tensor]:
             inputs = network.shifted(symbols)
             if "draws" in batch:
                 inputs = network.with_own_draws(inputs, batch["draws"], memory)
-            return network.decode(inputs, ragged, memory)
-
-        def measured(symbols: Tensor, softs: list[Soft]) -> tuple[Tensor, Tensor]:
+            features = network.decode(inputs, ragged, memory)
             ids, weights, uniform = zip(*softs, strict=True)
             soft = Soft(torch.cat(ids, dim=1), torch.cat(weights, dim=1), torch.stack(uniform).sum(dim=0))
-            return soft_output_loss(decoded(symbols), *network.output_weights, ragged.flatten(symbols), soft)
+            return soft_output_loss(features, *network.output_weights, ragged.flatten(symbols), soft)
 
         own = [self._soft(targets, ragged, 1 - sequence_weight, token_weight)]
         others = []
@@ -126,7 +124,7 @@ class Objective:
 
     def _ctc(self, memory: Memory, targets: Tensor, ragged: Ragged) -> Tensor:
         """The encoder's first units go through the output layer, and the end symbol serves as the blank."""
-        network = self._network
+        network = self.network
         features = F.pad(memory.values, (0, network.shape.embedding - network.shape.hidden))
         logits = memory.ragged.pad(network.target(features)).to(network.target.weight.dtype)
         # On the host, because a GPU's CTC is not deterministic.
@@ -162,8 +160,8 @@ def draw_samples(
     replaced = replaceable & (generator.random(originals.shape) < odds / (1 + odds))
     samples = originals.copy()
     if replaced.any():  # any step round the pool but a full one lands on another symbol
-        places = np.searchsorted(pool, originals[replaced])
-        samples[replaced] = pool[(places + generator.integers(1, len(pool), len(places))) % len(pool)]
+        indices = np.searchsorted(pool, originals[replaced])
+        samples[replaced] = pool[(indices + generator.integers(1, len(pool), len(indices))) % len(pool)]
     if settings.reward == "hamming":
         return samples, np.full(samples.shape[:2], 1 / settings.sequence_samples)
 
@@ -238,7 +236,7 @@ def neighbour_table(
 
     The end and the unknown symbol stand for themselves alone.
     """
-    unit = torch.nn.functional.normalize(vectors.double(), dim=1)
+    unit = F.normalize(vectors.double(), dim=1)
     frequency = torch.from_numpy(counts).double().clamp(min=1)
     symbols = torch.arange(len(unit))
     special = (symbols == end) | (symbols == UNKNOWN)
@@ -247,9 +245,8 @@ def neighbour_table(
         itself = rows[:, None] == symbols
         cosine = (unit[rows] @ unit.T).masked_fill(itself, 1)
         ratio = frequency[rows, None] / frequency
-        logits = (cosine - 1) / 2 / settings.token_temperature - settings.rare_promotion * ratio.minimum(
-            1 / ratio
-        )
+        likeness = ratio.minimum(1 / ratio)
+        logits = (cosine - 1) / 2 / settings.token_temperature - settings.rare_promotion * likeness
         logits = logits.masked_fill((special[rows, None] | special) & ~itself, -math.inf)
         best = logits.topk(min(settings.neighbours, len(unit)), dim=1)
         ids.append(best.indices)

@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqsmith.tasks.seq2seq.batches import PairCorpus
-from seqsmith.tasks.seq2seq.images import POSITION_WIDTH
+from seqsmith.tasks.seq2seq.data import PairCorpus
 from seqsmith.tasks.seq2seq.objective import temperature_for
-from seqsmith.tasks.seq2seq.settings import BAND_HEIGHT
+from seqsmith.tasks.seq2seq.settings import BAND_HEIGHT, POSITION_WIDTH
 from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings as Settings
-from seqsmith.tasks.seq2seq.spec import STAGES, Architecture
+from seqsmith.tasks.seq2seq.spec import STAGES, Architecture, positions_of
 from seqsmith.tasks.speed import measure_speed, muon_operations
 from seqsmith.training.recipe import Resources, complete, with_defaults
 
 # Candidates, smallest first, as (units, encoder layers, decoder layers).
 _RECURRENT_SIZES = [(64, 1, 1), (96, 1, 1), *((units, 2, 2) for units in (96, 128, 160, 192, 256, 384, 512))]
 _TRANSFORMER_SIZES = [(64, 2, 1), (96, 2, 2), (128, 2, 2), (128, 3, 3), (192, 3, 3), (256, 4, 3)]
+_TRANSFORMER_SIZES += [(384, 6, 3), (512, 6, 6)]
 # Width is paid for in steps: the best network sees about this many symbols for each weight.
 _SYMBOLS_PER_WEIGHT = 3
 # With fewer symbols than this in the data, a Transformer loses to a recurrent network.
@@ -35,8 +35,6 @@ _MOST_EPOCHS = 200
 _OPEN_EPOCHS, _OPEN_SYMBOLS = 60, 8e6
 _REPLACED_SHARE = 0.1
 
-_TRANSFORMER_SIZES += [(384, 6, 3), (512, 6, 6)]
-
 
 class _Plan(NamedTuple):
     settings: Settings  # with the architecture and the batch chosen
@@ -45,17 +43,12 @@ class _Plan(NamedTuple):
     weights: int
 
 
-def reads_sentences(corpus: PairCorpus) -> bool:
-    """Rather than words or short strings, of which the whole must be right."""
-    return corpus.target.unit in ("word", "subword")
-
-
 def choose_recipe(corpus: PairCorpus, given: Settings, resources: Resources) -> Settings:
     size = float(corpus.train.sizes.sum())
     recurrent_asked = (
         given.input_feeding or given.weight_dropout or given.embedding not in (None, given.hidden)
     )
-    suits = corpus.source is not None and reads_sentences(corpus) and size >= _TRANSFORMER_SYMBOLS
+    suits = corpus.source is not None and corpus.has_sentences and size >= _TRANSFORMER_SYMBOLS
     transformer = given.heads or given.feed_forward or (suits and not recurrent_asked)
     given = with_defaults(given, arch="transformer" if transformer else "lstm")
     speed = None if resources.seconds is None else measure_speed(resources.device) * resources.processes
@@ -99,11 +92,7 @@ def _with_architecture(
 def _plan(corpus: PairCorpus, settings: Settings, resources: Resources, speed: float | None) -> _Plan:
     train, shape = corpus.train, Architecture.of(settings)
     size = float(train.sizes.sum())
-    matrices = {
-        name: dims
-        for name, dims in shape.shapes(len(corpus.source or ()), len(corpus.target)).items()
-        if len(dims) == 2
-    }
+    matrices = {name: dims for name, dims in shape.shapes(*corpus.symbol_counts).items() if len(dims) == 2}
     matrices.pop("source.weight", None)  # only looked up
     symbols = min(_OPEN_EPOCHS * size, max(_OPEN_SYMBOLS, 2 * size))
     for _ in range(3):  # the batch depends on the run's length, and that on the batch
@@ -133,10 +122,8 @@ def _epoch_operations(
 ) -> float:
     """Forward and backward: 6 each time that a weight is used."""
     bands = (settings.image_height or BAND_HEIGHT) // BAND_HEIGHT
-    sources, targets = (
-        float(corpus.train.sources.positions.sum()) * bands,
-        float(corpus.train.targets.lengths.sum()),
-    )
+    sources = float(positions_of(corpus.train.sources).sum()) * bands
+    targets = float(corpus.train.targets.lengths.sum())
     targets *= 1 + settings.sequence_samples * (bool(settings.sequence_smoothing) and not settings.lazy)
     # These two work a step at a time.
     targets *= (1 + bool(settings.scheduled_sampling)) * (2 if settings.input_feeding else 1)
@@ -175,7 +162,7 @@ def _with_the_rest(plan: _Plan, corpus: PairCorpus) -> Settings:
         weight_dropout=None if transformer else round(max(dropout - 0.12, 0.0), 2),
         label_smoothing=0.2 if repetition > 5 else 0.1,
         # On a small validation set, whole sequences are too coarse a count to pick by.
-        best_by="bleu" if reads_sentences(corpus) else "token-error",
+        best_by="bleu" if corpus.has_sentences else "token-error",
         step_limit=None if settings.time is None else math.ceil(_MOST_EPOCHS * size / plan.step_symbols),
     )
     if not settings.rates and settings.optimizer in ("muon", "adam", "adamw"):

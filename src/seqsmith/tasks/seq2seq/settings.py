@@ -1,10 +1,11 @@
 """The settings of sequence-to-sequence models: for training, and for predicting."""
 
-from dataclasses import dataclass
-from typing import Literal
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from seqsmith.errors import SettingError
-from seqsmith.settings import AUTO, setting
+from seqsmith.settings import AUTO, flag, parse_values, setting
 from seqsmith.training.settings import TrainingSettings
 
 Arch = Literal["lstm", "gru", "transformer"]
@@ -13,7 +14,8 @@ SourceUnit = Literal["char", "symbols", "word", "subword", "image"]
 Ramp = Literal["constant", "step", "sigmoid"]
 Criterion = Literal["loss", "bleu", "sequence-error", "token-error"]
 
-BAND_HEIGHT = 32
+BAND_HEIGHT = 32  # rows of pixels that the encoder reads as one line
+POSITION_WIDTH = 4  # columns of pixels that become one position of a source
 MOST_SYMBOLS = 4096  # in a source or an output
 
 
@@ -177,12 +179,7 @@ class SearchSettings:
         False, "Draw at random instead of searching. A temperature, top-k or top-p implies it."
     )
     temperature: float | None = setting(None, "Lower is safer, higher is bolder; 1 by default.", least=0)
-    top_k: int | None = setting(
-        None,
-        "Draw from this many likeliest symbols.",
-        least=0,
-        below=2**31,
-    )
+    top_k: int | None = setting(None, "Draw from this many likeliest symbols.", least=0, below=2**31)
     top_p: float | None = setting(
         None, "Draw from the likeliest symbols that hold this probability.", above=0, most=1
     )
@@ -192,3 +189,36 @@ class SearchSettings:
     @property
     def samples(self) -> bool:
         return self.sample or any(value is not None for value in (self.temperature, self.top_k, self.top_p))
+
+    def updated(self, given: dict[str, Any]) -> "SearchSettings":
+        """These defaults under a caller's keywords, checked, and with the beam that they need."""
+        hashable = all(isinstance(value, int | float | str | None) for value in given.values())
+        return (_updated if hashable else _updated.__wrapped__)(self, **given)
+
+
+@functools.lru_cache(typed=True)  # parsing would be much of the time that one word takes
+def _updated(defaults: SearchSettings, /, **given: Any) -> SearchSettings:
+    values = parse_values(SearchSettings, given)
+    values.setdefault("n_best", 1)
+    settings = replace(defaults, **values)
+    if settings.samples:
+        if values.get("sample") is False:
+            raise SettingError(
+                f"{flag('temperature')}, {flag('top_k')} and {flag('top_p')} are for sampling; "
+                f"drop them, or leave {flag('sample')} on",
+                "sample",
+            )
+        if values.get("beam", 1) > 1:
+            raise SettingError(
+                f"sampling has no beam; drop {flag('beam')}, or the settings that draw at random", "beam"
+            )
+        return replace(settings, beam=1)
+    if settings.n_best <= settings.beam:
+        return settings
+    if "beam" in values:
+        raise SettingError(
+            f"{flag('n_best')} {settings.n_best} needs a {flag('beam')} "
+            f"at least as wide, not {settings.beam}",
+            "n_best",
+        )
+    return replace(settings, beam=settings.n_best)

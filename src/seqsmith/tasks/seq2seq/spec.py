@@ -1,4 +1,4 @@
-"""What a sequence-to-sequence model's file says about it: its two vocabularies and its tensors."""
+"""A model's header: its two tokenizers and how they are chosen, its architecture, and its tensors."""
 
 import dataclasses
 import math
@@ -6,10 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from seqsmith.data.normalisation import in_form
 from seqsmith.data.sources import MIN_COUNT
@@ -17,7 +17,6 @@ from seqsmith.data.tokenizers import (
     SPLITTERS,
     UNKNOWN,
     UNKNOWN_SYMBOL,
-    Ids,
     Subwords,
     Unit,
     Vocabulary,
@@ -29,18 +28,28 @@ from seqsmith.errors import ModelError
 from seqsmith.modelfile import Shapes
 from seqsmith.tasks.model import (
     NORMALISATION,
+    Longs,
+    Sequences,
     check_header,
     linear_shapes,
     reading_header,
     recurrent_shapes,
     stored_settings,
 )
-from seqsmith.tasks.seq2seq.settings import BAND_HEIGHT, MOST_SYMBOLS, Arch, SearchSettings, Seq2SeqSettings
+from seqsmith.tasks.seq2seq.settings import (
+    BAND_HEIGHT,
+    MOST_SYMBOLS,
+    POSITION_WIDTH,
+    Arch,
+    SearchSettings,
+    Seq2SeqSettings,
+)
 
 _LINES_SAMPLED = 20_000
 _SUBWORD_SAMPLE_CHARACTERS = 8_000_000
 _LARGEST_INVENTORY = 300  # of phones, tags or commands
 _MOST_SYLLABLES = 2000
+_STRAYS = 0.01  # the share of a lexicon's entries that may hold a note or a slip among their phones
 # With less text, subwords would be too rare to learn.
 _FEWEST_CHARACTERS_FOR_SUBWORDS = 150_000
 
@@ -69,9 +78,10 @@ class Side:
     def __len__(self) -> int:
         return len(self.vocabulary)
 
-    def encode(self, texts: Sequence[str]) -> tuple[Ids, NDArray[np.int64]]:
-        """The ids of all texts end to end, and each text's length."""
-        return self.vocabulary.encode_many([_prepared(text, self.unit, self.decompose) for text in texts])
+    def encode(self, texts: Sequence[str]) -> Sequences:
+        return Sequences(
+            *self.vocabulary.encode_many([_prepared(text, self.unit, self.decompose) for text in texts])
+        )
 
     def unseen(self, texts: Sequence[str]) -> list[str]:
         prepared = "".join(_prepared(text, self.unit, self.decompose) for text in texts)
@@ -110,6 +120,16 @@ class Side:
         return side
 
 
+def positions_of(sources: Sequences) -> Longs:
+    """Of each source; for an image, in each band."""
+    return sources.lengths // POSITION_WIDTH if sources.values.ndim > 1 else sources.lengths
+
+
+def rows_with_unknown(encoded: Sequences) -> Longs:
+    """For each unknown symbol, the number of its sequence."""
+    return np.searchsorted(np.cumsum(encoded.lengths), np.flatnonzero(encoded.values == UNKNOWN), "right")
+
+
 def joined(pieces: Sequence[str]) -> str:
     return in_form("NFC", "".join(pieces).strip().replace("\r", " "))
 
@@ -123,14 +143,17 @@ def _prepared(text: str, unit: Unit, decompose: bool) -> str:
     return f" {text}\n" if text and unit != "char" else f"{text}\n"
 
 
-def _spread(texts: Sequence[str], most: int) -> Sequence[str]:
+def _sample(texts: Sequence[str], most: int) -> Sequence[str]:
     return texts[:: -(-len(texts) // max(most, 1))]
 
 
-def detect_unit(texts: Sequence[str], spelt: bool = False) -> Unit:
-    """`spelt` keeps words in letters however often they recur, as those read off an image must be."""
+def detect_unit(texts: Sequence[str], spelt: bool = False, symbols: bool = True) -> Unit:
+    """`spelt` keeps words in letters however often they recur, as those read off an image must be.
+
+    Without `symbols`, the choice is between characters and subwords, which can spell any word.
+    """
     texts = list(dict.fromkeys(texts))  # repeats would make any vocabulary look closed
-    lines = [text.split() for text in _spread(texts, _LINES_SAMPLED)]
+    lines = [text.split() for text in _sample(texts, _LINES_SAMPLED)]
     counts = Counter(token for tokens in lines for token in tokens)
     total = counts.total()
     if total < 1.5 * len(lines):
@@ -140,10 +163,10 @@ def detect_unit(texts: Sequence[str], spelt: bool = False) -> Unit:
         return sum(measure(token) * count for token, count in counts.items()) / total
 
     size = mean(letters)
-    if size <= 1.2:
+    if symbols and size <= 1.2:
         return "symbols"
     # Names have few parts, and years and amounts never all turn up in training.
-    if total >= 2.5 * len(lines) and mean(lambda token: bool(re.search(r"\d{3}", token))) < 0.05:
+    if symbols and total >= 2.5 * len(lines) and mean(lambda token: bool(re.search(r"\d{3}", token))) < 0.05:
         # Good and Turing's estimate of how often a new text would bring a new token.
         novelty = mean(lambda token: counts[token] == 1)
         few = len(counts) < _LARGEST_INVENTORY
@@ -155,9 +178,20 @@ def detect_unit(texts: Sequence[str], spelt: bool = False) -> Unit:
     return "subword" if sentences and not spelt else "char"
 
 
+def loses_words(side: Side, texts: Sequence[str]) -> bool:
+    """Whether whole symbols leave words of these texts unknown, beyond a few strays among phones."""
+    if side.unit != "symbols":
+        return False
+    encoded = side.encode(texts)
+    sizes = np.array([letters(symbol.strip()) for symbol in side.vocabulary.symbols])
+    mean_size = sizes[encoded.values[encoded.values != side.end]].mean()
+    strays = math.ceil(_STRAYS * len(texts)) if len(side) < _LARGEST_INVENTORY and mean_size <= 2 else 0
+    return len(set(rows_with_unknown(encoded))) > strays
+
+
 def decomposing_helps(texts: Sequence[str]) -> bool:
     """It does where many characters share a few parts, as in Korean and Vietnamese."""
-    alphabet = "".join(set("".join(_spread(texts, _LINES_SAMPLED))))
+    alphabet = "".join(set("".join(_sample(texts, _LINES_SAMPLED))))
     return len(set(in_form("NFD", alphabet))) < 0.7 * len(alphabet)
 
 
@@ -166,24 +200,21 @@ def learn_side(
     unit: Unit,
     decompose: bool,
     size: int | None,
-    base: Side | None,
+    parent: Side | None,
     min_count: int = MIN_COUNT,
     rows: Sequence[str] = (),
 ) -> Side:
-    """The symbols of `base` keep their ids. `size` limits words and subwords. `rows` are the whole pairs."""
+    """The parent's symbols keep their ids. `size` limits words and subwords. `rows` are whole pairs."""
     prepared = [_prepared(text, unit, decompose) for text in texts]
     if unit != "subword":
-        known = base.vocabulary if base else None
+        known, most = parent.vocabulary if parent else None, size if unit == "word" else None
         return Side(
-            learn_vocabulary(
-                unit, ["".join(prepared)], size if unit == "word" else None, known, True, min_count, rows
-            ),
-            decompose,
+            learn_vocabulary(unit, ["".join(prepared)], most, known, True, min_count, rows), decompose
         )
-    if base:  # bytes spell whatever is new
-        return base
+    if parent:  # bytes spell whatever is new
+        return parent
     characters = sum(map(len, prepared))
-    sample = "".join(_spread(prepared, len(prepared) * _SUBWORD_SAMPLE_CHARACTERS // characters))
+    sample = "".join(_sample(prepared, len(prepared) * _SUBWORD_SAMPLE_CHARACTERS // characters))
     return Side(Subwords(train_subwords(sample, characters, size, min_count)), decompose)
 
 
@@ -225,6 +256,12 @@ class Architecture:
     def bands(self) -> int:
         return self.image_height // BAND_HEIGHT
 
+    @property
+    def convolutions(self) -> list[tuple[int, int]]:
+        """Each as a matrix, as Muon and int8 want it: 3 columns · 3 rows · input channels, and outputs."""
+        channels = [1, *(stage.widening * self.channels for stage in STAGES)]
+        return [(9 * inputs, outputs) for inputs, outputs in pairwise(channels)]
+
     def shapes(self, source_symbols: int, target_symbols: int) -> Shapes:
         source = (
             self._image_shapes() if self.image_height else {"source.weight": (source_symbols, self.embedding)}
@@ -235,9 +272,8 @@ class Architecture:
     def _image_shapes(self) -> Shapes:
         shapes = linear_shapes("source.projection.", self.embedding, BAND_FEATURES * self.channels)
         shapes["source.bands"] = (self.bands, self.embedding)
-        widths = [1, *(stage.widening * self.channels for stage in STAGES)]
-        for depth in range(len(STAGES)):
-            shapes |= linear_shapes(f"source.convolutions.{depth}.", widths[depth + 1], 9 * widths[depth])
+        for depth, (inputs, outputs) in enumerate(self.convolutions):
+            shapes |= linear_shapes(f"source.convolutions.{depth}.", outputs, inputs)
         return shapes
 
     def _recurrent_shapes(self) -> Shapes:
@@ -321,9 +357,7 @@ class Seq2SeqSpec:
         shape = spec.architecture
         if (shape.arch == "transformer") != bool(shape.heads and shape.feed_forward):
             raise ModelError("its architecture lacks a size")
-        if (spec.source is None) != bool(shape.image_height) or bool(shape.image_height) != bool(
-            shape.channels
-        ):
+        if not (spec.source is None) == bool(shape.image_height) == bool(shape.channels):
             raise ModelError("its header does not say rightly whether it reads images")
         if type(spec.length_ratio) not in (int, float) or not 0 <= spec.length_ratio <= MOST_SYMBOLS:
             raise ModelError("its length ratio is out of range")
