@@ -1,5 +1,6 @@
 """No score flatters: repeats stay on one side, and fine-tuning neither favours the parent nor forgets."""
 
+import math
 import random
 from pathlib import Path
 from pkgutil import resolve_name
@@ -9,8 +10,10 @@ from PIL import Image
 
 import seqsmith
 from seqsmith import DataError
-from seqsmith.data.sources import as_source
+from seqsmith.data.sources import Texts, as_source
+from seqsmith.modelfile import ModelFile
 from seqsmith.tasks import find_task
+from seqsmith.tasks.lm.data import load_corpus
 from seqsmith.training.job import Job
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
@@ -100,11 +103,88 @@ def test_copies_of_an_image_stay_on_one_side(tmp_path):
     assert not train & valid
 
 
-def test_the_end_of_running_text_is_held_out_without_its_repeats():
-    old, new = ("".join(f"{text} {text} {text}\nok\n" for text in phrases(n, n)) for n in (300, 15))
-    found = seqsmith.check("lm", [old + old + new])
-    assert (found.validation, found.overlap.count) == (15, 0)
-    assert "validating on nothing" in str(seqsmith.check("lm", [old + old]))
+def running_text(text):
+    """What is trained on, and what is validated on."""
+    corpus = load_corpus(Texts([text]))
+    return [corpus.vocabulary.decode(part.ids) for part in (corpus.train, corpus.valid)]
+
+
+def drawn(count, *slots):
+    draw = random.Random(0)
+    return ["".join(map(draw.choice, slots)) for _ in range(count)]
+
+
+SHORT_LINES, PASSAGE = "\n".join(phrases(60)) + "\n", " ".join(phrases(70))
+LONG_LINES = [f"{text} {text[::-1]} {text}\n" for text in phrases(300)]
+LOG = [f"the service answered request {text} of {text[::-1]}\n" for text in phrases(300)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SHORT_LINES * 10,
+        PASSAGE * 10,
+        PASSAGE * 1000,
+        "".join(LONG_LINES) * 2,
+        "".join(LONG_LINES * 2 + LOG[:15]),
+        "".join(random.Random(0).sample(LONG_LINES * 3, 900)),
+        "".join(LONG_LINES) + "".join(LONG_LINES).replace("\n", " ").replace("a", "A"),
+        "".join(drawn(20_000, "ACGT")) * 2,
+        "".join(drawn(2000, "日本語の文字列")) * 3,
+    ],
+    ids=["short lines", "one line", "blocks", "doubled", "new end", "shuffled", "respaced", "DNA", "kanji"],
+)
+def test_repeated_running_text_holds_out_distinct_passages_and_trains_on_no_copy(text):
+    train, valid = ("".join(part.lower().split()) for part in running_text(text))
+    assert len(valid) > 60
+    assert len(train) > 0.75 * len("".join(text.split()))
+    assert "\ufffd" not in train + valid
+    assert not any(valid[start : start + 30] in train for start in range(len(valid) - 30))
+
+
+def test_the_template_of_a_doubled_log_stays_in_training():
+    train, valid = running_text("".join(LOG * 2))
+    assert valid.endswith(LOG[-1])
+    assert "".join(LOG[1:260]) in train
+    assert phrases(300)[-1] not in train
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "".join(LONG_LINES),
+        "".join(drawn(200_000, "ACGT")),
+        "".join(drawn(200_000, "01")),
+        "".join(drawn(5000, ["the cat ", "the dog "], ["sat ", "ran "], ["on the mat\n", "on the rug\n"])),
+        "".join(drawn(2000, *[["the cat ", "my dog ", "a hen "]] * 4, ["all day long\n"])),
+        "abcd" * 500,
+    ],
+    ids=["ordinary", "DNA", "bits", "short grammar", "long grammar", "cycle"],
+)
+def test_text_that_repeats_only_by_chance_keeps_its_last_tenth(text):
+    cut = int(len(text) * 0.9)
+    assert running_text(text) == [text[:cut], text[cut:]]
+
+
+def test_repeated_short_lines_score_as_unseen_text(out):
+    model = seqsmith.train("lm", [SHORT_LINES * 10], out=out, steps=150, **QUICK)
+    assert model.info()["metrics"]["loss"] > 0.9 * math.log(7) * 4 / 5  # four random letters and a space
+
+
+def test_running_text_is_held_out_only_if_no_ancestor_trained_on_its_end(tmp_path):
+    def tune(name, **given):
+        model = seqsmith.train("lm", [SHORT_LINES], out=tmp_path / name, steps=1, **QUICK, **given)
+        return model.info()["metrics"].get("symbols", 0)
+
+    assert tune("usual") == tune("child", from_=tmp_path / "usual") > 0
+    assert tune("all", holdout=0) == tune("after", from_=tmp_path / "all") == 0
+    assert tune("asked", from_=tmp_path / "all", holdout=0.1) > 0
+    assert tune("after asked", from_=tmp_path / "asked") == 0
+
+    released = seqsmith.load(tmp_path / "usual").file
+    header = {key: value for key, value in released.header.items() if key != "held_out"}
+    ModelFile(header, released.tensors).write(tmp_path / "released")
+    assert tune("upgraded", from_=tmp_path / "released") > 0
 
 
 @pytest.mark.parametrize("task", ["lm", "classifier"])

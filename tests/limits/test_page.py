@@ -19,9 +19,9 @@ from seqsmith.tasks.encoder import model as chain
 from seqsmith.tasks.encoder.spec import MOST_TAGS
 from seqsmith.tasks.interface import LINES_AT_ONCE
 from seqsmith.tasks.lm import generation as originals
-from seqsmith.tasks.lm import patterns
+from seqsmith.tasks.lm import generation as patterns
 from seqsmith.tasks.lm import training as rows
-from seqsmith.tasks.lm.batches import LONGEST_ITEM
+from seqsmith.tasks.lm.recipe import LONGEST_ITEM
 from seqsmith.tasks.lm.settings import LanguageModelSettings
 from seqsmith.tasks.seq2seq import data as images
 from seqsmith.tasks.seq2seq.search import BYTES_IN_A_WEIGHT
@@ -44,7 +44,7 @@ def test_each_number_in_the_tables_is_a_constant():
         ("An image", Image.MAX_IMAGE_PIXELS),
         ("An image's width", MOST_SYMBOLS * POSITION_WIDTH),
         ("A workbook", workbooks._MOST_BYTES / 2**30),
-        ("The corpus", pytest.approx(originals._LARGEST / 2**30)),
+        ("The corpus", pytest.approx(originals._LARGEST_CORPUS / 2**30)),
         ("An item", LONGEST_ITEM),
         ("A side of a pair", Seq2SeqSettings.longest, most("longest", Seq2SeqSettings)),
         ("A labelled text", TaggerSettings.longest, most("longest", TaggerSettings, ClassifierSettings)),
@@ -61,7 +61,7 @@ def test_each_number_in_the_tables_is_a_constant():
         ("`--regex`", patterns._LONGEST_PATTERN),
         ("An ONNX export", building._MOST_BYTES / 1e9),
         ("`predict`", LINES_AT_ONCE),
-        ("`train`", rows._MOST_SYMBOLS),
+        ("`train`", rows._CHECKED_SYMBOLS),
         ("A line for", limits.BYTES_TO_ANSWER),
         ("A tagger's or segmenter's input", chain.BYTES_A_TOKEN, chain.BYTES_A_TAG),
         ("An image", images.BYTES_A_PIXEL),

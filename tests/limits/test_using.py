@@ -155,7 +155,7 @@ def test_an_image_is_read_up_to_16384_columns(capped, tmp_path):
 
 
 def test_the_corpus_of_novel_has_a_largest_size(monkeypatch):
-    monkeypatch.setattr(originals, "_LARGEST", 1000)
+    monkeypatch.setattr(originals, "_LARGEST_CORPUS", 1000)
     assert "a" * 900 in Originals(["a" * 900])
     with pytest.raises(DataError, match="has over 2 GB of text"):
         Originals(["a" * 900, "b" * 900])

@@ -35,10 +35,9 @@ import seqsmith
 from seqsmith import ModelError, SeqsmithWarning, _core
 from seqsmith.modelfile import TRAINING, ModelFile, read_file, sealed
 from seqsmith.nn import ops as backend
-from seqsmith.tasks.lm.batches import Windows
 from seqsmith.tasks.lm.data import Split
 from seqsmith.tasks.lm.settings import LanguageModelSettings
-from seqsmith.tasks.lm.training import LanguageTask
+from seqsmith.tasks.lm.training import LanguageTask, Windows
 from seqsmith.training.checkpoints import Checkpointer
 from seqsmith.training.devices import Device
 from seqsmith.training.distributed import ProcessGroup

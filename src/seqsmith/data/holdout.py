@@ -22,18 +22,33 @@ Item = TypeVar("Item")
 
 _SPACING = re.compile(rf"[^\S\n]|[{INVISIBLE}]")
 _ASCII_SPACING = bytes(code for code in range(128) if _SPACING.match(chr(code)))
-SHORTEST_PASSAGE = 30  # in running text, shorter lines repeat by chance
+_FEWEST_ITEMS, _MANY_COPIES = 32, 100  # so few items, each so often, are the outcomes of a distribution
+
+# Repeats in running text. Sizes are in bytes.
+SHORTEST_PASSAGE = 30  # shorter lines repeat by chance
+_WINDOW = 256  # across lines, so does a shorter stretch of DNA or of a small grammar
+_COPY = 24  # once there are repeats, training shares no run of this size with validation
+_LONGEST_CYCLE = 320  # text that only repeats so little is a pattern to learn, and has no passages
 _USUAL_REPEATS = 0.02  # this share of any new text is refrains and set phrases
+_PROBES = 1 << 14  # these two keep memory level
+_MOST_HELD = 1 << 20
 
 
 class Holdout:
     """The automatic split of one run. `asked` is --holdout, and `parent` the header of the --from model."""
 
     def __init__(
-        self, asked: float | None, rules: DataRules, parent: Mapping[str, Any] | None, *, has_valid: bool
+        self,
+        asked: float | None,
+        rules: DataRules,
+        parent: Mapping[str, Any] | None,
+        *,
+        has_valid: bool,
+        is_tail: bool = False,
     ) -> None:
         self._asked, self._by_content, self._has_valid = asked, rules.split == "content", has_valid
-        stored = parent.get("held_out") if parent and self._by_content else 1.0
+        self._is_tail = is_tail  # of running text, which release 0.1.0 held out without recording it
+        stored = parent.get("held_out", float(is_tail)) if parent and self._by_content else 1.0
         self._unseen: float = stored if is_number(stored) and 0 < stored <= 1 else 0.0  # type: ignore[assignment,operator]
         self.share = 0.0  # of all possible inputs, those that this run does not train on
         self.overlap: list[Any] = []  # the items that --valid has too, which are left out of training
@@ -41,12 +56,14 @@ class Holdout:
 
     @property
     def is_fair_to_parent(self) -> bool:
-        return self._has_valid or self.share <= self._unseen
+        return self._has_valid or (
+            self.share <= self._unseen and not self._is_tail
+        )  # a tail moves as text grows
 
     def header(self) -> dict[str, float]:
         """What a model that is fine-tuned from this one may hold out."""
-        share = min(self.share, self._unseen) * self._by_content
-        return {"held_out": share} if share else {}
+        share = min(self.share, self._unseen)
+        return {"held_out": share} if self._by_content and (share or self._is_tail) else {}
 
     def describe(self, validated: str | None) -> str:
         if validated:
@@ -114,6 +131,176 @@ class Holdout:
         return list(compress(items, ~held)), list(compress(items, scored))
 
 
+def apart(data: Source, valid: Source | None, rules: DataRules) -> tuple[Source, Source | None]:
+    """The data without the validation files, which a folder or a shell's pattern takes in."""
+    if isinstance(data, Texts) or isinstance(valid, Texts) or not valid or rules.split != "content":
+        return data, valid
+    files, valid = find_files(data), find_files(valid)
+
+    def identity(path: Path) -> object:
+        return (path.stat().st_dev, path.stat().st_ino) if path.is_file() else object()
+
+    held = set(map(identity, valid))
+    rest = [path for path in files if identity(path) not in held]
+    if not rest or len(rest) < len(files) == len(valid) == 2:  # aligned files go together
+        raise DataError(
+            f"--valid names the training data ({name_of(files)}), so its score would mean nothing. "
+            "Give other data, or drop --valid to hold out a part"
+        )
+    return rest, valid
+
+
+def split_lines(items: Spool, share: float, limit: float, train: Spool, valid: Spool) -> float:
+    """Deals the lines in a stream. Returns the share that was held out, as `Holdout.share`."""
+    lowest, highest, count, distinct = 1.0, 0.0, 0, set[float]()
+    for block, draws in _by_line(items, _draws):
+        real = draws[: -1 if block.endswith(b"\n") else None]
+        lowest, highest, count = min(lowest, real.min()), max(highest, real.max()), count + len(real)
+        if len(distinct) < _FEWEST_ITEMS:
+            distinct.update(real.tolist())
+        _deal(block, draws < share, train, valid)
+    is_closed_set = len(distinct) < _FEWEST_ITEMS and count >= _MANY_COPIES * len(distinct)
+    if (fitted := _fitted(share, limit, lowest, highest)) == share and not is_closed_set:
+        return share
+    train.truncate(0)
+    valid.truncate(0)
+    if not is_closed_set:
+        return split_lines(items, fitted, limit, train, valid)
+    split_lines_by_position(
+        items, count, share, train, valid
+    )  # an outcome held out whole could not be learnt
+    return 0.0
+
+
+def split_lines_by_position(items: Spool, count: int, share: float, train: Spool, valid: Spool) -> None:
+    held_count, first = min(max(round(count * share), 1), count - 1), 0
+    for block in items.blocks():
+        ends = block.count(b"\n")
+        _deal(block, _one_of_each_stretch(first + np.arange(ends + 1), count, held_count), train, valid)
+        first += ends
+
+
+def split_off_overlap(items: Spool, valid: Spool, train: Spool, overlap: Spool) -> None:
+    """Deals the lines that `valid` has too to `overlap`."""
+    known = np.unique(np.concatenate([_keys(block) for block in valid.blocks()]))
+    for block, keys in _by_line(items, _keys):
+        _deal(block, _are_among(keys, known), train, overlap)
+    if not train.size:
+        raise _only_repeats()
+
+
+def split_off_passages(text: Spool, share: float, train: Spool, valid: Spool) -> bool:
+    """If the last `share` of running text repeats what came before, holds out its last distinct passages.
+
+    Training then has no copy of them. Returns False if the tail can be held out as it is.
+    """
+    starts, is_repeat = _probe(text)
+    sizes, late = np.diff(starts, append=text.size), starts >= text.size * (1 - share)
+    new = sizes * ~is_repeat
+    if is_repeat[late].sum() <= _USUAL_REPEATS * late.sum() or new.sum() < _LONGEST_CYCLE:
+        return False
+    wanted = min(max(share * new.sum(), 3 * _COPY), _MOST_HELD)
+    is_held = new.sum() - new.cumsum() < wanted
+
+    def read(chosen: NDArray[np.bool_]) -> bytes:
+        return b"".join(map(text.read, starts[chosen].tolist(), sizes[chosen].tolist()))
+
+    valid.write(held := read(~is_repeat & is_held))
+    # What the other passages share among themselves, such as the template of a log, is no copy.
+    others, counts = np.unique(
+        _runs(read(~is_repeat & ~is_held & (new.cumsum() < _MOST_HELD))), return_counts=True
+    )
+    runs = np.unique(_runs(held))
+    own = np.setdiff1d(runs, others[counts > 1], assume_unique=True)
+    if len(own) <= len(runs) / 2:  # all of the text is alike, so its repeats come by chance
+        return False
+    _copy_without(own, text, train)
+    return train.size > _COPY
+
+
+def _probe(text: Spool) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """Places that are chosen by content, and so alike in each copy, and whether each is in a repeat."""
+    spacing, offset = max(text.size // _PROBES, 4), 0
+    seen: dict[int, int] = {}  # a passage's hash, and its first place
+    verdicts = {0: False}
+    for block in text.blocks():
+        places = np.flatnonzero(_rolling_hashes(block.lower().replace(b"\n", b" "), 16) < 2**64 // spacing)
+        for place in places[: 8 * len(block) // spacing + 8].tolist():
+            if block[place] >> 6 == 2:  # inside a character
+                continue
+            start, passages = place, []
+            if len(window := b"".join(_folded(block[place : place + 2 * _WINDOW]))) >= _WINDOW:
+                passages.append((window[:_WINDOW], offset + place))
+            first = block.rfind(b"\n", max(place - _WINDOW, 0), place) + 1
+            if (size := block.find(b"\n", place, first + _WINDOW) - first) >= SHORTEST_PASSAGE:
+                start = first
+                passages.append((_folded(block[first : first + size])[0], offset + first))
+            if passages:
+                repeats = [seen.setdefault(hash(passage), at) != at for passage, at in passages]
+                verdicts[offset + start] = verdicts.get(offset + start, False) or any(repeats)
+        offset += len(block)
+    return np.array(list(verdicts)), np.array(list(verdicts.values()))
+
+
+def _copy_without(known: NDArray[np.uint64], text: Spool, out: Spool) -> None:
+    """Leaves out each run that has one of the sorted hashes `known`."""
+    sieve = np.zeros(1 << 24, bool)  # spares most windows the search
+    sieve[known >> 40] = True
+    for block in text.blocks():
+        data, hashes = np.frombuffer(block, np.uint8), _runs(block)
+        places = np.flatnonzero(data > ord(" "))
+        hits = np.flatnonzero(sieve[hashes >> 40])
+        hits = hits[_are_among(hashes[hits], known)]
+        edges = np.zeros(len(data) + 1, np.int8)
+        edges[places[hits]] += 1
+        edges[places[hits + _COPY - 1] + 1] -= 1
+        copied = edges[:-1].cumsum(dtype=np.int8) > 0
+        for _ in range(3):  # the later bytes of a character go with its first
+            np.copyto(copied[1:], copied[:-1], where=data[1:] >> 6 == 2)
+        out.write(data[~copied].tobytes())
+
+
+def _runs(text: bytes) -> NDArray[np.uint64]:
+    """A hash of each run of `_COPY` bytes, whatever its spacing and the case of its ASCII."""
+    return _rolling_hashes(text.lower().translate(None, bytes(range(ord(" ") + 1))), _COPY)
+
+
+def _rolling_hashes(data: bytes, size: int) -> NDArray[np.uint64]:
+    """Of the `size` bytes at each place, eight at a time."""
+    hashes = np.zeros(max(len(data) - size + 1, 0), np.uint64)
+    for first in range(0, size if len(hashes) else 0, 8):
+        hashes ^= hashes >> 32
+        hashes += np.ndarray(len(hashes), "<u8", data, first, (1,))
+        hashes *= np.uint64(0x9E3779B97F4A7C15)
+    return hashes
+
+
+def _are_among(values: NDArray[Any], ordered: NDArray[Any]) -> NDArray[np.bool_]:
+    """As `np.isin`, which would sort `ordered` again for each block."""
+    found: NDArray[np.bool_] = ordered.take(np.searchsorted(ordered, values), mode="clip") == values
+    return found
+
+
+def _by_line(
+    items: Spool, values_of: Callable[[bytes], NDArray[Any]]
+) -> Iterator[tuple[bytes, NDArray[Any]]]:
+    """Each block, with a value for each line. For a line of several blocks, the first decides."""
+    begun = None
+    for block in items.blocks():
+        values = values_of(block)
+        values[0] = values[0] if begun is None else begun
+        begun = None if block.endswith(b"\n") else values[-1]
+        yield block, values
+
+
+def _deal(block: bytes, held: NDArray[np.bool_], train: Spool, valid: Spool) -> None:
+    """`held` has a flag for each line, the last of which is empty or goes on in the next block."""
+    data = np.frombuffer(block, np.uint8)
+    flags = np.repeat(held, np.diff(np.flatnonzero(data == ord("\n")) + 1, prepend=0, append=len(data)))
+    train.write(data[~flags].tobytes())
+    valid.write(data[flags].tobytes())
+
+
 def _fitted(share: float, limit: float, lowest: float, highest: float) -> float:
     """A share that leaves an input on each side, if there are two."""
     return float(min(max(share, math.nextafter(lowest, 1)), limit, highest)) if share else 0.0
@@ -149,104 +336,6 @@ def _scramble(values: NDArray[np.int64]) -> NDArray[np.int64]:
     mixed = (mixed ^ (mixed >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> 27)) * np.uint64(0x94D049BB133111EB)
     return ((mixed ^ (mixed >> 31)) >> 1).astype(np.int64)
-
-
-def _deal(block: bytes, held: NDArray[np.bool_], train: Spool, valid: Spool) -> None:
-    """`held` has a flag for each line, the last of which is empty or goes on in the next block."""
-    data = np.frombuffer(block, np.uint8)
-    flags = np.repeat(held, np.diff(np.flatnonzero(data == ord("\n")) + 1, prepend=0, append=len(data)))
-    train.write(data[~flags].tobytes())
-    valid.write(data[flags].tobytes())
-
-
-def split_lines(items: Spool, share: float, limit: float, train: Spool, valid: Spool) -> float:
-    """Deals the lines in a stream. Returns the share that was held out, as `Holdout.share`."""
-    lowest, highest, begun = 1.0, 0.0, None
-    for block in items.blocks():
-        draws = _draws(block)
-        draws[0] = draws[0] if begun is None else begun  # a line's first block decides
-        begun = None if block.endswith(b"\n") else draws[-1]
-        real = draws[: -1 if begun is None else None]
-        lowest, highest = min(lowest, real.min()), max(highest, real.max())
-        _deal(block, draws < share, train, valid)
-    if (fitted := _fitted(share, limit, lowest, highest)) == share:
-        return share
-    train.truncate(0)
-    valid.truncate(0)
-    return split_lines(items, fitted, limit, train, valid)
-
-
-def split_off_overlap(items: Spool, valid: Spool, train: Spool, overlap: Spool) -> None:
-    """Deals the lines that `valid` has too to `overlap`."""
-    known = np.unique(np.concatenate([_keys(block) for block in valid.blocks()]))
-    begun = None
-    for block in items.blocks():
-        keys = _keys(block)
-        shared = known.take(np.searchsorted(known, keys), mode="clip") == keys
-        shared[0] = shared[0] if begun is None else begun  # a line's first block decides
-        begun = None if block.endswith(b"\n") else shared[-1]
-        _deal(block, shared, train, overlap)
-    if not train.size:
-        raise _only_repeats()
-
-
-def split_off_new_tail(text: Spool, share: float, train: Spool, valid: Spool) -> bool:
-    """If the last `share` of running text repeats much of the rest, deals its new passages to `valid`."""
-    cut = int(text.size * (1 - share))
-
-    def lines() -> Iterator[tuple[bytes, NDArray[np.float64], NDArray[np.int64], NDArray[np.bool_]]]:
-        """Each block, with its lines' draws and sizes, and which of them lie in the tail."""
-        start = 0
-        for block in text.blocks():
-            sizes = np.fromiter(map(len, block.split(b"\n")), np.int64) + 1
-            yield block, _draws(block), sizes, start + sizes.cumsum() - sizes >= cut
-            start += len(block)
-
-    tail = np.unique(np.concatenate([draws[late] for _, draws, _, late in lines()]))
-    if not len(tail):
-        return False
-    is_repeat, repeated, held = np.zeros(len(tail), bool), 0, np.zeros(1, bool)
-    verdicts = []
-    for _, draws, sizes, late in lines():
-        places = np.searchsorted(tail, draws).clip(max=len(tail) - 1)
-        long = sizes > SHORTEST_PASSAGE
-        is_repeat[places[~late & long & (tail[places] == draws)]] = True
-        repeated += sizes[late & long & is_repeat[places]].sum()
-        # A short line goes with the last long one.
-        held = np.append(held[-1], (late & ~is_repeat[places])[long])[long.cumsum()]
-        verdicts.append((np.packbits(held), len(held)))
-    if repeated <= _USUAL_REPEATS * (text.size - cut):
-        return False
-    for block, (bits, count) in zip(text.blocks(), verdicts, strict=True):
-        _deal(block, np.unpackbits(bits, count=count).astype(bool), train, valid)
-    return True
-
-
-def apart(data: Source, valid: Source | None, rules: DataRules) -> tuple[Source, Source | None]:
-    """The data without the validation files, which a folder or a shell's pattern takes in."""
-    if isinstance(data, Texts) or isinstance(valid, Texts) or not valid or rules.split != "content":
-        return data, valid
-    files, valid = find_files(data), find_files(valid)
-
-    def identity(path: Path) -> object:
-        return (path.stat().st_dev, path.stat().st_ino) if path.is_file() else object()
-
-    held = set(map(identity, valid))
-    rest = [path for path in files if identity(path) not in held]
-    if not rest or len(rest) < len(files) == len(valid) == 2:  # aligned files go together
-        raise DataError(
-            f"--valid names the training data ({name_of(files)}), so its score would mean nothing. "
-            "Give other data, or drop --valid to hold out a part"
-        )
-    return rest, valid
-
-
-def split_lines_by_position(items: Spool, count: int, share: float, train: Spool, valid: Spool) -> None:
-    held_count, first = min(max(round(count * share), 1), count - 1), 0
-    for block in items.blocks():
-        ends = block.count(b"\n")
-        _deal(block, _one_of_each_stretch(first + np.arange(ends + 1), count, held_count), train, valid)
-        first += ends
 
 
 def _by_position(strata: Sequence[Hashable], share: float) -> NDArray[np.bool_]:

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from seqsmith.data.normalisation import normalise
 from seqsmith.errors import DataError, warn
 
 Location = str | os.PathLike[str]
@@ -35,6 +36,13 @@ def name_of(source: Source) -> str:
     if len(source) <= 3:
         return ", ".join(map(str, source)) or "no files"
     return f"{source[0]} and {len(source) - 1:,} more files"
+
+
+def normalised(texts: Iterable[object]) -> Iterator[str]:
+    for number, text in enumerate(texts, start=1):
+        if not isinstance(text, str):
+            raise DataError(f"text {number:,} is of type {type(text).__name__}; give strings")
+        yield normalise(text)
 
 
 def as_source(data: Data) -> Source:

@@ -1,11 +1,28 @@
-"""Normalised text, kept as UTF-8 in a scratch file so that its sources are read only once."""
+"""Joins files or texts into one scratch file of normalised UTF-8, so that each is read only once."""
 
 import codecs
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
 from typing import BinaryIO
+
+from seqsmith.data.decoding import read_chunks, read_raw_chunks
+from seqsmith.data.encodings import UndecodableError
+from seqsmith.data.examples import tidied
+from seqsmith.data.normalisation import INVISIBLE
+from seqsmith.data.sources import Source, Texts, counted, name_of, normalised
+from seqsmith.data.streams import open_file
+from seqsmith.data.tables import is_sheet, item_rows, table_rows
+from seqsmith.errors import DataError, warn
 
 BLOCK_BYTES = 1 << 18
 _SAMPLE_PIECES = 1024
+_GUESSES_SHOWN = 3
+_SPACES = "".join(re.findall(r"\s", "".join(map(chr, range(0x3001)))))  # what str.strip removes
+_ITEM_NAMES = ("name", "names", "word", "words", "item", "items", "text")  # of a column
+_LARGEST_SHEET = 1 << 24  # characters; a sheet is held whole
 
 
 class Spool:
@@ -27,7 +44,7 @@ class Spool:
         stop = self.size if stop is None else stop
         position = 0
         while position < stop:
-            block = self._read(position, min(BLOCK_BYTES, stop - position))
+            block = self.read(position, min(BLOCK_BYTES, stop - position))
             if position + len(block) < stop:
                 block = block[: _last_boundary(block)]
             elif stop < self.size:  # `stop` may lie inside a word or a character
@@ -39,12 +56,12 @@ class Spool:
     def sample(self, size: int, stop: int) -> str:
         """About `size` bytes of text, evenly spread over the first `stop`."""
         if stop <= size:
-            return self._read(0, stop).decode("utf-8", "ignore")
+            return self.read(0, stop).decode("utf-8", "ignore")
         starts = (index * stop // _SAMPLE_PIECES for index in range(_SAMPLE_PIECES))
-        pieces = (self._read(start, size // _SAMPLE_PIECES) for start in starts)
+        pieces = (self.read(start, size // _SAMPLE_PIECES) for start in starts)
         return b"\n".join(pieces).decode("utf-8", "ignore")
 
-    def _read(self, position: int, size: int) -> bytes:
+    def read(self, position: int, size: int) -> bytes:
         self._file.seek(position)
         return self._file.read(size)
 
@@ -59,3 +76,151 @@ def _last_boundary(block: bytes) -> int:
     if (before_space := block.rfind(b" ")) > 0:
         return before_space
     return codecs.utf_8_decode(block, "surrogateescape", False)[1]
+
+
+@dataclass
+class _Tally:
+    lines: int = 0
+    blank_lines: int = 0
+    padded_items: int = 0
+    returns: int = 0  # CR inside items
+    has_content: bool = False
+
+
+class Joiner:
+    """Writes one source to `spool`. In lines mode that is its items, each with a newline after it."""
+
+    def __init__(self, spool: Spool, *, lines: bool, raw_bytes: bool, encoding: str | None) -> None:
+        self._spool = spool
+        self._lines_mode = lines
+        self._raw_bytes = raw_bytes
+        self._encoding = encoding
+        self._tally = _Tally()
+
+    @property
+    def items(self) -> int:
+        return self._tally.lines - self._tally.blank_lines
+
+    def join(self, source: Source, advance: Callable[[int], None]) -> None:
+        """`advance` is told how many bytes of files have been read since it was last called."""
+        if isinstance(source, Texts):
+            self._add_texts(source.items)
+        else:
+            guesses = [guess for path in source for guess in self._add_file(path, len(source) == 1, advance)]
+            for guess in guesses[:_GUESSES_SHOWN]:
+                warn(guess)
+            if more := len(guesses[_GUESSES_SHOWN:]):
+                warn(f"not UTF-8 either: {counted(more, 'more file')}")
+        if not self._tally.has_content:
+            cause = "holds only white space" if self._spool.size or self._tally.lines else "is empty"
+            raise DataError(f"the data ({name_of(source)}) {cause}. Give some text")
+        if self._tally.blank_lines:
+            warn(f"dropped {counted(self._tally.blank_lines, 'blank line')} of {name_of(source)}")
+        if padded := self._tally.padded_items:
+            warn(f"dropped white space at the end of {counted(padded, 'item')}")
+        if returns := self._tally.returns:
+            warn(
+                f"kept {counted(returns, 'carriage return')} inside items, as CR ends no line in a file with "
+                "LF. If it should, save the file with one kind of line end"
+            )
+
+    def _add_texts(self, texts: Sequence[str]) -> None:
+        cleaned = list(normalised(texts))
+        if self._lines_mode:
+            cleaned = [text.removesuffix("\n") + "\n" for text in cleaned]
+            if multiline := sum(text.count("\n") > 1 for text in cleaned):
+                warn(f"split {counted(multiline, 'text')} with line breaks into one item a line")
+        elif len(cleaned) > 1:
+            cleaned = [text.removesuffix("\n") + "\n" for text in cleaned if text]
+        try:
+            self._add(["".join(cleaned)], alone=True)
+        except UnicodeEncodeError as error:
+            surrogate = error.object[error.start]
+            number = next(number for number, text in enumerate(texts, start=1) if surrogate in text)
+            raise DataError(
+                f"text {number:,} holds the lone surrogate {surrogate!r}, which is not a character. "
+                "Decode its source with the right encoding"
+            ) from None
+
+    def _add_file(self, path: Path, alone: bool, advance: Callable[[int], None]) -> list[str]:
+        """Returns what had to be guessed."""
+        guesses: list[str] = []
+        size, tally = self._spool.size, replace(self._tally)
+        with open_file(path) as file:
+            try:
+                chunks = read_chunks(file, self._encoding, announce=guesses.append)
+                chunks = _watched(chunks, file, advance)
+                if self._lines_mode and is_sheet(path):
+                    chunks = _items_of_sheet(path, chunks)
+                self._add(chunks, alone)
+            except UndecodableError:
+                if not self._raw_bytes or self._encoding or not file.seekable():
+                    raise
+                guesses = [f"{path} is not valid in any encoding that was tried, so it is read as raw bytes"]
+                self._spool.truncate(size)
+                self._tally = tally
+                file.seek(0)
+                self._add(read_raw_chunks(file), alone)
+        if self._spool.size == size and self._tally == tally:
+            raise DataError(f"{path} is empty. Give a file with text in it, or leave it out")
+        return guesses
+
+    def _add(self, chunks: Iterable[str], alone: bool) -> None:
+        errors = "surrogateescape" if self._raw_bytes else "strict"
+        chunks = self._ended(chunks, always=self._lines_mode or not alone)
+        for chunk in self._without_blank_lines(chunks) if self._lines_mode else chunks:
+            self._tally.has_content |= bool(chunk) and not chunk.isspace()
+            self._spool.write(chunk.encode("utf-8", errors))
+
+    def _ended(self, chunks: Iterable[str], always: bool) -> Iterator[str]:
+        """Adds the missing final newline: always, or only to a text that has other newlines."""
+        lines_before = self._tally.lines
+        last = "\n"
+        for last in filter(None, chunks):
+            self._tally.lines += last.count("\n")
+            yield last
+        if not last.endswith("\n") and (always or self._tally.lines > lines_before):
+            self._tally.lines += 1
+            yield "\n"
+
+    def _without_blank_lines(self, chunks: Iterable[str]) -> Iterator[str]:
+        # A line may be of any length, so only what may yet prove to be padding is ever held back.
+        blank, padding = _SPACES + INVISIBLE, _SPACES + "\0"
+        held = ""
+        inside_item = False
+        for chunk in chunks:
+            *lines, rest = (held + chunk).split("\n")
+            ended = lines[:inside_item]
+            kept = ended + [line for line in lines[inside_item:] if line.strip(blank)]
+            items = [line.rstrip(padding) for line in kept]
+            self._tally.blank_lines += len(lines) - len(kept)
+            self._tally.padded_items += sum(map(str.__ne__, kept, items))
+            inside_item = (inside_item and not ended) or bool(rest.strip(blank))
+            begun = rest.rstrip(padding) if inside_item else ""
+            held = rest[len(begun) :]
+            text = "\n".join([*items, begun])
+            self._tally.returns += text.count("\r")
+            yield text
+
+
+def _items_of_sheet(path: Path, chunks: Iterator[str]) -> Iterator[str]:
+    """The cells of its one column, a line each. The rows of a table are items as they stand."""
+    read, size = [], 0
+    while size <= _LARGEST_SHEET and (chunk := next(chunks, "")):
+        read.append(chunk)
+        size += len(chunk)
+    text = "".join(read)
+    if size > _LARGEST_SHEET or table_rows(path, text := tidied(path, text)):
+        warn(f"each line of {path} is one item, with any separators and quotes that it has")
+        return chain(read, chunks)
+    rows = item_rows(path, text, _ITEM_NAMES) if text else []
+    return iter(["".join(row.cells[0].replace("\n", " ") + "\n" for row in rows)])
+
+
+def _watched(chunks: Iterator[str], file: BinaryIO, advance: Callable[[int], None]) -> Iterator[str]:
+    done = 0
+    for chunk in chunks:
+        if file.seekable():
+            advance(file.tell() - done)
+            done = file.tell()
+        yield chunk

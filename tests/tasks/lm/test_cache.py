@@ -12,7 +12,6 @@ import pytest
 from seqsmith.errors import SeqsmithWarning, StorageError
 from seqsmith.tasks.lm import data as corpus_module
 from seqsmith.tasks.lm.data import load_corpus
-from seqsmith.tasks.lm.preparation import FolderStore
 
 TEXT = "the café is open\nand the tea is hot\n" * 100
 
@@ -119,7 +118,8 @@ def test_a_damaged_entry_is_rebuilt(path, entries, damage):
 
 def test_a_killed_build_is_cleared_away(path, entries):
     script = (
-        "import os, sys; from seqsmith.text import corpus; corpus.LARGE_CORPUS_BYTES = 1000\n"
+        "import os, sys; from seqsmith.tasks.lm import data as corpus\n"
+        "corpus.LARGE_CORPUS_BYTES = 1000\n"
         "corpus.load_corpus([sys.argv[1]], progress=lambda done, total: done == total and os._exit(9))"
     )
     assert subprocess.run([sys.executable, "-c", script, path], check=False).returncode == 9
@@ -142,7 +142,7 @@ def test_a_full_disk_is_a_storage_error(path, entries, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(FolderStore, "append", fail)
+    monkeypatch.setattr(corpus_module._Store, "append", fail)
     with pytest.raises(StorageError, match=r"No space left.*SEQSMITH_CACHE"):
         load_corpus([path])
     assert entries() == []

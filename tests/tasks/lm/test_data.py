@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+import seqsmith
 from seqsmith.data import spool, streams
 from seqsmith.data.holdout import Holdout
 from seqsmith.data.sources import DataRules, Texts
@@ -148,7 +149,7 @@ def test_unusable_texts_are_refused(items, cause):
 @pytest.mark.parametrize("setting", [{"holdout": 1}, {"unit": "line"}, {"vocabulary_size": 0}])
 def test_settings_are_checked(setting):
     with pytest.raises(SettingError):
-        load_corpus(Texts([TEXT]), **setting)
+        seqsmith.check("lm", [TEXT], **setting)
 
 
 def test_a_capped_vocabulary_keeps_the_commonest_symbols_and_the_newline():

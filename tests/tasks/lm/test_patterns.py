@@ -11,8 +11,7 @@ import pytest
 
 from seqsmith import LanguageModel, SeqsmithWarning, SettingError, _core
 from seqsmith.data.sources import DataRules, Texts
-from seqsmith.tasks.lm import generation as lm_writing
-from seqsmith.tasks.lm import patterns
+from seqsmith.tasks.lm import generation
 from seqsmith.tasks.lm.data import load_corpus
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*had not ended")
@@ -131,7 +130,7 @@ def test_each_symbol_is_drawn_in_proportion_among_those_that_can_still_match(ran
 @pytest.mark.parametrize("unit", UNITS)
 @pytest.mark.parametrize("largest_piece", [1, 4096])
 def test_a_stop_string_cuts_the_text_that_would_have_come(model_of, monkeypatch, unit, largest_piece):
-    monkeypatch.setattr(lm_writing, "_LARGEST_PIECE", largest_piece)
+    monkeypatch.setattr(generation, "_LARGEST_PIECE", largest_piece)
     model, generator = model_of(unit), random.Random(0)
     settings = {"count": 4, "length": 90, "seed": 1}
     plain = model.generate(**settings)
@@ -226,9 +225,9 @@ def test_what_cannot_be_met_is_refused_at_the_call(model_of, unit, settings, mes
 
 
 def test_patterns_and_refusals_are_kept_but_only_so_many(model_of, monkeypatch):
-    compiled, compile_pattern = [], patterns.compile_pattern
+    compiled, compile_pattern = [], generation.compile_pattern
     monkeypatch.setattr(
-        patterns,
+        generation,
         "compile_pattern",
         lambda *arguments: compiled.append(arguments[0]) or compile_pattern(*arguments),
     )
@@ -241,7 +240,7 @@ def test_patterns_and_refusals_are_kept_but_only_so_many(model_of, monkeypatch):
     for number in range(64):
         model.generate(stop=str(number), length=1)
     model.generate(regex="bad")
-    monkeypatch.setattr(patterns, "_KEPT_BYTES", 10)
+    monkeypatch.setattr(generation, "_KEPT_BYTES", 10)
     assert model.generate(regex="fed") == model.generate(regex="fed") == "fed"
     assert compiled == ["bad", "Z", "bad", "fed", "fed"]
 
@@ -254,8 +253,8 @@ def test_count_threads_and_piece_size_change_no_guided_text(model_of, monkeypatc
     many = model.generate("a", count=300, **settings)
     assert len(set(many)) == 300
     assert "".join(model.stream("a", **settings)) == many[0]
-    monkeypatch.setattr(lm_writing, "_LARGEST_PIECE", 3)
-    monkeypatch.setattr(lm_writing, "_STREAMS_AT_ONCE", 2)
+    monkeypatch.setattr(generation, "_LARGEST_PIECE", 3)
+    monkeypatch.setattr(generation, "_STREAMS_AT_ONCE", 2)
     assert model.generate("a", count=5, **settings) == many[:5]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from seqsmith import LanguageModel, SeqsmithWarning, SettingError
-from seqsmith.tasks.lm import generation as lm_writing
+from seqsmith.tasks.lm import generation
 from seqsmith.tasks.lm import model as lm
 
 
@@ -15,7 +15,7 @@ def joined(pieces, index, field):
 @pytest.mark.parametrize("lines", [False, True])
 @pytest.mark.parametrize("at_once", [30, 1 << 18])
 def test_pieces_hold_the_text_and_its_scores(random_model_file, monkeypatch, lines, at_once):
-    monkeypatch.setattr(lm_writing, "SCORES_AT_ONCE", at_once)
+    monkeypatch.setattr(generation, "SCORES_AT_ONCE", at_once)
     monkeypatch.setattr(lm, "SCORES_AT_ONCE", at_once)
     model = LanguageModel(random_model_file(lines=lines), threads=1)
     settings = {"count": 5, "length": 100, "seed": 2, "temperature": 0.7}

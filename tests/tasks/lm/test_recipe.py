@@ -34,7 +34,7 @@ def choose(monkeypatch):
         train, valid = (Split(np.broadcast_to(np.uint16(1), count), None) for count in (size, size // 9 + 2))
         given = {"unit": "char", "lines": False, "precision": "fp32", "deterministic": True} | given
         resources = Resources(torch.device(device), processes, given.get("time"))
-        corpus = Corpus(vocabulary, train, valid, "", 1, 0.0)
+        corpus = Corpus(vocabulary, train, valid, "")
         return recipe.choose_recipe(corpus, LanguageModelSettings(**given), resources)
 
     return run

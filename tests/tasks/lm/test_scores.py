@@ -11,7 +11,7 @@ from torch import nn
 
 from seqsmith import DataError, LanguageModel, SeqsmithWarning, SettingError
 from seqsmith.data.sources import DataRules, Texts
-from seqsmith.tasks.lm import evaluation as lm_evaluation
+from seqsmith.tasks.lm import model as lm_evaluation
 from seqsmith.tasks.lm.data import load_corpus
 
 pytestmark = pytest.mark.usefixtures("torch_threads")

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from seqsmith.nn.ops import IGNORE
-from seqsmith.tasks.lm.batches import Shuffle, Text, Windows
 from seqsmith.tasks.lm.data import Split
 from seqsmith.tasks.lm.settings import LanguageModelSettings
+from seqsmith.tasks.lm.training import Shuffle, Text, Windows
 
 CPU = torch.device("cpu")
 ITEM_STARTS = [0, 2, 9, 12, 13, 17, 30]

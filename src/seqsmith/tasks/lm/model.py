@@ -3,59 +3,57 @@
 import copy
 import dataclasses
 import itertools
-import numbers
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self, overload
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
 from seqsmith.data.normalisation import normalise
-from seqsmith.data.sources import Data, as_source
+from seqsmith.data.sources import Data, as_source, normalised
 from seqsmith.data.tokenizers import UNKNOWN
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings import parse_values, whole_number
 from seqsmith.tasks.lm.generation import (
     SCORES_AT_ONCE,
+    Automata,
     Originals,
     Piece,
-    Writer,
-    as_originals,
+    Sampler,
+    as_corpus,
     read_scores,
-    symbols_of,
 )
-from seqsmith.tasks.lm.patterns import Automata
-from seqsmith.tasks.lm.settings import LONGEST_NOVEL_SPAN, GenerationSettings, span_needs_corpus
-from seqsmith.tasks.lm.spec import Engine, Floats, Ids, LanguageModelSpec, Longs, native_engine
+from seqsmith.tasks.lm.settings import (
+    DEFAULT_NOVEL_SPAN,
+    LONGEST_NOVEL_SPAN,
+    GenerationSettings,
+    span_needs_corpus,
+)
+from seqsmith.tasks.lm.spec import Engine, Floats, Ids, LanguageModelSpec, Longs, Stream, native_engine
 from seqsmith.tasks.model import Model, Score, name_unseen
 
+if TYPE_CHECKING:
+    from seqsmith.tasks.lm.data import Split
+
 _TEXTS_AT_ONCE = 1024
+_SYMBOLS_AT_ONCE = 1 << 18
+_ITEMS_AT_ONCE = 1 << 13
+# What copying is measured on.
+_SAMPLE_ITEMS, _SAMPLE_TEXTS, _SAMPLE_LENGTH, _DATA_SYMBOLS = 1000, 20, 1000, 1 << 20
 
 
 class State:
     """Made by `LanguageModel.start`. `feed` changes it, so give each hypothesis and thread its own clone."""
 
+    symbols: tuple[str, ...]  # the text of each id; id 0 is the unknown symbol
+    logprobs: Floats  # of each of `symbols` coming next; read-only
+    logprob = 0.0  # of all that has been fed, the prompt included
+
     def __init__(self, spec: LanguageModelSpec, engine: Engine, encode: Callable[[str], Ids]) -> None:
-        self._spec, self._engine, self._encode = spec, engine, encode
-        self._logprob = 0.0
-        # The arrays are replaced, never changed, so that clones can share them.
-        self._state = np.zeros((1, engine.state_size), np.float32)
-        self._read(np.array([spec.start], np.int32))
-
-    @property
-    def symbols(self) -> tuple[str, ...]:
-        """The text of each id. Id 0 is the unknown symbol."""
-        return self._spec.vocabulary.symbols
-
-    @property
-    def logprobs(self) -> Floats:
-        """The log-probability of each of `symbols` coming next. Read-only."""
-        return self._logprobs
-
-    @property
-    def logprob(self) -> float:
-        """The log-probability of all that has been fed, the prompt included."""
-        return self._logprob
+        self.symbols, self._encode = spec.vocabulary.symbols, encode
+        self._advance(Stream(engine, spec.start))
 
     def clone(self) -> Self:
         return copy.copy(self)
@@ -64,35 +62,26 @@ class State:
         """Reads text, or the one symbol with this id, and returns its log-probability."""
         if isinstance(text, str):
             ids = self._encode(text)
-        elif (
-            isinstance(text, numbers.Integral)
-            and not isinstance(text, bool)
-            and 0 <= text < len(self.symbols)
-        ):
+        elif isinstance(text, Integral) and not isinstance(text, bool) and 0 <= text < len(self.symbols):
             ids = np.array([text], np.int32)
         else:
             raise DataError(f"feed takes text, or an id from 0 to {len(self.symbols) - 1}, not {text!r:.80}")
         if not len(ids):
             return 0.0
-        logprob = float(self._logprobs[ids[0]])
-        logprob += self._read(ids)
-        self._logprob += logprob
+        logprob, stream = float(self.logprobs[ids[0]]), copy.copy(self._stream)
+        stream.previous = ids[:1]
+        if len(ids) > 1:
+            stream.read(ids[1:], scores := np.empty(len(ids) - 1, np.float32))
+            logprob += float(scores.sum(dtype=np.float64))
+        self._advance(stream)
+        self.logprob += logprob
         return logprob
 
-    def _read(self, ids: Ids) -> float:
-        """Returns the log-probability of all symbols but the first."""
-        state, previous, logprob = self._state.copy(), ids[:1].copy(), 0.0
-        if len(ids) > 1:
-            scores = np.empty(len(ids) - 1, np.float32)
-            self._engine.read(previous, state, ids[1:], np.array([len(scores)], np.int64), scores, 1)
-            logprob = float(scores.sum(dtype=np.float64))
+    def _advance(self, stream: Stream) -> None:
         # The engine takes a symbol in when it scores the next; which one that is does not matter here.
-        table = np.empty((1, len(self.symbols)), np.float32)
-        self._engine.read(previous, state, ids[:1], np.ones(1, np.int64), None, 1, table)
+        stream.read(stream.previous, table=(table := np.empty((1, len(self.symbols)), np.float32)))
         table.flags.writeable = False
-        self._state = state
-        self._logprobs: Floats = table[0]
-        return logprob
+        self._stream, self.logprobs = stream, table[0]
 
 
 class LanguageModel(Model):
@@ -131,14 +120,14 @@ class LanguageModel(Model):
 
     def stream(self, prompt: str = "", **settings: Any) -> Iterator[str]:
         """The text of `generate`, in pieces as it is written."""
-        writer = self._writer(prompt, settings)
-        return itertools.chain((piece.text for piece in writer.pieces(1)), writer.warnings())
+        sampler = self._sampler(prompt, settings)
+        return itertools.chain((piece.text for piece in sampler.pieces(1)), sampler.warnings())
 
     def samples(self, prompt: str = "", *, count: int, **settings: Any) -> Iterator[str]:
         """`count` continuations, written many at a time. Each is the same whatever the count."""
         count = whole_number("count", count, least=0)
-        writer = self._writer(prompt, settings)
-        return itertools.chain(writer.texts(count), writer.warnings())
+        sampler = self._sampler(prompt, settings)
+        return itertools.chain(sampler.texts(count), sampler.warnings())
 
     def compose(
         self, prompt: str = "", *, count: int = 1, logprobs: int | None = None, **settings: Any
@@ -150,20 +139,18 @@ class LanguageModel(Model):
         count = whole_number("count", count, least=0)
         if logprobs is not None:
             logprobs = whole_number("logprobs", logprobs, least=0)
-        return self._writer(prompt, settings, logprobs).pieces(count)
+        return self._sampler(prompt, settings, logprobs).pieces(count)
 
     def annotate(self, text: str, alternatives: int = 0) -> Piece:
         """A given text as `compose` describes its own. Unlike `score`, it adds no end symbol."""
         alternatives = whole_number("alternatives", alternatives, least=0)
         text, vocabulary = self._as_prompt(text), self.spec.vocabulary
         ids = self._encode([text])[0]
-        piece = Piece(0, text, symbols_of(text, ids, vocabulary), [], [], None, 0)
-        previous = np.array([self.spec.start], np.int32)
-        state = np.zeros((1, self.engine.state_size), np.float32)
+        piece = Piece(0, text, vocabulary.split(text), [], [], None, 0)
+        stream = Stream(self.engine, self.spec.start)
         size = max(1, SCORES_AT_ONCE // len(vocabulary))
         for part in np.split(ids, range(size, len(ids), size)):
-            table = np.empty((len(part), len(vocabulary)), np.float32)
-            self.engine.read(previous, state, part, np.array([len(part)], np.int64), None, 1, table)
+            stream.read(part, table=(table := np.empty((len(part), len(vocabulary)), np.float32)))
             logprobs, likeliest = read_scores(table, part, alternatives, vocabulary.symbols)
             piece.logprobs.extend(logprobs)
             piece.alternatives.extend(likeliest)
@@ -178,7 +165,7 @@ class LanguageModel(Model):
         if isinstance(text, str):
             return self.score([text])[0]
         ids, lengths = self._encode(self._as_scored(text))
-        values = self._read(ids, lengths).tolist()
+        values = self._read(np.full(len(lengths), self.spec.start, np.int32), None, ids, lengths).tolist()
         bounds = [0, *np.cumsum(lengths).tolist()]
         parts = (values[start:stop] for start, stop in itertools.pairwise(bounds))
         return [Score(sum(part, 0.0), part) for part in parts]
@@ -194,15 +181,14 @@ class LanguageModel(Model):
         if isinstance(texts, str):
             return self.embed([texts]).ravel()
         items = self._as_scored(texts, end="")
-        after_start = np.zeros((1, self.engine.state_size), np.float32)
-        start = np.array([self.spec.start], np.int32)
-        self.engine.read(start.copy(), after_start, start, np.ones(1, np.int64), None, 1)
+        start = Stream(self.engine, self.spec.start)
+        start.read(start.previous)
         vectors = np.empty((len(items), self.spec.architecture.hidden), np.float32)
         for first in range(0, len(items), _TEXTS_AT_ONCE):
             ids, lengths = self._encode(items[first : first + _TEXTS_AT_ONCE])
             # The engine runs a symbol behind, so each text's first symbol is given as the previous one.
-            padded = np.append(ids, start)
-            previous, states = padded[np.cumsum(lengths) - lengths], after_start.repeat(len(lengths), axis=0)
+            padded = np.append(ids, start.previous)
+            previous, states = padded[np.cumsum(lengths) - lengths], start.state.repeat(len(lengths), axis=0)
             sums = vectors[first : first + len(lengths)]
             self.engine.pool(previous, states, padded[1:], lengths, sums, self.threads)
             sums /= np.maximum(lengths, 1)[:, None]
@@ -223,7 +209,7 @@ class LanguageModel(Model):
         move on by as many. Without it, the state is carried through all of the text.
         With the corpus `novel`: also how much of a sample from the model, and of the data, is copied from it.
         """
-        from seqsmith.tasks.lm.evaluation import evaluate, load_text, measure_copying
+        from seqsmith.tasks.lm.data import load_corpus  # the readers would slow the start of `generate`
 
         if novel_span is not None:
             novel_span = whole_number("novel_span", novel_span, least=1, most=LONGEST_NOVEL_SPAN)
@@ -235,21 +221,69 @@ class LanguageModel(Model):
                 raise SettingError(
                     "this model reads each line from its start, so --context does not apply; drop it"
                 )
-        originals = None if novel is None else as_originals(novel, encoding)
-        text = load_text(self.spec, as_source(data), encoding)
-        scores = evaluate(self.spec, self.engine, self.threads, text, context)
-        if originals is not None:
-            scores |= measure_copying(self.spec, self.compose, text, originals, novel_span)
-        return scores
+        corpus = None if novel is None else as_corpus(novel, encoding)
+        options = {"lines": self.spec.lines, "holdout": 0, "base": self.spec.vocabulary, "frozen": True}
+        text = load_corpus(as_source(data), encoding=encoding, **options).train
 
-    def _writer(self, prompt: str, given: dict[str, Any], logprobs: int | None = None) -> Writer:
+        nats, symbols, characters, decode = 0.0, 0, 0, self.spec.vocabulary.decoder()
+        for previous, states, ids, lengths in self._batches(text, context):
+            nats -= float(self._read(previous, states, ids, lengths).sum(dtype=np.float64))
+            symbols += len(ids)
+            characters += len(decode(ids, False))
+        scores = {
+            "loss": nats / symbols,
+            "bits_per_char": nats / math.log(2) / max(characters, 1),
+            "perplexity": math.exp(min(nats / symbols, 700)),
+            "symbols": symbols,
+        }
+        return scores if corpus is None else scores | self._measure_copying(text, corpus, novel_span)
+
+    def _batches(self, text: "Split", context: int | None) -> Iterator[tuple[Ids, Floats | None, Ids, Longs]]:
+        """The arguments of `_read`, for items, for windows of `context` symbols or for one stream."""
+        last = len(text.ids) - 1
+        bounds: Longs | range
+        if text.starts is not None:
+            bounds, count = text.starts, _ITEMS_AT_ONCE
+        elif context:  # the last window may be shorter, so that every symbol but the first is predicted once
+            bounds, count = (
+                range(0, last + min(context, last), min(context, last)),
+                max(_SYMBOLS_AT_ONCE // context, 1),
+            )
+        else:
+            stream = Stream(self.engine, self.spec.start)
+            for first in range(0, len(text.ids), _SYMBOLS_AT_ONCE):
+                ids = text.ids[first : first + _SYMBOLS_AT_ONCE].astype(np.int32)
+                yield stream.previous, stream.state, ids, np.array([len(ids)], np.int64)
+            return
+        for first in range(0, len(bounds) - 1, count):
+            cuts = np.minimum(bounds[first : first + count + 1], last)
+            ids = text.ids[cuts[0] + 1 : cuts[-1] + 1].astype(np.int32)
+            yield text.ids[cuts[:-1]].astype(np.int32), None, ids, np.diff(cuts)
+
+    def _measure_copying(self, data: "Split", corpus: Originals, span: int | None) -> dict[str, float]:
+        """Percentages of items or, for running text or with a `span`, of characters."""
+        lines, text = self.spec.lines, self.spec.vocabulary.decode(data.ids[:_DATA_SYMBOLS])
+        sampler = self._sampler("", {"seed": 0, "length": None if lines else _SAMPLE_LENGTH})
+        sample = list(sampler.texts(_SAMPLE_ITEMS if lines else _SAMPLE_TEXTS))
+
+        def share(texts: list[str]) -> float:
+            if span or not lines:
+                return corpus.copied(texts, span or DEFAULT_NOVEL_SPAN)
+            return 100 * sum(item in corpus for item in texts) / max(len(texts), 1)
+
+        return {
+            "sample_copied": share(sample),
+            "data_copied": share(text.split("\n")[1:-1] if lines else [text]),
+        }
+
+    def _sampler(self, prompt: str, given: dict[str, Any], logprobs: int | None = None) -> Sampler:
         settings = dataclasses.replace(self.spec.decoding, **parse_values(GenerationSettings, given))
         prompt = self._as_prompt(prompt)
         ids = self.spec.vocabulary.encode(prompt)
         if UNKNOWN in ids:
             warn(f"{self._name_unseen([prompt])}; it reads the prompt without them")
             ids = ids[ids != UNKNOWN]
-        return Writer(self.spec, self.engine, self.threads, self._automata, prompt, ids, settings, logprobs)
+        return Sampler(self.spec, self.engine, self.threads, self._automata, prompt, ids, settings, logprobs)
 
     def _as_prompt(self, prompt: str) -> str:
         if not isinstance(prompt, str):
@@ -270,23 +304,16 @@ class LanguageModel(Model):
     def _as_scored(self, given: Iterable[str], end: str = "\n") -> list[str]:
         """Normalised and, for a model of lines, each one line and then `end`."""
         items = list(given) if isinstance(given, Iterable) and not isinstance(given, bytes) else [given]
-        texts = []
-        for number, item in enumerate(items, start=1):
-            if not isinstance(item, str):
-                raise DataError(f"text {number:,} is of type {type(item).__name__}; give strings")
-            text = normalise(item)
-            if self.spec.lines:
-                text = text.removesuffix("\n")
-                if "\n" in text:
-                    raise DataError(f"this model scores one line at a time; split text {number:,} into lines")
-                text += end
-            texts.append(text)
-        return texts
+        if not self.spec.lines:
+            return list(normalised(items))
+        texts = [text.removesuffix("\n") for text in normalised(items)]
+        for number, text in enumerate(texts, start=1):
+            if "\n" in text:
+                raise DataError(f"this model scores one line at a time; split text {number:,} into lines")
+        return [text + end for text in texts]
 
-    def _read(self, ids: Ids, lengths: Longs) -> Floats:
-        out = np.empty(len(ids), np.float32)
-        previous = np.full(len(lengths), self.spec.start, np.int32)
-        self.engine.read(previous, None, ids, lengths, out, self.threads)
+    def _read(self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs) -> Floats:
+        self.engine.read(previous, states, ids, lengths, out := np.empty(len(ids), np.float32), self.threads)
         return out
 
     def _name_unseen(self, texts: Sequence[str]) -> str:

@@ -5,21 +5,21 @@ All follows from how many symbols the run is expected to train on. See docs/lm.m
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from seqsmith.errors import warn
-from seqsmith.tasks.lm.batches import LONGEST_ITEM, Longs, examples_per_epoch
 from seqsmith.tasks.lm.data import Corpus, Split
 from seqsmith.tasks.lm.settings import LanguageModelSettings as Settings
 from seqsmith.tasks.lm.spec import Architecture
 from seqsmith.tasks.speed import measure_speed, muon_operations, operations_per_symbol, rows_in_parallel
 from seqsmith.training.recipe import Resources, complete, with_defaults
 
+# Unless --window says otherwise, a longer item is cut: all of an item's activations are held at once.
+LONGEST_ITEM = 4096
+
 # Candidates, smallest first, as (layers, units).
 _SIZES = [(1, units) for units in (32, 48, 64, 96, 128, 160, 192, 224, 256, 320, 384, 448, 512, 640)]
+_SIZES += [(2, 512), (2, 640), (2, 768), (2, 1024), (3, 1024), (3, 1536)]
 # Under --time, width is paid for in steps: the best network sees about this many symbols for each weight.
 _SYMBOLS_PER_WEIGHT = 12
 # Past this, more passes only overfit, however strong the dropout.
@@ -34,8 +34,6 @@ _CACHED_ACTIVATIONS = 1.2e6
 # What a step costs whatever its size: the interpreter on a CPU, kernel launches on a GPU.
 _OVERHEAD_SECONDS = 0.0015
 
-_SIZES += [(2, 512), (2, 640), (2, 768), (2, 1024), (3, 1024), (3, 1536)]
-
 
 class _Plan(NamedTuple):
     settings: Settings  # with the architecture, the window and the batch chosen
@@ -45,23 +43,10 @@ class _Plan(NamedTuple):
     affordable_weights: float
 
 
-def item_lengths(split: Split) -> Iterator[Longs]:
-    """With their end symbols, a block of items at a time."""
-    assert split.starts is not None
-    for first in range(0, len(split.starts) - 1, 1 << 20):
-        yield np.diff(split.starts[first : first + (1 << 20) + 1])
-
-
-def architecture_of(settings: Settings) -> Architecture:
-    return Architecture(
-        **{field.name: getattr(settings, field.name) for field in dataclasses.fields(Architecture)}
-    )
-
-
 def choose_recipe(corpus: Corpus, given: Settings, resources: Resources, novelty: float = 1) -> Settings:
     """`novelty` is the share of the text in symbols that the starting weights have never seen."""
     if given.lines:
-        longest = max(int(lengths.max()) for lengths in item_lengths(corpus.train))
+        longest = max(int(lengths.max()) for lengths in corpus.train.item_lengths())
         given = with_defaults(given, window=min(longest, LONGEST_ITEM))
     # Processes on a CPU were measured with their own share of the threads.
     speed = None if resources.seconds is None else measure_speed(resources.device) * resources.processes
@@ -91,13 +76,16 @@ def _with_architecture(settings: Settings, vocabulary: int, layers: int, units: 
 
 
 def _plan(corpus: Corpus, settings: Settings, resources: Resources, speed: float | None) -> _Plan:
-    size, vocabulary, architecture = len(corpus.train.ids), len(corpus.vocabulary), architecture_of(settings)
+    size, vocabulary, architecture = len(corpus.train.ids), len(corpus.vocabulary), Architecture.of(settings)
     symbols = min(_OPEN_EPOCHS * size, max(_OPEN_SYMBOLS, size))
     affordable = None
     shapes, operations = architecture.shapes(vocabulary), _operations(architecture, vocabulary)
     muon = muon_operations(dims for name, dims in shapes.items() if "layers" in name and len(dims) == 2)
+    # Time steps follow one another, so only rows can fill a GPU or many cores. Without --time, the hardware
+    # must not shape the result.
+    least_rows = 1 if speed is None else resources.processes * rows_in_parallel(resources.device)
     for _ in range(3):  # the batch depends on the run's length, and that on the batch
-        shaped = _with_batches(settings, corpus, symbols, _rows_to_stay_busy(resources))
+        shaped = _with_batches(settings, corpus, symbols, least_rows)
         step_symbols = shaped.batch * _example_symbols(corpus.train, shaped)
         if settings.steps is not None:
             symbols = max(settings.steps, 1) * step_symbols
@@ -124,30 +112,26 @@ def _operations(architecture: Architecture, symbols: int) -> float:
     return operations_per_symbol(weights, architecture.layers * architecture.hidden, symbols)
 
 
+def examples_per_epoch(split: Split, settings: Settings) -> int:
+    if split.starts is not None:
+        return len(split.starts) - 1
+    if settings.windows == "offsets":
+        return len(split.ids) - settings.window
+    return (len(split.ids) - 1) // settings.window
+
+
 def _example_symbols(train: Split, settings: Settings) -> float:
-    return (
-        settings.window
-        if train.starts is None
-        else min(len(train.ids) / (len(train.starts) - 1), settings.window)
-    )
-
-
-def _rows_to_stay_busy(resources: Resources) -> int:
-    """Time steps follow one another, so only rows can fill a GPU or many cores."""
-    if resources.seconds is None:  # then the hardware must not shape the result
-        return 1
-    return resources.processes * rows_in_parallel(resources.device)
+    item = math.inf if train.starts is None else len(train.ids) / (len(train.starts) - 1)
+    return min(item, settings.window)
 
 
 def _with_batches(settings: Settings, corpus: Corpus, symbols: float, least_rows: int) -> Settings:
     """Longer runs take larger steps. Both the window and the batch shrink to fit a small corpus."""
     train, size = corpus.train, len(corpus.train.ids)
-    wanted = (
-        2048 * max(symbols / 2e6, 0.4) ** 0.33 / (2 if len(corpus.vocabulary) >= _LARGE_VOCABULARY else 1)
-    )
-    settings = with_defaults(
-        settings, window=16 if size < 2000 else 32 if symbols < 5e6 else 48 if symbols < 1e8 else 96
-    )
+    wanted = 2048 * max(symbols / 2e6, 0.4) ** 0.33
+    wanted /= 2 if len(corpus.vocabulary) >= _LARGE_VOCABULARY else 1
+    window = 16 if size < 2000 else 32 if symbols < 5e6 else 48 if symbols < 1e8 else 96
+    settings = with_defaults(settings, window=window)
     if not settings.lines:
         settings = dataclasses.replace(settings, window=min(settings.window, size - 1))
     example = _example_symbols(train, settings)
@@ -177,7 +161,7 @@ def _with_the_rest(plan: _Plan, corpus: Corpus, resources: Resources, novelty: f
         reset=round(settings.window / 640, 3) if settings.window < 640 else 1.0,
         valid_symbols=int(round(min(max(plan.symbols / 40, 2e4), 5e5), -3)),
         step_limit=None if settings.time is None else math.ceil(_MOST_EPOCHS * size / plan.step_symbols),
-        accumulate=_parts(plan, resources),
+        accumulate=_microbatches(plan, resources),
     )
     if settings.optimizer == "muon" and not settings.rates:
         rate = 0.04 * min((900 / steps) ** 0.33, 1) * min(math.sqrt(plan.step_symbols / 1024), 1)
@@ -185,16 +169,11 @@ def _with_the_rest(plan: _Plan, corpus: Corpus, resources: Resources, novelty: f
         rate *= 0.3 + 0.7 * novelty
         settings = with_defaults(settings, rate=float(f"{rate:.2g}"))
         # A tied embedding starts small, and its many rare rows have far to go.
-        settings = with_defaults(
-            settings, adam_rate=float(f"{settings.rate * (1.3 if settings.tie else 1 / 3):.2g}")
-        )
+        adam_rate = settings.rate * (1.3 if settings.tie else 1 / 3)
+        settings = with_defaults(settings, adam_rate=float(f"{adam_rate:.2g}"))
     if settings.optimizer in ("muon", "adamw"):
-        settings = with_defaults(
-            settings,
-            weight_decay=round(
-                max(0.01 * repetition, 0.03 * repetition - 0.12, 0.04 if steps > 700 else 0), 2
-            ),
-        )
+        decay = max(0.01 * repetition, 0.03 * repetition - 0.12, 0.04 if steps > 700 else 0)
+        settings = with_defaults(settings, weight_decay=round(decay, 2))
 
     # Validating a symbol costs a third of training on it; this keeps it to a few percent of the run.
     validated = min(settings.valid_symbols, len(corpus.valid.ids)) if corpus.valid else 0
@@ -202,7 +181,7 @@ def _with_the_rest(plan: _Plan, corpus: Corpus, resources: Resources, novelty: f
     return complete(settings, steps, between / plan.step_symbols)
 
 
-def _parts(plan: _Plan, resources: Resources) -> int:
+def _microbatches(plan: _Plan, resources: Resources) -> int:
     """On a CPU a large batch runs faster, and in far less memory, a part at a time."""
     if resources.device.type != "cpu":
         return 1

@@ -5,8 +5,7 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +15,16 @@ from seqsmith.data.tokenizers import Vocabulary
 from seqsmith.errors import ModelError
 from seqsmith.machine import select_kernels
 from seqsmith.modelfile import ModelFile
-from seqsmith.nn import GATES, CellName
+from seqsmith.nn import CellName
 from seqsmith.tasks.lm.settings import GenerationSettings, LanguageModelSettings
-from seqsmith.tasks.model import NORMALISATION, check_header, native_linear, reading_header, stored_settings
+from seqsmith.tasks.model import (
+    NORMALISATION,
+    check_header,
+    native_linear,
+    reading_header,
+    recurrent_shapes,
+    stored_settings,
+)
 
 # Only these are stored: a file from elsewhere must not choose any other setting.
 _DECODING = ("length", "temperature", "greedy", "top_k", "top_p", "seed")
@@ -27,6 +33,9 @@ _LONGEST_DEFAULT = 1_000_000
 Ids = NDArray[np.int32]
 Longs = NDArray[np.int64]
 Floats = NDArray[np.float32]
+# Advances streams of symbols: see native/language_model.h. `previous` [streams] holds each one's last symbol,
+# and `states` [streams, state_size] what came before it. Both are updated in place.
+Engine = _core.LanguageModel
 
 
 @dataclass(frozen=True)
@@ -39,23 +48,22 @@ class Architecture:
     embedding: int
     tie: bool
 
+    @classmethod
+    def of(cls, settings: LanguageModelSettings) -> "Architecture":
+        return cls(*(getattr(settings, name) for name in cls.__match_args__))
+
     @property
     def projects(self) -> bool:
         """Tied weights of another width than the last layer's are reached through a linear map."""
         return self.tie and self.embedding != self.hidden
 
     def shapes(self, symbols: int) -> dict[str, tuple[int, ...]]:
-        terms = GATES[self.arch] * self.hidden
         shapes: dict[str, tuple[int, ...]] = {"output_bias": (symbols,)}
         if self.embedding:
             shapes["embedding"] = (symbols, self.embedding)
         for layer in range(self.layers):
             inputs = self.hidden if layer else self.embedding or symbols
-            shapes[f"layers.{layer}.input_weight"] = (terms, inputs)
-            shapes[f"layers.{layer}.input_bias"] = (terms,)
-            shapes[f"layers.{layer}.recurrent_weight"] = (terms, self.hidden)
-            if self.arch == "gru":
-                shapes[f"layers.{layer}.recurrent_bias"] = (terms,)
+            shapes |= recurrent_shapes(f"layers.{layer}.", self.arch, inputs, self.hidden)
         if self.projects:
             shapes["projection"] = (self.embedding, self.hidden)
         if not self.tie:
@@ -114,49 +122,8 @@ class LanguageModelSpec:
         return spec
 
 
-class Engine(Protocol):
-    """Advances streams of symbols; native/language_model.h describes the arguments.
-
-    `previous` [streams] holds each stream's last symbol, and `states` [streams, state_size] what came
-    before it. Both are updated in place.
-    """
-
-    @property
-    def state_size(self) -> int: ...
-
-    def read(
-        self,
-        previous: Ids,
-        states: Floats | None,
-        ids: Ids,
-        lengths: Longs,
-        out: Floats | None,
-        threads: int,
-        table: Floats | None = None,
-    ) -> None: ...
-
-    def pool(
-        self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, out: Floats, threads: int
-    ) -> None: ...
-
-    def write(
-        self,
-        previous: Ids,
-        states: Floats | None,
-        sampling: _core.Sampling,
-        numbers: Longs,
-        position: int,
-        stop: int,
-        out: Ids,
-        lengths: Longs,
-        threads: int,
-        table: Floats | None = None,
-        guide: _core.Guide | None = None,
-    ) -> None: ...
-
-
 def native_engine(architecture: Architecture, file: ModelFile) -> Engine:
-    linear = partial(native_linear, file)
+    linear = functools.partial(native_linear, file)
     select_kernels()
     layers = [
         (
@@ -169,3 +136,19 @@ def native_engine(architecture: Architecture, file: ModelFile) -> Engine:
     head.append(linear("embedding" if architecture.tie else "output_weight", "output_bias"))
     embedding = file.in_fp32("embedding") if architecture.embedding else None
     return _core.LanguageModel(_core.Cell[architecture.arch], embedding, layers, head)
+
+
+class Stream:
+    """One text that an engine reads in parts. It runs a symbol behind: the state lacks the last one."""
+
+    def __init__(self, engine: Engine, start: int) -> None:
+        self._engine = engine
+        self.previous = np.array([start], np.int32)
+        self.state = np.zeros((1, engine.state_size), np.float32)
+
+    def read(self, ids: Ids, out: Floats | None = None, table: Floats | None = None) -> None:
+        """`out` [ids] gets the log-probabilities of `ids`, and `table` [ids, symbols] those of all."""
+        # The arrays are replaced, never changed, so that copies can share them.
+        previous, state = self.previous.copy(), self.state.copy()
+        self._engine.read(previous, state, ids, np.array([len(ids)], np.int64), out, 1, table)
+        self.previous, self.state = previous, state
