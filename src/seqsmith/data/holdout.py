@@ -211,10 +211,9 @@ def split_off_passages(text: Spool, share: float, train: Spool, valid: Spool) ->
         _runs(read(~is_repeat & ~is_held & (new.cumsum() < _MOST_HELD))), return_counts=True
     )
     runs = np.unique(_runs(held))
-    own = np.setdiff1d(runs, others[counts > 1], assume_unique=True)
-    if len(own) <= len(runs) / 2:  # all of the text is alike, so its repeats come by chance
+    if 2 * np.isin(runs, others).sum() >= len(runs):  # all of the text is alike, so it repeats by chance
         return False
-    _copy_without(own, text, train)
+    _copy_without(np.setdiff1d(runs, others[counts > 1]), text, train)
     return train.size > _COPY
 
 
@@ -226,7 +225,7 @@ def _probe(text: Spool) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     for block in text.blocks():
         places = np.flatnonzero(_rolling_hashes(block.lower().replace(b"\n", b" "), 16) < 2**64 // spacing)
         for place in places[: 8 * len(block) // spacing + 8].tolist():
-            if block[place] >> 6 == 2:  # inside a character
+            if block[place] <= ord(" ") or block[place] >> 6 == 2:  # spacing, or inside a character
                 continue
             start, passages = place, []
             if len(window := b"".join(_folded(block[place : place + 2 * _WINDOW]))) >= _WINDOW:
@@ -236,7 +235,7 @@ def _probe(text: Spool) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
                 start = first
                 passages.append((_folded(block[first : first + size])[0], offset + first))
             if passages:
-                repeats = [seen.setdefault(hash(passage), at) != at for passage, at in passages]
+                repeats = [at - seen.setdefault(hash(passage), at) > _COPY for passage, at in passages]
                 verdicts[offset + start] = verdicts.get(offset + start, False) or any(repeats)
         offset += len(block)
     return np.array(list(verdicts)), np.array(list(verdicts.values()))

@@ -160,9 +160,10 @@ def test_a_capped_vocabulary_keeps_the_commonest_symbols_and_the_newline():
 
 
 def test_words_come_from_the_training_part_and_must_repeat():
-    common = "".join(f" w{number}" for number in range(300))
+    words = [f" w{number}" for number in range(300)]
+    common = "".join(word for seed in range(6) for word in random.Random(seed).sample(words, 300))
     with pytest.warns(SeqsmithWarning, match="lacks 3 of.*'once', ' late'"):
-        corpus = load_corpus(Texts(["once" + common * 3 + " late late"]), unit="word")
+        corpus = load_corpus(Texts(["once" + common + " late late"]), unit="word")
     assert len(corpus.vocabulary) == 301
     assert corpus.train.ids.dtype == np.uint16
 

@@ -130,7 +130,7 @@ def test_mistakes_are_named(random_model_file, tmp_path):
     for corpus, message in [
         (tmp_path / "lost.txt", "does not exist"),
         ([" ", ""], "is empty"),
-        (True, "must be a path"),
+        (3, "must be a path"),
     ]:
         with pytest.raises(DataError, match=message):
             LanguageModel(file).generate(novel=corpus)
