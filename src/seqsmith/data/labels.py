@@ -35,7 +35,7 @@ def respellings(
         counts.update(labels)
         if len(counts) > len(places):
             places |= {label: place for label in labels if label not in places}
-    # Entity tags are judged by their kinds, so that a lone I-Per follows B-PER.
+    # Entity tags are compared by their kinds, so that a lone I-Per follows B-PER.
     weights = counts + Counter(known)
     marked = set(filter(is_marked, weights)) if are_tags else set()
     has_entities = bool(marked - {OUTSIDE}) and 2 * sum(weights[tag] for tag in marked) > weights.total()

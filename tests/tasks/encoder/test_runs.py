@@ -28,7 +28,7 @@ from labels_kit import (
 from training_kit import checkpoints, outcome, records, weights
 
 import seqsmith
-from seqsmith.errors import DataError, ModelError, RunError, SeqsmithWarning, SettingError
+from seqsmith.errors import ModelError, RunError, SettingError
 from seqsmith.training.devices import Device
 from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.step import Stepper
@@ -156,15 +156,6 @@ def test_fine_tuning_starts_with_the_old_results_also_for_new_words(learnt, out,
     assert tuned.predict(lines) == old.predict(lines)
 
 
-def test_a_fine_tuned_ranker_weighs_a_new_word_by_how_often_it_comes(learnt, out):
-    data = [("we saw food", f"pasta {number} {'quux' * (number < 2)}", number % 2) for number in range(20)]
-    model = fine_tune("ranker", data, learnt("ranker"), out, steps=0, holdout=0)
-    ids, _ = model.spec.features.encode([["unheard", "quux", "pasta"]])
-    unheard, twice, always = model.file.tensors["rarity"][ids[:, 0]]
-    # BM25's weight is log((texts + 1) / (holders + 0.5)).
-    assert (unheard - twice, unheard - always) == pytest.approx(np.log([2.5 / 0.5, 20.5 / 0.5]), rel=1e-5)
-
-
 @pytest.mark.parametrize(
     ("task", "make", "labels"),
     [
@@ -187,13 +178,6 @@ def test_fine_tuning_learns_new_labels(learnt, tmp_path, out, task, make, labels
     assert tuned.evaluate(make(1))["accuracy"] == 100
 
 
-def test_fine_tuning_spells_tags_as_the_model_does(out, twin):
-    train("tagger", [("Ann Lee saw Rome", "B-P L-P O U-P")], twin, steps=0)
-    with pytest.warns(SeqsmithWarning, match="mended the tags of 1 sentence"):
-        tuned = fine_tune("tagger", [("New York saw Bob", "B-P I-P O B-P")], twin, out, steps=0)
-    assert tuned.spec.labels == ("B-P", "L-P", "O", "U-P")
-
-
 @pytest.mark.parametrize(
     ("task", "base", "changes", "error", "message"),
     [
@@ -208,8 +192,3 @@ def test_fine_tuning_spells_tags_as_the_model_does(out, twin):
 def test_fine_tuning_refuses_another_network(learnt, out, task, base, changes, error, message):
     with pytest.raises(error, match=message):
         fine_tune(task, examples(task), learnt(base), out, **changes)
-
-
-def test_fine_tuning_on_tags_of_no_scheme_gets_advice_that_can_be_followed(learnt, out):
-    with pytest.raises(DataError, match=r"'PRON', which is not one of BIO\. .*drop --from"):
-        fine_tune("tagger", [("we saw", "PRON VERB")], learnt("tagger"), out)

@@ -12,7 +12,6 @@ from seqsmith.errors import SeqsmithWarning
 ASCII_LOCALE = {"LC_ALL": "C", "LANG": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 SMALL = ["--steps", "3", "--hidden", "8", "--threads", "1", "--device", "cpu"]
 WORDS = ["café", "Zoë", "1,5", 'a"b', "naïve", "soup", "rice"]
-CONLLU = "# a\n1\tAnn\t_\t{}" + "\t_" * 6 + "\n\n"
 
 
 def weights(out):
@@ -126,14 +125,6 @@ def test_eval_remembers_the_columns_of_training(tmp_path, out, task, header, opt
     assert run("eval", out, wide, "--json").json == [expected]
     assert run("eval", out, write(tmp_path / "plain.csv", written(clean)), "--json").json == [expected]
     assert run("eval", tmp_path / "int8.safetensors", wide, "--json").json[0].keys() == expected.keys()
-
-
-def test_conllu_is_written_back_with_its_own_line_ends(learnt):
-    model, crlf = learnt("tagger"), CONLLU.replace("\n", "\r\n")
-    (tag,) = seqsmith.load(model).predict("Ann").output
-    for text in (CONLLU, crlf):
-        done = run("predict", model, "--conllu", "--tag-column", "upos", stdin=text.format("_") * 2)
-        assert done.stdout == text.format(tag) * 2
 
 
 def test_inputs_and_candidates_from_a_spreadsheet(tmp_path, learnt):

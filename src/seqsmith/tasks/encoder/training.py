@@ -114,9 +114,8 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
     def __init__(self, job: Job, settings: Settings, progress: Callable[[int, int], None]) -> None:
         super().__init__(job, settings)
         parent, self._rules = self._parent, job.rules
-        self.spec = (
-            parent.spec if parent else self.model_type.spec_type(job.task, _UNCHOSEN, Features("word"))
-        )
+        blank = self.model_type.spec_type(job.task, _UNCHOSEN, Features("word"))
+        self.spec = parent.spec if parent else blank
         data, valid = apart(job.data, job.valid, job.rules)
         self._holdout = Holdout(
             settings.holdout, job.rules, parent.file.header if parent else None, has_valid=bool(valid)
@@ -272,20 +271,17 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
 def _refuse_scarce(counts: Counter[str], old: set[str], new: set[str], parent: Mapping[str, Any]) -> None:
     """A new label takes over the inputs of an old one that has only a few examples beside it."""
     before: Any = parent.get("label_counts")
-    if not are_numbers(before):
-        # A file of 0.1.0 has no counts. Its rare labels may always have been so, but not the usual one.
-        largest_new = max(counts[label] for label in new)
-        usual = statistics.median([counts[label] for label in old] or [0])
-        before = dict.fromkeys(
-            old, largest_new // 2 if usual < min(largest_new // 4, _ENOUGH_TO_REMEMBER) else 0
-        )
-    needed = {label: min(before.get(label, 0) // 2, _ENOUGH_TO_REMEMBER) for label in sorted(old)}
-    if scarce := [
-        f"{label!r} ({counts[label]} of {own})" for label, own in needed.items() if counts[label] < own
-    ]:
+    if are_numbers(before):
+        needed = {label: min(before.get(label, 0) // 2, _ENOUGH_TO_REMEMBER) for label in old}
+    else:  # A file of 0.1.0. Its rare labels may always have been so, but hardly its median one.
+        least = min(max(counts[label] for label in new) // 4, _ENOUGH_TO_REMEMBER)
+        median = statistics.median([counts[label] for label in old] or [0])
+        needed = dict.fromkeys(old, least) if median < least else {}
+    if scarce := sorted(label for label in needed if counts[label] < needed[label]):
+        shown = ", ".join(f"{label!r} ({counts[label]} of {needed[label]})" for label in scarce)
         raise DataError(
             f"the data adds the label {min(new)!r}, and trains on fewer examples than are needed to remember "
-            f"{counted(len(scarce), 'label')} of the model of --from: {', '.join(scarce):.200}. "
+            f"{counted(len(scarce), 'label')} of the model of --from: {shown:.200}. "
             "Give its earlier training data with the new, or drop --from"
         )
 
@@ -293,10 +289,8 @@ def _refuse_scarce(counts: Counter[str], old: set[str], new: set[str], parent: M
 def _relabelled(parent: EncoderModel, labels: Sequence[str]) -> ModelFile:
     """Its weights for these labels. A new one starts as the average label."""
     numbers = {label: number for number, label in enumerate(parent.spec.labels)}
-    rows, tensors = (
-        np.array([numbers.get(label, len(numbers)) for label in labels]),
-        dict(parent.file.tensors),
-    )
+    rows = np.array([numbers.get(label, len(numbers)) for label in labels])
+    tensors = dict(parent.file.tensors)
     for name in tensors.keys() & {"output.weight", "output.bias"}:
         tensors[name] = np.concatenate([tensors[name], tensors[name].mean(axis=0, keepdims=True)])[rows]
     if "transitions" in tensors:  # index 0 is a sentence's start or end
@@ -407,9 +401,8 @@ class PooledDataset(EncoderDataset[Pooled]):
         sample = texts[:: len(texts) // _TEXTS_SAMPLED + 1]
         # Names, codes and addresses have too few words to go by.
         short = statistics.median(len(words(text)) for text in sample) <= 2
-        unspaced = statistics.median(len(text.split()) for text in sample) == 1 and all(
-            map(str.isascii, sample)
-        )
+        one_run = statistics.median(len(text.split()) for text in sample) == 1
+        unspaced = one_run and all(map(str.isascii, sample))
         unit: Unit = settings.unit or ("char" if short or unspaced else "word")
         listed = read_word_list(Path(settings.stop_words), settings.encoding) if settings.stop_words else []
         stop_words = tuple(dict.fromkeys([*self.spec.phrases, *listed]))
@@ -446,9 +439,8 @@ class EncoderTask(Task):
         self.network, self._data, self._settings, self._header = network, data, settings, header
         self._device = network.embedding.device
         self._buckets = Buckets(data.train.sizes, settings.batch, settings.batch_tokens, settings.seed)
-        self._dropout_rates = (1 - (1 - settings.feature_dropout) ** data.dropout_chances()).astype(
-            np.float32
-        )
+        chances = data.dropout_chances()
+        self._dropout_rates = (1 - (1 - settings.feature_dropout) ** chances).astype(np.float32)
         self._probes = data.examples_of_new_labels()
         self._model: EncoderModel | None = None  # that is being validated
         self.steps_per_epoch = self._buckets.steps_per_epoch

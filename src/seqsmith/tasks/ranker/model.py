@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple, overload
@@ -80,7 +80,8 @@ class Candidates:
             return []
         logits = self._logits(query)
         costs = -logits[self._numbers]
-        near = np.flatnonzero(costs <= np.partition(costs, min(k, len(costs)) - 1)[min(k, len(costs)) - 1])
+        last = min(k, len(costs)) - 1
+        near = np.flatnonzero(costs <= np.partition(costs, last)[last])
         best = self._numbers[near[np.argsort(costs[near], kind="stable")[:k]]].tolist()
         return [Hit(self._texts[number], _sigmoid(float(logits[number])), number) for number in best]
 
@@ -149,13 +150,11 @@ class Ranker(PooledModel):
 
     def tallies(self, examples: Sequence[Sequence[Judgement]]) -> Tallies:
         """Each example is all the pairs of one query."""
-        sums: defaultdict[str, float] = defaultdict(float)
+        sums: Counter[str] = Counter()
         pairs = (pair[:2] for group in examples for pair in group)
         logits = iter(self._in_parts(pairs, None, _as_pair, self._pair_logits, self._size))
         for group in examples:
-            own = ranking_tallies([next(logits) for _ in group], [pair.relevant for pair in group])
-            for name, value in own.items():
-                sums[name] += value
+            sums.update(ranking_tallies([next(logits) for _ in group], [pair.relevant for pair in group]))
         return sums
 
     @classmethod
