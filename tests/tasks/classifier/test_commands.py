@@ -15,16 +15,15 @@ from labels_kit import (
 pytestmark = pytest.mark.usefixtures("torch_threads")
 
 
-@pytest.mark.parametrize("option", ["--n-best", "--top-k"])
-def test_the_likeliest_labels(learnt, option):
+def test_the_likeliest_labels(learnt):
     text = "we saw the soup\n\n"
-    result, empty = run("predict", learnt("classifier"), option, 9, "--json", stdin=text).json
+    result, empty = run("predict", learnt("classifier"), "--n-best", 9, "--json", stdin=text).json
     labels, chances = zip(*((each["output"], each["probability"]) for each in result["n_best"]), strict=True)
     assert (labels[0], sorted(labels), empty["n_best"]) == ("food", sorted(TOPICS), [])
     assert list(chances) == sorted(chances, reverse=True)
     assert sum(chances) == pytest.approx(1)
     plain = f"food\t{chances[0]:.4f}\t{labels[1]}\t{chances[1]:.4f}"
-    assert run("predict", learnt("classifier"), option, 2, stdin=text).lines == [plain, ""]
+    assert run("predict", learnt("classifier"), "--n-best", 2, stdin=text).lines == [plain, ""]
 
 
 def test_a_label_first_seen_in_evaluation_is_wrong_and_named(learnt, tmp_path):
@@ -71,7 +70,7 @@ def test_a_classifiers_labels(tmp_path, out):
     texts = "".join(f"the {word} was\n" for word in WORDS)
     assert run("predict", out, stdin=texts).lines == list(SHOWN.values())
     assert [line["output"] for line in run("predict", out, "--json", stdin=texts).json] == list(SHOWN)
-    for line in run("predict", out, "--top-k", 4, stdin=texts).lines:
+    for line in run("predict", out, "--n-best", 4, stdin=texts).lines:
         assert sorted(line.split("\t")[::2]) == sorted(SHOWN.values())
     table = write(tmp_path / "a.csv", "text,label\n" + "".join(f'{text},"{label}"\n' for text, label in data))
     for printed in (run("eval", out, table).stdout, run("info", out).stdout):

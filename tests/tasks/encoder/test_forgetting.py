@@ -31,10 +31,11 @@ def parent(request, learnt, tmp_path, task):
     return tmp_path / "parent.safetensors"
 
 
-def test_one_example_of_each_old_label_is_refused(parent, tmp_path, out, task):
-    data = write_data(tmp_path / "few.txt", task, of_each_old_label(task, 1) + of_a_new_label(task, 150))
+@pytest.mark.parametrize("new", [7, 150])
+def test_one_example_of_each_old_label_is_refused(parent, tmp_path, out, task, new):
+    data = write_data(tmp_path / "few.txt", task, of_each_old_label(task, 1) + of_a_new_label(task, new))
     done = run("train", task, data, "--out", out, "--from", parent, status=2)
-    assert "(1 of 20)" in done.stderr
+    assert "(1 of " in done.stderr
     assert "Give its earlier training data" in done.stderr
     assert not out.exists()
 
@@ -47,6 +48,10 @@ def test_the_earlier_data_with_ten_new_examples_is_learnt(parent, out, task):
 
 def test_a_small_set_that_adds_no_label_is_accepted(parent, task):
     seqsmith.check(task, of_each_old_label(task, 1), from_=parent)
+
+
+def test_a_new_domain_may_have_a_rare_old_label_and_a_rare_new_one(parent, task):
+    seqsmith.check(task, of_each_old_label(task, 30)[27:] + of_a_new_label(task, 3), from_=parent)
 
 
 def test_a_label_that_was_always_rare_may_stay_so(out, task):

@@ -115,7 +115,7 @@ def run_steps(task, recorder, changes):
         made, settings = make_task(task, examples(task, 12), holdout=0, **changes | {"batch": 6})
         patch.setattr(made, "_device", mock.Mock(type="another"))  # which pads to the bucket's longest
         patch.setattr(
-            "seqsmith.tasks.batching.send",
+            "seqsmith.tasks.encoder.training.send",
             lambda arrays, _: {name: torch.from_numpy(array) for name, array in arrays.items()},
         )
         stepper = Stepper(made, settings, device, ProcessGroup())

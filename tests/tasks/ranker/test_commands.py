@@ -30,10 +30,10 @@ def test_the_best_candidates_are_those_that_score_best_as_pairs(learnt, tmp_path
         if text
     ]
     best = sorted(scored, key=lambda hit: -hit["score"])
-    for option, count in (([], 3), (["--top-k", 2], 2), (["--n-best", 9], 4)):
+    for option, count in (([], 3), (["--n-best", 2], 2), (["--n-best", 9], 4)):
         done = run("predict", model, "--candidates", file, "--json", *option, stdin=f"{query}\n\n")
         assert done.json == [{"output": best[:count]}, {"output": []}]
-    plain = run("predict", model, "--candidates", file, "--top-k", 1, stdin=f"{query}\n\n")
+    plain = run("predict", model, "--candidates", file, "--n-best", 1, stdin=f"{query}\n\n")
     assert plain.lines == [f"the soup was near Zoe\u0301\t{best[0]['score']:.6g}", ""]
 
 

@@ -95,12 +95,10 @@ def test_eval_takes_the_flag_that_its_refusal_names(learnt, tmp_path):
     assert "B-Per" in run(*command, "--label-spellings", "keep").json[0]["unknown_labels"]
 
 
-CONLLU = "# a\n1\tAnn\t_\t{}" + "\t_" * 6 + "\n\n"
-
-
 def test_conllu_is_written_back_with_its_own_line_ends(learnt):
-    model, crlf = learnt("tagger"), CONLLU.replace("\n", "\r\n")
+    sentence = "# a\n1\tAnn\t_\t{}" + "\t_" * 6 + "\n\n"
+    model, crlf = learnt("tagger"), sentence.replace("\n", "\r\n")
     (tag,) = seqsmith.load(model).predict("Ann").output
-    for text in (CONLLU, crlf):
+    for text in (sentence, crlf):
         done = run("predict", model, "--conllu", "--tag-column", "upos", stdin=text.format("_") * 2)
         assert done.stdout == text.format(tag) * 2

@@ -49,8 +49,7 @@ HELD_OUT = 0.05, 100, 2000
 _EXAMPLES_PROBED = 20  # of each new label
 _SHOWN = 100  # characters of an example
 _TEXTS_SAMPLED = 1000
-# Beside a new label, an old one needs this many examples, or half of those that the parent had.
-_ENOUGH_TO_REMEMBER = 20
+_ENOUGH_TO_REMEMBER = 10  # examples of an old label, when fine-tuning adds a new one
 
 # A feature that was seen n times has 1 + this / n chances of being dropped.
 _RARE = 3.0
@@ -269,15 +268,14 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
 
 
 def _refuse_scarce(counts: Counter[str], old: set[str], new: set[str], parent: Mapping[str, Any]) -> None:
-    """A new label takes over the inputs of an old one that has only a few examples beside it."""
-    before: Any = parent.get("label_counts")
-    if are_numbers(before):
-        needed = {label: min(before.get(label, 0) // 2, _ENOUGH_TO_REMEMBER) for label in old}
-    else:  # A file of 0.1.0. Its rare labels may always have been so, but hardly its median one.
-        least = min(max(counts[label] for label in new) // 4, _ENOUGH_TO_REMEMBER)
-        median = statistics.median([counts[label] for label in old] or [0])
-        needed = dict.fromkeys(old, least) if median < least else {}
-    if scarce := sorted(label for label in needed if counts[label] < needed[label]):
+    """Old labels are forgotten if most have too few examples, or where a new one far outnumbers them."""
+    largest = max(counts[label] for label in new)
+    stored: Any = parent.get("label_counts")
+    # A label may always have been rare. A file of 0.1.0 does not say which were, so only the majority tells.
+    before = stored if (is_known := are_numbers(stored)) else dict.fromkeys(old, largest)
+    needed = {label: min(before.get(label, 0) // 2, _ENOUGH_TO_REMEMBER) for label in old}
+    scarce = sorted(label for label in old if counts[label] < needed[label])
+    if 2 * len(scarce) > len(old) or (is_known and any(4 * counts[label] < largest for label in scarce)):
         shown = ", ".join(f"{label!r} ({counts[label]} of {needed[label]})" for label in scarce)
         raise DataError(
             f"the data adds the label {min(new)!r}, and trains on fewer examples than are needed to remember "
