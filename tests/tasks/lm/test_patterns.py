@@ -1,5 +1,6 @@
 """`regex` and `stop`, against Python's `re` and against enumeration."""
 
+import contextvars
 import itertools
 import math
 import random
@@ -11,6 +12,7 @@ import pytest
 
 from seqsmith import LanguageModel, SeqsmithWarning, SettingError, _core
 from seqsmith.data.sources import DataRules, Texts
+from seqsmith.settings import spelling
 from seqsmith.tasks.lm import generation
 from seqsmith.tasks.lm.data import load_corpus
 
@@ -222,6 +224,19 @@ def test_scores_that_overflowed_break_no_pattern(value, temperature):
 def test_what_cannot_be_met_is_refused_at_the_call(model_of, unit, settings, message):
     with pytest.raises(SettingError, match=message):
         model_of(unit).compose(**settings)
+
+
+def test_a_kept_refusal_names_the_setting_as_each_caller_spells_it(model_of):
+    def refusal():
+        with pytest.raises(SettingError) as caught:
+            model.generate(regex="Z")
+        return str(caught.value).split()[0], caught.value.setting
+
+    model, request = model_of("char"), contextvars.copy_context()
+    request.run(spelling.set, str)
+    assert [refusal(), request.run(refusal), refusal()] == [
+        (name, "regex") for name in ("--regex", "regex", "--regex")
+    ]
 
 
 def test_patterns_and_refusals_are_kept_but_only_so_many(model_of, monkeypatch):

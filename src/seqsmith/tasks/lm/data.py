@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -143,7 +143,8 @@ def load_corpus(
     **keywords: Any,
 ) -> Corpus:
     """From files, folders or texts. `keywords` are `_Options`. Only a large corpus reports `progress`."""
-    options = _Options(**keywords | {"encoding": check_encoding(keywords.get("encoding"))})
+    options = _Options(**keywords)
+    check_encoding(options.encoding)
     given = [data, valid] if valid else [data]
     sources = [source if isinstance(source, Texts) else find_files(source) for source in given]
     files = [path for source in sources if not isinstance(source, Texts) for path in source]
@@ -294,9 +295,8 @@ class _Encoder:
     def _new_spool(self) -> Spool:
         # Beside the arrays, since the system's temporary folder is often held in memory.
         folder = self._store.folder
-        return Spool(
-            self._scratch.enter_context(tempfile.TemporaryFile(dir=folder) if folder else io.BytesIO())
-        )
+        file: BinaryIO = tempfile.TemporaryFile(dir=folder) if folder else io.BytesIO()  # noqa: SIM115
+        return Spool(self._scratch.enter_context(file))
 
     def _choose_vocabulary(self, parts: list[Spool]) -> Vocabulary:
         unit, size, base = self._unit, self._options.vocabulary_size, self._options.base

@@ -30,7 +30,7 @@ from seqsmith.tasks.lm.settings import (
     span_needs_corpus,
 )
 from seqsmith.tasks.lm.spec import Engine, Floats, Ids, LanguageModelSpec, Stream
-from seqsmith.tasks.model import sampling_seed
+from seqsmith.tasks.model import Model, name_unseen, sampling_seed
 
 Finish = Literal["stop", "length"]
 
@@ -389,20 +389,23 @@ class _Detokenizer:
 
 
 class Sampler:
-    """The settings, and the state after the prompt."""
+    """Continues one prompt under one set of settings."""
 
     def __init__(
         self,
-        spec: LanguageModelSpec,
-        engine: Engine,
-        threads: int,
+        model: Model,
         automata: Automata,
         prompt: str,
-        ids: Ids,
         settings: GenerationSettings,
         logprobs: int | None,
     ) -> None:
-        self._spec, self._engine, self._threads, self._logprobs = spec, engine, threads, logprobs
+        spec: LanguageModelSpec = model.spec
+        self._spec, self._threads, self._logprobs = spec, model.threads, logprobs
+        self._engine: Engine = model.engine
+        ids = spec.vocabulary.encode(prompt)
+        if UNKNOWN in ids:
+            warn(f"{name_unseen(spec.vocabulary.unseen(prompt))}; it reads the prompt without them")
+            ids = ids[ids != UNKNOWN]
         self._length = settings.most_symbols
         self._guide = _guide_for(settings, spec, automata, prompt, ids)
         self._spellings = automata.spellings if self._guide else []
@@ -418,7 +421,7 @@ class Sampler:
         if logprobs is not None:
             self._at_once = max(1, min(_SYMBOLS_AT_ONCE, SCORES_AT_ONCE // len(spec.vocabulary)))
 
-        self._prompt = Stream(engine, spec.start)
+        self._prompt = Stream(self._engine, spec.start)
         if len(ids):
             self._prompt.read(ids)
 
@@ -455,26 +458,21 @@ class Sampler:
         numbers = np.arange(streams.start, streams.stop, dtype=np.int64)
         previous = self._prompt.previous.repeat(len(streams))
         states = self._prompt.state.repeat(len(streams), axis=0)
-        extras: dict[str, Any] = {}
         if guide:
             guide.start(streams.start, len(streams))
-            extras["guide"] = guide
         position, size, table = 0, _FIRST_PIECE, None
         while True:
             size = min(size, largest, self._at_once // len(numbers), self._length - position)
             out = np.empty((len(numbers), size), np.int32)
             lengths = np.empty(len(numbers), np.int64)
             if self._logprobs is not None:
-                extras["table"] = table = np.empty((out.size, len(vocabulary)), np.float32)
-            self._engine.write(
-                previous, states, self._sampling, numbers, position, self._end, out, lengths, self._threads,
-                **extras,
-            )  # fmt: skip
+                table = np.empty((out.size, len(vocabulary)), np.float32)
+            draw = self._sampling, numbers, position, self._end
+            self._engine.write(previous, states, *draw, out, lengths, self._threads, table, guide)
             position += size
             going = []
-            for row, (number, length, last) in enumerate(
-                zip(numbers.tolist(), lengths.tolist(), previous.tolist(), strict=True)
-            ):
+            results = zip(numbers.tolist(), lengths.tolist(), previous.tolist(), strict=True)
+            for row, (number, length, last) in enumerate(results):
                 has_end = last == self._end and self._spec.lines and length > 0
                 finish: Finish | None = "stop" if has_end else "length" if position == self._length else None
                 if guide:
@@ -487,7 +485,7 @@ class Sampler:
                 self._cut_items += self._spec.lines and finish == "length"
                 ids = out[row, : length - has_end]
                 if number not in texts:
-                    if finish and not extras:  # most items end in their first piece, and need no keeping
+                    if finish and not guide and table is None:  # most items end in their first piece
                         yield Piece(number, vocabulary.decode(ids), [], [], [], finish, length)
                         continue
                     texts[number] = _Detokenizer(number, vocabulary, self._spellings, self._logprobs)

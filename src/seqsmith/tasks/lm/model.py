@@ -222,8 +222,10 @@ class LanguageModel(Model):
                     "this model reads each line from its start, so --context does not apply; drop it"
                 )
         corpus = None if novel is None else as_corpus(novel, encoding)
-        options = {"lines": self.spec.lines, "holdout": 0, "base": self.spec.vocabulary, "frozen": True}
-        text = load_corpus(as_source(data), encoding=encoding, **options).train
+        source, spec = as_source(data), self.spec
+        text = load_corpus(
+            source, lines=spec.lines, holdout=0, encoding=encoding, base=spec.vocabulary, frozen=True
+        ).train
 
         nats, symbols, characters, decode = 0.0, 0, 0, self.spec.vocabulary.decoder()
         for previous, states, ids, lengths in self._batches(text, context):
@@ -278,12 +280,7 @@ class LanguageModel(Model):
 
     def _sampler(self, prompt: str, given: dict[str, Any], logprobs: int | None = None) -> Sampler:
         settings = dataclasses.replace(self.spec.decoding, **parse_values(GenerationSettings, given))
-        prompt = self._as_prompt(prompt)
-        ids = self.spec.vocabulary.encode(prompt)
-        if UNKNOWN in ids:
-            warn(f"{self._name_unseen([prompt])}; it reads the prompt without them")
-            ids = ids[ids != UNKNOWN]
-        return Sampler(self.spec, self.engine, self.threads, self._automata, prompt, ids, settings, logprobs)
+        return Sampler(self, self._automata, self._as_prompt(prompt), settings, logprobs)
 
     def _as_prompt(self, prompt: str) -> str:
         if not isinstance(prompt, str):
@@ -298,7 +295,8 @@ class LanguageModel(Model):
     def _encode(self, texts: Sequence[str]) -> tuple[Ids, Longs]:
         ids, lengths = self.spec.vocabulary.encode_many(texts)
         if UNKNOWN in ids:
-            warn(f"{self._name_unseen(texts)}; each is scored as the unknown symbol")
+            unseen = dict.fromkeys(symbol for text in texts for symbol in self.spec.vocabulary.unseen(text))
+            warn(f"{name_unseen(list(unseen))}; each is scored as the unknown symbol")
         return ids, lengths
 
     def _as_scored(self, given: Iterable[str], end: str = "\n") -> list[str]:
@@ -315,9 +313,3 @@ class LanguageModel(Model):
     def _read(self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs) -> Floats:
         self.engine.read(previous, states, ids, lengths, out := np.empty(len(ids), np.float32), self.threads)
         return out
-
-    def _name_unseen(self, texts: Sequence[str]) -> str:
-        unseen = self.spec.vocabulary.unseen("\n".join(texts))
-        if not any("\n" in text for text in texts):
-            unseen = [symbol for symbol in unseen if symbol != "\n"]
-        return name_unseen(unseen)
