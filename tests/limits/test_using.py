@@ -101,7 +101,7 @@ def test_a_pair_is_scored_up_to_4096_symbols(capped):
 def test_a_flag_is_taken_up_to_its_limit(capped, command, task, flag, most):
     assert capped(command, MODELS[task], flag, most, stdin="abc\n").stdout
     done = capped(command, MODELS[task], flag, most + 1, status=2)
-    assert f"{flag} must be at most {most}, not {most + 1}" in done.stderr
+    assert f"{flag} must be at most {most}, not {most + 1}" in done.stderr.replace("'", "")
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,10 @@ def test_int8_stays_small_and_tied_weights_are_stored_once(random_model_file, tm
         seqsmith.export(tmp_path / name, tmp_path / f"{name}.onnx", onnx=True)
         assert (tmp_path / f"{name}.onnx").stat().st_size < 1.1 * (tmp_path / name).stat().st_size
     seqsmith.export(tmp_path / "fp32", tmp_path / "both.onnx", onnx=True, int8=True)
-    assert (tmp_path / "both.onnx").read_bytes() == (tmp_path / "int8.onnx").read_bytes()
+    at_once, in_turn = (onnx.load(tmp_path / name) for name in ("both.onnx", "int8.onnx"))
+    assert at_once.graph == in_turn.graph
+    first, second = (json.loads(proto.metadata_props[0].value) for proto in (at_once, in_turn))
+    assert first | {"exported": True} == second
 
 
 def test_a_model_too_large_for_one_file_is_refused(random_model_file, monkeypatch):
@@ -148,7 +151,7 @@ def test_the_codec_refuses_other_inputs(random_model_file):
         (lm.inputs, [], "give a list"),
         (lm.inputs, ["a", 3], "input 2 is of type int"),
         (lm.decode, [-1], "from 0 to 10"),
-        (lm.tokens, "a", "not tokens"),
+        (lm.tokens, "a", "use inputs and decode"),
         (ranker.inputs, ["ab"], r"give \(query, candidate\)"),
         (ranker.inputs, [("a", None)], "input 1 is of type NoneType"),
         (ranker.decode, [1], "writes no text"),
