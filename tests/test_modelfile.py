@@ -149,7 +149,8 @@ def test_what_is_no_model_is_refused(file, path):
 def test_export_strips_a_checkpoint_to_its_model(file, path, tmp_path):
     ModelFile(file.header | {"training": {}}, file.tensors | {"training/x": np.zeros(3)}).write(path)
     seqsmith.export(path, tmp_path / "new" / "plain")
-    assert (tmp_path / "new" / "plain").read_bytes() == file.to_bytes()
+    exported = ModelFile(file.header | {"exported": True}, file.tensors)
+    assert (tmp_path / "new" / "plain").read_bytes() == exported.to_bytes()
 
 
 def test_int8_export_is_small_and_within_half_a_step(random_model_file, path, tmp_path):

@@ -1,4 +1,4 @@
-"""What this computer offers: instruction sets, cores, memory and PyTorch."""
+"""What this computer offers (instruction sets, cores, memory, PyTorch), and work kept within that."""
 
 import functools
 import importlib.util

@@ -22,7 +22,10 @@ _READS |= {"equal", "allclose", "nonzero", "unique"}
 
 
 class Signature(str):
-    """One word, or the four of `Trace.signature`, whose numbers may differ by rounding. None matches any."""
+    """One word, or the four of `Trace.signature`, whose numbers may differ by rounding.
+
+    An empty or absent one, of a task that could not be traced, matches any.
+    """
 
     __hash__ = None  # type: ignore[assignment]
 
