@@ -78,5 +78,6 @@ def warn(message: str) -> None:
 
 def rebuild(kind: str, message: str) -> SeqsmithError:
     """The error that another process reported by its class's name."""
-    kinds = {error.__name__: error for error in (*SeqsmithError.__subclasses__(), NewerFormatError)}
-    return kinds.get(kind, DataError)(message)  # the other errors further down are kinds of DataError
+    kinds: list[type[SeqsmithError]] = [*SeqsmithError.__subclasses__(), NewerFormatError]
+    # The other errors further down are kinds of DataError.
+    return next((error for error in kinds if error.__name__ == kind), DataError)(message)

@@ -152,13 +152,13 @@ class Logger:
         if row_limit and row_limit < self._row_limit:
             self._row_limit = row_limit
             warn(f"out of memory: batches are now worked through {row_limit:,} example(s) at a time")
-        for total, added, what in (
+        for skipped, added, what in (
             (progress.skipped_steps, interval.steps - interval.updates, _SKIPPED_STEPS),
             (progress.skipped_examples, interval.skipped_examples, _SKIPPED_EXAMPLES),
         ):
             # Each time the count doubles: a steady trickle must not drown the display.
-            if total.bit_length() > int(total - added).bit_length():
-                warn(f"by step {progress.step:,}, training has skipped {total:,} {what}")
+            if skipped.bit_length() > int(skipped - added).bit_length():
+                warn(f"by step {progress.step:,}, training has skipped {skipped:,} {what}")
 
         now = time.monotonic()
         steps_per_second = (progress.step - self._read_step) / max(now - self._read_at, 1e-9)

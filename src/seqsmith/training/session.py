@@ -14,7 +14,7 @@ from seqsmith.data.sources import counted, rules_of
 from seqsmith.errors import DataError, DeviceError, RunError, SeqsmithWarning, SettingError, TrainingError
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import MODEL_NAME, ModelFile, read_file
-from seqsmith.settings import BUDGETS, build, definitions, flag
+from seqsmith.settings import BUDGETS, build, flag, pick
 from seqsmith.training.devices import (
     Device,
     bf16_is_faster,
@@ -187,7 +187,8 @@ def _settings_to_resume(record: Mapping[str, Any], job: Job, identity: Mapping[s
     except SettingError as error:
         raise RunError(f"the run folder's run.json is from another Seqsmith ({error}); {REMEDY}") from error
     differences = []
-    for name, definition in definitions(job.settings_type).items():
+    for definition in pick(job.settings_type):
+        name = definition.name
         then, now = recorded[name], job.given.get(name)
         if definition.rules.free or then == now or (now is None and name not in record["given"]):
             continue
