@@ -211,9 +211,7 @@ def test_only_public_names_of_pytorch_and_numpy_are_used():
 
 def test_training_does_without_pytorchs_private_library(data, out, twin, monkeypatch):
     train(data, twin, threads=2)
-    monkeypatch.setattr(
-        backend, "torch", mock.Mock(wraps=torch, spec=["get_num_threads"], float32=torch.float32)
-    )
+    monkeypatch.delattr(torch._C, "__file__")
     monkeypatch.setattr(backend, "_backend", backend._backend.__wrapped__)
     assert backend._openmp_entry() == 0
     train(data, out, threads=2)
