@@ -1,6 +1,7 @@
 """Encoder models with random weights, and a reference for their encoder in stock PyTorch."""
 
 import numpy as np
+import regex
 import torch
 import torch.nn.functional as F
 
@@ -71,6 +72,23 @@ def random_texts(pieces, count, longest, seed=0):
     generator = np.random.default_rng(seed)
     sizes = generator.integers(longest + 1, size=count)
     return ["".join(pieces[each] for each in generator.integers(len(pieces), size=size)) for size in sizes]
+
+
+CLUSTERS = [
+    *'我爱北京a1,#"İ\0\ud800',
+    "e\u0301",
+    "🇫🇷",
+    "👩\u200d👩\u200d👧",
+    "👍🏽",
+    "\u1112\u1161\u11ab",
+    "น้ำ",
+]
+SPACES = [" ", "  ", "\t", "\u3000", "\u00a0", "\r\n", "\u2028"]
+ODD_TEXTS = random_texts([*CLUSTERS, *SPACES, "\u0301", "\ufeff"], 150, 12)
+
+
+def clusters_of(text):
+    return [cluster for run in text.split() for cluster in regex.findall(r"\X", run)]
 
 
 def reference(model, tokens, head="output"):

@@ -4,27 +4,11 @@ from itertools import accumulate
 
 import numpy as np
 import pytest
-import regex
-from random_labellers import best_path, random_model, random_texts, reference
+from random_labellers import ODD_TEXTS, best_path, clusters_of, random_model, reference
 
 from seqsmith.errors import DataError
 
 pytestmark = pytest.mark.usefixtures("torch_threads")
-CLUSTERS = [
-    *'我爱北京a1,#"İ\0\ud800',
-    "e\u0301",
-    "🇫🇷",
-    "👩\u200d👩\u200d👧",
-    "👍🏽",
-    "\u1112\u1161\u11ab",
-    "น้ำ",
-]
-SPACES = [" ", "  ", "\t", "\u3000", "\u00a0", "\r\n", "\u2028"]
-ODD_TEXTS = random_texts([*CLUSTERS, *SPACES, "\u0301", "\ufeff"], 150, 12)
-
-
-def clusters_of(text):
-    return [cluster for run in text.split() for cluster in regex.findall(r"\X", run)]
 
 
 @pytest.mark.parametrize("biases", [{}, {"M": 1e6}, {"B": 1e6}, {"E": 50}, {"S": 50}], ids=str)

@@ -6,8 +6,17 @@ from itertools import accumulate, product
 
 import numpy as np
 import pytest
-import regex
-from random_labellers import SCHEMES, best_path, model_of, random_file, random_model, random_texts, reference
+from random_labellers import (
+    ODD_TEXTS,
+    SCHEMES,
+    best_path,
+    clusters_of,
+    model_of,
+    random_file,
+    random_model,
+    random_texts,
+    reference,
+)
 
 from seqsmith.errors import DataError
 from seqsmith.modelfile import ModelFile
@@ -20,25 +29,10 @@ GRAMMARS = {
     "bio": r"(O |B-(.) (I-\2 )*)*",
     "bioes": r"(O |S-. |B-(.) (I-\2 )*E-\2 )*",
 }
-CLUSTERS = [
-    *'我爱北京a1,#"İ\0\ud800',
-    "e\u0301",
-    "🇫🇷",
-    "👩\u200d👩\u200d👧",
-    "👍🏽",
-    "\u1112\u1161\u11ab",
-    "น้ำ",
-]
-SPACES = [" ", "  ", "\t", "\u3000", "\u00a0", "\r\n", "\u2028"]
-ODD_TEXTS = random_texts([*CLUSTERS, *SPACES, "\u0301", "\ufeff"], 150, 12)
 
 
 def is_legal(scheme, tags):
     return bool(re.fullmatch(GRAMMARS[scheme], "".join(f"{tag} " for tag in tags)))
-
-
-def clusters_of(text):
-    return [cluster for run in text.split() for cluster in regex.findall(r"\X", run)]
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
