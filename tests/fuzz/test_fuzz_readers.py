@@ -7,7 +7,6 @@ import os
 import random
 import sys
 from contextlib import suppress
-from pkgutil import resolve_name
 
 import pytest
 from workbooks import members_of, workbook, zipped
@@ -17,7 +16,6 @@ from seqsmith.data.tables import item_rows
 from seqsmith.data.word_lists import read_dictionary, read_word_list, vectors_of
 from seqsmith.errors import SeqsmithError, collect_warnings
 from seqsmith.settings import read_config
-from seqsmith.tasks import find_task
 from seqsmith.tasks.classifier.data import read_classified
 from seqsmith.tasks.classifier.interface import ClassifierSettings
 from seqsmith.tasks.lm.data import load_corpus
@@ -148,7 +146,7 @@ def attempt(tmp_path):
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True, file=sys.__stderr__)
         try:
             with suppress(SeqsmithError), collect_warnings([]):
-                resolve_name(find_task(reader).dataset)(paths, rng)
+                READERS[reader](paths, rng)
                 return True
         except Exception as error:
             error.add_note(f"{[path.name for path in paths]} hold {contents!r:.2000}")
