@@ -105,13 +105,15 @@ class Definition:
         wanted = (
             f"one of {', '.join(self.choices)}" if self.choices else KINDS.get(self.kind, "a list of numbers")
         )
+        shown = repr(value)
         try:
-            if self.kind is bool or not isinstance(value, bool):  # Pydantic would take True for 1
+            if self.kind in (bool, Corpus) or not isinstance(value, bool):  # Pydantic would take True for 1
                 return self._validator.validate_python(value)
         except ValidationError as error:
             fault = error.errors()[0]
-            wanted = _BOUNDS.get(fault["type"], wanted).format(**fault.get("ctx", {}))
-        raise SettingError(f"{flag(self.name)} must be {wanted}, not {value!r}", self.name)
+            if fault["type"] in _BOUNDS:
+                wanted, shown = _BOUNDS[fault["type"]].format(**fault.get("ctx", {})), str(value)
+        raise SettingError(f"{flag(self.name)} must be {wanted}, not {shown}", self.name)
 
     @functools.cached_property
     def _validator(self) -> SchemaValidator:
