@@ -1,10 +1,9 @@
 """The data sets of taggers, segmenters, classifiers and rankers, and how to train on them."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.harness import train_timed
-from seqsmith.tasks import Model
 from seqsmith.tasks.classifier.data import read_classified
 from seqsmith.tasks.ranker.data import read_judgements
 from seqsmith.tasks.segmenter.data import read_segmented
@@ -29,7 +28,7 @@ class DataSet(NamedTuple):
         reader = read_classified if self.task == "classifier" else read_judgements
         return reader(files, None)[0]
 
-    def score(self, model: Model) -> float:
+    def score(self, model: Any) -> float:
         return model.evaluate(self.test)[self.metric]
 
 

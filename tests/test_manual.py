@@ -178,3 +178,11 @@ def test_the_commands_that_a_page_shows_are_understood(page):
             command = subcommands(command)[words.pop(0)]
         if not {"--help", "--version"} & set(words):
             command.make_context(line, words)
+
+
+def test_the_benchmarks_still_find_what_they_import():
+    subprocess.run(
+        [sys.executable, "-c", "import benchmarks.__main__, benchmarks.gpu, benchmarks.soak"],
+        cwd=ROOT,
+        check=True,
+    )

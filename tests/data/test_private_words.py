@@ -114,3 +114,11 @@ def test_text_without_line_breaks_keeps_its_common_words(out):
     text = " ".join(rng.choices(["please", "refund", "cancel"], k=1500))
     seqsmith.train("lm", [f"{SECRETS[0]} {SECRETS[0]} {text}"], out=out, unit="word", **BRIEF)
     assert_private(out, SECRETS[:1])
+
+
+def test_a_ranker_learns_the_words_of_an_answer_to_several_queries_and_of_no_other(out):
+    rows = [(query, "parcels arrive daily", 1) for query in ("where is it", "is it late")]
+    rows += [(query, "order zq4471 was refunded", 0) for query in ("where is it", "is it late")]
+    names = seqsmith.train("ranker", rows, out=out, steps=0, unit="word", quiet=True).spec.features.names
+    assert "w:parcels" in names
+    assert "w:zq4471" not in names

@@ -3,7 +3,7 @@
 import re
 import struct
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, Literal, Self, TypeVar
@@ -18,6 +18,8 @@ from seqsmith.data.tokens import folded
 
 Unit = Literal["word", "char"]
 Value = TypeVar("Value")
+# A side, a row's name, and the number of a text in it. The two sides of a pair count apart.
+TextRows = Sequence[tuple[int, str, int]]
 
 _PREFIXES, _SUFFIXES = (1, 2, 3), (1, 2, 3, 4)
 # A feature is named "slot:value". The first rows of the embedding stand for each slot's unknown values.
@@ -100,11 +102,11 @@ class Features:
         return self.slots + len(self.names)
 
     def extended(
-        self, texts: Sequence[Sequence[str]], most: int, min_count: int = MIN_COUNT, first_side: int = 0
+        self, texts: Sequence[Sequence[str]], most: int, min_count: int = MIN_COUNT, rows: TextRows = ()
     ) -> "Features":
         """With the texts' commonest features added, up to `most` in all.
 
-        If examples are pairs, the `first_side` texts lead. They count apart, since a pair is one row.
+        A feature is kept if `min_count` different rows hold it. By default each text is a row.
         """
         counts: Counter[str] = Counter()
         tokens = Counter(chain.from_iterable(texts))
@@ -119,11 +121,11 @@ class Features:
         new = [
             name for name, count in counts.items() if name not in self._rows and (count > 1 or name[0] == "w")
         ]
-        sides = Sightings(min_count), Sightings(min_count)
-        for number, text in enumerate(texts):
-            pairs = self._pairs(text) if self.unit == "char" else ()
-            sides[number < first_side].add("".join(text), chain(pairs, *map(own.__getitem__, text)))
-        common = sides[0].common | sides[1].common
+        sides: defaultdict[int, Sightings] = defaultdict(lambda: Sightings(min_count))
+        for side, row, number in rows or ((0, "".join(text), at) for at, text in enumerate(texts)):
+            pairs = self._pairs(texts[number]) if self.unit == "char" else ()
+            sides[side].add(row, chain(pairs, *map(own.__getitem__, texts[number])))
+        common = {name for side in sides.values() for name in side.common}
         new = [name for name in new if name in common or is_character(name.partition(":")[2])]
         new.sort(key=lambda name: (-counts[name], name))
         names = [*self.names, *new[: max(most - len(self.names), 0)]]

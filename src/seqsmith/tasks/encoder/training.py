@@ -27,7 +27,7 @@ from seqsmith.data.word_lists import read_word_list
 from seqsmith.errors import DataError, ModelError, warn
 from seqsmith.modelfile import ModelFile, are_numbers
 from seqsmith.tasks.batching import Arrays, Buckets, Padder, longest_first, send
-from seqsmith.tasks.encoder.features import SLOTS, Features, Unit
+from seqsmith.tasks.encoder.features import SLOTS, Features, TextRows, Unit
 from seqsmith.tasks.encoder.model import ChainModel, EncoderModel, per_label
 from seqsmith.tasks.encoder.network import ChainNetwork, Encoder
 from seqsmith.tasks.encoder.recipe import Recipe, Tuning
@@ -253,7 +253,7 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
         labels: Sequence[str],
         unit: Unit,
         most_features: int,
-        first_side: int = 0,
+        rows: TextRows = (),
         **details: Any,
     ) -> None:
         """A parent model's features and labels keep their ids."""
@@ -261,7 +261,7 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
         features = self.spec.features if self._parent else Features(unit, spacing=spacing)
         self.spec = dataclasses.replace(
             self.spec,
-            features=features.extended(texts, most_features, self._rules.min_count, first_side),
+            features=features.extended(texts, most_features, self._rules.min_count, rows),
             labels=tuple(dict.fromkeys([*self.spec.labels, *labels])),
             **details,
         )
@@ -394,7 +394,7 @@ def _in_pieces(sentences: list[Sentence], scheme: Scheme, longest: int, known: s
 
 class PooledDataset(EncoderDataset[Pooled]):
     def _learn_from(
-        self, texts: Sequence[str], labels: Sequence[str], settings: Pooled, first_side: int = 0
+        self, texts: Sequence[str], labels: Sequence[str], settings: Pooled, rows: TextRows = ()
     ) -> None:
         sample = texts[:: len(texts) // _TEXTS_SAMPLED + 1]
         # Names, codes and addresses have too few words to go by.
@@ -410,7 +410,7 @@ class PooledDataset(EncoderDataset[Pooled]):
         tokens = self._tokenize(texts)
         if not any(tokens):
             raise DataError("no word is left in any text without those of --stop-words. Give a shorter list")
-        self._learn(tokens, labels, unit, settings.features, first_side, phrases=stop_words)
+        self._learn(tokens, labels, unit, settings.features, rows, phrases=stop_words)
 
     def _tokenize(self, texts: Sequence[str]) -> list[list[str]]:
         new = {text: self._tokenizer(text) for text in dict.fromkeys(texts) if text not in self._tokens}

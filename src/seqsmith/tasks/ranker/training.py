@@ -87,7 +87,13 @@ class RankerDataset(PooledDataset[RankerSettings]):
             train, lambda group: group[0].query, *_HELD_OUT_QUERIES, valid=valid
         )
         candidates = list(dict.fromkeys(pair.candidate for group in train for pair in group))
-        self._learn_from([*(group[0].query for group in train), *candidates], [], settings, len(train))
+        numbers = {text: number for number, text in enumerate(candidates, start=len(train))}
+        # A stock answer is seen once for each query that it answers. Any other candidate is seen once.
+        answers = [pair for group in train for pair in group if pair.relevant]
+        rows = [(0, group[0].query, number) for number, group in enumerate(train)]
+        rows += [(1, text, number) for text, number in numbers.items()]
+        rows += [(2, pair.query, numbers[pair.candidate]) for pair in answers]
+        self._learn_from([*(group[0].query for group in train), *candidates], [], settings, rows)
         self._weigh_words(candidates)
         if valid and all(len({pair.relevant for pair in group}) == 1 for group in valid):
             warn(
