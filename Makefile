@@ -3,8 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
 GPU_PACKAGES := $(CURDIR)/build/gpu-packages
-GPU_MODULES := charset_normalizer click filelock jinja2 matplotlib nanobind numpy outlines_core PIL pytest rapidfuzz \
-	regex rich sacrebleu safetensors scikit_build_core sentencepiece tensorboard
+GPU_MODULES := charset_normalizer click filelock jinja2 matplotlib nanobind numpy outlines_core PIL psutil \
+	pydantic_core pynvml pytest rapidfuzz regex rich sacrebleu safetensors scikit_build_core sentencepiece tensorboard
 DIST_TOOLS := build/dist-tools
 JOBS ?= 2
 # The tests start hundreds of Pythons. Where those may not write bytecode, each would compile the package anew.

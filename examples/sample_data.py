@@ -185,7 +185,7 @@ def judgements(random: Random) -> Files:
                 yield question, wrong, "no"
 
     train, test = (table("question answer relevant", rows(part)) for part in split(400, draw))
-    return {"judged.csv": train, "judged-test.csv": test, "answers.txt": lines(ANSWERS)}
+    return {"faq.csv": train, "faq-test.csv": test, "answers.txt": lines(ANSWERS)}
 
 
 def main() -> None:

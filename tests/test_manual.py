@@ -82,7 +82,7 @@ def test_a_how_to_runs_as_written_and_prints_what_it_shows(task, tmp_path):
         assert done.returncode == 0, code + done.stderr
         assert "warning" not in (done.stdout + done.stderr).lower()
         printed = done.stdout
-    (test_file,) = (tmp_path / "sample").glob(f"{'judged' if task == 'ranker' else name}-test.*")
+    (test_file,) = (tmp_path / "sample").glob(f"{'faq' if task == 'ranker' else name}-test.*")
     scores = seqsmith.load(tmp_path / f"{name}.safetensors", threads=1).evaluate(test_file)
     assert is_good(scores), scores
 

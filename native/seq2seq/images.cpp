@@ -5,7 +5,7 @@
 namespace seqsmith {
 namespace {
 
-// A 3×3 convolution, a ReLU and a pool. runtime/seq2seq_spec.py has the same list.
+// A 3×3 convolution, a ReLU and a pool. tasks/seq2seq/spec.py has the same list.
 struct Stage {
   Index widening;  // its channels, as a multiple of the first stage's
   Index pool_width, pool_height;

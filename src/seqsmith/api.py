@@ -22,6 +22,7 @@ from seqsmith.modelfile import (
     RECORD_NAME,
     TRAINING,
     ModelFile,
+    is_being_replaced,
     latest_model,
     peek_at_header,
     read_file,
@@ -73,15 +74,15 @@ def run_training(
         path.resolve() for path in job.data if path.is_dir()
     ):
         raise SettingError(f"--out {job.out} is the data's own folder; name another, which may lie inside it")
-    place = Rank.from_environment()
+    rank = Rank.from_environment()
     from seqsmith.tasks.training import run
 
-    if place.must_start(processes):
+    if rank.must_start(processes):
         from seqsmith.training.distributed import run_in_processes
 
         run_in_processes(partial(run, job), processes)
         return read_file(latest_model(out))
-    return run(job, place)
+    return run(job, rank)
 
 
 def check(
@@ -119,8 +120,10 @@ def export(
     With `average`, `model` is a run folder, and the weights are the mean of that many newest checkpoints.
     With `onnx`, the file is an ONNX graph, with the vocabularies and settings in its metadata.
     """
-    file, target = load_model(model).file, Path(os.path.realpath(out))  # a link stays one
-    if average is not None:
+    target = Path(os.path.realpath(out))  # a link stays one
+    if average is None:
+        file = load_model(model).file
+    else:
         file = _average_checkpoints(Path(model), whole_number("average", average, least=1))
     _check_target(model, out, onnx)
     if int8 and file.is_int8:
@@ -179,6 +182,11 @@ def _onnx() -> ModuleType:
 
 
 def _average_checkpoints(run: Path, count: int) -> ModelFile:
+    if is_being_replaced(run):
+        raise SettingError(
+            f"the checkpoints in {run} are of a run that has not finished; let it finish, "
+            "or drop --average to export the last finished model"
+        )
     # That of step 0 holds the weights from before training.
     paths = sorted((run / "checkpoints").glob("step-*[1-9]*.safetensors"))[-count:]
     if len(paths) < count:

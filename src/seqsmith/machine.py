@@ -146,7 +146,7 @@ def _amount(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e10 else f"{size / 1e6:,.0f} MB"
 
 
-def in_runs(
+def in_chunks(
     items: Iterable[Item], size_of: Callable[[Item], float], most_size: float, most_items: int
 ) -> Iterator[list[Item]]:
     """The items in order, in lists within both bounds. One that is larger than `most_size` is alone."""

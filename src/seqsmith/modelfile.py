@@ -145,13 +145,20 @@ class ModelFile:
 def find_model(location: str | os.PathLike[str]) -> Path:
     """The model file that a path means. A run folder means its finished model until a later run ends."""
     latest, previous = latest_model(location), Path(location, PREVIOUS_NAME)
-    if latest != Path(location) and UNFINISHED in (peek_at_header(latest) or {}) and _was_finished(previous):
+    if is_being_replaced(location):
         warn(
             f"the run in {location} has not finished, so the last finished model, {previous}, is used; "
             f"name {latest} for the unfinished one"
         )
         return previous
     return latest
+
+
+def is_being_replaced(location: str | os.PathLike[str]) -> bool:
+    """Whether it is a run folder in which an unfinished run follows a finished one."""
+    latest = latest_model(location)
+    is_unfinished = latest != Path(location) and UNFINISHED in (peek_at_header(latest) or {})
+    return is_unfinished and _was_finished(Path(location, PREVIOUS_NAME))
 
 
 def _was_finished(previous: Path) -> bool:

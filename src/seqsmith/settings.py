@@ -9,7 +9,7 @@ import re
 import tomllib
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,7 +107,9 @@ class Definition:
         )
         shown = repr(value)
         try:
-            if self.kind in (bool, Corpus) or not isinstance(value, bool):  # Pydantic would take True for 1
+            # Pydantic would take True for 1, bytes for text, and a set, which has no order, for a list.
+            is_other = isinstance(value, bool | bytes | Set) or getattr(value, "dtype", None) == "bool"
+            if self.kind in (bool, Corpus) or not is_other:
                 return self._validator.validate_python(value)
         except ValidationError as error:
             fault = error.errors()[0]

@@ -12,7 +12,7 @@ from random_labellers import SCHEMES, random_model, random_texts
 from seqsmith import DataError
 from seqsmith import machine as limits
 from seqsmith.data.tags import may_follow
-from seqsmith.machine import control_group_memory, fitting_in_memory, in_runs
+from seqsmith.machine import control_group_memory, fitting_in_memory, in_chunks
 from seqsmith.tasks.encoder import model as base
 from seqsmith.tasks.seq2seq import model as seq2seq
 from seqsmith.tasks.seq2seq import search
@@ -33,12 +33,12 @@ SOURCES = [*random_texts("abcdefg ", 30, 9), "cabbage " * 20, "", "fee"]
     ],
 )
 def test_runs_keep_within_both_bounds(sizes, runs):
-    assert list(in_runs(sizes, float, 10, 3)) == runs
+    assert list(in_chunks(sizes, float, 10, 3)) == runs
 
 
 def test_a_full_run_does_not_wait_for_the_next_item():
     items = iter(range(5))
-    assert next(in_runs(items, float, 100, 2)) == [0, 1]
+    assert next(in_chunks(items, float, 100, 2)) == [0, 1]
     assert list(items) == [2, 3, 4]
 
 

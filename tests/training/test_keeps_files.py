@@ -187,6 +187,8 @@ def test_a_finished_model_outlives_restarts_that_fail(data, out):
         train(data, out, restart=True, hidden=6)
     assert previous.read_bytes() == finished
     assert b"mine\n" in contents(out).values()
+    with pytest.raises(SettingError, match="a run that has not finished"):
+        seqsmith.export(out, out / "mean.safetensors", average=1)
 
 
 def test_only_the_interrupted_restart_itself_resumes(data, out, twin):

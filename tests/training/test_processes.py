@@ -209,6 +209,17 @@ def test_workers_start_from_a_plain_script_whatever_the_folders_hold(data, out, 
     assert final_progress(out).finished
 
 
+def test_workers_start_from_the_worker_of_a_pool(data, out, tmp_path):
+    (tmp_path / "sweep.py").write_text(
+        "import multiprocessing, seqsmith\n"
+        f"def trial(): seqsmith.train('lm', {str(data)!r}, out={str(out)!r}, **{tiny(processes=2)!r})\n"
+        "if __name__ == '__main__':\n"
+        "    with multiprocessing.Pool(1) as pool: pool.apply(trial)"
+    )
+    subprocess.check_call([sys.executable, tmp_path / "sweep.py"], timeout=TIMEOUT)
+    assert final_progress(out).finished
+
+
 def test_workers_listen_on_loopback_alone_and_keep_the_job_private(data, out, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "of-a-cluster")
     with running(data, out) as (process, workers):

@@ -47,7 +47,7 @@ class Holdout:
         is_tail: bool = False,
     ) -> None:
         self._asked, self._by_content, self._has_valid = asked, rules.split == "content", has_valid
-        self._is_tail = is_tail  # of running text, which release 0.1.0 held out without recording it
+        self._is_tail = is_tail  # of running text, which a parent that records nothing held out too
         stored = parent.get("held_out", float(is_tail)) if parent and self._by_content else 1.0
         self._unseen: float = stored if is_number(stored) and 0 < stored <= 1 else 0.0
         self.share = 0.0  # of all possible inputs, those that this run does not train on

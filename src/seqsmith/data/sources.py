@@ -98,6 +98,7 @@ class DataRules:
     split: Literal["content", "position"] = "content"
     min_count: int = MIN_COUNT  # of a word that the model stores
     labels: tuple[str, ...] = ()  # if given, every other spelling of these joins them
+    guards_parent: bool = True  # from data that would make it forget its labels
 
 
 def rules_of(stored: Any) -> DataRules:
@@ -106,7 +107,7 @@ def rules_of(stored: Any) -> DataRules:
         rules = DataRules(**stored | {"labels": tuple(stored.get("labels", ()))})
     except (TypeError, AttributeError) as error:
         raise ValueError("its rules are malformed") from error
-    are_texts = all(isinstance(label, str) for label in rules.labels)
-    if rules.split not in ("content", "position") or type(rules.min_count) is not int or not are_texts:
+    kinds = [type(value) for value in (rules.min_count, rules.guards_parent, *rules.labels)]
+    if rules.split not in ("content", "position") or kinds != [int, bool, *[str] * len(rules.labels)]:
         raise ValueError("its rules are malformed")
     return rules

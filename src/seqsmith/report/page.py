@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from seqsmith.files import write_atomically
 from seqsmith.report.charts import History, ticks
-from seqsmith.report.wording import as_text, clock, in_words, shown_metrics
+from seqsmith.report.wording import as_flag_value, clock, in_words, shown_metrics
 from seqsmith.settings import flag
 from seqsmith.terminal import printable, tell
 
@@ -107,5 +107,5 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_HELPERS = (as_text, clock, differences, flag, in_words, png, shown_metrics, time.strftime, ticks)
+_HELPERS = (as_flag_value, clock, differences, flag, in_words, png, shown_metrics, time.strftime, ticks)
 _TEMPLATES.globals.update({helper.__name__: helper for helper in _HELPERS})

@@ -13,9 +13,9 @@ def clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}" if minutes >= 60 else f"{minutes}:{rest:02d}"
 
 
-def as_text(value: object) -> str:
+def as_flag_value(value: object) -> str:
     if isinstance(value, tuple):
-        return ",".join(map(as_text, value))
+        return ",".join(map(as_flag_value, value))
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 

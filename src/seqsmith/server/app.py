@@ -177,7 +177,9 @@ def _add_reporting(app: FastAPI, registry: Registry, metrics: Metrics) -> None:
         """Answers once the models are loaded, however full the queue is."""
         return answer({"status": "ok"})
 
-    @app.get("/metrics", response_class=Response, responses=KEY_ERRORS | description.as_text("text/plain"))
+    @app.get(
+        "/metrics", response_class=Response, responses=KEY_ERRORS | description.text_response("text/plain")
+    )
     async def report_metrics() -> Response:
         """In Prometheus's text format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)

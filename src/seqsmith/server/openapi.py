@@ -128,7 +128,7 @@ WORK_ERRORS = MODEL_ERRORS | _errors({
 })  # fmt: skip
 
 
-def as_text(media_type: str) -> dict[int | str, dict[str, Any]]:
+def text_response(media_type: str) -> dict[int | str, dict[str, Any]]:
     return {200: {"content": {media_type: {"schema": {"type": "string"}}}}}
 
 

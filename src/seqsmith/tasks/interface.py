@@ -1,4 +1,4 @@
-"""How a task plugs in: all that the trainer, the command line, the server and export know of it."""
+"""How a task plugs in to the trainer, the command line, the server and export."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from seqsmith.data.decoding import read_line_batches
 from seqsmith.data.streams import suffix
 from seqsmith.errors import ModelError, warn
-from seqsmith.machine import in_runs
+from seqsmith.machine import in_chunks
 from seqsmith.settings import Definition
 from seqsmith.tasks.model import Score
 from seqsmith.training.settings import TrainingSettings
@@ -170,7 +170,7 @@ class Interface(Generic[Model]):
 
 
 def in_parts(items: Iterable[Item]) -> Iterator[list[Item]]:
-    return in_runs(items, lambda item: item.cost, SYMBOLS_AT_ONCE, SYMBOLS_AT_ONCE)
+    return in_chunks(items, lambda item: item.cost, SYMBOLS_AT_ONCE, SYMBOLS_AT_ONCE)
 
 
 def to_json(value: object) -> str:

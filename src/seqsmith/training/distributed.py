@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from multiprocessing import Pipe
+from multiprocessing import Pipe, current_process
 from multiprocessing.connection import Connection
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
@@ -257,6 +257,10 @@ def _clean_start() -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
         sys.modules["__main__"] = ModuleType("__main__")
+        # The worker of a Pool is a daemon, which may have no children lest they outlive it. Ours do not.
+        caller = current_process()
+        stack.callback(setattr, caller, "daemon", caller.daemon)
+        caller.daemon = False
         if "PYTHONSAFEPATH" not in os.environ:
             stack.callback(os.environ.pop, "PYTHONSAFEPATH")
             os.environ["PYTHONSAFEPATH"] = _OURS

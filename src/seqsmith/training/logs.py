@@ -18,7 +18,7 @@ from seqsmith.files import write_atomically, writing
 from seqsmith.modelfile import ModelFile, read_file
 from seqsmith.report.charts import History
 from seqsmith.report.page import ReportPage, State
-from seqsmith.report.wording import as_text, clock, shown_metrics
+from seqsmith.report.wording import as_flag_value, clock, shown_metrics
 from seqsmith.settings import flag
 from seqsmith.terminal import tell
 from seqsmith.training.devices import Device, describe_device
@@ -308,7 +308,7 @@ def describe_recipe(settings: TrainingSettings) -> str:
         name, value = field.name, getattr(settings, field.name)
         if value == field.default or value is False or name in _UNSHOWN or unused.get(name):
             continue
-        words = flag(name) if value is True else f"{flag(name)} {as_text(value)}"
+        words = flag(name) if value is True else f"{flag(name)} {as_flag_value(value)}"
         if len(lines[-1]) + len(words) >= _WIDTH:
             lines.append(" " * len("recipe:"))
         lines[-1] += f" {words}"

@@ -321,7 +321,7 @@ def _migrate(record: dict[str, Any], checkpoint_headers: list[dict[str, Any]]) -
     """Brings a run.json of 0.1.0, which names no rules, up to date. No other code knows of that version."""
     if "rules" not in record:
         labels: Any = next((header["labels"] for header in checkpoint_headers if "labels" in header), [])
-        record["rules"] = {"split": "position", "min_count": 1, "labels": labels}
+        record["rules"] = {"split": "position", "min_count": 1, "labels": labels, "guards_parent": False}
 
 
 def _read(path: Path) -> ModelFile:

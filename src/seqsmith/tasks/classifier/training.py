@@ -76,7 +76,7 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         unknown_labels(
             (label for example in valid for label in example.labels), self.spec.labels, "validation"
         )
-        weights = _class_weights(counts, settings, set() if self._rules.labels else self.new_labels)
+        weights = _class_weights(counts, settings, self.new_labels if self._rules.guards_parent else set())
         self.train = self._encode(train, weights)
         self.valid = self._encode(valid, dict.fromkeys(self.spec.labels, 1.0) | weights) if valid else None
         commonest = ", ".join(

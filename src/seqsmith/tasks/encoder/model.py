@@ -13,7 +13,7 @@ from seqsmith import _core
 from seqsmith.data.sources import counted
 from seqsmith.data.tags import Sentence
 from seqsmith.errors import DataError, ModelError, warn
-from seqsmith.machine import CHARACTERS_AT_ONCE, INPUTS_AT_ONCE, in_runs, require_memory, select_kernels
+from seqsmith.machine import CHARACTERS_AT_ONCE, INPUTS_AT_ONCE, in_chunks, require_memory, select_kernels
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings import whole_number
 from seqsmith.tasks.encoder.features import Memo
@@ -129,7 +129,7 @@ class EncoderModel(Model, ABC):
         rows = _SCORES_AT_ONCE // self._outputs
         size, most = (size, min(most, rows)) if self.spec.architecture.pool else (min(size, rows), most)
         results: list[Result] = []
-        for part in in_runs(checked(inputs, check, start), size_of, size, most):
+        for part in in_chunks(checked(inputs, check, start), size_of, size, most):
             results += work(part)
         return results
 

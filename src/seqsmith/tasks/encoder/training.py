@@ -234,7 +234,7 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
             return
         old = set(map(kind_of, self.spec.labels)) - {""}
         self.new_labels = counts.keys() - old
-        if self._rules.labels:  # a run of 0.1.0 resumes as it began
+        if not self._rules.guards_parent:
             return
         if (missing := sorted(old - counts.keys())) and not drop:
             raise DataError(
@@ -271,7 +271,7 @@ def _refuse_scarce(counts: Counter[str], old: set[str], new: set[str], parent: M
     """Old labels are forgotten if most have too few examples, or where a new one far outnumbers them."""
     largest = max(counts[label] for label in new)
     stored: Any = parent.get("label_counts")
-    # A label may always have been rare. A file of 0.1.0 does not say which were, so only the majority tells.
+    # A label may always have been rare. Where the file does not say which, only the majority tells.
     before = stored if (is_known := are_numbers(stored)) else dict.fromkeys(old, largest)
     needed = {label: min(before.get(label, 0) // 2, _ENOUGH_TO_REMEMBER) for label in old}
     scarce = sorted(label for label in old if counts[label] < needed[label])

@@ -100,7 +100,7 @@ class LanguageNetwork(nn.Module):
 
 
 class TorchEngine:
-    """See `Engine`. Int8 weights are expanded to fp32."""
+    """Scores on a GPU, for the native sampler. Int8 weights are expanded to fp32."""
 
     def __init__(self, model: LanguageModel, device: torch.device) -> None:
         architecture, symbols = model.spec.architecture, len(model.spec.vocabulary)

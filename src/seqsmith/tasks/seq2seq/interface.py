@@ -14,7 +14,7 @@ from seqsmith.data.sources import counted
 from seqsmith.data.tables import as_input as as_line_of
 from seqsmith.data.tokenizers import UNKNOWN
 from seqsmith.errors import DataError, ModelError, warn
-from seqsmith.machine import in_runs
+from seqsmith.machine import in_chunks
 from seqsmith.settings import Corpus, option, pick
 from seqsmith.tasks.interface import (
     LINES_AT_ONCE,
@@ -128,7 +128,7 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
             sources = (
                 self._source(as_line_of(line, file.path), file, at) for at, line in enumerate(lines, first)
             )
-            for inputs in in_runs(sources, size_of, SOURCES_AT_ONCE, LINES_AT_ONCE // results):
+            for inputs in in_chunks(sources, size_of, SOURCES_AT_ONCE, LINES_AT_ONCE // results):
                 yield as_lines(map(shown, model.predict(inputs, **options)))
 
     def score(self, file: InputFile, **options: Any) -> Iterator[list[Score]]:
@@ -142,7 +142,7 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
         for first, lines in file.lines():
             pairs = (as_pair(number, as_line_of(line, file.path)) for number, line in enumerate(lines, first))
             start = first
-            for part in in_runs(pairs, lambda pair: _size(pair[0]), SOURCES_AT_ONCE, len(lines)):
+            for part in in_chunks(pairs, lambda pair: _size(pair[0]), SOURCES_AT_ONCE, len(lines)):
                 yield model.score(part, start=start)
                 start += len(part)
 

@@ -15,7 +15,7 @@ from seqsmith.data.examples import one_line
 from seqsmith.data.sources import Data, as_source, counted
 from seqsmith.data.tokenizers import UNKNOWN, split_words
 from seqsmith.errors import DataError, ModelError, SettingError, warn
-from seqsmith.machine import INPUTS_AT_ONCE, in_runs
+from seqsmith.machine import INPUTS_AT_ONCE, in_chunks
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings import flag
 from seqsmith.tasks.model import NOT_FINITE, Model, Score, name_unseen, sampling_seed
@@ -166,7 +166,7 @@ class Seq2SeqModel(Model):
         )
         candidates: list[list[Candidate]] = [[] for _ in items]
         most = INPUTS_AT_ONCE * draws // search.n_best
-        for part in in_runs(asked, lambda entry: len(entry[1].source), SOURCES_AT_ONCE, most):
+        for part in in_chunks(asked, lambda entry: len(entry[1].source), SOURCES_AT_ONCE, most):
             rows, requests = zip(*part, strict=True)
             results = self._ensemble.search(requests, search, alignments)
             for row, own in zip(rows, self._spell(requests, results, search, alignments), strict=True):
@@ -213,7 +213,7 @@ class Seq2SeqModel(Model):
                     raise DataError("give a source and a target, or a list of (source, target) pairs")
                 yield number, as_input(self.spec, pair[0], f"input {number:,}"), one_line(pair[1])
 
-        for part in in_runs(
+        for part in in_chunks(
             pairs(), lambda pair: len(pair[1]) + len(pair[2]), SOURCES_AT_ONCE, INPUTS_AT_ONCE
         ):
             found = self._score([pair for pair in part if len(pair[1])])
@@ -298,7 +298,7 @@ class Seq2SeqModel(Model):
     def _attentions(self, pairs: Iterable[tuple[Any, list[int]]]) -> Iterator[list[list[float]]]:
         """Of each output over its source."""
         most = GROUP_BYTES / BYTES_IN_A_WEIGHT
-        for part in in_runs(pairs, lambda pair: len(pair[0]) * len(pair[1]), most, INPUTS_AT_ONCE):
+        for part in in_chunks(pairs, lambda pair: len(pair[0]) * len(pair[1]), most, INPUTS_AT_ONCE):
             sources, _ = encode_inputs(self.spec, [source for source, _ in part])
             for _, attention in self._native.follow([sources], [ids for _, ids in part], attention=True):
                 yield attention

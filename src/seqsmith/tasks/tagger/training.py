@@ -86,8 +86,8 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
     def _choose_scheme(self, train: list[Sentence], job: Job, settings: TaggerSettings) -> Scheme:
         scheme = settings.scheme or detect_scheme([sentence.tags for sentence in train])
         _refuse_misfits(scheme, train, "drop --from" if self._parent else "add --scheme plain")
-        is_settled = "scheme" in job.given or self._rules.labels or tags_of(train) <= set(self.spec.labels)
-        is_inherited = self._parent and scheme == "plain" and not is_settled
+        is_settled = "scheme" in job.given or tags_of(train) <= set(self.spec.labels)
+        is_inherited = self._parent and self._rules.guards_parent and scheme == "plain" and not is_settled
         if is_inherited and (own := detect_scheme([sentence.tags for sentence in train])) != "plain":
             raise DataError(
                 f"the data marks entities in {own.upper()}, and the model of --from has plain tags, so it "
