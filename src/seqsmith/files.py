@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from seqsmith.errors import StorageError
 
@@ -27,6 +28,12 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes, source: Path | None = None) -> None:
+    with replacing(path, source) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path, source: Path | None = None) -> Iterator[BinaryIO]:
     """Write under another name, sync, then rename: `path` holds the old content or the new.
 
     A file that is replaced keeps its permissions, and a new one is as private as its `source`.
@@ -40,7 +47,7 @@ def write_atomically(path: Path, content: bytes, source: Path | None = None) -> 
             with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 if replaces:
                     _copy_permissions(path, partial)
-                file.write(content)
+                yield file
                 file.flush()
                 _sync(file.fileno())
             partial.replace(path)

@@ -5,9 +5,9 @@ import re
 
 import pytest
 from labelling_files import conllu, lines, tsv, write, written
+from seqsmith.data.columns import Remembered
 from workbooks import workbook
 
-from seqsmith.data.columns import Remembered
 from seqsmith.data.word_lists import read_dictionary, read_word_list
 from seqsmith.errors import DataError, SeqsmithWarning, collect_warnings
 from seqsmith.tasks.classifier.data import read_classified

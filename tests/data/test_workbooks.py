@@ -4,10 +4,10 @@ import io
 import re
 
 import pytest
+from seqsmith.data.examples import read_text
 from workbooks import members_of, workbook, zipped
 
 from seqsmith.data.decoding import read_lines
-from seqsmith.data.examples import read_text
 from seqsmith.data.formats import workbook as workbooks
 from seqsmith.errors import DataError, SeqsmithWarning
 

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import unicodedata
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ import click
 
 import seqsmith
 from seqsmith.cli.options import PATH, Command, Setting, as_typed, json_option, task_settings
+from seqsmith.data.records import Ahead, Reading
 from seqsmith.errors import DataError, ModelError, SettingError
 from seqsmith.machine import describe_processor, torch_problem
 from seqsmith.server.settings import ListeningSettings, ServingSettings
@@ -20,6 +22,7 @@ from seqsmith.settings import build, definitions, flag, pick
 from seqsmith.tasks import TASKS, options_of, task_of
 from seqsmith.tasks.interface import InputFile, as_lines
 from seqsmith.terminal import as_cell, tell, write
+from seqsmith.training.settings import TrainingSettings
 
 _WIDEST_CONFUSION, _CONFUSIONS_SHOWN = 15, 20
 _LINES = "\n".join(f"{task:<12}{row.line}" for task, row in TASKS.items() if row.line)
@@ -60,7 +63,15 @@ def _model_command(name: str) -> Callable[[Callable[..., Iterable[str]]], click.
                 options[key] = taken[key].parse(as_typed(value) if is_text else value)
             if "file" in given:
                 path = given["file"] if str(given["file"]) != "-" else None
-                given["file"] = InputFile(path, given.pop("encoding"))
+                columns = {
+                    f"{own.role}_column"
+                    for own in loaded.reader.columns[: None if name == "score" else loaded.reader.inputs]
+                }
+                chosen = {key: options.pop(key) for key in columns & options.keys()}
+                reading = Reading.recalled(
+                    loaded.file.header, encoding=given.pop("encoding"), format=given.pop("format"), **chosen
+                )
+                given["file"] = InputFile(path, reading, loaded.reader)
             for text in function(row(loaded, load), options, **given):
                 write(text)
 
@@ -68,6 +79,7 @@ def _model_command(name: str) -> Callable[[Callable[..., Iterable[str]]], click.
             click.Argument(["model"], type=PATH),
             *reversed(getattr(function, "__click_params__", [])),
             click.Option(["--encoding"], help="Encoding of the input, if it is not detected."),
+            *map(Setting, pick(TrainingSettings, "format") * (name != "generate")),
             click.Option(
                 ["--device"], default="cpu", help="cpu, auto, cuda, cuda:N or mps. All but cpu need PyTorch."
             ),
@@ -99,8 +111,14 @@ def generate(interface: Any, options: dict[str, Any], as_json: bool, encoding: s
 @_model_command("predict")
 @_file_argument
 @json_option
-def predict(interface: Any, options: dict[str, Any], file: InputFile, as_json: bool) -> Any:
-    """Print one result for each line. FILE defaults to standard input.
+@click.option(
+    "--out",
+    type=PATH,
+    metavar="FILE",
+    help="Write each row with its prediction and probability: .csv, .tsv, .jsonl or .parquet.",
+)
+def predict(interface: Any, options: dict[str, Any], file: InputFile, as_json: bool, out: Path | None) -> Any:
+    """Print one result for each line, or for each row of a table. FILE defaults to standard input.
 
     \b
     {lines}
@@ -110,10 +128,33 @@ def predict(interface: Any, options: dict[str, Any], file: InputFile, as_json: b
     \b
     Example:
       echo bonjour | seqsmith predict runs/g2p --n-best 3
+      seqsmith predict runs/mood reviews.csv --out answered.csv
     """
     if file.path and not os.path.lexists(file.path):
         raise DataError(f"{file} does not exist. FILE holds the inputs, one a line; to give one, pipe it in")
-    return interface.predict(file, as_json, **options)
+    if not out:
+        return interface.predict(file, as_json, **options)
+    from rich.console import Console
+    from rich.progress import track
+
+    from seqsmith.data.results import check_target, write_table
+
+    check_target(out, file.path)
+    if unwritten := [key for key in ("n_best", "alignments") if key in options] + ["json"] * as_json:
+        raise SettingError(f"--out writes one prediction a row; drop {flag(unwritten[0])}")
+    rows = file.rows = deque()
+    results = (
+        json.loads(line)
+        for text in interface.predict(file, True, **options)
+        for line in text.split("\n")
+        if line
+    )
+    console = Console(stderr=True)
+    shown = track(results, f"writing {out}", console=console, transient=True, disable=not console.is_terminal)
+    answered = Ahead((rows.popleft(), *interface.as_cells(result)) for result in shown)
+    write_table(out, file.table, answered)
+    tell(f"wrote {out}")
+    return ()
 
 
 @_model_command("score")
@@ -133,6 +174,7 @@ def score(interface: Any, options: dict[str, Any], file: InputFile, as_json: boo
         logprob = score.logprob if math.isfinite(score.logprob) else None  # JSON has no infinity
         return json.dumps(score._asdict() | {"logprob": logprob}) if as_json else f"{score.logprob:.4f}"
 
+    file.inputs = len(file.columns)
     return (as_lines(map(shown, scores)) for scores in interface.score(file, **options))
 
 
@@ -151,16 +193,14 @@ def embed(interface: Any, options: dict[str, Any], file: InputFile) -> Any:
 @_model_command("eval")
 @click.argument("data", nargs=-1, required=True, type=PATH)
 @json_option
-def evaluate(
-    interface: Any, options: dict[str, Any], data: Any, as_json: bool, encoding: str | None
-) -> list[str]:
+def evaluate(interface: Any, options: dict[str, Any], data: Any, as_json: bool, **reading: Any) -> list[str]:
     """Measure a model on data, in any form that training takes.
 
     \b
     Example:
       seqsmith eval runs/play held-out.txt --context 256
     """
-    scores = interface.evaluate(data, encoding, **options)
+    scores = interface.evaluate(data, **reading, **options)
     tables = "" if as_json else label_tables(scores)
     return [_table(scores, as_json), tables]
 

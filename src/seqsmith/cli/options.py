@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from seqsmith.data.tokenizers import utf8
+from seqsmith.errors import SettingError
 from seqsmith.settings import Corpus, Definition, Seconds, Strings, flag, nearest
 
 # Unchecked here: the code that opens a path says what is wrong with it.
@@ -33,6 +34,15 @@ def _unescaped(argument: str) -> str:
     return re.sub(r"\\([nrt\\])", lambda escape: _ESCAPES[escape[1]], as_typed(argument))
 
 
+def _only(name: str, values: tuple[str, ...]) -> str | None:
+    """Click would keep the last, and whoever names two columns means both."""
+    if len(values) > 1:
+        raise SettingError(
+            f"{name} is given {len(values)} times, and takes one column; join the columns first"
+        )
+    return values[0] if values else None
+
+
 class Setting(click.Option):
     """One that is not given arrives as None. A value arrives as text, for its definition to parse."""
 
@@ -46,12 +56,13 @@ class Setting(click.Option):
         if kind is bool:
             super().__init__([f"{name}/--no-{name[2:]}", definition.name], default=None, help=text)
             return
+        is_column = definition.name.endswith("_column") and kind is str
         usual = click.Path(readable=False) if definition.rules.path else None
         super().__init__(
             [name, definition.name],
             type={Strings: _unescaped, Corpus: PATH}.get(kind, usual),
-            multiple=kind in (Strings, Corpus),
-            callback=lambda _, __, value: None if value == () else value,
+            multiple=kind in (Strings, Corpus) or is_column,
+            callback=lambda _, __, value: _only(name, value) if is_column else None if value == () else value,
             metavar=definition.rules.path
             or _PLACEHOLDERS.get(kind, "NAME" if definition.choices else "X,X,..."),
             help=text,

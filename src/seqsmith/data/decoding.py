@@ -10,28 +10,41 @@ from typing import BinaryIO
 from seqsmith.data import encodings as charsets
 from seqsmith.data.encodings import HEAD_BYTES
 from seqsmith.data.normalisation import BYTE_ORDER_MARK, normalise_chunks
-from seqsmith.data.streams import ByteStream, as_argument, open_file, reading, stream_name
+from seqsmith.data.streams import (
+    ByteStream,
+    as_argument,
+    is_arrow_file,
+    is_beir_folder,
+    is_saved_data_set,
+    open_file,
+    reading,
+    stream_name,
+)
 from seqsmith.errors import DataError, warn
-from seqsmith.machine import fitting_in_memory, require_memory, require_short
+from seqsmith.machine import require_memory, require_short
 
 # The least that a text takes once it has been split into lines and parsed.
 BYTES_A_CHARACTER, BYTES_A_LINE = 3, 64
+SMALLER = "Give a part of it, or use a machine with more memory"
 
 
 def find_files(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
-    """The files that `paths` name. A folder stands for the text files under it, sorted by path."""
+    """The files that `paths` name. A folder stands for the text files under it, sorted by path.
+
+    A folder that is one data set, of Hugging Face or BEIR, counts as a file.
+    """
     files: list[Path] = []
     skipped: list[Path] = []
     for path in (Path(as_argument(os.fspath(path))) for path in paths):
         with reading(path):
             if not path.exists():
                 raise DataError(f"{path} does not exist. Check the path")
-            if not path.is_dir():
+            if not path.is_dir() or is_saved_data_set(path) or is_beir_folder(path):
                 files.append(path)
                 continue
             found_before = len(files)
             for file in _walk(path, set()):
-                (files if _holds_text(file) else skipped).append(file)
+                (files if is_arrow_file(file) or _holds_text(file) else skipped).append(file)
         if len(files) == found_before:
             raise DataError(
                 f"the folder {path} holds no text files (hidden, empty and binary files do not count). "
@@ -69,15 +82,17 @@ def read_chunks(
     return _read(source, decode, compose)
 
 
-def read_whole(path: Path, encoding: str | None = None, *, compose: bool = True) -> str:
-    """The text of `read_chunks`. Reading stops as soon as it is too much to hold."""
-    chunks, size, remedy = [], 0, "Give a part of it, or use a machine with more memory"
-    with fitting_in_memory(str(path), remedy):
-        for chunk in read_chunks(path, encoding, compose=compose):
-            size += BYTES_A_CHARACTER * len(chunk) + BYTES_A_LINE * chunk.count("\n")
-            require_memory(size, f"{path} is read whole, and its beginning alone", remedy)
-            chunks.append(chunk)
-        return "".join(chunks)
+def read_whole(path: Path) -> str:
+    """Reading stops as soon as it is too much to hold."""
+    chunks, size = [], 0
+    for chunk in read_chunks(path):
+        require_memory(
+            size := size + BYTES_A_CHARACTER * len(chunk),
+            f"{path} is read whole, and its beginning alone",
+            SMALLER,
+        )
+        chunks.append(chunk)
+    return "".join(chunks)
 
 
 def read_raw_chunks(source: Path | BinaryIO) -> Iterator[str]:
@@ -96,15 +111,22 @@ def read_line_batches(
     *,
     compose: bool = True,
     line_ends: list[str] | None = None,
+    count: Callable[[int, int], None] | None = None,
 ) -> Iterator[list[str]]:
-    """The same lines as they arrive: many at a time from a file, one at a time from a person."""
+    """The same lines as they arrive: many at a time from a file, one at a time from a person.
+
+    `count` is told the characters and lines of each chunk, and replaces the limit on a line's length.
+    """
     name = source if isinstance(source, Path) else stream_name(source)
     unfinished: list[str] = []
     done = waiting = 0  # lines, and the characters of the next
     for chunk in read_chunks(source, encoding, compose=compose, line_ends=line_ends):
         *lines, rest = chunk.split("\n")
         size = waiting + len(lines[0] if lines else rest)  # the other lines are shorter than a chunk
-        require_short(size, f"{name}, line {done + 1:,}", "Split it into shorter lines")
+        if count:
+            count(len(chunk), len(lines))
+        else:
+            require_short(size, f"{name}, line {done + 1:,}", "Split it into shorter lines")
         done, waiting = done + len(lines), len(rest) + (0 if lines else waiting)
         if lines:
             lines[0] = "".join([*unfinished, lines[0]])

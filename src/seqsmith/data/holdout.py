@@ -15,7 +15,7 @@ from seqsmith.data.decoding import find_files
 from seqsmith.data.normalisation import INVISIBLE
 from seqsmith.data.sources import DataRules, Source, Texts, counted, name_of
 from seqsmith.data.spool import Spool, as_text
-from seqsmith.errors import DataError
+from seqsmith.errors import DataError, collect_warnings
 from seqsmith.modelfile import is_number
 
 Item = TypeVar("Item")
@@ -135,19 +135,22 @@ def apart(data: Source, valid: Source | None, rules: DataRules) -> tuple[Source,
     """The data without the validation files, which a folder or a shell's pattern takes in."""
     if isinstance(data, Texts) or isinstance(valid, Texts) or not valid or rules.split != "content":
         return data, valid
-    files, valid = find_files(data), find_files(valid)
+    if list(data) == list(valid) and [Path(path).suffix for path in data] == [".json"]:  # it has splits
+        return data, valid
+    with collect_warnings([]):  # those come when the files are read
+        files, held_files = find_files(data), find_files(valid)
 
     def identity(path: Path) -> object:
         return (path.stat().st_dev, path.stat().st_ino) if path.is_file() else object()
 
-    held = set(map(identity, valid))
+    held = set(map(identity, held_files))
     rest = [path for path in files if identity(path) not in held]
-    if not rest or len(rest) < len(files) == len(valid) == 2:  # aligned files go together
+    if not rest or len(rest) < len(files) == len(held_files) == 2:  # aligned files go together
         raise DataError(
             f"--valid names the training data ({name_of(files)}), so its score would mean nothing. "
             "Give other data, or drop --valid to hold out a part"
         )
-    return rest, valid
+    return (rest if len(rest) < len(files) else data), valid  # a folder's layout may name classes
 
 
 def split_lines(items: Spool, share: float, limit: float, train: Spool, valid: Spool) -> float:

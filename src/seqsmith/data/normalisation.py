@@ -107,11 +107,3 @@ def _settled_length(text: str) -> int:
 
 def looks_blank(text: str) -> bool:
     return bool(_BLANK.fullmatch(text))
-
-
-def without_fence(text: str) -> str:
-    """Text that was copied with Markdown's code fence around it. Its lines keep their numbers."""
-    opening = re.match(r"(\s*+)```\w*+ *+(?=\n)", text)
-    if not opening or not (body := text[opening.end() :].rstrip()).endswith("\n```"):
-        return text
-    return opening[1] + body.removesuffix("```")

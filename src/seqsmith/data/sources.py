@@ -13,6 +13,7 @@ from seqsmith.errors import DataError, warn
 Location = str | os.PathLike[str]
 Data = Location | Iterable[Location] | Iterable[Sequence[Any]]
 
+_DATA_FILE = re.compile(r"[^\n]{1,255}\.(?:txt|[ct]sv|jsonl?|parquet|xlsx|conllu?|smi|gz)", re.IGNORECASE)
 MIN_COUNT = 2  # a word seen only once may be a name or an order number, and must not be shipped
 
 
@@ -21,6 +22,7 @@ class Texts:
     """Data in memory: documents, items in lines mode, or examples as lists."""
 
     items: Sequence[Any]
+    names: Sequence[str] | None = None  # of the columns, if the items are the rows of a table
 
 
 Source = Sequence[Path] | Texts
@@ -49,12 +51,14 @@ def as_source(data: Data) -> Source:
     """A string is a path. A list of strings is text in memory, unless they are evidently paths."""
     if isinstance(data, str | os.PathLike):
         return [Path(data)]
+    if is_frame(data):
+        return _from_frame(data)
     if not isinstance(data, Iterable) or isinstance(data, bytes):
         raise DataError(f"data must be a path, or a list of paths or of strings, not {type(data).__name__}")
-    if isinstance(data, Mapping) or hasattr(data, "columns"):  # iterating gives only the keys
+    if isinstance(data, Mapping):  # iterating gives only the keys
         raise DataError(
             f"data cannot be a {type(data).__name__}; give a list of its texts or pairs, "
-            "such as list(words.items()) or list(zip(table['source'], table['target']))"
+            "such as list(words.items()), or a DataFrame"
         )
     items: list[Any] = list(data.tolist() if hasattr(data, "tolist") else data)
     if isinstance(data, set | frozenset):  # its order differs from run to run
@@ -69,6 +73,37 @@ def as_source(data: Data) -> Source:
     if 0 < len(texts) <= 20 and all(re.fullmatch(r"[\w./\\:~-]+\.[a-z]\w{1,4}", text) for text in texts):
         warn(f"there is no file {texts[0]!r}, so the list is taken as the text itself")
     return Texts(texts)
+
+
+def is_frame(data: object) -> bool:
+    return hasattr(data, "columns")
+
+
+def _from_frame(frame: Any) -> Texts:
+    import narwhals
+
+    try:
+        table = narwhals.from_native(frame)
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"data cannot be a {type(frame).__name__} ({error!s:.100}); give a DataFrame or a list"
+        ) from None
+    table = table.collect() if isinstance(table, narwhals.LazyFrame) else table
+    columns = []
+    for series in table.iter_columns():
+        pairs = zip(series.to_list(), series.is_null().to_list(), strict=True)
+        cells = [
+            None if is_null else own.tolist() if hasattr(own, "tolist") else own for own, is_null in pairs
+        ]
+        # pandas turns whole numbers into floats where one is missing.
+        if (
+            series.dtype.is_float()
+            and series.null_count()
+            and all(own is None or own.is_integer() for own in cells)
+        ):
+            cells = [None if own is None else int(own) for own in cells]
+        columns.append(cells)
+    return Texts(list(map(list, zip(*columns, strict=True))), list(map(str, table.columns)))
 
 
 def _as_record(number: int, item: Sequence[object]) -> list[Any]:
@@ -88,8 +123,9 @@ def _as_record(number: int, item: Sequence[object]) -> list[Any]:
 def _are_paths(texts: list[str]) -> bool:
     # Half is enough, so that a mistyped name among files is reported rather than trained on.
     first = texts[:100]
+    are_named = len(texts) <= 20 and all(map(_DATA_FILE.fullmatch, first))
     return bool(first) and (
-        all(map(os.path.exists, first)) or 2 * sum(map(os.path.isfile, first)) >= len(first)
+        are_named or all(map(os.path.exists, first)) or 2 * sum(map(os.path.isfile, first)) >= len(first)
     )
 
 

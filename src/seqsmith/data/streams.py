@@ -83,6 +83,28 @@ def open_file(path: Path) -> BinaryIO:
         return Path(as_argument(str(path))).open("rb")
 
 
+def is_arrow_file(path: Path) -> bool:
+    """Parquet or Arrow, by its first bytes."""
+    if not path.is_file():
+        return False
+    with open_file(path) as file, reading(path):
+        head = file.read(6)
+    return head.startswith((b"PAR1\x15", b"ARROW1")) or (
+        head[:4] in (b"PAR1", b"\xff" * 4) and suffix(path) in (".parquet", ".arrow")
+    )
+
+
+def is_saved_data_set(path: Path) -> bool:
+    """A folder that Hugging Face's `save_to_disk` wrote."""
+    return (path / "dataset_dict.json").exists() or all(
+        (path / name).exists() for name in ("state.json", "dataset_info.json")
+    )
+
+
+def is_beir_folder(path: Path) -> bool:
+    return all((path / name).exists() for name in ("corpus.jsonl", "queries.jsonl", "qrels"))
+
+
 def content_size(path: Path) -> int:
     """The size of a regular file once gzip is undone: an estimate, if it is compressed."""
     with open_file(path) as file, reading(path):

@@ -1,14 +1,9 @@
 """Tagged sentences, tag schemes, and the entities that tags mark."""
 
-import ast
-import json
 import re
-import warnings
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from seqsmith.data.formats.jsonl import Listed
 from seqsmith.errors import warn
 
 Scheme = Literal["plain", "iob1", "bio", "bioes"]
@@ -18,10 +13,6 @@ OUTSIDE = "O"
 _ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
 _MARKED = re.compile("[BIMELSU][-_].+")
 _MARKED_OTHERWISE = re.compile("[bi][-_].+|.+[-_][BI]")
-
-_STRING = r'"(?:[^"\\]|\\.)*+"'
-_ITEM = re.compile(rf"{_STRING}|'(?:[^'\\]|\\.)*+'|-?\d++(?:\.\d+)?")
-_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[\s,]*+)*+\]")
 
 
 class Chunk(NamedTuple):
@@ -146,26 +137,6 @@ class Speller:
             tags[start:end] = [self.tag(role, label) for role in roles]
             before = entity
         return tags
-
-
-def as_list(cell: str) -> list[str] | None:
-    """The items of a list as JSON, pandas or NumPy writes it into a cell."""
-    if isinstance(cell, Listed):
-        return cell.items
-    if not _LIST.fullmatch(cell.strip()):
-        return None
-    with suppress(SyntaxError, ValueError):
-        return [_unquoted(item) for item in _ITEM.findall(cell)]
-    return None
-
-
-def _unquoted(item: str) -> str:
-    if "\\" not in item:
-        return item[1:-1] if item[0] in "'\"" else item
-    with suppress(ValueError):
-        return str(json.loads(item))  # first, because it joins the halves of a surrogate pair
-    with warnings.catch_warnings(action="ignore"):  # of escapes that Python does not know
-        return str(ast.literal_eval(item))
 
 
 class Sentence(NamedTuple):

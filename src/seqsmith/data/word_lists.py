@@ -8,54 +8,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.data.decoding import read_lines
-from seqsmith.data.examples import read_text, refuse_surrogates
-from seqsmith.data.formats.delimited import declared_separator, mostly
-from seqsmith.data.formats.jsonl import is_json
-from seqsmith.data.normalisation import looks_blank, normalise
-from seqsmith.data.streams import suffix
-from seqsmith.data.tables import column_rows
-from seqsmith.data.tags import as_list
+from seqsmith.data.formats import format_of
+from seqsmith.data.normalisation import looks_blank
+from seqsmith.data.records import File, Reading, as_list, as_string, as_text, mostly, one_line
+from seqsmith.data.tables import Column, open_table
 from seqsmith.errors import DataError
 
-_NAMES = (
-    "word",
-    "words",
-    "term",
-    "terms",
-    "token",
-    "entry",
-    "phrase",
-    "stop_word",
-    "stop_words",
-    "stopword",
-    "stopwords",
-)
+_WORDS = Column("word", "word words term terms token entry phrase stop_word stop_words stopword stopwords")
 _LISTED = re.compile(r"(?<=\w)[,;]+(?!\d)|\t")  # between words; a mark on its own is a word, and so is 1,000
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def _entries(path: Path, encoding: str | None) -> tuple[list[str], bool]:
-    """A JSON list's items, or the lines but for comments with # and a space; and whether they are cells."""
-    text = read_text(path, encoding)
-    listed = as_list(text)
-    if listed is None and is_json(path, text):
-        raise DataError(f"{path} is not a list of words. Give one word on each line")
-    rows = column_rows(path, text, _NAMES) if listed is None else None
-    if rows is not None:
-        items = [row.cells[0] for row in rows]
-    elif listed is not None:
-        items = list(map(normalise, listed))
+def _entries(path: Path, encoding: str | None) -> list[str]:
+    """A JSON list's items, a table's column of words, or the lines but for comments with # and a space."""
+    file = File(path, Reading(encoding))
+    if format_of(file) != "parquet" and (listed := as_list("\n".join(file.lines.head))) is not None:
+        items = list(enumerate(listed, start=1))
     else:
-        items = text.split("\n")[bool(declared_separator(text)) :]
-    lines = [item.rstrip("\0").strip() for item in items]
-    refuse_surrogates(str(path), *lines)
-    return [line for line in lines if line and not line.startswith("# ")], rows is not None
+        table = open_table(file, [_WORDS])
+        if table.form == "JSONL" and table.header and not table.named([_WORDS]):
+            raise DataError(f"{path} is not a list of words. Give one word on each line")
+        place = table.named([_WORDS]).get("word", 0)
+        rows = table.pick([place] if table.header else range(table.width))
+        items = [(row.line, "\t".join(map(as_string, row.cells))) for row in rows]
+    lines = [one_line(as_text(item, file.place(number))) for number, item in items]
+    return [line for line in lines if line and not line.startswith("# ")]
 
 
 def read_word_list(path: Path, encoding: str | None) -> list[str]:
     """Words or phrases: one on each line, or several with commas or tabs between."""
-    lines, _ = _entries(path, encoding)
+    lines = _entries(path, encoding)
     if len(lines) == 1 and len(lines[0].split()) > 3 and not _LISTED.search(lines[0]):
         lines = lines[0].split()  # too long for a phrase
     words = (word.strip() for line in lines for word in _LISTED.split(line))
@@ -63,14 +46,20 @@ def read_word_list(path: Path, encoding: str | None) -> list[str]:
 
 
 def read_dictionary(path: Path, encoding: str | None) -> list[str]:
-    """The first field of each line. Other segmenters' dictionaries go on with a count and a tag."""
-    lines, are_cells = _entries(path, encoding)
-    words = [line.split()[0] for line in lines]
-    if are_cells:
-        return list(dict.fromkeys(words))
-    if suffix(path) == ".csv" or mostly([bool(re.search(".[,;]", word)) for word in words]):
-        words = [re.sub(r'^"([^"]+)".*|^(.+?)[,;].*', r"\1\2", word) for word in words]
-    return list(dict.fromkeys(word for word in words if not re.fullmatch("[,;]+", word)))
+    """A word or phrase on each line. Other segmenters' dictionaries go on with a count, and perhaps a tag."""
+    lines = _entries(path, encoding)
+    if mostly(re.search(r".[,;]", line) for line in lines):
+        lines = [re.sub(r'^"([^"]+)".*|^(.+?)[,;].*', r"\1\2", line) for line in lines]
+    # After Latin letters, `Windows 10` and `New York` are phrases, unless most lines go on like that.
+    counts = [re.fullmatch(r"(\S+) ++(?:\d++(?: ++[a-zA-Z]{1,4})?|[a-z]{1,4})", line) for line in lines]
+    are_counted = mostly(own and own[0].split()[1].isdigit() for own in counts)
+    words = (
+        own[1]
+        if own and (are_counted or not re.search("[A-Za-z]", own[1]))
+        else line.partition("\t")[0].strip()
+        for line, own in zip(lines, counts, strict=True)
+    )
+    return list(dict.fromkeys(word for word in words if word.strip(",;")))
 
 
 def vectors_of(

@@ -1,8 +1,11 @@
 """How a task plugs in to the trainer, the command line, the server and export."""
 
 import json
+import re
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -10,7 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from seqsmith.data.decoding import read_line_batches
+from seqsmith.data.normalisation import normalise
+from seqsmith.data.reader import ExampleReader
+from seqsmith.data.records import File, Reading, Row, as_text
 from seqsmith.data.streams import suffix
+from seqsmith.data.tables import Table, is_named_table, open_table
 from seqsmith.errors import ModelError, warn
 from seqsmith.machine import in_chunks
 from seqsmith.settings import Definition
@@ -22,14 +29,18 @@ Arrays = dict[str, NDArray[Any]]
 
 LINES_AT_ONCE = 8192
 SYMBOLS_AT_ONCE = 2048  # in one call to a served model: enough to fill its batches, and soon over
-_LABELLED_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".conll", ".conllu")
+_CHARACTERS_AT_ONCE = 1 << 20
 
 
-class InputFile(NamedTuple):
-    """What a command reads."""
+class InputFile:
+    """What a command reads: lines, or a table, of which the model's columns are taken."""
 
-    path: Path | None  # None for standard input
-    encoding: str | None
+    def __init__(self, path: Path | None, reading: Reading, reader: type[ExampleReader[Any]]) -> None:
+        """`path` is None for standard input."""
+        self.path, self.reading, self.encoding = path, reading, reading.encoding
+        self.columns, self.inputs = reader.columns, reader.inputs
+        self.rows: deque[Row] | None = None  # if set, each row waits here for its result
+        self._path = path or Path("/dev/stdin")
 
     def __str__(self) -> str:
         return str(self.path or "standard input")
@@ -42,20 +53,46 @@ class InputFile(NamedTuple):
     def suffix(self) -> str:
         return suffix(self.path) if self.path else ""
 
+    @cached_property
+    def table(self) -> Table:
+        return open_table(File(self._path, self.reading, is_held=False), self.columns, self.inputs)
+
     def lines(self, *, compose: bool = True, most: int = LINES_AT_ONCE) -> Iterator[tuple[int, list[str]]]:
-        """Those that have arrived, `most` at a time, with the number of the first."""
+        """Those that have arrived, `most` at a time, with the number of the first.
+
+        A row of a table comes as one line, with tabs between the cells that the model takes.
+        """
         number, most = 1, max(most, 1)
+        if is_named_table(self._path, self.reading) or self.rows is not None:
+            for part in in_runs(self._from_table(), lambda own: len(own[1]), _CHARACTERS_AT_ONCE, most):
+                yield part[0][0], [normalise(line) if compose else line for _, line in part]
+            return
         for lines in read_line_batches(self.source, self.encoding, compose=compose):
             for first in range(0, len(lines), most):
                 yield number + first, lines[first : first + most]
             number += len(lines)
 
     def warn_of_columns(self) -> None:
-        if self.suffix in _LABELLED_SUFFIXES:
+        if self.suffix in (".conll", ".conllu"):
             warn(
                 f"each line of {self} is read as one input, with all its columns. "
                 "For labelled data, use `seqsmith eval`"
             )
+
+    def _from_table(self) -> Iterator[tuple[int, str]]:
+        table = self.table
+        places = table.inputs(self.inputs) if table.head else [0]
+        for row in table:
+            if table.header and table.width > 1 and len(row.cells) < table.width:  # an empty line is no row
+                continue
+            cells = (
+                as_text(cell, table.file.place(row.line)) for at in places for cell in row.cells[at : at + 1]
+            )
+            # One space for each character, so that offsets stay true.
+            line = "\t".join(re.sub("[\t\r\n]" if table.width > 1 else "[\r\n]", " ", cell) for cell in cells)
+            if self.rows is not None:
+                self.rows.append(row)
+            yield row.line, line
 
 
 class Budget(Protocol):
@@ -134,11 +171,15 @@ class Interface(Generic[Model]):
             results = self._model.predict(lines, **options)
             yield as_lines(to_json(result.to_json()) if as_json else result.output for result in results)
 
+    def as_cells(self, result: dict[str, Any]) -> tuple[Any, float | None]:
+        """The prediction and its probability for a table, from a result of `predict --json`."""
+        return result["output"], result.get("probability")
+
     def score(self, file: InputFile, **options: Any) -> Iterator[list[Score]]:
         return (self._model.score(lines) for _, lines in file.lines())
 
-    def evaluate(self, data: Sequence[Path], encoding: str | None, **options: Any) -> dict[str, Any]:
-        return dict(self._model.evaluate(data, encoding=encoding, **options))
+    def evaluate(self, data: Sequence[Path], **options: Any) -> dict[str, Any]:
+        return dict(self._model.evaluate(data, **options))
 
     def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
         """None unless the fields have the `input_form`. No value that comes out may be taken for a path."""
@@ -171,6 +212,12 @@ class Interface(Generic[Model]):
 
 def in_parts(items: Iterable[Item]) -> Iterator[list[Item]]:
     return in_chunks(items, lambda item: item.cost, SYMBOLS_AT_ONCE, SYMBOLS_AT_ONCE)
+
+
+def without_empty_columns(line: str) -> str:
+    """The first tab stays: it may come before an empty side."""
+    first, tab, rest = line.partition("\t")
+    return first + tab + rest.rstrip("\t")
 
 
 def to_json(value: object) -> str:

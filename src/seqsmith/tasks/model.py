@@ -1,15 +1,19 @@
 """What the models of all tasks share."""
 
 import copy
+import functools
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
+from seqsmith.data.reader import ExampleReader
+from seqsmith.data.records import Reading
+from seqsmith.data.sources import Texts, as_source, is_frame
 from seqsmith.errors import DataError, ModelError, SettingError
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import SCALE_SUFFIX, ModelFile, Shapes, are_numbers
@@ -21,11 +25,31 @@ NOT_FINITE = "the model's scores are not finite; train it again, at a lower --ra
 _UNSEEN_NAMED = 20
 
 Longs = NDArray[np.int64]
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def takes_frames(method: Method) -> Method:
+    """Lets `predict` or `score` take a DataFrame, with the column keywords, for one result a row."""
+
+    @functools.wraps(method)
+    def wrapper(model: "Model", *inputs: Any, **keywords: Any) -> Any:
+        if inputs and is_frame(inputs[0]):
+            columns = {name: keywords.pop(name) for name in list(keywords) if name.endswith("_column")}
+            frame, reading = as_source(inputs[0]), Reading.recalled(model.file.header, **columns)
+            assert isinstance(frame, Texts)
+            inputs = (
+                model.reader.from_frame(frame, reading, with_answers=method.__name__ == "score"),
+                *inputs[1:],
+            )
+        return method(model, *inputs, **keywords)
+
+    return cast(Method, wrapper)
 
 
 class Model:
     """Immutable, so threads may share it. It releases the GIL while it computes."""
 
+    reader: ClassVar[type[ExampleReader[Any]]]
     spec: Any  # the header, parsed
     engine: Any  # what computes: the native core, unless `with_engine` gave another
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from seqsmith.data.records import Format
 from seqsmith.errors import SettingError
 from seqsmith.settings import AUTO, BUDGETS, Seconds, flag, setting
 
@@ -34,6 +35,9 @@ class TrainingSettings:
     from_: str | None = setting(None, "Go on from this fp32 model, on new data.", free=True, path="MODEL")
     holdout: float = setting(0.1, "Share of the data held out when there is no --valid.", least=0, below=1)
     encoding: str | None = setting(None, "Encoding of the files, if it is not detected.", free=True)
+    format: Format | None = setting(
+        None, "Format of the files, if their suffix or marks do not tell it.", free=True
+    )
 
     batch: int = setting(AUTO, "Examples in a step, over all processes.", least=1)
     accumulate: int = setting(

@@ -1,104 +1,98 @@
-"""Cuts JSONL, or a JSON list of records, into rows of cells."""
+"""JSONL, a JSON list of records, or a JSON object of such lists."""
 
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
-from pathlib import Path
+from typing import Any
 
-from seqsmith.data.formats.delimited import Row, share_with
-from seqsmith.data.streams import suffix
-from seqsmith.errors import DataError
+from seqsmith.data.records import Ahead, File, Row, Rows, choose_split
 
-_SUFFIXES = (".jsonl", ".ndjson", ".json")
-
-
-class Nested(str):
-    """A JSON value that is neither one text nor the tokens of one."""
+_OPENING = re.compile(r'\s*+(?:\[\s*+)?(?:\{\s*"[^"\n]*"\s*:|\[\s*"[^\t\n]*"\s*[\]}]\]?,?[ \t]*(?:\n|$))')
+_SPLIT = re.compile("train|test|val|dev", re.IGNORECASE)
 
 
-class Listed(str):
-    """A JSON list of strings or numbers, joined by spaces."""
-
-    items: list[str]
-
-    def __new__(cls, items: list[str]) -> "Listed":
-        joined = super().__new__(cls, " ".join(items))
-        joined.items = items
-        return joined
-
-    @property
-    def is_one_text(self) -> bool:
-        return len(self.items) == 1 or not any(" " in item.strip() for item in self.items)
+class Number(str):
+    """Keeps its spelling: 1.50 is not 1.5 to a model that reads it."""
 
 
-def is_json(path: Path, text: str) -> bool:
-    opening = r'\s*+(?:\[\s*+)?(?:\{\s*"[^"\n]*"\s*:|\[\s*"[^\t\n]*"\s*\],?[ \t]*(?:\n|$))'
+def is_json(file: File) -> bool:
     # The first column of a TSV file may hold JSON.
-    return suffix(path) in _SUFFIXES or bool(re.match(opening, text) and share_with(text, "\t") <= 0.9)
+    return bool(_OPENING.match("\n".join(file.sample[:9]))) and file.share_with("\t") <= 0.9
 
 
-def json_rows(path: Path, text: str) -> list[Row]:
-    """Objects come with a first row, at line 0, of their keys."""
-    records = list(_json_records(path, text))
-    keys = list(dict.fromkeys(key for _, record in records if isinstance(record, dict) for key in record))
-    rows = [Row(0, keys)] if keys else []
-    for line, record in records:
-        if not isinstance(record, dict if keys else list):
-            raise DataError(
-                f"{path}, line {line:,}: this is not a JSON {'object' if keys else 'list'} like the rest"
-            )
-        values = [record.get(key) for key in keys] if isinstance(record, dict) else record
-        rows.append(Row(line, list(map(_json_cell, values))))
-    return rows
+def read(file: File) -> Rows:
+    return as_rows(file, records(file), "JSONL")
 
 
-def _json_records(path: Path, text: str) -> Iterator[tuple[int, object]]:
-    # Numbers keep their spelling: 1.50 is not 1.5 to a model that reads it.
-    decode = json.JSONDecoder(parse_float=str, parse_int=str, strict=False).decode
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
-    if re.fullmatch(r"\{|.*[\[,]|\[\s*+\{.*", lines[0][1].strip()):  # one document, not one a line
-        lines = [(1, text)]
+def records(file: File) -> Iterator[tuple[int, Any]]:
+    """With their lines or, in one document, their numbers."""
+    lines: Iterable[tuple[int, str]] = enumerate(file.lines, start=1)
+    is_document = len(file.sample) == 1
+    if file.sample and re.fullmatch(r"\{|.*[\[,]|\[\s*+\{.*", file.sample[0].strip()):
+        lines, is_document = [(1, "\n".join(file.lines))], True
+    decode = json.JSONDecoder(parse_float=Number, parse_int=Number, strict=False).decode
     for number, line in lines:
+        if not line.strip():
+            continue
         try:
             value = decode(line)
         except (ValueError, RecursionError) as error:
-            raise DataError(
-                f"{path}, line {number + getattr(error, 'lineno', 1) - 1:,}: "
-                f"not valid JSON ({getattr(error, 'msg', error)}). Mend or remove the line"
+            raise file.fault(
+                number + getattr(error, "lineno", 1) - 1,
+                f"not valid JSON ({getattr(error, 'msg', error)}). Mend or remove the line",
             ) from None
-        members = [value, *value.values()] if isinstance(value, dict) else [value]
-        lists = list(filter(_is_list_of_records, members)) if len(lines) == 1 else []
-        if len(lists) == 1:  # [...] or {"data": [...]}
-            yield from enumerate(map(_flattened, lists[0]), start=1)
-        else:
-            yield number, _flattened(value)
+        yield from enumerate(_members(file, value), start=1) if is_document else [(number, value)]
 
 
-def _is_list_of_records(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(item, dict | list) for item in value)
+def as_rows(file: File, numbered: Iterable[tuple[int, Any]], form: str) -> Rows:
+    """The keys are the columns. One that first comes late is added to the names then."""
+    ahead = Ahead((line, record, _flattened(record)) for line, record in numbered)
+    keys = dict.fromkeys(key for *_, flat in ahead.head if isinstance(flat, dict) for key in flat)
+    names = list(keys)
+
+    def rows() -> Iterator[Row]:
+        for line, record, flat in ahead:
+            if isinstance(flat, dict) != bool(names):
+                raise file.fault(line, f"this is not a JSON {'object' if names else 'list'} like the rest")
+            if names and not flat.keys() <= keys.keys():
+                keys.update(dict.fromkeys(flat))
+                names[:] = keys
+            cells = list(map(flat.get, names)) if names else flat if isinstance(flat, list) else [flat]
+            yield Row(line, cells, record if names else None)
+
+    return Rows(form, rows(), names or None)
 
 
-def _flattened(record: object) -> object:
+def _members(file: File, document: Any) -> list[Any]:
+    """The records of [...], of {"data": [...]} or of {"train": [...], "test": [...]}."""
+    if isinstance(document, list):
+        return document
+    if not isinstance(document, dict) or (
+        document.keys() & {"text", "tokens", "annotations"} and "classes" not in document
+    ):
+        return [document]
+    lists = [
+        name
+        for name, value in document.items()
+        if isinstance(value, list) and value and all(isinstance(item, dict | list) for item in value)
+    ]
+    if len(lists) == 1 or any(map(_SPLIT.match, lists)):
+        return list(document[choose_split(file, lists)])
+    return [document]
+
+
+def _flattened(record: Any) -> Any:
     """As in {"translation": {"de": ..., "en": ...}}. An inner key that is not unique becomes outer.inner."""
-    if not isinstance(record, dict):
+    inner = [own for own in record.values() if isinstance(own, dict)] if isinstance(record, dict) else ()
+    if not inner:
         return record
-    keys = Counter(chain(record, *(outer for outer in record.values() if isinstance(outer, dict))))
-    flat: dict[str, object] = {}
+    counts = Counter(chain(record, *inner))
+    flat = {}
     for key, outer in record.items():
         if isinstance(outer, dict):
-            flat |= {f"{key}.{inner}" if keys[inner] > 1 else inner: outer[inner] for inner in outer}
+            flat |= {f"{key}.{name}" if counts[name] > 1 else name: own for name, own in outer.items()}
         else:
             flat[key] = outer
     return flat
-
-
-def _json_cell(value: object) -> str:
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return Listed(value)
-    if isinstance(value, list | dict):
-        return Nested(json.dumps(value, ensure_ascii=False))
-    if value is None or value != value:  # pandas writes a missing text as NaN
-        return ""
-    return value if isinstance(value, str) else json.dumps(value)

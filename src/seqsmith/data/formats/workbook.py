@@ -36,6 +36,11 @@ class _Sheet:
         return width == other_width and (same_header or 2 * count > other_count)
 
 
+def is_office_file(head: bytes) -> bool:
+    """A workbook, or one of its kin such as .docx."""
+    return bool(re.match(rb"PK\x03\x04.{26}(?:\[Content_Types\]|_rels/|docProps/|xl/)", head, re.DOTALL))
+
+
 def workbook_text(chunks: Iterable[bytes], name: str, announce: Callable[[str], None]) -> str:
     content = io.BytesIO()
     for chunk in chunks:

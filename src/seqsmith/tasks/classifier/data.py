@@ -1,50 +1,26 @@
-"""Reads texts with their labels: from tables, fastText's format, two aligned files or memory."""
+"""Reads texts with their labels: from tables, annotation tools, aligned files, or a file or folder a class."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from seqsmith.data.columns import Column, Remembered, is_name, warn_of_idle, with_unusual_name
-from seqsmith.data.examples import (
-    keep,
-    name_forms,
-    one_line,
-    place_of,
-    read_texts,
-    records_of,
-    refuse_surrogates,
-)
-from seqsmith.data.formats.delimited import Row, unquoted
+from seqsmith.data.decoding import find_files
+from seqsmith.data.formats import delimited, format_of
+from seqsmith.data.formats.fasttext import PREFIX
 from seqsmith.data.labels import respellings
+from seqsmith.data.reader import ExampleReader
+from seqsmith.data.records import File, Reading, as_list, as_string, as_text, kept, one_line
 from seqsmith.data.sources import Source, Texts
-from seqsmith.data.tables import (
-    aligned_rows,
-    are_aligned,
-    below_header,
-    is_sheet,
-    is_table,
-    item_rows,
-    parse_table,
-)
-from seqsmith.data.tags import as_list
+from seqsmith.data.streams import is_saved_data_set
+from seqsmith.data.tables import Column, Table, aligned, is_name, is_table, read_items, refuse_chosen
 from seqsmith.data.tokens import words
-from seqsmith.errors import warn
+from seqsmith.errors import DataError, collect_warnings, warn
 
-# From the plainest to the vaguest.
-_TEXT_NAMES = re.findall(
-    r"\w+",
-    """text texts sentence utterance review comment comment_text tweet message content body document doc
-    question query input description title headline name source""",
-)
-_LABEL_NAMES = re.findall(
-    r"\w+",
-    """label labels class category intent sentiment topic tag target polarity emotion language lang type
-    rating output y""",
-)
-_PREFIX = "__label__"
-_MARKED_LABEL = re.compile(rf"(?<!\S){_PREFIX}(\S*)")
+_NUMBER = re.compile(r"[+-]?\d+(?:\.\d+)?")
+_NO_CLASS = re.compile(r"train|test|valid|val$|dev$|labels?$|readme|part", re.IGNORECASE)  # begins a name
 
 
 class Classified(NamedTuple):
@@ -53,138 +29,188 @@ class Classified(NamedTuple):
     place: str
 
 
-def read_classified(
-    data: Source,
-    encoding: str | None = None,
-    text_column: str | None = None,
-    label_column: str | None = None,
-    spellings: str | None = None,
-    known: Collection[str] = (),
-) -> tuple[list[Classified], str]:
-    """The examples, and their form. Those with no text or no label are dropped, and counted in a warning.
+def _spot_labels(file: File, sides: list[list[str]]) -> int:
+    """Labels repeat more than texts do, and have fewer words or are numbers."""
+    if not file.path:
+        return 1
+    kinds = [len(set(cells)) for cells in sides]
+    if max(kinds) >= max(2 * min(kinds), 3):
+        return kinds.index(min(kinds))
+    sizes = [sum(word.isalnum() for cell in cells for word in words(cell[:200])) for cells in sides]
+    signs = {kinds.index(min(kinds))} if kinds[0] != kinds[1] else set()
+    signs |= {sizes.index(min(sizes))} if max(sizes) > 2 * min(sizes) else set()
+    if len(signs) > 1:
+        raise DataError(
+            f"{file}: the labels may be {sides[0][0]!r:.40} and its like, or {sides[1][0]!r:.40} and its "
+            "like. Say which with --label-column 1 or 2, or add the header text,label"
+        )
+    are_numbers = [all(map(_NUMBER.fullmatch, cells)) for cells in sides]
+    return signs.pop() if signs else int(are_numbers != [True, False])
 
-    A slip in a label's case or spaces takes the `known` spelling, or else the common one.
-    """
-    if isinstance(data, Texts):
-        items, form = _from_rows(None, records_of(data, ("text", "label"))), "examples in memory"
-    else:
-        texts = read_texts(data, encoding)
-        columns = [
-            Column("text", _TEXT_NAMES, text_column),
-            Column("label", _LABEL_NAMES, label_column, True),
-        ]
-        if are_aligned(texts, columns, lambda *file: _is_fasttext(*file) or is_table(*file)):
-            rows = aligned_rows(*texts)
-            if _labels_come_first(rows):
-                texts.reverse()
-                rows = _swapped(rows)
-            rows = [row for row in rows if any(map(str.strip, row.cells))]
-            items = _from_rows(texts[0][0], below_header(texts[0], rows, columns))
-            form = f"aligned lines: texts in {texts[0][0]}, labels in {texts[1][0]}"
-        else:
-            parts = [_from_file(path, text, columns) for path, text in texts]
-            items = [item for part, _ in parts for item in part]
-            form = name_forms([(path, part[1]) for (path, _), part in zip(texts, parts, strict=True)])
-    for item in items:
-        refuse_surrogates(item.place, item.text, *item.labels)
-    wanted = [bool(item.text and item.labels and all(item.labels)) for item in items]
-    items = keep(items, wanted, "with no text or no label", "example")
-    if changes := respellings(((item.labels, item.place) for item in items), known, spellings):
+
+_TEXT = Column(
+    "text",
+    """text texts sentence utterance review comment comment_text tweet message content body document doc
+    question query input description title headline name source""",
+)
+_LABEL = Column(
+    "label",
+    """label labels class category intent sentiment topic tag target polarity emotion language lang type
+    rating output y categories tags""",
+    _spot_labels,
+)
+
+
+class ClassifiedReader(ExampleReader[Classified]):
+    """Examples with no text or no label are dropped, and counted in a warning."""
+
+    columns = (_TEXT, _LABEL)
+
+    def __iter__(self) -> Iterator[Classified]:
+        self._names = self.label_names()
+        classes = self._classes()
+        items = self._from_classes(classes) if classes else super().__iter__()
+        return kept(
+            ((own, own.text and own.labels and all(own.labels)) for own in items),
+            "with no text or no label",
+            "example",
+        )
+
+    def from_aligned(self, first: File, second: File) -> Iterator[Classified]:
+        table = aligned(first, second, self.columns)
+        sides = [table.side(0), table.side(1)]
+        if (
+            not self.reading.format
+            and len(sides[0]) > 3
+            and all(len(set(own)) > 0.9 * len(own) for own in sides)
+        ):
+            raise DataError(
+                f"neither {first} nor {second} repeats its lines as labels would. If each holds the texts of "
+                "one class, give --format classes; if one does hold labels, --format aligned"
+            )
+        label = 1 if table.names[0] else _spot_labels(first, sides)
+        texts, labels = (first, second) if label else (second, first)
+        self.note(f"aligned lines: texts in {texts}, labels in {labels}")
+        return (self._example(texts.place(line), *cells) for line, cells, _ in table.pick([1 - label, label]))
+
+    def from_file(self, file: File) -> Iterator[Classified]:
+        if format_of(file) == "fasttext":
+            refuse_chosen(file, "fastText's format")
+        table = self.table(file)
+        text, label = table.places(self.columns)
+        if file.path and not table.header and _begins_with_names(table, label):
+            table.skip_first_row(f"no other row has its label {table.side(label)[0]!r}")
+        table.doubt_first_row(by_shape=False)
+        self.note(table.form, file)
+        seen = set(table.side(label)[:-1])
+        for row, following in pairwise(chain(table.pick([text, label]), [None])):
+            assert row
+            item = self._example(file.place(row.line), *row.cells)
+            is_total = not following and item.text.lower() in ("total", "totals", "sum", "grand total")
+            if is_total and _NUMBER.fullmatch(number := "".join(item.labels)) and number not in seen:
+                warn(f"{item.place} is taken for a row of totals")
+            else:
+                yield item
+
+    def _example(self, place: str, text: Any, cell: Any) -> Classified:
+        labels, separator = as_list(cell), self.reading.label_separator
+        if labels is None:
+            cell = as_text(cell, place).strip()
+            if separator and separator != "none":
+                labels = list(filter(str.strip, cell.split(separator)))
+            else:
+                labels = re.split(rf",?\s++(?={PREFIX})", cell) if PREFIX in cell else [cell]
+        plain = (one_line(as_text(label, place)).removeprefix(PREFIX) for label in labels)
+        return Classified(
+            one_line(as_text(text, place)),
+            tuple(dict.fromkeys(self._names.get(own, own) for own in plain)),
+            place,
+        )
+
+    def _classes(self) -> list[tuple[str, Path]]:
+        """The files or folders that are each a class, with its name; none if the data is in another form."""
+        if isinstance(self.source, Texts) or self.reading.format not in (None, "classes"):
+            return []
+        paths = list(self.source)
+        if is_inside := len(paths) == 1 and paths[0].is_dir() and not is_saved_data_set(paths[0]):
+            folder = paths[0]
+            with collect_warnings([]):
+                paths = sorted({folder / own.relative_to(folder).parts[0] for own in find_files([folder])})
+            paths = [own for own in paths if own.is_dir()] or paths
+        names = [own.name if own.is_dir() else Path(own.name.removesuffix(".gz")).stem for own in paths]
+        if len(set(names)) == 1 < len(names):  # as in reviews.pos and reviews.neg
+            names = [own.suffix[1:] for own in paths]
+        if not self.reading.format:
+            if not is_inside or len(paths) < 2 or any(map(_NO_CLASS.match, names)):
+                return []
+            with collect_warnings([]):
+                files = [File(find_files([own])[0], self.reading) for own in paths]
+                if not all(own.suffix in (".txt", "") and not format_of(own) for own in files):
+                    return []
+                if all(
+                    len(own.sample) > 1
+                    and (is_table(own, self.columns) or delimited.find_separator(own, 0.9))
+                    for own in files
+                ):
+                    return []
+                if not paths[0].is_dir() and any(
+                    2 * len(set(own.sample)) <= len(own.sample) for own in files
+                ):
+                    return []  # those are labels
+        return list(zip(names, paths, strict=True))
+
+    def _from_classes(self, classes: Sequence[tuple[str, Path]]) -> Iterator[Classified]:
+        self.note(f"a class a {'folder' if classes[0][1].is_dir() else 'file'}: {classes[0][1].parent}")
+        for label, path in classes:
+            for file in map(self.open, find_files([path])):
+                refuse_chosen(file, "the texts of one class", ["text"])
+                if path.is_dir():
+                    yield self._example(str(file), "\n".join(file.lines), [label])
+                    continue
+                texts = ((line, text) for line, text in read_items(file, _TEXT) if as_string(text).strip())
+                yield from (self._example(file.place(line), text, [label]) for line, text in texts)
+
+
+def read_classified(
+    data: Source, reading: Reading | None = None, known: Collection[str] = ()
+) -> tuple[list[Classified], str]:
+    """The examples, and their form. A slip in a label takes the `known` spelling, or else the common one."""
+    reader = ClassifiedReader(data, reading)
+    items = reader.read()
+    if not reader.reading.label_separator and not isinstance(data, Texts):
+        _refuse_joined_labels(items, known)
+    if changes := respellings(
+        ((item.labels, item.place) for item in items), known, reader.reading.label_spellings
+    ):
         items = [
             item._replace(labels=tuple(dict.fromkeys(changes.get(label, label) for label in item.labels)))
             for item in items
         ]
-    return items, form
+    return items, reader.form
 
 
-def _swapped(rows: Sequence[Row]) -> list[Row]:
-    return [Row(line, cells[::-1]) for line, cells in rows]
+def _refuse_joined_labels(items: Sequence[Classified], known: Collection[str]) -> None:
+    """`a,b` may be one label or two, if `a` is also a label alone or `b,a` is one too."""
+    places = {label: item.place for item in reversed(items) for label in item.labels}
+    alone = {*places, *known}
+    for separator in ",#|;":
+        joined = {
+            label: frozenset(map(str.strip, label.split(separator))) for label in places if separator in label
+        }
+        sets = Counter(joined.values())
+        for label, parts in reversed(joined.items()):
+            if label not in known and "" not in parts and (parts & alone or sets[parts] > 1):
+                raise DataError(
+                    f"{places[label]}: {label!r:.80} may be several labels or one. Give --label-separator "
+                    f"'{separator}' for several, or --label-separator none for one"
+                )
 
 
-def _is_fasttext(path: Path, text: str) -> bool:
-    """Rather than a table whose labels have fastText's prefix."""
-    lines = text.split("\n", 100)[:100]
-    if is_sheet(path, text):  # of one column, which is quoted where it has a comma
-        lines = list(map(unquoted, lines))
-    labels = [_MARKED_LABEL.findall(line) for line in lines if line.strip()]
-    marked = sum(any(not re.search("[,;|]", label) for label in own) for own in labels)
-    return 2 * marked > len(labels) and (bool(labels[0]) or not is_table(path, text))
-
-
-def _from_file(path: Path, text: str, columns: Sequence[Column]) -> tuple[list[Classified], str]:
-    is_chosen = any(own.chosen and not isinstance(own.chosen, Remembered) for own in columns)
-    if _is_fasttext(path, text) and not (is_chosen and is_table(path, text)):
-        warn_of_idle(columns, "fastText's format")
-        items = [
-            Classified(
-                one_line(_MARKED_LABEL.sub("", line)),
-                tuple(dict.fromkeys(_MARKED_LABEL.findall(line))),
-                place_of(path, number),
-            )
-            for number, (line,) in item_rows(path, text)
-            if line.strip()
-        ]
-        return items, "fastText's format"
-    table = parse_table(path, text, with_unusual_name(text, columns), warns_of_doubt=False)
-    rows, form = table.rows, table.form
-    if not table.has_header:
-        if not table.is_chosen:
-            swapped = _labels_come_first(rows)
-            rows = _swapped(rows) if swapped else rows
-            form += f", labels in the {'first' if swapped else 'last'} column"
-        if _begins_with_names(rows):
-            warn(
-                f"{place_of(path, rows[0].line)} is taken for a header: no other row has its label "
-                f"{rows[0].cells[1]!r}"
-            )
-            rows = rows[1:]
-        elif table.doubt:
-            warn(table.doubt)
-    if _ends_with_totals(rows):
-        warn(f"{place_of(path, rows[-1].line)} is taken for a row of totals")
-        rows = rows[:-1]
-    return _from_rows(path, rows), form
-
-
-def _ends_with_totals(rows: Sequence[Row]) -> bool:
-    *others, (text, label) = (row.cells for row in rows)
-    is_lone_number = _is_number(label.strip()) and all(label != cells[1] for cells in others)
-    return is_lone_number and text.strip().lower() in ("total", "totals", "sum", "grand total")
-
-
-def _labels_come_first(rows: Sequence[Row]) -> bool:
-    """Labels repeat more than texts do or, where that says little, have fewer words or are numbers."""
-    sides = [[row.cells[side].strip() for row in rows] for side in (0, 1)]
-    first, second = (len(set(cells)) for cells in sides)
-    if max(first, second) >= 2 * min(first, second) > 2:
-        return first < second
-    short, long = (sum(word.isalnum() for cell in cells[:1000] for word in words(cell)) for cells in sides)
-    if max(short, long) > 2 * min(short, long):
-        return short < long
-    if first != second:
-        return first < second
-    return all(map(_is_number, sides[0])) and not all(map(_is_number, sides[1]))
-
-
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[+-]?\d+(?:\.\d+)?", cell))
-
-
-def _begins_with_names(rows: Sequence[Row]) -> bool:
+def _begins_with_names(table: Table, label: int) -> bool:
     """A header whose names are not the usual ones."""
-    counts = Counter(row.cells[1].strip().lower() for row in rows)  # a stray spelling is no header
-    if not all(map(is_name, rows[0].cells)) or counts.pop(rows[0].cells[1].strip().lower()) > 1 or not counts:
+    labels = [own.lower() for own in table.side(label)]  # a stray spelling is no header
+    counts = Counter(labels)
+    if not all(map(is_name, table.head[0].cells[: table.width])) or counts.pop(labels[0]) > 1 or not counts:
         return False
     rare = sum(count for count in counts.values() if count < 3)
-    return 50 * rare < len(rows) or all(map(_is_number, counts))
-
-
-def _from_rows(path: Path | None, rows: Sequence[Row]) -> list[Classified]:
-    return [Classified(one_line(text), _labels(label), place_of(path, line)) for line, (text, label) in rows]
-
-
-def _labels(cell: str) -> tuple[str, ...]:
-    labels = as_list(cell)
-    if labels is None:
-        labels = re.split(rf"\s+(?={_PREFIX})", cell.strip())
-    return tuple(dict.fromkeys(one_line(label).removeprefix(_PREFIX) for label in labels))
+    return 50 * rare < len(labels) or all(map(_NUMBER.fullmatch, counts))

@@ -21,7 +21,15 @@ _N_BEST = option("n_best", int, "Give this many labels, each with its probabilit
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifierSettings(PooledSettings):
-    text_column: str | None = setting(None, f"The texts' {COLUMN_HELP}")
+    text_column: str | None = setting(None, f"The texts' {COLUMN_HELP}", free=True)
+    label_names: str | None = setting(
+        None,
+        "Names for labels that are numbers, from 0: with commas between, or a file of one a line; or none.",
+        free=True,
+    )
+    label_separator: str | None = setting(
+        None, "What stands between several labels in a cell, or none.", free=True
+    )
     label_spellings: Spellings = setting("auto", SPELLINGS_HELP, free=True)
     drop_labels: bool = setting(False, DROP_HELP)
     class_weights: str | None = setting(
@@ -68,8 +76,15 @@ class ClassifierInterface(EncoderInterface[Classifier]):
     example = "reviews.csv --out runs/mood --time 2m"
     line = "a text -> its label"
     commands = {
-        "predict": (BATCH, _N_BEST),
-        "eval": pick(ClassifierSettings, "text_column", "label_column", "label_spellings"),
+        "predict": (BATCH, _N_BEST, *pick(ClassifierSettings, "text_column")),
+        "eval": pick(
+            ClassifierSettings,
+            "text_column",
+            "label_column",
+            "label_names",
+            "label_separator",
+            "label_spellings",
+        ),
     }
     request_options, target_form = (_N_BEST,), (str, "label")
 

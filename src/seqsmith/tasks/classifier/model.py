@@ -9,11 +9,10 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from seqsmith import _core
-from seqsmith.data.columns import recalled
-from seqsmith.data.labels import Spellings
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import Data, as_source
 from seqsmith.settings import whole_number
-from seqsmith.tasks.classifier.data import Classified, read_classified
+from seqsmith.tasks.classifier.data import Classified, ClassifiedReader, read_classified
 from seqsmith.tasks.encoder.model import (
     PooledModel,
     Tallies,
@@ -23,7 +22,7 @@ from seqsmith.tasks.encoder.model import (
     per_label,
     unknown_labels,
 )
-from seqsmith.tasks.model import Score, as_text
+from seqsmith.tasks.model import Score, as_text, takes_frames
 
 
 class Choice(NamedTuple):
@@ -43,6 +42,7 @@ class Classification(NamedTuple):
 
 
 class Classifier(PooledModel):
+    reader = ClassifiedReader
     task = "classifier"
 
     @overload
@@ -51,6 +51,7 @@ class Classifier(PooledModel):
     def predict(
         self, inputs: Iterable[str], *, n_best: int = 1, batch: int | None = None
     ) -> list[Classification]: ...
+    @takes_frames
     def predict(
         self, inputs: Any, *, n_best: int = 1, batch: int | None = None
     ) -> Classification | list[Classification]:
@@ -59,23 +60,11 @@ class Classifier(PooledModel):
             return self._classify([inputs], count)[0]
         return self._in_parts(inputs, batch, as_text, lambda texts: self._classify(texts, count))
 
-    def evaluate(
-        self,
-        data: Data,
-        *,
-        encoding: str | None = None,
-        text_column: str | None = None,
-        label_column: str | None = None,
-        label_spellings: Spellings | None = None,
-    ) -> dict[str, Any]:
+    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         """`confusion` counts each true label's predictions. Macro F1 is over the labels that it names."""
-        text, label, spellings = recalled(
-            self.file.header,
-            text_column=text_column,
-            label_column=label_column,
-            label_spellings=label_spellings,
+        examples, _ = read_classified(
+            as_source(data), Reading.recalled(self.file.header, **reading), self.spec.labels
         )
-        examples, _ = read_classified(as_source(data), encoding, text, label, spellings, self.spec.labels)
         unknown = unknown_labels(
             (label for each in examples for label in each.labels), self.spec.labels, "the data"
         )

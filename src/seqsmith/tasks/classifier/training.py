@@ -9,9 +9,10 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from seqsmith.data.examples import read_valid
 from seqsmith.data.findings import Row
 from seqsmith.data.labels import require_two_labels
+from seqsmith.data.reader import read_valid
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.settings import nearest
@@ -47,12 +48,14 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
 
     def _read(self, job: Job, settings: ClassifierSettings) -> None:
         spellings, usual = self._spellings(settings.label_spellings)
-        how = settings.encoding, settings.text_column, settings.label_column, spellings
-        train, form = read_classified(job.data, *how, usual)
+        reading = Reading.of(**vars(settings) | {"label_spellings": spellings})
+        train, form = read_classified(job.data, reading, usual)
         valid: list[Classified] = []
         if job.valid:
             known = {*usual, *(label for example in train for label in example.labels)}
-            valid, _ = read_valid(lambda source: read_classified(source, *how, known), job.valid, job.data)
+            valid, _ = read_valid(
+                lambda source: read_classified(source, reading.validation, known), job.valid, job.data
+            )
         strata = [example.labels[0] for example in train]
         train, valid = self._holdout.split(
             train, attrgetter("text"), *HELD_OUT, attrgetter("labels"), strata, valid=valid

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from seqsmith.data.tables import as_input
+from seqsmith.data.normalisation import looks_blank
 from seqsmith.settings import option
 from seqsmith.tasks.encoder.spec import EncoderSpec
 from seqsmith.tasks.interface import (
@@ -50,7 +50,7 @@ class EncoderInterface(Interface[Model]):
         for first, lines in file.lines(
             compose=False, most=max(options.get("batch", 0), LINES_AT_ONCE) // results
         ):
-            yield first, [as_input(line.rstrip(self.padding), file.path) for line in lines]
+            yield first, ["" if looks_blank(line) else line.rstrip(self.padding) for line in lines]
 
     def print_results(
         self, model: Any, file: InputFile, as_json: bool, plain: Callable[[Any], str], **options: Any

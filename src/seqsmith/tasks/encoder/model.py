@@ -18,7 +18,7 @@ from seqsmith.modelfile import ModelFile
 from seqsmith.settings import whole_number
 from seqsmith.tasks.encoder.features import Memo
 from seqsmith.tasks.encoder.spec import ChainSpec, EncoderSpec, PooledSpec
-from seqsmith.tasks.model import NOT_FINITE, Model, Score, Sequences, native_tensors
+from seqsmith.tasks.model import NOT_FINITE, Model, Score, Sequences, native_tensors, takes_frames
 
 Floats = NDArray[np.float32]
 TagPath = tuple[list[str], list[float]]  # tags, and the marginal probability of each
@@ -72,6 +72,7 @@ class EncoderModel(Model, ABC):
         details = {"unit": features.unit, "features": len(features.names), **self._details()}
         return self._info(self.spec.architecture.as_settings(), details)
 
+    @takes_frames
     def score(self, pairs: Iterable[tuple[Any, Any]], *, start: int = 1) -> list[Score]:
         """The log-probability of the answer in each (input, answer). Messages number the pairs from `start`.
 

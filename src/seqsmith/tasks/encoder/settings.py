@@ -61,7 +61,7 @@ class PooledSettings(EncoderSettings):
     hidden: int = setting(
         AUTO, "Filters of each width, or units in each layer of both directions.", least=2, most=16384
     )
-    label_column: str | None = setting(None, f"The labels' {COLUMN_HELP}")
+    label_column: str | None = setting(None, f"The labels' {COLUMN_HELP}", free=True)
     unit: Unit = setting(AUTO, "What a token is. In Chinese and the like, each character counts as a word.")
     stop_words: str | None = setting(
         None, "A file of words, one a line, that the model ignores.", free=True, path="FILE"

@@ -16,10 +16,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqsmith.data.columns import choices_to_remember
 from seqsmith.data.findings import Row, Rows
 from seqsmith.data.holdout import Holdout, apart
 from seqsmith.data.labels import Spellings
+from seqsmith.data.records import choices_to_remember
 from seqsmith.data.sources import counted
 from seqsmith.data.tags import Chunk, Scheme, Sentence, Speller, chunks, misfits
 from seqsmith.data.tokens import TextTokenizer, words

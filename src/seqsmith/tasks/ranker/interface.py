@@ -1,22 +1,31 @@
 """A ranker's settings, and its use on the command line, over HTTP and in ONNX."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from seqsmith.data.decoding import read_whole
 from seqsmith.data.normalisation import looks_blank
-from seqsmith.data.tables import item_rows
+from seqsmith.data.records import File, Reading, as_text
+from seqsmith.data.tables import Column, is_named_table, read_items
 from seqsmith.errors import DataError, SettingError
 from seqsmith.settings import AUTO, option, pick, setting
 from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
 from seqsmith.tasks.encoder.settings import COLUMN_HELP, PooledSettings
-from seqsmith.tasks.interface import Arrays, Budget, InputFile, Item, as_lines, padded, to_json
+from seqsmith.tasks.interface import (
+    Arrays,
+    Budget,
+    InputFile,
+    Item,
+    as_lines,
+    padded,
+    to_json,
+    without_empty_columns,
+)
 from seqsmith.tasks.ranker.model import Hit, Ranker, RankerSpec, keys_of
 from seqsmith.terminal import as_cell
 
-_CANDIDATE_NAMES = ("candidate", "candidates", "answer", "answers", "text", "passage", "document")
+_CANDIDATE = Column("candidate", "candidate candidates answer answers text passage document")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +33,8 @@ class RankerSettings(PooledSettings):
     holdout: float = setting(
         AUTO, "Share of the queries held out when there is no --valid: 10% of 20 or more.", least=0, below=1
     )
-    query_column: str | None = setting(None, f"The queries' {COLUMN_HELP}")
-    candidate_column: str | None = setting(None, f"The candidates' {COLUMN_HELP}")
+    query_column: str | None = setting(None, f"The queries' {COLUMN_HELP}", free=True)
+    candidate_column: str | None = setting(None, f"The candidates' {COLUMN_HELP}", free=True)
 
 
 class _Codec(EncoderCodec):
@@ -57,6 +66,7 @@ class RankerInterface(EncoderInterface[Ranker]):
     commands = {
         "predict": (
             BATCH,
+            *pick(RankerSettings, "query_column", "candidate_column"),
             option("candidates", str, "Find each query's best lines in this file.", path="FILE"),
             option(
                 "n_best", int, "Give this many of --candidates, with their scores; 3 by default.", least=1
@@ -68,14 +78,14 @@ class RankerInterface(EncoderInterface[Ranker]):
     input_form, target_form = '"query": text, "candidate": text', (bool, "true or false")
 
     def predict(self, file: InputFile, as_json: bool, **options: Any) -> Iterator[str]:
-        if file.suffix not in (".tsv", ".xlsx"):  # its pairs have tabs
-            file.warn_of_columns()
+        file.warn_of_columns()
         if "candidates" in options:
             yield from self._search(file, as_json, {"n_best": 3} | options)
             return
         if "n_best" in options:
             raise SettingError("the best candidates are those of a file; add --candidates FILE")
         for first, lines in self.input_lines(file, options):
+            lines = [without_empty_columns(line) for line in lines]
             for number, line in enumerate(lines, start=first):
                 if line.strip() and line.count("\t") != 1:
                     raise DataError(
@@ -87,6 +97,12 @@ class RankerInterface(EncoderInterface[Ranker]):
                 to_json(match.to_json()) if as_json else f"{match.output:.6g}" for match in matches
             )
 
+    def as_cells(self, result: dict[str, Any]) -> tuple[Any, float | None]:
+        """Whether the pair matches, as 1 or 0; or the best of --candidates."""
+        if isinstance(found := result["output"], list):
+            return (found[0]["text"], found[0]["score"]) if found else ("", None)
+        return int(found >= 0.5), found
+
     def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
         if fields.keys() != self.request_fields.keys():
             return None
@@ -96,14 +112,25 @@ class RankerInterface(EncoderInterface[Ranker]):
         if "batch" in options:
             raise SettingError("--batch does not apply with --candidates, which are encoded once; drop it")
         path = Path(options["candidates"])
-        rows = item_rows(path, read_whole(path, file.encoding, compose=False), _CANDIDATE_NAMES)
-        if not (rows := [row for row in rows if not looks_blank(row.cells[0])]):
+        listed, file.inputs = File(path, Reading(file.encoding)), 1
+        if "candidate" in file.reading.columns:
+            listed.reading = Reading(file.encoding, columns={"candidate": file.reading.columns["candidate"]})
+        items = (
+            read_items(listed, _CANDIDATE)
+            if is_named_table(path, listed.reading)
+            else enumerate(listed.lines, start=1)
+        )
+        texts = ((line, as_text(cell, listed.place(line))) for line, cell in items)
+        if not (rows := [(line, text) for line, text in texts if not looks_blank(text)]):
             raise DataError(f"{path} is empty. Give a candidate on each line")
-        candidates = self.model.index([row.cells[0] for row in rows])
+        file.reading = replace(
+            file.reading, columns={role: own for role, own in file.reading.columns.items() if role == "query"}
+        )
+        candidates = self.model.index([text for _, text in rows])
 
         def shown(hits: list[Hit]) -> str:
             if as_json:
-                found = [{"text": text, "score": score, "line": rows[row].line} for text, score, row in hits]
+                found = [{"text": text, "score": score, "line": rows[row][0]} for text, score, row in hits]
                 return to_json({"output": found})
             return "\t".join(f"{as_cell(' '.join(text.split()))}\t{score:.6g}" for text, score, _ in hits)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
-from seqsmith.data.columns import recalled
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import Data, as_source
 from seqsmith.data.tokenizers import utf8
 from seqsmith.errors import DataError, warn
@@ -20,8 +20,8 @@ from seqsmith.settings import whole_number
 from seqsmith.tasks.encoder.features import Memo, form_of
 from seqsmith.tasks.encoder.model import Floats, Packer, PooledModel, Tallies, finite
 from seqsmith.tasks.encoder.spec import PooledSpec
-from seqsmith.tasks.model import Longs, Score, as_text
-from seqsmith.tasks.ranker.data import Judgement, by_query, read_judgements
+from seqsmith.tasks.model import Longs, Score, as_text, takes_frames
+from seqsmith.tasks.ranker.data import Judgement, JudgementReader, by_query, read_judgements
 
 # An encoding: the terms of the bilinear similarity, then those of the hidden layer.
 SIMILARITY_TERMS, JOINT_UNITS = 32, 32
@@ -87,12 +87,14 @@ class Candidates:
 
 
 class Ranker(PooledModel):
+    reader = JudgementReader
     task, spec_type = "ranker", RankerSpec
 
     @overload
     def predict(self, inputs: str | tuple[str, str], *, batch: int | None = None) -> Match: ...  # type: ignore[overload-overlap]
     @overload
     def predict(self, inputs: Iterable[Pair], *, batch: int | None = None) -> list[Match]: ...
+    @takes_frames
     def predict(self, inputs: Any, *, batch: int | None = None) -> Match | list[Match]:
         """Each input is (query, candidate), or one string with a tab between them."""
         if isinstance(inputs, str) or (
@@ -120,23 +122,9 @@ class Ranker(PooledModel):
 
         return Candidates(texts, logits)
 
-    def evaluate(
-        self,
-        data: Data,
-        *,
-        encoding: str | None = None,
-        query_column: str | None = None,
-        candidate_column: str | None = None,
-        label_column: str | None = None,
-    ) -> dict[str, Any]:
+    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         """MAP and MRR, from 0 to 1, over the queries that have both relevant and other candidates."""
-        columns = recalled(
-            self.file.header,
-            query_column=query_column,
-            candidate_column=candidate_column,
-            label_column=label_column,
-        )
-        pairs, _ = read_judgements(as_source(data), encoding, *columns)
+        pairs, _ = read_judgements(as_source(data), Reading.recalled(self.file.header, **reading))
         sums = self.tallies(by_query(pairs))
         counts = {name: int(sums.get(name, 0)) for name in ("queries", "skipped_queries")}
         if not counts["queries"]:

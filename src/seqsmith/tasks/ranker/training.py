@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from seqsmith.data.findings import Row
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, warn
 from seqsmith.tasks.batching import Arrays
@@ -73,15 +74,15 @@ class RankerDataset(PooledDataset[RankerSettings]):
     model_type, noun = Ranker, "pair"
 
     def _read(self, job: Job, settings: RankerSettings) -> None:
-        how = settings.encoding, settings.query_column, settings.candidate_column, settings.label_column
-        pairs, form = read_judgements(job.data, *how)
+        reading = Reading.of(**vars(settings))
+        pairs, form = read_judgements(job.data, reading, draws=True)
         if len({pair.relevant for pair in pairs}) < 2:
             raise DataError(
                 f"{'every' if pairs[0].relevant else 'no'} pair has a label above 0, so there is nothing to "
                 "learn. Give relevant candidates the label 1, and others 0"
             )
         train = by_query(pairs)
-        valid = by_query(read_judgements(job.valid, *how)[0]) if job.valid else []
+        valid = by_query(read_judgements(job.valid, reading.validation, draws=True)[0]) if job.valid else []
         # Whole queries, so that validation asks new ones.
         train, valid = self._holdout.split(
             train, lambda group: group[0].query, *_HELD_OUT_QUERIES, valid=valid

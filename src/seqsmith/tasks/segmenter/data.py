@@ -2,18 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, islice, pairwise
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
-from seqsmith.data.examples import name_forms, place_of, read_texts, refuse_surrogates
-from seqsmith.data.formats import conll, conllu
-from seqsmith.data.formats.delimited import mostly
-from seqsmith.data.formats.jsonl import is_json
+from seqsmith.data.formats import conll, conllu, delimited, format_of
+from seqsmith.data.formats.delimited import is_sheet
 from seqsmith.data.normalisation import normalise
+from seqsmith.data.reader import ExampleReader
+from seqsmith.data.records import File, Reading, Row, as_string, as_text, mostly
 from seqsmith.data.sources import Source, Texts, counted
-from seqsmith.data.tables import column_rows, line_rows, table_rows
+from seqsmith.data.tables import Column, Table, read_items
 from seqsmith.data.tags import Sentence, Sentences, chunks
 from seqsmith.data.tokens import characters
 from seqsmith.errors import DataError, warn
@@ -21,121 +20,117 @@ from seqsmith.errors import DataError, warn
 # A character begins a word, lies in its middle, ends it, or is a word on its own.
 TAGS = ("B", "M", "E", "S")
 
-_NAMES = ("segmented", "segmentation", "words", "tokens", "sentence", "sentences", "text")  # of a column
-_TAGGED_CHARACTER = re.compile(r"\S+[ \t]+[BMIES](?:-\S+)?")
-_TAGGED_WORD = re.compile(r"(.+)/[A-Za-z]+")
+_TEXT = Column("text", "segmented segmentation words tokens sentence sentences text")
+_CHARACTER = (Column("token", "char character token"), Column("tag", "tag label"))
+_TAGGED_CHARACTER = re.compile(r"\S+?[ \t,;]+[BMIES](?:-\S+)?")
+_WORD_TAG = re.compile(r"(?<=\S)/[A-Za-z]+(?!\S)")
 
-_Line = tuple[str, list[str], str]  # as it is written, its words, and its place
+_Line = tuple[str, list[str], int]  # as it is written, its words, and its number
 
 
-def read_segmented(data: Source, encoding: str | None = None) -> Sentences:
+class SegmentedReader(ExampleReader[Sentence]):
     """Each sentence as clusters, with their TAGS."""
-    if isinstance(data, Texts):
-        lines, form = _from_memory(data.items), "sentences in memory"
-    else:
-        lines, forms = [], []
-        for path, text in read_texts(data, encoding):
-            own, form = _from_file(path, text)
-            lines += own
-            forms.append((path, form))
-        form = name_forms(forms)
-    sentences, lost = [], []
-    for written, words, place in lines:
-        refuse_surrogates(place, written)
-        tokens = characters(written.split())
-        ends = list(accumulate(len(token.lstrip(" ")) for token in tokens))
-        cuts = {0, *accumulate(map(len, words))}
-        lost += [place] * len(cuts.difference(ends, [0]))
-        edges = pairwise(end in cuts for end in [0, *ends])
-        tags = [("S" if closes else "B") if opens else ("E" if closes else "M") for opens, closes in edges]
-        if tokens:
-            sentences.append(Sentence(tokens, tags, place))
+
+    columns = (_TEXT,)
+
+    @classmethod
+    def from_frame(cls, frame: Texts, reading: Reading, *, with_answers: bool) -> list[Any]:
+        texts = super().from_frame(frame, reading, with_answers=False)
+        return [("".join(text.split()), text.split()) for text in texts] if with_answers else texts
+
+    def are_aligned(self, first: File, second: File) -> bool:
+        return False
+
+    def from_file(self, file: File) -> Iterator[Sentence]:
+        lost, first = 0, ""
+        for written, words, number in self._lines(file):
+            tokens = characters(as_text(written, place := file.place(number)).split())
+            ends = list(accumulate(len(token.lstrip(" ")) for token in tokens))
+            cuts = {0, *accumulate(map(len, words))}
+            if inside := len(cuts.difference(ends, [0])):
+                lost, first = lost + inside, first or place
+            edges = pairwise(end in cuts for end in [0, *ends])
+            tags = [
+                ("S" if closes else "B") if opens else ("E" if closes else "M") for opens, closes in edges
+            ]
+            if tokens:
+                yield Sentence(tokens, tags, place)
+        if lost:
+            warn(f"ignored {counted(lost, 'cut')} between a letter and its marks; the first is at {first}")
+
+    def _lines(self, file: File) -> Iterable[_Line]:
+        format = format_of(file)
+        if isinstance(file.source, Texts) and not file.source.names:
+            self.note("sentences in memory")
+            return (_line(number, item) for number, item in enumerate(file.source.items, start=1))
+        if format == "conllu":
+            self.note("CoNLL-U", file)
+            return _from_conllu(file)
+        sample = [line.strip() for line in file.sample] if format in (None, "csv", "tsv") else []
+        if format == "conll" or mostly(map(_TAGGED_CHARACTER.fullmatch, sample[len(sample) > 2 :])):
+            self.note("a character and its tag on each line", file)
+            table = Table(file, delimited.read(file) if is_sheet(file) else conll.read(file), _CHARACTER)
+            return _from_characters(file, table)
+        if format is None and not self.reading.is_chosen and _has_columns(sample):
+            raise DataError(
+                f"{file} is a table. Give only its sentences, one a line, with spaces between words, or name "
+                "their column with --text-column"
+            )
+        if mostly(_WORD_TAG.search(word) for line in sample for word in line.split()):
+            self.note("word/TAG with spaces between, without the tags", file)
+            return (_line(number, _WORD_TAG.sub("", item)) for number, item in read_items(file, _TEXT))
+        self.note("words with spaces between", file)
+        return (_line(number, item) for number, item in read_items(file, _TEXT))
+
+
+def read_segmented(data: Source, reading: Reading | None = None) -> Sentences:
+    reader = SegmentedReader(data, reading)
+    sentences = reader.read()
     if not sentences:
-        raise DataError(f"there are no sentences ({form}). Give data with examples in it")
-    if len(lines) > 2 and all(len(words) < 2 for _, words, _ in lines):
-        warn(f"no sentence has more than one word ({form}). Put white space between the words")
-    if lost:
-        warn(f"ignored {counted(len(lost), 'cut')} between a letter and its marks; the first is at {lost[0]}")
-    return Sentences(sentences, form)
+        raise DataError(f"there are no sentences ({reader.form}). Give data with examples in it")
+    if len(sentences) > 2 and not any("B" in own.tags[1:] or "S" in own.tags[1:] for own in sentences):
+        warn(f"no sentence has more than one word ({reader.form}). Put white space between the words")
+    return Sentences(sentences, reader.form)
 
 
-def _from_file(path: Path, text: str) -> tuple[list[_Line], str]:
-    if conllu.is_conllu(path, text):
-        return _from_conllu(path, text), "CoNLL-U"
-    rows = column_rows(path, text, _NAMES)
-    table = table_rows(path, text) if rows is None else []
-    if table:
-        lines = {number: "\t".join(cells) for number, cells in table}
-    else:
-        lines = {number: line for number, (line,) in (line_rows(path, text) if rows is None else rows)}
-    sample = list(filter(None, map(str.strip, islice(lines.values(), 1000))))
-    if mostly([bool(_TAGGED_CHARACTER.fullmatch(line)) for line in sample[len(sample) > 2 :]]):
-        text = "\n".join(lines.get(number, "") for number in range(1, max(lines) + 1))
-        return _from_characters(path, text), "a character and its tag on each line"
-    if is_json(path, text) or mostly(list(map(_is_doubled, sample))) or _has_columns(sample, bool(table)):
+def _line(number: int, item: object) -> _Line:
+    if isinstance(item, dict) or (isinstance(item, list) and not all(isinstance(word, str) for word in item)):
         raise DataError(
-            f"{path} is a table. Give only its sentences, one a line, with spaces between words, or put "
-            "them under the header `text` in a .csv, .tsv or .xlsx file"
+            f"example {number:,} is {item!r:.80}; give a list of words, or a text with spaces between them"
         )
-    if mostly([bool(_TAGGED_WORD.fullmatch(word)) for line in sample for word in line.split()]):
-        bare = ((number, re.sub(r"(?<=\S)/[A-Za-z]+(?!\S)", "", line)) for number, line in lines.items())
-        return _from_lines(path, bare), "word/TAG with spaces between, without the tags"
-    return _from_lines(path, lines.items()), "words with spaces between"
+    words = normalise(" ".join(item) if isinstance(item, list) else as_string(item)).split()
+    return "".join(words), words, number
 
 
-def _has_columns(lines: Sequence[str], is_sheet: bool) -> bool:
+def _has_columns(lines: list[str]) -> bool:
     """Rather than tabs between words, of which lines would have now more and now fewer."""
     tabs = Counter(line.count("\t") for line in lines)
     usual = max(tabs, key=tabs.__getitem__, default=0)
-    is_regular = usual > 0 and mostly([line.count("\t") == usual for line in lines])
-    return is_regular and (is_sheet or 2 * sum(" " in line for line in lines) > len(lines))
+    is_regular = usual > 0 and mostly(line.count("\t") == usual for line in lines)
+    return is_regular and 2 * sum(" " in line for line in lines) > len(lines)
 
 
-def _is_doubled(line: str) -> bool:
-    """The raw text, and beside it the same with spaces."""
-    first, _, second = line.replace(" ", "").partition("\t")
-    return first == second
-
-
-def _from_characters(path: Path, text: str) -> list[_Line]:
-    lines = []
-    for rows in conll.column_sentences(path, text, conll.tag_columns("1", "2"))[0]:
-        tokens, tags = ([row.cells[side].strip() for row in rows] for side in (0, 1))
+def _from_characters(file: File, table: Iterable[Row]) -> Iterator[_Line]:
+    for is_filled, group in groupby(table, key=lambda row: any(row.cells)):
+        rows = list(group) if is_filled else []
+        tokens, tags = ([normalise(row.cells[side]).strip() for row in rows] for side in (0, 1))
         for row, tag in zip(rows, tags, strict=True):
             if tag[:1] not in tuple("BMIES"):
-                raise DataError(f"{place_of(path, row.line)}: the tag is {tag!r:.40}. Give B, M, E or S")
-        words = [word for _, start, end in chunks(tags) for word in "".join(tokens[start:end]).split()]
-        lines.append(("".join(words), words, place_of(path, rows[0].line)))
-    return lines
+                raise file.fault(row.line, f"the tag is {tag!r:.40}. Give B, M, E or S")
+        if rows:
+            yield _line(rows[0].line, ["".join(tokens[start:end]) for _, start, end in chunks(tags)])
 
 
-def _from_lines(path: Path | None, lines: Iterable[tuple[int, str]]) -> list[_Line]:
-    numbered = ((number, line.split()) for number, line in lines)
-    return [("".join(words), words, place_of(path, number)) for number, words in numbered]
-
-
-def _from_conllu(path: Path, text: str) -> list[_Line]:
+def _from_conllu(file: File) -> Iterator[_Line]:
+    names = conllu.column_names(file.sample)
+    form = conllu.conllu_column("form", names)
     # A treebank that never marks a missing space is of a script that has none.
-    spaced = bool(re.search(r"\bSpaceAfter=No", text))
-    lines = []
-    for sentence in conllu.conllu_sentences(path, text):
-        rows = [row.cells for row in conllu.surface_tokens(sentence)]
-        written = "".join(
-            cells[conllu.FORM]
-            + " " * (spaced and "SpaceAfter=No" not in cells[conllu.MISC].strip().split("|"))
-            for cells in rows
-        )
-        words = [word for cells in rows for word in cells[conllu.FORM].split()]
-        lines.append((written, words, place_of(path, sentence[0].line)))
-    return lines
-
-
-def _from_memory(items: Sequence[Any]) -> list[_Line]:
-    for number, item in enumerate(items, start=1):
-        if not all(isinstance(word, str) for word in item):
-            raise DataError(
-                f"example {number:,} is {item!r:.80}; give a list of words, or a text with spaces between "
-                "them"
-            )
-    texts = (normalise(item if isinstance(item, str) else " ".join(item)) for item in items)
-    return _from_lines(None, enumerate(texts, start=1))
+    is_spaced = any(re.search(r"\bSpaceAfter=No", line) for line in file.sample)
+    for sentence in conllu.sentences(file, names):
+        rows = [row.cells for row in conllu.surface_tokens(sentence, names)]
+        forms = [normalise(cells[form]) for cells in rows]
+        gaps = [
+            is_spaced and "SpaceAfter=No" not in cells[len(names) - 1].strip().split("|") for cells in rows
+        ]
+        written = "".join(own + " " * gap for own, gap in zip(forms, gaps, strict=True))
+        yield written, " ".join(forms).split(), sentence[0].line

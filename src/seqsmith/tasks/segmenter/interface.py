@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from seqsmith.settings import option, setting
+from seqsmith.settings import option, pick, setting
 from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
-from seqsmith.tasks.encoder.settings import ChainSettings
+from seqsmith.tasks.encoder.settings import COLUMN_HELP, ChainSettings
 from seqsmith.tasks.interface import Arrays, InputFile
 from seqsmith.tasks.segmenter.model import Boundaries, Segmenter, SegmenterSpec
 
@@ -19,6 +19,7 @@ _DICTIONARY = option("dictionary", str, "Keep these words whole, one a line.", p
 
 @dataclass(frozen=True, kw_only=True)
 class SegmenterSettings(ChainSettings):
+    text_column: str | None = setting(None, f"The texts' {COLUMN_HELP}", free=True)
     dictionary: str | None = setting(
         None, "A file of words, one a line, that the model always keeps whole.", free=True, path="FILE"
     )
@@ -39,6 +40,9 @@ class _Codec(EncoderCodec):
         return arrays | {"allowed": np.isfinite(scores)}
 
 
+_COLUMN = pick(SegmenterSettings, "text_column")
+
+
 class SegmenterInterface(EncoderInterface[Segmenter]):
     model_type, settings, codec = Segmenter, SegmenterSettings, _Codec
     dataset = "seqsmith.tasks.segmenter.training:SegmenterDataset"
@@ -48,7 +52,7 @@ class SegmenterInterface(EncoderInterface[Segmenter]):
     )
     example = "words.txt --out runs/cut --time 2m"
     line = "raw text -> its words"
-    commands = {"predict": (BATCH, _DICTIONARY), "eval": (_DICTIONARY,)}
+    commands = {"predict": (BATCH, _DICTIONARY, *_COLUMN), "eval": (_DICTIONARY, *_COLUMN)}
     target_form = list, "[word, ...]"
     padding = ""  # the words must spell the line
 
@@ -56,6 +60,6 @@ class SegmenterInterface(EncoderInterface[Segmenter]):
         model = self.model.with_dictionary(options.pop("dictionary", ()), encoding=file.encoding)
         return self.print_results(model, file, as_json, lambda result: " ".join(result.output), **options)
 
-    def evaluate(self, data: Sequence[Path], encoding: str | None, **options: Any) -> dict[str, Any]:
-        model = self.model.with_dictionary(options.get("dictionary", ()), encoding=encoding)
-        return model.evaluate(data, encoding=encoding)
+    def evaluate(self, data: Sequence[Path], **options: Any) -> dict[str, Any]:
+        model = self.model.with_dictionary(options.pop("dictionary", ()), encoding=options["encoding"])
+        return model.evaluate(data, **options)

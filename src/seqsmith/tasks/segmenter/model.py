@@ -11,14 +11,15 @@ from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import Data, Location, as_source
 from seqsmith.data.tokens import Phrases, Span, characters, clusters, spans_in
 from seqsmith.data.word_lists import read_dictionary
 from seqsmith.errors import DataError
 from seqsmith.tasks.encoder.model import ChainModel, Floats, TagPath, checked
 from seqsmith.tasks.encoder.spec import ChainSpec
-from seqsmith.tasks.model import as_text
-from seqsmith.tasks.segmenter.data import TAGS, read_segmented
+from seqsmith.tasks.model import as_text, takes_frames
+from seqsmith.tasks.segmenter.data import TAGS, SegmentedReader, read_segmented
 
 _B, _M, _E, _S = map(TAGS.index, "BMES")
 
@@ -40,6 +41,7 @@ class Segmentation(NamedTuple):
 
 
 class Segmenter(ChainModel):
+    reader = SegmentedReader
     task, spec_type = "segmenter", SegmenterSpec
 
     def with_dictionary(self, words: Location | Iterable[str], *, encoding: str | None = None) -> Self:
@@ -53,15 +55,18 @@ class Segmenter(ChainModel):
     def predict(self, inputs: str, *, batch: int | None = None) -> Segmentation: ...  # type: ignore[overload-overlap]
     @overload
     def predict(self, inputs: Iterable[str], *, batch: int | None = None) -> list[Segmentation]: ...
+    @takes_frames
     def predict(self, inputs: Any, *, batch: int | None = None) -> Segmentation | list[Segmentation]:
         """Each text's words. Joined, they are its characters other than white space, as they were given."""
         if isinstance(inputs, str):
             return self._segment([inputs])[0]
         return self._in_parts(inputs, batch, as_text, self._segment)
 
-    def evaluate(self, data: Data, *, encoding: str | None = None) -> dict[str, Any]:
+    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         """A word is right if both of its ends are."""
-        sums = self.tallies(read_segmented(as_source(data), encoding).items)
+        sums = self.tallies(
+            read_segmented(as_source(data), Reading.recalled(self.file.header, **reading)).items
+        )
         return self.rates(sums) | {"words": sums["wanted:"]}
 
     def _prepare(self) -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import counted
 from seqsmith.data.tags import Sentence, chunks
 from seqsmith.data.word_lists import read_dictionary
@@ -18,10 +19,11 @@ class SegmenterDataset(ChainDataset[SegmenterSettings]):
     model_type, tuning = Segmenter, Tuning(usual_epochs=28)
 
     def _read(self, job: Job, settings: SegmenterSettings) -> None:
-        train, form, _ = read_segmented(job.data, settings.encoding)
+        reading = Reading.of(**vars(settings))
+        train, form, _ = read_segmented(job.data, reading)
         if not any(tag in "ES" for sentence in train for tag in sentence.tags[:-1]):
             raise DataError(f"no line has more than one word ({form}). Put spaces between the words")
-        valid = read_segmented(job.valid, settings.encoding).items if job.valid else []
+        valid = read_segmented(job.valid, reading.validation).items if job.valid else []
         train, valid = self._split(train, valid, "bioes", settings)
         words = read_dictionary(Path(settings.dictionary), settings.encoding) if settings.dictionary else []
         phrases = tuple(dict.fromkeys([*self.spec.phrases, *words]))

@@ -20,29 +20,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsmith.data.columns import Column, warn_of_idle
-from seqsmith.data.examples import (
-    keep,
-    name_forms,
-    one_line,
-    read_texts,
-    read_valid,
-    records_of,
-    refuse_surrogates,
-)
-from seqsmith.data.formats.lexicon import lexicon_as_tsv
+from seqsmith.data.formats import delimited, format_of, lexicon
+from seqsmith.data.formats.delimited import is_sheet
 from seqsmith.data.holdout import Holdout, apart
 from seqsmith.data.normalisation import in_form
-from seqsmith.data.sources import Source, Texts, counted
-from seqsmith.data.tables import (
-    Table,
-    aligned_rows,
-    are_aligned,
-    below_header,
-    is_sheet,
-    is_table,
-    parse_table,
-)
+from seqsmith.data.reader import ExampleReader, read_valid
+from seqsmith.data.records import File, Reading, Row, as_text, keep, kept, one_line
+from seqsmith.data.sources import Source, counted
+from seqsmith.data.tables import Column, aligned, has_header, refuse_chosen
 from seqsmith.data.tokenizers import UNIT_NOUNS, Unit
 from seqsmith.errors import DataError, warn
 from seqsmith.machine import fitting_in_memory, require_memory
@@ -66,19 +51,19 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 Pixels = NDArray[np.uint8]  # [width, height]: 0 is the background, 255 the strongest foreground
 
-# From the plainest to the vaguest.
-_SOURCE_NAMES = re.findall(
-    r"\w+",
+_SOURCE = Column(
+    "source",
     """source src source_text src_text source_sentence input inputs input_text image img image_path img_path
     path file filename file_name word words grapheme graphemes spelling orthography original question query
     prompt text""",
 )
-_TARGET_NAMES = re.findall(
-    r"\w+",
+_TARGET = Column(
+    "target",
     """target tgt trg targets target_text tgt_text target_sentence output outputs output_text translation
     reference pronunciation pron phonemes phones phoneme ipa arpabet transcription transcript transliteration
     answer response completion summary caption ground_truth label text""",
 )
+_FEATURES = ("features", "feats", "msd")  # names of a column
 
 _SHIFTS = (1, -1, 2, -2, 3, -3)  # lines by which one side may have slipped
 _SHORTEST_RUN = 20  # pairs whose alignment can be tested
@@ -100,6 +85,7 @@ class Pair(NamedTuple):
     target: str
     file: Path | None
     line: int
+    features: str = ""  # on which the target depends besides the source, such as V;PST
 
     @property
     def place(self) -> str:
@@ -112,51 +98,65 @@ class Pairs(NamedTuple):
     misaligned: bool
 
 
-def read_pairs(
-    data: Source,
-    encoding: str | None = None,
-    source_column: str | None = None,
-    target_column: str | None = None,
-) -> Pairs:
+class PairReader(ExampleReader[Pair]):
     """Pairs with an empty side are dropped, and counted in a warning."""
-    if isinstance(data, Texts):
-        items = [
-            Pair(cells[0], cells[1], None, line) for line, cells in records_of(data, ("source", "target"))
-        ]
-        form = "pairs in memory"
-    else:
-        texts = read_texts(data, encoding)
-        columns = [
-            Column("source", _SOURCE_NAMES, source_column),
-            Column("target", _TARGET_NAMES, target_column),
-        ]
-        if are_aligned(texts, columns, is_table):
-            rows = aligned_rows(*texts)
-            if all(is_sheet(*file) for file in texts):  # in plain files, `word` and `text` may be a pair
-                rows = below_header(texts[0], rows, columns)
-            else:
-                warn_of_idle(columns, "aligned files")
-            items = [Pair(cells[0], cells[1], texts[0][0], line) for line, cells in rows]
-            form = f"aligned lines: {texts[0][0]} and {texts[1][0]}"
+
+    columns = (_SOURCE, _TARGET)
+
+    def __iter__(self) -> Iterator[Pair]:
+        return kept(
+            ((pair, pair.source and pair.target) for pair in super().__iter__()), "with an empty side"
+        )
+
+    def are_aligned(self, first: File, second: File) -> bool:
+        return not (first.suffix == second.suffix in lexicon.SUFFIXES) and super().are_aligned(first, second)
+
+    def from_aligned(self, first: File, second: File) -> Iterator[Pair]:
+        # In plain files, `word` and `text` may be a pair.
+        table = aligned(first, second, self.columns, may_be_named=is_sheet(first) and is_sheet(second))
+        self.note(table.form)
+        return (_pair(first, row) for row in table)
+
+    def from_file(self, file: File) -> Iterator[Pair]:
+        format = format_of(file)
+        is_open = format in (None, "tsv") and not self.reading.is_chosen and not self.reading.format
+        if format == "lexicon" or (
+            is_open and not has_header(file, self.columns) and lexicon.is_lexicon(file)
+        ):
+            refuse_chosen(file, "a lexicon")
+            self.note("lexicon", file)
+            return (_pair(file, row) for row in lexicon.read(file).rows)
+        if format == "unimorph" or (is_open and lexicon.is_unimorph(file)):
+            refuse_chosen(file, "UniMorph's triples")
+            table = self.table(
+                file, delimited.read(file)._replace(form="UniMorph", names=["source", "target", "features"])
+            )
         else:
-            tables = [(path, _as_table(path, text, columns)) for path, text in texts]
-            items = [
-                Pair(cells[0], cells[1], path, line) for path, table in tables for line, cells in table.rows
-            ]
-            form = name_forms([(path, table.form) for path, table in tables])
-    items = [Pair(one_line(source), one_line(target), file, line) for source, target, file, line in items]
-    for pair in items:
-        refuse_surrogates(pair.place, pair.source, pair.target)
-    items = keep(items, [bool(pair.source and pair.target) for pair in items], "with an empty side")
+            table = self.table(file)
+            table.doubt_first_row()
+        places = table.places(self.columns)
+        if not self.reading.columns:
+            places += [table.names.index(name) for name in _FEATURES if name in table.names][:1]
+        self.note(table.form, file)
+        return (_pair(file, row) for row in table.pick(places))
+
+
+def _pair(file: File, row: Row) -> Pair:
+    place = file.place(row.line)
+    source, target, *features = (one_line(as_text(cell, place)) for cell in row.cells)
+    return Pair(source, target, file.path, row.line, "".join(features))
+
+
+def read_pairs(data: Source, reading: Reading | None = None) -> Pairs:
+    reader = PairReader(data, reading)
+    items = reader.read()
+    if first := next((pair for pair in items if pair.features), None):
+        raise DataError(
+            f"{first.place}: the target depends on the features {first.features!r:.40}, which a model cannot "
+            "be given apart. Join them to the source or, to ignore them, give --source-column and --target-column"
+        )
     misaligned = not are_images([pair.source for pair in items]) and warn_of_misalignment(items)
-    return Pairs(items, form, misaligned)
-
-
-def _as_table(path: Path, text: str, columns: Sequence[Column]) -> Table:
-    if is_table(path, text) or not (lexicon := lexicon_as_tsv(text)):
-        return parse_table(path, text, columns)
-    table = parse_table(path, lexicon, columns)
-    return table._replace(form=table.form.replace("TSV", "lexicon with spaces between the sides"))
+    return Pairs(items, reader.form, misaligned)
 
 
 def warn_of_misalignment(items: Sequence[Pair]) -> bool:

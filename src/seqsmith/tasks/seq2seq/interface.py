@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from seqsmith.data.normalisation import looks_blank
 from seqsmith.data.sources import counted
-from seqsmith.data.tables import as_input as as_line_of
 from seqsmith.data.tokenizers import UNKNOWN
 from seqsmith.errors import DataError, ModelError, warn
 from seqsmith.machine import in_chunks
@@ -29,6 +29,7 @@ from seqsmith.tasks.interface import (
     in_parts,
     padded,
     to_json,
+    without_empty_columns,
 )
 from seqsmith.tasks.model import Score
 from seqsmith.tasks.seq2seq.data import ImagePixels, are_images, decode_image, locate, read_image
@@ -38,6 +39,7 @@ from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, POSITION_WIDTH, Search
 from seqsmith.tasks.seq2seq.spec import Seq2SeqSpec, joined
 from seqsmith.terminal import as_cell, as_line
 
+_COLUMNS = pick(Seq2SeqSettings, "source_column", "target_column")
 _ENSEMBLE = option("ensemble", Corpus, "Average with this model; may be repeated.", path="MODEL")
 _PREFIX = option("prefix", str, "Every output begins with this.", each=True)
 _ALIGNMENTS = option("alignments", bool, "Add each output's attention over its source, as JSON.")
@@ -89,9 +91,9 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
     example = "lexicon.tsv --out runs/g2p --time 3m"
     line = "a text or an image's path -> the output"
     commands = {
-        "predict": (*pick(SearchSettings), _PREFIX, _ALIGNMENTS, _ENSEMBLE),
-        "score": (_ENSEMBLE,),
-        "eval": (*pick(Seq2SeqSettings, "source_column", "target_column"), *pick(SearchSettings), _ENSEMBLE),
+        "predict": (*_COLUMNS[:1], *pick(SearchSettings), _PREFIX, _ALIGNMENTS, _ENSEMBLE),
+        "score": (*_COLUMNS, _ENSEMBLE),
+        "eval": (*_COLUMNS, *pick(SearchSettings), _ENSEMBLE),
     }
     request_options = (*(own for own in pick(SearchSettings) if own.name != "batch"), _PREFIX, _ALIGNMENTS)
     request_fields = {"image": "An image file's content, in base64 or as a data: URL."}
@@ -126,7 +128,8 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
 
         for first, lines in file.lines():
             sources = (
-                self._source(as_line_of(line, file.path), file, at) for at, line in enumerate(lines, first)
+                self._source("" if looks_blank(line) else without_empty_columns(line), file, at)
+                for at, line in enumerate(lines, first)
             )
             for inputs in in_chunks(sources, size_of, SOURCES_AT_ONCE, LINES_AT_ONCE // results):
                 yield as_lines(map(shown, model.predict(inputs, **options)))
@@ -140,15 +143,18 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
 
         model = self._ensemble(options)
         for first, lines in file.lines():
-            pairs = (as_pair(number, as_line_of(line, file.path)) for number, line in enumerate(lines, first))
+            pairs = (
+                as_pair(number, "" if looks_blank(line) else without_empty_columns(line))
+                for number, line in enumerate(lines, first)
+            )
             start = first
             for part in in_chunks(pairs, lambda pair: _size(pair[0]), SOURCES_AT_ONCE, len(lines)):
                 yield model.score(part, start=start)
                 start += len(part)
 
-    def evaluate(self, data: Sequence[Path], encoding: str | None, **options: Any) -> dict[str, Any]:
+    def evaluate(self, data: Sequence[Path], **options: Any) -> dict[str, Any]:
         model = self._ensemble(options)
-        return model.evaluate(data, encoding=encoding, **options)
+        return model.evaluate(data, **options)
 
     def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
         if self.model.spec.source:

@@ -10,16 +10,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain, starmap, zip_longest
 from typing import Any, NamedTuple, Self, overload
 
-from seqsmith.data.columns import recalled
-from seqsmith.data.examples import one_line
+from seqsmith.data.records import Reading, one_line
 from seqsmith.data.sources import Data, as_source, counted
 from seqsmith.data.tokenizers import UNKNOWN, split_words
 from seqsmith.errors import DataError, ModelError, SettingError, warn
 from seqsmith.machine import INPUTS_AT_ONCE, in_chunks
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings import flag
-from seqsmith.tasks.model import NOT_FINITE, Model, Score, name_unseen, sampling_seed
-from seqsmith.tasks.seq2seq.data import locate, read_pairs
+from seqsmith.tasks.model import NOT_FINITE, Model, Score, name_unseen, sampling_seed, takes_frames
+from seqsmith.tasks.seq2seq.data import PairReader, locate, read_pairs
 from seqsmith.tasks.seq2seq.search import (
     BYTES_IN_A_WEIGHT,
     GROUP_BYTES,
@@ -90,6 +89,7 @@ class Extent(NamedTuple):
 
 
 class Seq2SeqModel(Model):
+    reader = PairReader
     spec: Seq2SeqSpec
 
     def __init__(self, file: ModelFile, *, threads: int | None = None) -> None:
@@ -140,6 +140,7 @@ class Seq2SeqModel(Model):
     def predict(self, inputs: str | os.PathLike[str], **settings: Any) -> Prediction: ...
     @overload
     def predict(self, inputs: Iterable[Any], **settings: Any) -> list[Prediction]: ...
+    @takes_frames
     def predict(
         self, inputs: Any, *, prefix: str | Sequence[str] = "", alignments: bool = False, **settings: Any
     ) -> Prediction | list[Prediction]:
@@ -196,6 +197,7 @@ class Seq2SeqModel(Model):
     def score(self, source: Any, target: str) -> Score: ...
     @overload
     def score(self, source: Iterable[tuple[Any, str]], *, start: int = 1) -> list[Score]: ...
+    @takes_frames
     def score(self, source: Any, target: str | None = None, *, start: int = 1) -> Score | list[Score]:
         """The log-probability of a target given its source, or that of each (source, target) in a list.
 
@@ -227,14 +229,21 @@ class Seq2SeqModel(Model):
         data: Data,
         *,
         encoding: str | None = None,
+        format: str | None = None,
         source_column: str | None = None,
         target_column: str | None = None,
         **settings: Any,
     ) -> dict[str, float]:
         """Metrics on pairs, in any form that training takes. Any target of a source counts as right."""
         references: dict[Any, list[str]] = {}
-        columns = recalled(self.file.header, source_column=source_column, target_column=target_column)
-        for pair in read_pairs(as_source(data), encoding, *columns).items:
+        reading = Reading.recalled(
+            self.file.header,
+            encoding=encoding,
+            format=format,
+            source_column=source_column,
+            target_column=target_column,
+        )
+        for pair in read_pairs(as_source(data), reading).items:
             source = pair.source if self.spec.source else locate(pair.source, pair.file)
             references.setdefault(source, []).append(pair.target)
         outputs = [prediction.output for prediction in self.predict(references, **settings)]

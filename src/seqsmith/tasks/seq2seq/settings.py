@@ -28,10 +28,10 @@ class Seq2SeqSettings(TrainingSettings):
         below=1,
     )
     source_column: str | None = setting(
-        None, "In a table, the source's column: its name, or its number from 1."
+        None, "In a table, the source's column: its name, or its number from 1.", free=True
     )
     target_column: str | None = setting(
-        None, "In a table, the target's column: its name, or its number from 1."
+        None, "In a table, the target's column: its name, or its number from 1.", free=True
     )
     source_unit: SourceUnit = setting(AUTO, "What one symbol of a source is; symbols stand between spaces.")
     target_unit: TextUnit = setting(AUTO, "What one symbol of a target is.")

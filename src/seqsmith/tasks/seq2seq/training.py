@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
-from seqsmith.data.columns import choices_to_remember
 from seqsmith.data.findings import Row, Rows
+from seqsmith.data.records import choices_to_remember
 from seqsmith.data.tokenizers import UNIT_NOUNS, UNKNOWN
 from seqsmith.errors import DataError, ModelError, SeqsmithWarning
 from seqsmith.modelfile import ModelFile

@@ -1,292 +1,439 @@
-"""Reads tagged sentences: from CoNLL columns, CoNLL-U, aligned files, tables or memory."""
+"""Reads tagged sentences: from CoNLL columns, CoNLL-U, tables, spans of characters, aligned files or memory."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from itertools import accumulate, groupby, pairwise
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
-from seqsmith.data.columns import Column, Remembered, applicable, header_in
-from seqsmith.data.examples import File, name_forms, one_line, place_of, read_texts, refuse_surrogates
-from seqsmith.data.formats import conll, conllu
-from seqsmith.data.formats.conll import cut
-from seqsmith.data.formats.delimited import Row, declared_separator, share_with
-from seqsmith.data.formats.jsonl import Listed, is_json
+from seqsmith.data.formats import conll, conllu, delimited, format_of
+from seqsmith.data.formats.annotations import Span, as_spans
 from seqsmith.data.labels import respellings
 from seqsmith.data.normalisation import normalise
+from seqsmith.data.reader import ExampleReader
+from seqsmith.data.records import (
+    Ahead,
+    File,
+    Reading,
+    Remembered,
+    Row,
+    as_list,
+    as_string,
+    as_text,
+    one_line,
+    width_of,
+)
 from seqsmith.data.sources import Source, Texts, counted
-from seqsmith.data.streams import suffix
-from seqsmith.data.tables import aligned_rows, are_aligned, below_header, parse_table
+from seqsmith.data.tables import Column, Table, aligned, has_header
 from seqsmith.data.tags import (
+    OUTSIDE,
     Chunk,
     Scheme,
     Sentence,
     Sentences,
     Speller,
-    as_list,
     chunks,
     is_marked,
     tags_come_first,
 )
-from seqsmith.data.tokens import characters, clusters, is_unspaced
+from seqsmith.data.tokens import characters, clusters, is_unspaced, words
 from seqsmith.errors import DataError, warn
 
-_SENTENCE_NUMBER = re.compile(r"sent(?:ence)?[ _-]?(?:#|id|idx|no|number)?")  # a column's name
+_SENTENCE_NUMBER = re.compile(r"sent(?:ence)?_?(?:#|id|idx|no|number)?")  # a column's name
+_SPAN_NAMES = ("spans", "entities", "ents", "label", "labels", "annotations", "ner")
+_PHRASES = {"NP", "VP", "PP", "NC", "VC", "PC"}  # of the chunks that CoNLL-2003 has before its entities
 # A line's tags may belong to its words, to its characters, or to those and its spaces.
-_READINGS: list[Callable[[str], list[str]]] = [
+_TOKENISERS: list[Callable[[str], list[str]]] = [
     str.split,
     lambda text: characters(text.split()),
     lambda text: clusters(text.strip()),
 ]
 
+_TOKEN = Column("token", "token tokens word words form char character text sentence")
+_TAG = Column(
+    "tag", "tag tags label labels ner_tags ner_tag ner entity bio iob pos_tags pos_tag pos upos slots slot"
+)
+
+
+class Annotated(NamedTuple):
+    text: str  # as it was given
+    spans: list[Span]
+    place: str
+
+
+class TaggedReader(ExampleReader[Sentence | Annotated]):
+    columns = (_TOKEN, _TAG)
+    usual_column = "upos"  # of CoNLL-U's tags
+    column: str | None = None  # the one of CoNLL-U that was read
+    known: Collection[str] = ()  # the tags of a model
+
+    @classmethod
+    def as_input(cls, cells: list[Any], place: str) -> Any:
+        tokens = cells[0] if isinstance(cells[0], list) else as_text(cells[0], place)
+        return (tokens, as_list(cells[1]) or as_text(cells[1], place).split()) if cells[1:] else tokens
+
+    def are_aligned(self, first: File, second: File) -> bool:
+        if all(has_header(own, self.columns) for own in (first, second)):
+            return False
+        if not all(_is_table(own) or conll.has_columns(own) for own in (first, second)):
+            return True
+        if any(own.suffix.startswith(".conll") or delimited.is_sheet(own) for own in (first, second)):
+            return super().are_aligned(first, second) and not any(
+                own.suffix.startswith(".conll") for own in (first, second)
+            )
+        # Sentences of one length look like columns. But two such files would differ in shape, and share tags.
+        rows = [[line.split() for line in own.sample] for own in (first, second)]
+        lasts = [{cells[-1] for cells in own} for own in rows]
+        return list(map(len, rows[0])) == list(map(len, rows[1])) and lasts[0].isdisjoint(lasts[1])
+
+    def from_aligned(self, first: File, second: File) -> Iterator[Sentence]:
+        if tags_come_first(" ".join(first.sample).split(), " ".join(second.sample).split()):
+            first, second = second, first
+        table = aligned(first, second, self.columns)
+        tags = table.side(1)
+        has_gaps = any(below.line > above.line + 1 for above, below in pairwise(table.head))
+        by_token = has_gaps and not any(map(_are_several, tags))
+        self.note(f"aligned lines: tokens in {first}, tags in {second}" + ", one a line" * by_token)
+        if by_token:
+            return self._from_tokens(first, _sentences(table), 0, 1)
+        return self._from_lines(first, table, f" on the same line of {second}")
+
+    def from_file(self, file: File) -> Iterator[Sentence | Annotated]:
+        format = format_of(file)
+        if isinstance(file.source, Texts) and not file.source.names:
+            self.note("sentences in memory")
+            return self._from_memory(file, file.source.items)
+        if format == "conllu":
+            return self._from_conllu(file)
+        if format == "conll" or not (_is_table(file) or self.reading.format):
+            return self._from_columns(Table(file, conll.read(file), self.columns))
+        table = self.table(file)
+        if (spans := self._spans_place(table)) is not None:
+            text = table.named([Column("token", "text sentence content data")]).get("token")
+            places = [table.places([_TOKEN])[0] if text is None else text, spans]
+            self.note(f"{table.form}, spans of characters", file)
+            return (_annotated(file, row.line, *row.cells) for row in table.pick(places))
+        token, tag = table.places(self.columns)
+        tags = table.side(tag)
+        if not any(map(_are_several, tags)) and format != "json":
+            self.note(f"{table.form}, a token a row", file)
+            return self._from_tokens(file, _sentences(table, _sentence_place(table, token, tag)), token, tag)
+        self.note(table.form, file)
+        self._check_numbers(table, tag)
+        return self._from_lines(file, table.pick([token, tag]))
+
+    def _spans_place(self, table: Table) -> int | None:
+        if "tag" in table.named([Column("tag", "")]):
+            places = list(table.named([Column("tag", "")]).values())
+        else:
+            places = [table.names.index(name) for name in _SPAN_NAMES if name in table.names]
+            places += [place for place in range(table.width) if place not in places]
+        for place in places:
+            cells = [
+                row.cells[place]
+                for row in table.head
+                if place < len(row.cells) and as_string(row.cells[place])
+            ]
+            found = list(map(as_spans, cells))
+            is_named = "".join(table.names[place : place + 1]) in _SPAN_NAMES[:3] and "text" in table.names
+            are_tokens = "".join(table.names[place : place + 1]) in ("tokens", "sents", "relations")
+            if not are_tokens and (
+                any(found) or (is_named and found and None not in found and not table.named([_TAG]))
+            ):
+                return place
+        return None
+
+    def _check_numbers(self, table: Table, tag: int) -> None:
+        tags = {own for cell in table.side(tag) for own in as_list(cell) or cell.split()}
+        if self.reading.label_names or not all(map(str.isdecimal, tags)) or tags & set(self.known):
+            return
+        message = (
+            f"{table.file}: its tags are numbers, which mark no entities. Give their names in order, as in "
+            "--label-names O,B-PER,I-PER, or --label-names none to keep the numbers"
+        )
+        if re.search("ner|entit|bio|iob|slot", "".join(table.names[tag : tag + 1])) or self.known:
+            raise DataError(message)
+        warn(message)
+
+    def _from_conllu(self, file: File) -> Iterator[Sentence]:
+        names = conllu.column_names(file.sample)
+        entities = [name for name in names if name.rpartition(":")[2] in ("ner", "ne") and not self.known]
+        usual = {
+            "token": "form",
+            "tag": (entities or [self.usual_column if self.usual_column in names else names[-1]])[0],
+        }
+        # A number or a name from training may belong to another format.
+        given = {
+            role: own
+            for role, own in self.reading.columns.items()
+            if not isinstance(own, Remembered) or own.lower() in names
+        }
+        token, tag = (conllu.conllu_column((usual | given)[role], names) for role in usual)
+        if (
+            self.known
+            and "tag" not in given
+            and self.usual_column == "upos"
+            and any(map(is_marked, self.known))
+        ):
+            tag = next((at for at, name in enumerate(names) if name.rpartition(":")[2] in ("ner", "ne")), tag)
+        if token == tag:
+            raise DataError(
+                f"{file}: the tokens and the tags are both column {tag + 1}; set another --tag-column"
+            )
+        sentences = Ahead(
+            [row for row in own if conllu.is_word(row, names)] for own in conllu.sentences(file, names)
+        )
+        for place, role in ((token, "token"), (tag, "tag")):
+            if sentences.head and all(row.cells[place] == "_" for own in sentences.head for row in own):
+                raise DataError(
+                    f"{file}: its column {names[place].upper()} is empty. Choose another with --{role}-column"
+                )
+        self.column = self.column or (names[tag] if names[tag] in conllu.CONLLU_COLUMNS else None)
+        self.note(f"CoNLL-U, column {names[tag].upper()}", file)
+        return self._from_tokens(file, sentences, token, tag)
+
+    def _from_columns(self, table: Table) -> Iterator[Sentence]:
+        file, width, named = table.file, table.width, table.named(self.columns)
+        if not table.head:
+            raise DataError(f"{file} has no rows of data. Give a file with examples in it")
+        is_numbered = width > 2 and named.get("token") != 0 and _count_up(table.side(0))
+        if not named and width - is_numbered == 2:
+            named["tag"] = width - 1 - tags_come_first(table.side(width - 2), table.side(width - 1))
+        token = named.get("token", next(own for own in range(is_numbered, width) if own != named.get("tag")))
+        tag = named.get("tag", _tag_place(table, token))
+        self.note(f"CoNLL columns, tokens in column {token + 1} and tags in column {tag + 1}", file)
+        has_gaps = any(below.line > above.line + 1 for above, below in pairwise(table.head))
+        if not is_numbered or has_gaps:
+            return self._from_tokens(file, _sentences(table), token, tag)
+        # Without empty lines, a sentence begins where its own number changes or that of the words falls.
+        numbers = list(map(_number, table.side(0)))
+        is_sentence = len(set(table.side(0))) < len(numbers) and numbers == sorted(numbers)
+        return self._from_tokens(file, _sentences(table, 0, counts_words=not is_sentence), token, tag)
+
+    def _from_tokens(
+        self, file: File, groups: Iterable[list[Row]], token: int, tag: int
+    ) -> Iterator[Sentence]:
+        names = self.label_names()
+        for rows in filter(None, groups):
+            tokens, tags = [], []
+            for line, cells, _ in rows:
+                written, own = as_string(cells[token]), one_line(as_string(cells[tag]))
+                if not written or not own:
+                    raise file.fault(line, f"its {'tag' if written else 'token'} is empty. Mend the row")
+                if " " in own and _are_several(own):
+                    raise file.fault(
+                        line,
+                        f"{own!r:.80} is several tags, where most rows have one. Give each token a row of its "
+                        "own, and its tag without spaces",
+                    )
+                tokens.append(one_line(written) or written)
+                tags.append(names.get(own, own))
+            yield Sentence(tokens, tags, file.place(rows[0].line))
+
+    def _from_lines(self, file: File, rows: Iterable[Row], where: str = "") -> Iterator[Sentence]:
+        """Each row holds a text or its tokens, and its tags."""
+        sides, names = Ahead(_sides(file, row) for row in rows if row.cells), self.label_names()
+        sample = [(text, len(tags)) for _, text, tags in sides.head if isinstance(text, str)]
+        tokenise = max(_TOKENISERS, key=lambda own: sum(len(own(text)) == count for text, count in sample))
+        for line, text, tags in sides:
+            tokens = tokenise(text) if isinstance(text, str) else text
+            if len(tokens) != len(tags):
+                counts = f"{counted(len(tokens), 'token')}, but {counted(len(tags), 'tag')}"
+                raise file.fault(line, f"{counts}{where}. Give one tag for each token")
+            if not (all(tokens) and all(tags)):
+                raise file.fault(line, f"one of its {'tags' if all(tokens) else 'tokens'} is empty. Mend it")
+            if names and (odd := next((own for own in tags if own.isdecimal() and own not in names), None)):
+                raise file.fault(
+                    line, f"--label-names has no name for the tag {odd:.20}. Give one for each number from 0"
+                )
+            if tokens:
+                yield Sentence(tokens, [names.get(own, own) for own in tags], file.place(line))
+
+    def _from_memory(self, file: File, items: Sequence[Any]) -> Iterator[Sentence | Annotated]:
+        """Each is (tokens, tags), as lists or with spaces between, a list of (token, tag), or (text, spans)."""
+        if all(
+            _is_pair(own)
+            and isinstance(own[0], str)
+            and isinstance(own[1], list)
+            and as_spans(own[1]) is not None
+            for own in items
+        ):
+            return (_annotated(file, number, *own) for number, own in enumerate(items, start=1))
+        if _are_lists_of_pairs(items):
+            items = [[[token for token, _ in item], [tag for _, tag in item]] for item in items]
+        for number, item in enumerate(items, start=1):
+            if not (
+                _is_pair(item) and all(isinstance(side, str) or as_list(side) is not None for side in item)
+            ):
+                raise DataError(
+                    f"example {number:,} is {item!r:.80}; give (tokens, tags), a list of (token, tag), "
+                    "(text, spans), or the paths of files"
+                )
+        return self._from_lines(file, (Row(number, item) for number, item in enumerate(items, start=1)))
+
 
 def read_tagged(
-    data: Source,
-    encoding: str | None = None,
-    token_column: str | None = None,
-    tag_column: str | None = None,
-    usual_column: str = "upos",
-    spellings: str | None = None,
-    known: Collection[str] = (),
+    data: Source, reading: Reading | None = None, usual_column: str = "upos", known: Collection[str] = ()
 ) -> Sentences:
-    """`usual_column` is that of CoNLL-U's tags, unless `tag_column` is given.
-
-    A slip in a tag's case or spaces takes the `known` spelling, or else the common one.
-    """
-    if isinstance(data, Texts):
-        found = Sentences(from_memory(data.items), "sentences in memory")
-    else:
-        found = _from_files(
-            read_texts(data, encoding), conll.tag_columns(token_column, tag_column), usual_column
+    """`usual_column` is that of CoNLL-U's tags. A slip in a tag takes the `known` spelling, or the common one."""
+    reader = TaggedReader(data, reading)
+    reader.usual_column, reader.known = usual_column, known
+    hidden: list[str] = []
+    items = [own if isinstance(own, Sentence) else _as_tags(own, hidden) for own in reader.read()]
+    items = [own for own in items if own.tokens]
+    if hidden:
+        warn(
+            f"dropped {counted(len(hidden), 'span')} inside or across a longer one; the first is at {hidden[0]}"
         )
-    _check(found)
-    if changes := respellings(
-        ((each.tags, each.place) for each in found.items), known, spellings, are_tags=True
-    ):
-        for sentence in found.items:
+    if not items:
+        raise DataError(f"there are no sentences ({reader.form}). Give data with examples in it")
+    if len(items) > 2 and all(len(sentence.tokens) == 1 for sentence in items):
+        warn(
+            f"every sentence has one token ({reader.form}). If those are the words of longer sentences, "
+            "give a token and its tag on each line, and an empty line after each sentence"
+        )
+    spellings = reader.reading.label_spellings
+    if changes := respellings(((each.tags, each.place) for each in items), known, spellings, are_tags=True):
+        for sentence in items:
             sentence.tags[:] = [changes.get(tag, tag) for tag in sentence.tags]
-    return found
+    return Sentences(items, reader.form, reader.column)
 
 
-def _from_files(files: Sequence[File], columns: Sequence[Column], usual_column: str) -> Sentences:
-    if len(files) == 2 and not any(conllu.is_conllu(*file) or is_json(*file) for file in files):
-        are_whole = not _look_aligned(*files)
-        if are_aligned(files, columns, lambda *_: are_whole):
-            return _from_aligned(files[0], files[1], columns)
-    parts = [_from_file(path, text, columns, usual_column) for path, text in files]
-    form = name_forms([(path, part.form) for (path, _), part in zip(files, parts, strict=True)])
-    return Sentences(
-        [item for part in parts for item in part.items], form, parts[0].column if parts else None
-    )
+def _annotated(file: File, line: int, text: Any, cell: Any) -> Annotated:
+    text, spans = as_text(text, file.place(line)), as_spans(cell) if as_string(cell) else []
+    if spans is None:
+        raise file.fault(line, f"{cell!s:.80} is no list of spans. Give each a start, an end and a label")
+    for start, end, label in spans:
+        if not 0 <= start < end <= len(text) or not text[start:end].strip():
+            raise file.fault(
+                line,
+                f"the span {as_text(label, file.place(line))!r:.40} from {start} to {end} holds nothing of a "
+                f"text of {counted(len(text), 'character')}. Count characters from 0, and end after the last",
+            )
+    as_text("".join(span.label for span in spans), file.place(line))
+    return Annotated(text, spans, file.place(line))
 
 
-def _look_aligned(first: File, second: File) -> bool:
-    if not all(_is_table(*each) or conll.has_columns(*each) for each in (first, second)):
-        return True
-    if any(suffix(path).startswith((".conll", ".csv", ".tsv", ".xlsx")) for path, _ in (first, second)):
-        return False
-    # Sentences of one length look like columns. But two such files would differ in shape, and share tags.
-    rows = [[line.split() for line in text.rstrip().split("\n")] for _, text in (first, second)]
-    shapes = [list(map(len, own)) for own in rows]
-    lasts = [{cells[-1] for cells in own if cells} for own in rows]
-    return shapes[0] == shapes[1] and lasts[0].isdisjoint(lasts[1])
+def _as_tags(example: Annotated, hidden: list[str]) -> Sentence:
+    """Words and marks, also cut where a span begins or ends. Of spans that overlap, the longest stays."""
+    text, chosen, taken = example.text.replace("\ufeff", " "), [], set[int]()
+    for span in sorted(set(example.spans), key=lambda own: (own.start - own.end, own)):
+        if taken.isdisjoint(range(span.start, span.end)):
+            taken.update(range(span.start, span.end))
+            chosen.append(span)
+        else:
+            hidden.append(example.place)
+    labels = {span.start: one_line(span.label) for span in chosen}
+    tokens, tags = [], []
+    for start, end in pairwise(sorted({0, len(text), *labels, *(span.end for span in chosen)})):
+        own = words(normalise(text[start:end]))
+        tokens += own
+        tags += [
+            f"{'I' if at else 'B'}-{labels[start]}" if start in labels else OUTSIDE for at in range(len(own))
+        ]
+    return Sentence(tokens, tags, example.place)
 
 
-def _from_aligned(first: File, second: File, columns: Sequence[Column]) -> Sentences:
-    if tags_come_first(first[1].split(), second[1].split()):
-        first, second = second, first
-    rows = below_header(first, aligned_rows(first, second), columns)
-    items = from_lines(first[0], rows, f" of {second[0]}")
-    form = f"aligned lines: tokens in {first[0]}, tags in {second[0]}"
-    if all(len(item.tokens) == 1 for item in items) and re.search(r"\n\s*\n", second[1].strip()):
-        runs = groupby(rows, key=lambda row: bool(row.cells[1].strip()))
-        return Sentences(
-            _from_tokens(first[0], [list(run) for full, run in runs if full]), f"{form}, one a line"
-        )
-    return Sentences(items, form)
-
-
-def _is_table(path: Path, text: str) -> bool:
+def _is_table(file: File) -> bool:
     """Rather than CoNLL columns, which have comments and no quoting."""
-    if is_json(path, text) or suffix(path) == ".csv" or declared_separator(text):
+    if format_of(file) not in (None, "tsv"):
         return True
-    if max(share_with(text, ","), share_with(text, ";")) > 0.9 and not re.search(r"\S[ \t]+\S", text):
+    if max(map(file.share_with, ",;")) > 0.9 and not any(
+        re.search(r"\S[ \t]+\S", line) for line in file.sample
+    ):
         return True
-    lines = [line for line in text.split("\n", 100)[:100] if line.strip()]
-    names = header_in(text, conll.tag_columns(None, None))
-    if names and (share_with(text, "\t") <= 0.5 or any(map(_SENTENCE_NUMBER.fullmatch, names))):
+    if has_header(file, (_TOKEN, _TAG)) and (
+        file.share_with("\t") <= 0.5
+        or has_header(
+            file,
+            [Column("", "sentence_id sent_id sentence_# sentence_no sentence_number sentence_idx sentence")],
+        )
+    ):
         return True
-    rows = [[cell for cell in line.split("\t") if cell.strip()] for line in lines]
+    rows = [[cell for cell in line.split("\t") if cell.strip()] for line in file.sample[:100]]
     spaced = sum(
         len(cells) > 1 and (_are_several(cells[-1]) or sum(" " in cell.strip() for cell in cells) > 1)
         for cells in rows
     )
-    return 2 * spaced >= max(len(lines), 1)
+    return 2 * spaced >= max(len(rows), 1)
 
 
 def _are_several(tags: str) -> bool:
     """Rather than one, such as `B-Job Title`."""
     first, *rest = tags.split() or [""]
-    is_one = not rest or (first != "O" and is_marked(first) and not any(map(is_marked, rest)))
+    is_one = not rest or (first != OUTSIDE and is_marked(first) and not any(map(is_marked, rest)))
     return not is_one or as_list(tags) is not None
 
 
-def _from_file(path: Path, text: str, columns: Sequence[Column], usual: str) -> Sentences:
-    if conllu.is_conllu(path, text):
-        # A number from training belongs to another format; a model knows its column of CoNLL-U as `usual`.
-        token, tag = (
-            None if isinstance(own.chosen, Remembered) and own.chosen.isdecimal() else own.chosen
-            for own in applicable(columns, conllu.CONLLU_COLUMNS, len(conllu.CONLLU_COLUMNS))
+def _tag_place(table: Table, token: int) -> int:
+    """The first column of entities, or else the last column."""
+    free = [place for place in range(table.width) if place != token]
+    sides = {place: table.side(place) for place in free}
+    marked = [place for place in free if sum(map(is_marked, sides[place])) > 0.9 * len(table.head)]
+    marked = [place for place in marked if _PHRASES.isdisjoint(tag[2:] for tag in sides[place])]
+    return min(marked, key=lambda place: set(sides[place]) == {OUTSIDE}, default=free[-1])
+
+
+def _sentence_place(table: Table, *taken: int) -> int | None:
+    return next(
+        (at for at, name in enumerate(table.names) if _SENTENCE_NUMBER.fullmatch(name) and at not in taken),
+        None,
+    )
+
+
+def _sentences(
+    rows: Iterable[Row], place: int | None = None, *, counts_words: bool = False
+) -> Iterator[list[Row]]:
+    """They end at an empty row or, if the column `place` names them, where it says so.
+
+    It may be empty after a sentence's first row.
+    """
+    sentence: list[Row] = []
+    last = ""
+    for row in rows:
+        is_gap = not width_of(row.cells) or conll.DOCUMENT_START in row.cells
+        name = "" if is_gap or place is None else as_string(row.cells[place]).strip()
+        is_new = (
+            name
+            and last
+            and ((name == last or _number(name) < _number(last)) if counts_words else name != last)
         )
-        return _from_conllu(path, text, token or "form", tag or usual)
-    if not _is_table(path, text):
-        return _from_groups(path, *conll.column_sentences(path, text, columns))
-    table = parse_table(path, text, columns, extra=_SENTENCE_NUMBER)
-    groups = [[Row(line, cells[:2]) for line, cells in group] for group in table.groups()]
-    if any(_are_several(row.cells[1]) for row in table.rows) or is_json(path, text):
-        return _from_groups(path, groups, table.form, is_json(path, text))
-    if len(table.rows[0].cells) > len(columns):
-        groups = _by_sentence(table.rows)
-    parts = [part for group in groups for part in cut(group, lambda before, _: _opens(before))]
-    groups = [[row for row in part if not _opens(row)] for part in parts]
-    return Sentences(_from_tokens(path, groups), f"{table.form}, a token a row")
+        if is_new or (is_gap and place is None):
+            yield sentence
+            sentence = []
+        sentence += [] if is_gap else [row]
+        last = name or last
+    yield sentence
 
 
-def _opens(row: Row) -> bool:
-    return row.cells[0] == conll.DOCUMENT_START
+def _number(cell: str) -> int:
+    return int(re.split("[-.]", cell)[0]) if conllu.WORD_NUMBER.fullmatch(cell) else 0
 
 
-def _by_sentence(rows: Sequence[Row]) -> list[list[Row]]:
-    """Each row's last cell names its sentence, or is empty after the sentence's first row."""
-    groups: list[list[Row]] = []
-    current = None
-    for line, (token, tag, name) in rows:
-        if not groups or name.strip() not in ("", current):
-            groups.append([])
-            current = name.strip()
-        groups[-1].append(Row(line, [token, tag]))
-    return groups
+def _count_up(cells: Sequence[str]) -> bool:
+    """Whether they number words or sentences, rather than being tokens that are digits."""
+    steps = [after - before for before, after in pairwise(map(_number, cells)) if after > 1]
+    return all(map(conllu.WORD_NUMBER.fullmatch, cells)) and 10 * sum(
+        own in (0, 1) for own in steps
+    ) >= 9 * len(steps)
 
 
-def _from_conllu(path: Path, text: str, token_column: str, tag_column: str) -> Sentences:
-    token, tag = conllu.conllu_column(token_column), conllu.conllu_column(tag_column)
-    if token == tag:
-        raise DataError(
-            f"{path}: the tokens and the tags are both column {tag + 1}; set another --tag-column"
-        )
-    column = conllu.CONLLU_COLUMNS[tag]
-    sentences = [
-        [Row(row.line, [row.cells[token], row.cells[tag]]) for row in sentence if conllu.is_word(row)]
-        for sentence in conllu.conllu_sentences(path, text)
-    ]
-    for place, side, flag in ((token, 0, "token"), (tag, 1, "tag")):
-        if sentences and all(row.cells[side] == "_" for sentence in sentences for row in sentence):
-            raise DataError(
-                f"{path}: its column {conllu.CONLLU_COLUMNS[place].upper()} is empty. Choose another with "
-                f"--{flag}-column"
-            )
-    return Sentences(_from_tokens(path, sentences), f"CoNLL-U, column {column.upper()}", column)
-
-
-def _from_groups(path: Path, groups: list[list[Row]], form: str, are_sentences: bool = False) -> Sentences:
-    """The rows are sentences if they hold several tags, and otherwise tokens."""
-    rows = [row for group in groups for row in group]
-    several = [row for row in rows if _are_several(row.cells[1])]
-    if are_sentences or 2 * len(several) >= len(rows) or (several and len(groups) == 1):
-        return Sentences(from_lines(path, rows), form)
-    if several:
-        raise DataError(
-            f"{place_of(path, several[0].line)}: {several[0].cells[1]!r:.80} is several tags, where most "
-            "rows have one. Give each token a row of its own, and its tag without spaces"
-        )
-    return Sentences(_from_tokens(path, groups), form)
-
-
-def _from_tokens(path: Path, groups: Sequence[Sequence[Row]]) -> list[Sentence]:
-    for line, (token, tag) in (row for rows in groups for row in rows):
-        if not token or not one_line(tag):
-            raise DataError(
-                f"{place_of(path, line)}: its {'tag' if token else 'token'} is empty. Mend the row"
-            )
-    return [
-        Sentence(
-            [one_line(row.cells[0]) or row.cells[0] for row in rows],
-            [one_line(row.cells[1]) for row in rows],
-            place_of(path, rows[0].line),
-        )
-        for rows in groups
-        if rows
-    ]
-
-
-def _check(sentences: Sentences) -> None:
-    if not sentences.items:
-        raise DataError(f"there are no sentences ({sentences.form}). Give data with examples in it")
-    if len(sentences.items) > 2 and all(len(sentence.tokens) == 1 for sentence in sentences.items):
-        warn(
-            f"every sentence has one token ({sentences.form}). If those are the words of longer sentences, "
-            "give a token and its tag on each line, and an empty line after each sentence"
-        )
-
-
-def from_lines(path: Path | None, rows: Sequence[Row], tags_file: str = "") -> list[Sentence]:
-    lines = []
-    for line, cells in rows:
-        text, tags = (cell if isinstance(cell, Listed) else one_line(cell) for cell in cells)
-        listed = as_list(tags)
-        # A text may look like a list; it is one only beside a list of tags, or if its tokens are quoted.
-        is_list = listed is not None or isinstance(text, Listed) or text.startswith(('["', "['"))
-        tokens = as_list(text) if is_list else None
-        lines.append((line, text if tokens is None else tokens, tags.split() if listed is None else listed))
-    return _from_sides(path, lines, tags_file)
-
-
-def _from_sides(
-    path: Path | None, lines: Sequence[tuple[int, str | list[str], list[str]]], tags_file: str = ""
-) -> list[Sentence]:
-    """Each is a line's number, its text or its tokens, and its tags."""
-    sample = [(normalise(text), len(tags)) for _, text, tags in lines[:1000] if isinstance(text, str)]
-    read = max(_READINGS, key=lambda read: sum(len(read(text)) == count for text, count in sample))
-    sentences = []
-    for line, text, tags in lines:
-        tokens = read(normalise(text)) if isinstance(text, str) else list(map(normalise, text))
-        tags, place = [normalise(tag).strip() for tag in tags], place_of(path, line)
-        if len(tokens) != len(tags):
-            where = f" on the same line{tags_file}" if tags_file else ""
-            raise DataError(
-                f"{place}: {counted(len(tokens), 'token')}, but {counted(len(tags), 'tag')}{where}. "
-                "Give one tag for each token"
-            )
-        if not (all(tokens) and all(tags)):
-            raise DataError(f"{place}: one of its {'tags' if all(tokens) else 'tokens'} is empty. Mend it")
-        refuse_surrogates(place, *tokens, *tags)
-        if tokens:
-            sentences.append(Sentence(tokens, tags, place))
-    return sentences
-
-
-def from_memory(items: Sequence[Any]) -> list[Sentence]:
-    """Each is (tokens, tags), as lists or with spaces between, or a list of (token, tag)."""
-    if _are_lists_of_pairs(items):
-        items = [[[token for token, _ in item], [tag for _, tag in item]] for item in items]
-    lines: list[tuple[int, str | list[str], list[str]]] = []
-    for number, item in enumerate(items, start=1):
-        if not (_is_pair(item) and all(isinstance(side, str) or _is_flat(side) for side in item)):
-            raise DataError(
-                f"example {number:,} is {item!r:.80}; give (tokens, tags), a list of (token, tag), or the "
-                "paths of files"
-            )
-        text, tags = (side if isinstance(side, str) else list(map(str, side)) for side in item)
-        lines.append((number, text, tags.split() if isinstance(tags, str) else tags))
-    return _from_sides(None, lines)
+def _sides(file: File, row: Row) -> tuple[int, str | list[str], list[str]]:
+    text, cell = row.cells
+    place, tags = file.place(row.line), as_list(cell)
+    # A text may look like a list; it is one only beside a list of tags, or if its tokens are quoted.
+    is_list = isinstance(text, list) or (
+        file.path and (tags is not None or as_string(text).startswith(('["', "['")))
+    )
+    tokens = as_list(text) if is_list else None
+    tags = (
+        one_line(as_text(cell, place)).split() if tags is None else [normalise(own).strip() for own in tags]
+    )
+    as_text("".join([*(tokens or ()), *tags]), place)  # refuses what is no character
+    return row.line, one_line(as_text(text, place)) if tokens is None else list(map(normalise, tokens)), tags
 
 
 def _is_pair(item: object) -> bool:
     return isinstance(item, list) and len(item) == 2
-
-
-def _is_flat(side: object) -> bool:
-    return isinstance(side, list) and all(isinstance(cell, str | int) for cell in side)
 
 
 def _are_lists_of_pairs(items: Sequence[Any]) -> bool:

@@ -1,7 +1,7 @@
 """A tagger's settings, and its use on the command line, over HTTP and in ONNX."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
 from typing import Any
@@ -25,9 +25,14 @@ from seqsmith.terminal import as_cell
 
 @dataclass(frozen=True, kw_only=True)
 class TaggerSettings(ChainSettings):
-    token_column: str | None = setting(None, f"The tokens' {COLUMN_HELP}")
+    token_column: str | None = setting(None, f"The tokens' {COLUMN_HELP}", free=True)
     tag_column: str | None = setting(
-        None, f"The tags' {COLUMN_HELP} By default the last or, in CoNLL-U, upos."
+        None, f"The tags' {COLUMN_HELP} By default the entities', the last, or upos.", free=True
+    )
+    label_names: str | None = setting(
+        None,
+        "Names for labels that are numbers, from 0: with commas between, or a file of one a line; or none.",
+        free=True,
     )
     label_spellings: Spellings = setting("auto", SPELLINGS_HELP, free=True)
     drop_labels: bool = setting(False, DROP_HELP)
@@ -65,23 +70,29 @@ class TaggerInterface(EncoderInterface[Tagger]):
     commands = {
         "predict": (
             BATCH,
+            *pick(TaggerSettings, "token_column"),
             option("conllu", bool, "Read CoNLL-U, and write it back with the tags. On for a .conllu file."),
             option("tag_column", str, "The column of CoNLL-U to write, if not the one that was learnt."),
         ),
-        "eval": pick(TaggerSettings, "token_column", "tag_column", "label_spellings"),
+        "eval": pick(TaggerSettings, "token_column", "tag_column", "label_names", "label_spellings"),
     }
     input_form, target_form = '"source": text or tokens', (list, "[tag, ...]")
 
     def predict(self, file: InputFile, as_json: bool, **options: Any) -> Iterator[str]:
-        if not options.pop("conllu", file.suffix == ".conllu"):
+        if not options.pop(
+            "conllu", file.suffix in (".conllu", ".conllup") or file.reading.format == "conllu"
+        ):
             if "tag_column" in options:
                 raise SettingError("--tag-column needs CoNLL-U; add --conllu")
             return self.print_results(self.model, file, as_json, _plain, **options)
         if as_json:
             raise SettingError(
-                "CoNLL-U is written back as CoNLL-U; drop --json, or give a sentence on each line"
+                "CoNLL-U is written back as CoNLL-U; drop --json and --out, or give a sentence on each line"
             )
         return self._tag_conllu(file, **options)
+
+    def as_cells(self, result: dict[str, Any]) -> tuple[Any, float | None]:
+        return result["output"], min(result["confidences"], default=None)
 
     def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
         if fields.keys() == {"source"} and isinstance(tokens := fields["source"], list):
@@ -97,30 +108,48 @@ class TaggerInterface(EncoderInterface[Tagger]):
     ) -> Iterator[str]:
         """Each line again, with only the tags' column changed."""
         spec, first, line_ends = self.model.spec, 1, list[str]()
-        # Entities have no column of their own, and must not replace the parts of speech.
-        joins_misc = not tag_column and spec.scheme != "plain" and spec.column == "upos"
-        column = conllu.conllu_column("misc" if joins_misc else tag_column or spec.column)
-        if spec.features.unit != "word" or column <= conllu.FORM:
-            raise SettingError("writing CoNLL-U needs a tagger of words, and a --tag-column after the form")
         batches = read_line_batches(file.source, file.encoding, compose=False, line_ends=line_ends)
+        names: Sequence[str] = ()
         for lines in _whole_sentences(batches, str(file)):
-            rows = [conllu.conllu_row(str(file), *numbered) for numbered in enumerate(lines, start=first)]
+            names = names or conllu.column_names(lines)
+            form, column = (
+                conllu.conllu_column("form", names),
+                conllu.conllu_column(tag_column or self._column(names), names),
+            )
+            if spec.features.unit != "word" or column <= form:
+                raise SettingError(
+                    "writing CoNLL-U needs a tagger of words, and a --tag-column after the form"
+                )
+            rows = [
+                conllu.conllu_row(str(file), *numbered, names) for numbered in enumerate(lines, start=first)
+            ]
             groups = groupby(zip(lines, rows, strict=True), key=lambda entry: looks_blank(entry[0]))
-            sentences = [[row for _, row in group if row and conllu.is_word(row)] for _, group in groups]
-            forms = [[row.cells[conllu.FORM].strip(" ") or "_" for row in words] for words in sentences]
+            sentences = [
+                [row for _, row in group if row and conllu.is_word(row, names)] for _, group in groups
+            ]
+            forms = [[row.cells[form].strip(" ") or "_" for row in words] for words in sentences]
             tags = chain(*(result.output for result in self.model.predict(forms, batch=batch)))
             for row, cell in zip(chain(*sentences), map(as_cell, tags), strict=True):
-                if joins_misc:
-                    others = [
-                        own
-                        for own in row.cells[column].split("|")
-                        if own.split("=")[0] not in ("", "_", "NER")
-                    ]
-                    cell = "|".join([*others, f"NER={cell}"])
+                if names[column] == "misc":
+                    cell = _joined(row.cells[column], cell, "Tag" if spec.scheme == "plain" else "NER")
                 lines[row.line - first] = "\t".join([*row.cells[:column], cell, *row.cells[column + 1 :]])
             end = line_ends[0] if line_ends and os.linesep == "\n" else "\n"  # Windows adds the CR itself
             yield "".join(line + end for line in lines)
             first += len(lines)
+
+    def _column(self, names: Sequence[str]) -> str:
+        """Only what was learnt from a column of CoNLL-U, or could stand in UPOS, replaces one."""
+        spec = self.model.spec
+        if spec.scheme != "plain" and spec.column == "upos":
+            return next((name for name in names if name.rpartition(":")[2] in ("ner", "ne")), "misc")
+        return "misc" if spec.column == "upos" and all(map(str.isdecimal, spec.labels)) else spec.column
+
+
+def _joined(misc: str, tag: str, key: str) -> str:
+    """MISC keeps all but what the tag sets. A model that learnt MISC itself has tags with their own keys."""
+    added = [] if tag == "_" else tag.split("|") if "=" in tag else [f"{key}={tag}"]
+    replaced = {"", "_", *(own.split("=")[0] for own in added)}
+    return "|".join([*(own for own in misc.split("|") if own.split("=")[0] not in replaced), *added]) or "_"
 
 
 def _plain(result: Tagging) -> str:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, overload
 
-from seqsmith.data.columns import recalled
-from seqsmith.data.labels import Spellings
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import Data, as_source, counted
 from seqsmith.data.tags import chunks
 from seqsmith.data.tokens import clusters, spans_in
 from seqsmith.errors import DataError
 from seqsmith.tasks.encoder.model import ChainModel, Tallies, micro_average, per_label, unknown_labels
-from seqsmith.tasks.tagger.data import as_characters, read_tagged
+from seqsmith.tasks.model import takes_frames
+from seqsmith.tasks.tagger.data import TaggedReader, as_characters, read_tagged
 
 
 class Entity(NamedTuple):
@@ -32,6 +32,7 @@ class Tagging(NamedTuple):
 
 
 class Tagger(ChainModel):
+    reader = TaggedReader
     task = "tagger"
 
     @overload
@@ -40,6 +41,7 @@ class Tagger(ChainModel):
     def predict(
         self, inputs: Iterable[str | Sequence[str]], *, batch: int | None = None, start: int = 1
     ) -> list[Tagging]: ...
+    @takes_frames
     def predict(self, inputs: Any, *, batch: int | None = None, start: int = 1) -> Tagging | list[Tagging]:
         """Each input is tokens with spaces between or, for a tagger of characters, raw text.
 
@@ -50,25 +52,11 @@ class Tagger(ChainModel):
             return self._tag([self._tokenize(1, inputs)])[0]
         return self._in_parts(inputs, batch, self._tokenize, self._tag, lambda item: len(item[1]), start)
 
-    def evaluate(
-        self,
-        data: Data,
-        *,
-        encoding: str | None = None,
-        token_column: str | None = None,
-        tag_column: str | None = None,
-        label_spellings: Spellings | None = None,
-    ) -> dict[str, Any]:
+    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         """Accuracy over tokens; F1, precision and recall over entities or, if the tags are plain, tokens."""
         spec = self.spec
-        token, tag, spellings = recalled(
-            self.file.header,
-            token_column=token_column,
-            tag_column=tag_column,
-            label_spellings=label_spellings,
-        )
         sentences = read_tagged(
-            as_source(data), encoding, token, tag, spec.column, spellings, spec.labels
+            as_source(data), Reading.recalled(self.file.header, **reading), spec.column, spec.labels
         ).items
         if spec.features.unit == "char":
             sentences = as_characters(sentences, spec.scheme)

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from seqsmith.data.examples import read_valid
 from seqsmith.data.labels import require_two_labels
+from seqsmith.data.reader import read_valid
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import Source, counted
 from seqsmith.data.tags import (
     OUTSIDE,
@@ -44,12 +45,12 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
     model_type, tuning = Tagger, Tuning(usual_epochs=36)
 
     def _read(self, job: Job, settings: TaggerSettings) -> None:
-        how = settings.encoding, settings.token_column, settings.tag_column, self.spec.column
         spellings, known = self._spellings(settings.label_spellings)
-        train, form, column = read_tagged(job.data, *how, spellings, known)
+        reading = Reading.of(**vars(settings) | {"label_spellings": spellings})
+        train, form, column = read_tagged(job.data, reading, self.spec.column, known)
 
         def read(source: Source) -> list[Sentence]:
-            return read_tagged(source, *how, spellings, {*known, *tags_of(train)}).items
+            return read_tagged(source, reading.validation, self.spec.column, {*known, *tags_of(train)}).items
 
         valid = read_valid(read, job.valid, job.data) if job.valid else []
         if statistics.median(token.count(" ") for each in train[:100] for token in each.tokens) > 3:

@@ -1,0 +1,121 @@
+"""Parquet, Arrow, and the folder in which Hugging Face's `datasets` saves to disk."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from seqsmith.data.records import HEAD, File, Row, Rows, choose_split
+from seqsmith.data.streams import is_arrow_file, is_saved_data_set
+from seqsmith.errors import DataError
+
+MOST_BYTES = 1 << 30  # of what is unpacked at once: a row group, or a batch of rows
+
+
+def is_arrow(path: Path) -> bool:
+    return is_saved_data_set(path) or is_arrow_file(path)
+
+
+def read(file: File) -> Rows:
+    """Numbers that the metadata of `datasets` gives names for become those names."""
+    assert file.path
+    paths = [file.path]
+    if file.path.is_dir():
+        splits = sorted(own.name for own in file.path.iterdir() if (own / "state.json").exists())
+        paths = sorted((file.path / choose_split(file, splits) if splits else file.path).glob("data*.arrow"))
+        paths = paths or sorted(file.path.glob("*.arrow"))
+    parts = _parts(file, paths)
+    schema, labels = next(parts)
+
+    def rows() -> Iterator[Row]:
+        number = 0
+        for columns in parts:
+            named = [_named(own, labels.get(name)) for name, own in zip(schema.names, columns, strict=True)]
+            for cells in zip(*named, strict=True):
+                yield Row(number := number + 1, list(cells))
+
+    return Rows(
+        "Arrow" if file.path.is_dir() else "Parquet", rows(), schema.names, None if labels else schema
+    )
+
+
+def _parts(file: File, paths: list[Path]) -> Iterator[Any]:
+    """First the schema with the labels' names, and then each batch as lists of values."""
+    import pyarrow as pa
+
+    try:
+        for number, path in enumerate(paths or [Path(str(file), "data.arrow")]):
+            with pa.OSFile(str(path)) as source:
+                schema, batches = _open(file, source)
+                if not number:
+                    yield schema, _label_names(schema, path)
+                for batch in batches:
+                    for start in range(0, len(batch), HEAD):
+                        columns = batch.slice(start, HEAD).columns
+                        yield [_values(file, column) for column in columns]
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise DataError(f"{file} is damaged Parquet or Arrow ({error!s:.100}). Save it again") from error
+
+
+def _open(file: File, source: Any) -> tuple[Any, Iterator[Any]]:
+    from pyarrow import ipc, parquet, types
+
+    magic = source.read(4)
+    source.seek(0)
+    if magic == b"ARRO":
+        whole = ipc.open_file(source)
+        return whole.schema, map(whole.get_batch, range(whole.num_record_batches))
+    if magic != b"PAR1":
+        stream = ipc.open_stream(source)
+        return stream.schema, iter(stream)
+    plain = parquet.ParquetFile(source)
+    for group in range(plain.num_row_groups):
+        _check_size(file, plain.metadata.row_group(group).total_byte_size)
+    # A long text that is stored once may stand in every row, so it is left in its dictionary.
+    texts = [
+        own.name for own in plain.schema_arrow if types.is_string(own.type) or types.is_large_string(own.type)
+    ]
+    return plain.schema_arrow, parquet.ParquetFile(source, read_dictionary=texts).iter_batches(
+        HEAD, use_threads=False
+    )
+
+
+def _values(file: File, column: Any) -> list[Any]:
+    if hasattr(column, "dictionary") and "string" in str(column.type.value_type):
+        from pyarrow import compute
+
+        _check_size(file, compute.binary_length(column.dictionary).take(column.indices).sum().as_py() or 0)
+        column = column.dictionary_decode()
+    file.count(column.nbytes, len(column))
+    return list(column.to_pylist())
+
+
+def _check_size(file: File, size: int) -> None:
+    if size > MOST_BYTES:
+        raise DataError(
+            f"{file} unpacks to more than {MOST_BYTES >> 30} GB at once. Save it in smaller row groups, or as JSONL"
+        )
+
+
+def _label_names(schema: Any, path: Path) -> dict[str, list[str]]:
+    beside = path.with_name("dataset_info.json")
+    stored = (schema.metadata or {}).get(b"huggingface") or (beside.read_bytes() if beside.exists() else "{}")
+    found = {}
+    try:
+        info = json.loads(stored)
+        for name, feature in (info.get("info", info).get("features") or {}).items():
+            feature = feature[0] if isinstance(feature, list) else feature
+            if (inner := feature.get("feature", feature)).get("_type") == "ClassLabel":
+                found[name] = list(inner["names"])
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ValueError("its features are malformed") from error
+    return found
+
+
+def _named(value: Any, names: list[str] | None) -> Any:
+    """`datasets` writes -1 for a missing label."""
+    if names and isinstance(value, list):
+        return [_named(own, names) for own in value]
+    if names and isinstance(value, int) and value < len(names):
+        return names[value] if value >= 0 else None
+    return value
