@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from sacrebleu.metrics import BLEU
-from seqsmith.data.examples import one_line
 
 import seqsmith
 from benchmarks.harness import fastest, print_table, race, ratio
 from benchmarks.stock_seq2seq import BeamSearch, twin_of
+from seqsmith.data.records import one_line
 from seqsmith.data.tokenizers import UNKNOWN
 from seqsmith.machine import usable_cores
 

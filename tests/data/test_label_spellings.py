@@ -1,6 +1,7 @@
 import pytest
 from labelling_files import tsv, write
 
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
 from seqsmith.tasks.classifier.data import read_classified
@@ -15,7 +16,9 @@ def labels(given, **options):
 
 
 def tags(given, **options):
-    return " ".join(read_tagged(as_source([("word " * len(given.split()), given)]), **options).items[0].tags)
+    return " ".join(
+        read_tagged(as_source([("word " * len(given.split()), given)]), Reading.of(**options)).items[0].tags
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import csv
 import re
 
 import pytest
-from labelling_files import conllu, lines, tsv, write, written
-from seqsmith.data.columns import Remembered
+from labelling_files import chosen, conllu, lines, tsv, write, written
 from workbooks import workbook
 
+from seqsmith.data.records import Remembered
 from seqsmith.data.word_lists import read_dictionary, read_word_list
 from seqsmith.errors import DataError, SeqsmithWarning, collect_warnings
 from seqsmith.tasks.classifier.data import read_classified
@@ -40,19 +40,19 @@ JUDGED = [("why ?", text, place % 2) for place, text in enumerate(TEXTS)]
 
 
 def pairs(paths, *columns):
-    return [each[:2] for each in read_pairs(paths, None, *columns).items]
+    return [each[:2] for each in read_pairs(paths, chosen("source target", *columns)).items]
 
 
 def classified(paths, *columns):
-    return [each[:2] for each in read_classified(paths, None, *columns)[0]]
+    return [each[:2] for each in read_classified(paths, chosen("text label", *columns))[0]]
 
 
 def tagged(paths, *columns):
-    return [each[:2] for each in read_tagged(paths, None, *columns).items]
+    return [each[:2] for each in read_tagged(paths, chosen("token tag", *columns)).items]
 
 
 def judged(paths, *columns):
-    return [each[:3] for each in read_judgements(paths, None, *columns)[0]]
+    return [each[:3] for each in read_judgements(paths, chosen("query candidate label", *columns))[0]]
 
 
 # The reader, the header, the rows, and what they must give.

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from labelling_files import lines, tsv, write, written
+from labelling_files import chosen, lines, tsv, write, written
 from workbooks import workbook
 
 from seqsmith.data.word_lists import read_word_list
@@ -85,7 +85,9 @@ def test_usual_names_with_ornaments(read, header):
 
 def test_names_that_differ_only_in_their_ornaments_can_be_chosen(read):
     text = written([("Text (fr)", "Text (en)"), *(pair[::-1] for pair in PAIRS)])
-    found = read(lambda paths: read_pairs(paths, None, "text (en)", "text (fr)").items, text)
+    found = read(
+        lambda paths: read_pairs(paths, chosen("source target", "text (en)", "text (fr)")).items, text
+    )
     assert [each[:2] for each in found] == PAIRS
 
 

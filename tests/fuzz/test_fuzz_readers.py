@@ -9,10 +9,12 @@ import sys
 from contextlib import suppress
 
 import pytest
+from labelling_files import chosen
 from workbooks import members_of, workbook, zipped
 
-from seqsmith.data.decoding import read_chunks, read_lines
-from seqsmith.data.tables import item_rows
+from seqsmith.data.decoding import read_lines
+from seqsmith.data.records import File, Reading
+from seqsmith.data.tables import Column, read_items
 from seqsmith.data.word_lists import read_dictionary, read_word_list, vectors_of
 from seqsmith.errors import SeqsmithError, collect_warnings
 from seqsmith.settings import read_config
@@ -122,14 +124,16 @@ def corpus(paths, rng):
 
 READERS = {
     "lm": corpus,
-    "pairs": lambda paths, rng: read_pairs(paths, None, *rng.choices(COLUMNS, k=2)),
-    "tagger": lambda paths, rng: read_tagged(paths, None, *rng.choices(COLUMNS, k=2)),
+    "pairs": lambda paths, rng: read_pairs(paths, chosen("source target", *rng.choices(COLUMNS, k=2))),
+    "tagger": lambda paths, rng: read_tagged(paths, chosen("token tag", *rng.choices(COLUMNS, k=2))),
     "segmenter": lambda paths, rng: read_segmented(paths),
-    "classifier": lambda paths, rng: read_classified(paths, None, *rng.choices(COLUMNS, k=2)),
-    "ranker": lambda paths, rng: read_judgements(paths, None, *rng.choices(COLUMNS, k=3)),
+    "classifier": lambda paths, rng: read_classified(paths, chosen("text label", *rng.choices(COLUMNS, k=2))),
+    "ranker": lambda paths, rng: read_judgements(
+        paths, chosen("query candidate label", *rng.choices(COLUMNS, k=3))
+    ),
     "dictionary": lambda paths, rng: read_dictionary(paths[0], None),
     "stop words": lambda paths, rng: read_word_list(paths[0], None),
-    "candidates": lambda paths, rng: item_rows(paths[0], "".join(read_chunks(paths[0])), ["text"]),
+    "candidates": lambda paths, rng: list(read_items(File(paths[0], Reading()), Column("text", "text"))),
     "vectors": lambda paths, rng: vectors_of({"the"}, paths[0], None, leading=2),
     "config": lambda paths, rng: read_config(ClassifierSettings, paths[0]),
     "input": lambda paths, rng: list(read_lines(paths[0], rng.choice([None, None, "utf-16", "cp932"]))),

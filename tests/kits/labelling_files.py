@@ -6,6 +6,8 @@ import pytest
 from savings import SAVINGS
 from savings import written as written
 
+from seqsmith.data.records import Reading
+
 every_saving = pytest.mark.parametrize("save", SAVINGS.values(), ids=SAVINGS)
 
 
@@ -37,3 +39,7 @@ def conllu(*rows):
         return "\t".join([number, form, "_", upos, xpos, "_", "_", "_", "_", misc])
 
     return lines(full(row) if row[:1].isdigit() else row for row in rows)
+
+
+def chosen(roles, *columns):
+    return Reading.of(**{f"{role}_column": own for role, own in zip(roles.split(), columns, strict=False)})

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeVar, get_args
 
 from seqsmith.data.decoding import BYTES_A_CHARACTER, BYTES_A_LINE, SMALLER, read_line_batches
+from seqsmith.data.encodings import check_encoding
 from seqsmith.data.normalisation import INVISIBLE, looks_blank, normalise
 from seqsmith.data.sources import Texts, counted
 from seqsmith.data.streams import from_argument, suffix
@@ -52,6 +53,7 @@ class Reading:
     split: Literal["train", "validation", "test"] = "train"  # of a data set that has several
 
     def __post_init__(self) -> None:
+        check_encoding(self.encoding)
         if self.format not in (None, *get_args(Format)):
             raise SettingError(f"--format is one of {', '.join(get_args(Format))}, not {self.format!r:.40}")
 

@@ -4,25 +4,23 @@ import codecs
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 from seqsmith.data.decoding import read_chunks, read_raw_chunks
 from seqsmith.data.encodings import UndecodableError
-from seqsmith.data.examples import tidied
+from seqsmith.data.items import has_items, item_texts
 from seqsmith.data.normalisation import INVISIBLE
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import Source, Texts, counted, name_of, normalised
 from seqsmith.data.streams import open_file
-from seqsmith.data.tables import is_sheet, item_rows, table_rows
 from seqsmith.errors import DataError, warn
+from seqsmith.machine import in_runs
 
 BLOCK_BYTES = 1 << 18
 _SAMPLE_PIECES = 1024
 _GUESSES_SHOWN = 3
 _SPACES = "".join(re.findall(r"\s", "".join(map(chr, range(0x3001)))))  # what str.strip removes
-_ITEM_NAMES = ("name", "names", "word", "words", "item", "items", "text")  # of a column
-_LARGEST_SHEET = 1 << 24  # characters; a sheet is held whole
 
 
 class Spool:
@@ -90,11 +88,11 @@ class _Tally:
 class Joiner:
     """Writes one source to `spool`. In lines mode that is its items, each with a newline after it."""
 
-    def __init__(self, spool: Spool, *, lines: bool, raw_bytes: bool, encoding: str | None) -> None:
+    def __init__(self, spool: Spool, *, lines: bool, raw_bytes: bool, reading: Reading) -> None:
         self._spool = spool
         self._lines_mode = lines
         self._raw_bytes = raw_bytes
-        self._encoding = encoding
+        self._reading, self._encoding = reading, reading.encoding
         self._tally = _Tally()
 
     @property
@@ -103,7 +101,9 @@ class Joiner:
 
     def join(self, source: Source, advance: Callable[[int], None]) -> None:
         """`advance` is told how many bytes of files have been read since it was last called."""
-        if isinstance(source, Texts):
+        if isinstance(source, Texts) and source.names:
+            self._add_items(source)
+        elif isinstance(source, Texts):
             self._add_texts(source.items)
         else:
             guesses = [guess for path in source for guess in self._add_file(path, len(source) == 1, advance)]
@@ -142,16 +142,22 @@ class Joiner:
                 "Decode its source with the right encoding"
             ) from None
 
+    def _add_items(self, source: Path | Texts) -> None:
+        items = item_texts(source, self._reading, self._lines_mode)
+        self._add(map("".join, in_runs(items, len, BLOCK_BYTES, BLOCK_BYTES)), alone=False)
+
     def _add_file(self, path: Path, alone: bool, advance: Callable[[int], None]) -> list[str]:
         """Returns what had to be guessed."""
+        if has_items(path, self._reading, self._lines_mode):
+            self._add_items(path)
+            advance(path.stat().st_size)
+            return []
         guesses: list[str] = []
         size, tally = self._spool.size, replace(self._tally)
         with open_file(path) as file:
             try:
                 chunks = read_chunks(file, self._encoding, announce=guesses.append)
                 chunks = _watched(chunks, file, advance)
-                if self._lines_mode and is_sheet(path):
-                    chunks = _items_of_sheet(path, chunks)
                 self._add(chunks, alone)
             except UndecodableError:
                 if not self._raw_bytes or self._encoding or not file.seekable():
@@ -201,20 +207,6 @@ class Joiner:
             text = "\n".join([*items, begun])
             self._tally.returns += text.count("\r")
             yield text
-
-
-def _items_of_sheet(path: Path, chunks: Iterator[str]) -> Iterator[str]:
-    """The cells of its one column, a line each. The rows of a table are items as they stand."""
-    read, size = [], 0
-    while size <= _LARGEST_SHEET and (chunk := next(chunks, "")):
-        read.append(chunk)
-        size += len(chunk)
-    text = "".join(read)
-    if size > _LARGEST_SHEET or table_rows(path, text := tidied(path, text)):
-        warn(f"each line of {path} is one item, with any separators and quotes that it has")
-        return chain(read, chunks)
-    rows = item_rows(path, text, _ITEM_NAMES) if text else []
-    return iter(["".join(row.cells[0].replace("\n", " ") + "\n" for row in rows)])
 
 
 def _watched(chunks: Iterator[str], file: BinaryIO, advance: Callable[[int], None]) -> Iterator[str]:

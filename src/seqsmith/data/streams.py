@@ -11,6 +11,7 @@ from typing import BinaryIO
 from seqsmith.errors import DataError
 
 CHUNK_BYTES = 1 << 18
+SMILES_SUFFIXES = (".smi", ".smiles")
 GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _USUAL_GZIP_RATIO = 4

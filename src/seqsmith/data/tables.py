@@ -12,7 +12,7 @@ from seqsmith.data.formats.arrow import is_arrow
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.records import Ahead, File, Reading, Remembered, Row, Rows, as_string, mostly, width_of
 from seqsmith.data.sources import counted
-from seqsmith.data.streams import from_argument, suffix
+from seqsmith.data.streams import SMILES_SUFFIXES, from_argument, suffix
 from seqsmith.errors import DataError, warn
 
 _LONGEST_TITLE = 5  # rows
@@ -357,7 +357,7 @@ def _is_wide(file: File) -> bool:
 def open_table(file: File, columns: Sequence[Column], needed: int = 1) -> Table:
     """Of a file that may have one column only, as lists of items and the inputs of a model do."""
     format = format_of(file)
-    if format in TABLES and format not in ("csv", "tsv"):
+    if format in (*TABLES, "smiles") and format not in ("csv", "tsv"):
         return Table(file, read_rows(file, format), columns, needed)
     if format in ("csv", "tsv"):
         separator = delimited.sheet_separator(file)
@@ -377,10 +377,6 @@ def open_table(file: File, columns: Sequence[Column], needed: int = 1) -> Table:
 
 def read_items(file: File, column: Column) -> Iterator[tuple[int, Any]]:
     """Each line or, of a table, each row's cell in that column; with its number. Empty ones are included."""
-    if format_of(file) == "smiles":  # a molecule, and after white space its name
-        refuse_chosen(file, "SMILES")
-        molecules = ((at, "".join(line.split()[:1])) for at, line in enumerate(file.lines, start=1))
-        return (own for own in molecules if own[1].lower() != "smiles" and not own[1].startswith("#"))
     table = open_table(file, [column])
     (place,) = table.inputs(1)
     if table.header and format_of(file) in ("csv", "tsv") and not file.reading.is_chosen:
@@ -431,4 +427,12 @@ def is_named_table(path: Path, reading: Reading) -> bool:
     """For commands that otherwise take each line as it is, whatever it looks like."""
     if reading.format or reading.is_chosen:
         return reading.format != "lines" or reading.is_chosen
-    return suffix(path) in (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson") or is_arrow(path)
+    return suffix(path) in (
+        ".csv",
+        ".tsv",
+        ".xlsx",
+        ".json",
+        ".jsonl",
+        ".ndjson",
+        *SMILES_SUFFIXES,
+    ) or is_arrow(path)

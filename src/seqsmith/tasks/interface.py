@@ -173,7 +173,7 @@ class Interface(Generic[Model]):
 
     def as_cells(self, result: dict[str, Any]) -> tuple[Any, float | None]:
         """The prediction and its probability for a table, from a result of `predict --json`."""
-        return result["output"], result.get("probability")
+        return result["output"], result.get("probability") if result["output"] else None
 
     def score(self, file: InputFile, **options: Any) -> Iterator[list[Score]]:
         return (self._model.score(lines) for _, lines in file.lines())

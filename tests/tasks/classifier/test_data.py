@@ -2,6 +2,7 @@ import pytest
 from labelling_files import every_saving, jsonl, lines, tsv, write, written
 
 from seqsmith.data.labels import require_two_labels
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
 from seqsmith.tasks.classifier.data import read_classified
@@ -47,7 +48,9 @@ LAYOUTS = {
 @pytest.fixture
 def read(tmp_path):
     def read(*contents, suffix=".txt", **options):
-        return [each[:2] for each in read_classified(write(tmp_path, contents, suffix), **options)[0]]
+        return [
+            each[:2] for each in read_classified(write(tmp_path, contents, suffix), Reading.of(**options))[0]
+        ]
 
     return read
 

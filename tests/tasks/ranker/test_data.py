@@ -1,6 +1,7 @@
 import pytest
 from labelling_files import every_saving, jsonl, tsv, write, written
 
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
 from seqsmith.tasks.ranker.data import by_query, read_judgements
@@ -31,7 +32,7 @@ LAYOUTS = {
 @pytest.fixture
 def read(tmp_path):
     return lambda *contents, **options: [
-        each[:3] for each in read_judgements(write(tmp_path, contents), **options)[0]
+        each[:3] for each in read_judgements(write(tmp_path, contents), Reading.of(**options))[0]
     ]
 
 

@@ -8,6 +8,7 @@ import pytest
 import savings
 from savings import written
 
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
 from seqsmith.tasks.seq2seq.data import read_pairs
@@ -39,7 +40,7 @@ def read(tmp_path):
         paths = [tmp_path / f"{letter}{suffix}" for letter in "abc"[: len(contents)]]
         for path, content in zip(paths, contents, strict=True):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return [pair[:2] for pair in read_pairs(paths, **options).items]
+        return [pair[:2] for pair in read_pairs(paths, Reading.of(**options)).items]
 
     return read
 

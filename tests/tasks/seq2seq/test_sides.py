@@ -3,8 +3,8 @@ import random
 import unicodedata
 
 import pytest
-from seqsmith.data.examples import one_line
 
+from seqsmith.data.records import one_line
 from seqsmith.errors import ModelError
 from seqsmith.tasks.seq2seq.spec import Side, decomposing_helps, detect_unit, learn_side
 

@@ -5,6 +5,7 @@ import pytest
 from labelling_files import conllu, every_saving, jsonl, lines, tsv, write, written
 
 from seqsmith.data.formats.conllu import conllu_row
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
 from seqsmith.data.tags import Sentence
 from seqsmith.errors import DataError, SeqsmithWarning, SettingError
@@ -34,7 +35,9 @@ def columns(layout, end=""):
 @pytest.fixture
 def read(tmp_path):
     def read(*contents, suffix=".txt", **options):
-        return [each[:2] for each in read_tagged(write(tmp_path, contents, suffix), **options).items]
+        return [
+            each[:2] for each in read_tagged(write(tmp_path, contents, suffix), Reading.of(**options)).items
+        ]
 
     return read
 

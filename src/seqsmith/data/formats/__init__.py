@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from seqsmith.data.formats import arrow, conllu, delimited, fasttext, jsonl, rasa
+from seqsmith.data.formats import arrow, conllu, delimited, fasttext, jsonl, rasa, smiles
 from seqsmith.data.records import File, Row, Rows
 from seqsmith.data.sources import Texts
+from seqsmith.data.streams import SMILES_SUFFIXES
 from seqsmith.errors import DataError
 
 _MARKS = {
@@ -16,7 +17,7 @@ _MARKS = {
 _SUFFIXES = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
     **dict.fromkeys((".conllu", ".conllup"), "conllu"),
-    **dict.fromkeys((".smi", ".smiles"), "smiles"),
+    **dict.fromkeys(SMILES_SUFFIXES, "smiles"),
 }
 _SHEETS = {".csv": "csv", ".tsv": "tsv", ".xlsx": "tsv"}
 TABLES = ("csv", "tsv", "json", "parquet", "memory", "fasttext", "rasa")  # the formats that have rows
@@ -50,4 +51,5 @@ _READERS: dict[str | None, Callable[[File], Rows]] = {
     "parquet": arrow.read,
     "fasttext": fasttext.read,
     "rasa": rasa.read,
+    "smiles": smiles.read,
 }

@@ -20,7 +20,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from seqsmith.data.decoding import find_files
-from seqsmith.data.encodings import check_encoding
 from seqsmith.data.holdout import (
     Holdout,
     split_lines,
@@ -28,6 +27,7 @@ from seqsmith.data.holdout import (
     split_off_overlap,
     split_off_passages,
 )
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import DataRules, Source, Texts, counted, name_of
 from seqsmith.data.spool import Joiner, Spool, as_text
 from seqsmith.data.streams import content_size, reading
@@ -51,7 +51,7 @@ _UNSEEN_SHOWN = 8
 _IDS_AT_ONCE = 1 << 18
 
 # Raise this whenever the same files and settings would give other arrays.
-_VERSION = 4
+_VERSION = 5
 _MANIFEST = "manifest.json"
 _CHECKSUM = "checksum"
 _DIGEST = "[0-9a-f]{32}"
@@ -129,7 +129,7 @@ class _Options:
     lines: bool = False
     holdout: float = 0.1  # the share to hold out, if there is no validation data
     holdout_limit: float = 1.0  # the most that it may grow to, so as to hold out an item
-    encoding: str | None = None
+    reading: Reading = Reading()  # noqa: RUF009
     vocabulary_size: int | None = None
     base: Vocabulary | None = None  # keeps its unit and ids, and gains the data's new symbols unless `frozen`
     frozen: bool = False
@@ -144,7 +144,6 @@ def load_corpus(
 ) -> Corpus:
     """From files, folders or texts. `keywords` are `_Options`. Only a large corpus reports `progress`."""
     options = _Options(**keywords)
-    check_encoding(options.encoding)
     given = [data, valid] if valid else [data]
     sources = [source if isinstance(source, Texts) else find_files(source) for source in given]
     files = [path for source in sources if not isinstance(source, Texts) for path in source]
@@ -253,10 +252,10 @@ class _Encoder:
 
     def _read_parts(self, data: Source, valid: Source | None = None) -> list[Spool]:
         options, by_content = self._options, self._options.rules.split == "content"
-        (text, items), share = self._read(data), options.holdout
+        (text, items), share = self._read(data, self._options.reading), options.holdout
         train, held = self._new_spool(), self._new_spool()
         if valid is not None:
-            given, _ = self._read(valid)
+            given, _ = self._read(valid, self._options.reading.validation)
             if not (options.lines and by_content):
                 return [text, given]
             split_off_overlap(text, given, train, held)
@@ -285,9 +284,9 @@ class _Encoder:
         text.truncate(0)
         return [train, held] if held.size >= _FEWEST_SYMBOLS else [train]
 
-    def _read(self, source: Source) -> tuple[Spool, int]:
+    def _read(self, source: Source, reading: Reading) -> tuple[Spool, int]:
         options, spool = self._options, self._new_spool()
-        joiner = Joiner(spool, lines=options.lines, raw_bytes=self._unit == "byte", encoding=options.encoding)
+        joiner = Joiner(spool, lines=options.lines, raw_bytes=self._unit == "byte", reading=reading)
         joiner.join(source, self._advance)
         self._has_newline |= joiner.items > 0
         return spool, joiner.items

@@ -1,6 +1,7 @@
 """Sampling in a stream, and what constrains it: a corpus not to copy, a regular expression, stop strings."""
 
 import io
+import itertools
 import json
 import re
 import signal
@@ -17,6 +18,8 @@ import numpy as np
 
 from seqsmith import _core
 from seqsmith.data.decoding import find_files, read_chunks
+from seqsmith.data.formats.arrow import is_arrow
+from seqsmith.data.items import all_cells
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.sources import Data, Source, Texts, as_source, name_of, normalised
 from seqsmith.data.tokenizers import UNKNOWN, Vocabulary, utf8
@@ -115,9 +118,13 @@ def _chunks(source: Source, encoding: str | None) -> Iterator[str]:
     """Each file or text ends with a newline."""
     documents: Iterable[Iterable[str]]
     if isinstance(source, Texts):
-        documents = ([text] for text in normalised(source.items))
+        documents = (
+            [all_cells(source, None)] if source.names else ([text] for text in normalised(source.items))
+        )
     else:
-        documents = (read_chunks(path, encoding) for path in find_files(source))
+        paths = find_files(source)
+        texts = (read_chunks(path, encoding) for path in paths if not is_arrow(path))
+        documents = itertools.chain(texts, filter(None, (list(all_cells(path, encoding)) for path in paths)))
     for document in documents:
         last = ""
         for last in document:

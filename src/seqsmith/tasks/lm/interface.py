@@ -18,6 +18,8 @@ from seqsmith.tasks.lm.settings import GenerationSettings, LanguageModelSettings
 from seqsmith.tasks.lm.spec import LanguageModelSpec
 from seqsmith.tasks.model import Score, as_text
 
+_COLUMN = pick(LanguageModelSettings, "text_column")
+
 
 class _Codec(GraphCodec):
     def __init__(self, header: Mapping[str, Any]) -> None:
@@ -50,9 +52,10 @@ class LanguageInterface(Interface[LanguageModel]):
             option("count", int, "How many texts or, from a --lines model, items.", least=0),
             *pick(GenerationSettings),
         ),
-        "score": (),
-        "embed": (),
+        "score": _COLUMN,
+        "embed": _COLUMN,
         "eval": (
+            *_COLUMN,
             option("context", int, "Start afresh every N symbols, as nanoGPT's evaluation does."),
             option("novel", Corpus, "Report how much of a sample, and of DATA, is copied from this corpus."),
             option("novel_span", int, "A copy is longer than N characters."),

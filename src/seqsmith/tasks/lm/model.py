@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
+from seqsmith.data.items import ItemReader
 from seqsmith.data.normalisation import normalise
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import Data, as_source, normalised
 from seqsmith.data.tokenizers import UNKNOWN
 from seqsmith.errors import DataError, SettingError, warn
@@ -32,7 +34,7 @@ from seqsmith.tasks.lm.settings import (
     span_needs_corpus,
 )
 from seqsmith.tasks.lm.spec import Engine, Floats, Ids, LanguageModelSpec, Longs, Stream, native_engine
-from seqsmith.tasks.model import Model, Score, name_unseen
+from seqsmith.tasks.model import Model, Score, name_unseen, takes_frames
 
 if TYPE_CHECKING:
     from seqsmith.tasks.lm.data import Split
@@ -85,6 +87,7 @@ class State:
 
 
 class LanguageModel(Model):
+    reader = ItemReader
     spec: LanguageModelSpec
     engine: Engine
 
@@ -160,6 +163,7 @@ class LanguageModel(Model):
     def score(self, text: str) -> Score: ...  # type: ignore[overload-overlap]
     @overload
     def score(self, text: Iterable[str]) -> list[Score]: ...
+    @takes_frames
     def score(self, text: str | Iterable[str]) -> Score | list[Score]:
         """The log-probability of a text, or of each of several, from a fresh state."""
         if isinstance(text, str):
@@ -176,6 +180,7 @@ class LanguageModel(Model):
         state.feed(self._as_prompt(prompt))
         return state
 
+    @takes_frames
     def embed(self, texts: str | Iterable[str]) -> Floats:
         """[texts, hidden], or [hidden] for one string: the last layer's mean output over a text's symbols."""
         if isinstance(texts, str):
@@ -200,6 +205,8 @@ class LanguageModel(Model):
         *,
         context: int | None = None,
         encoding: str | None = None,
+        format: str | None = None,
+        text_column: str | None = None,
         novel: Originals | Data | None = None,
         novel_span: int | None = None,
     ) -> dict[str, float]:
@@ -222,10 +229,11 @@ class LanguageModel(Model):
                     "this model reads each line from its start, so --context does not apply; drop it"
                 )
         corpus = None if novel is None else as_corpus(novel, encoding)
-        source, spec = as_source(data), self.spec
-        text = load_corpus(
-            source, lines=spec.lines, holdout=0, encoding=encoding, base=spec.vocabulary, frozen=True
-        ).train
+        options = {"lines": self.spec.lines, "holdout": 0, "base": self.spec.vocabulary, "frozen": True}
+        reading = Reading.recalled(
+            self.file.header, encoding=encoding, format=format, text_column=text_column
+        )
+        text = load_corpus(as_source(data), reading=reading, **options).train
 
         nats, symbols, characters, decode = 0.0, 0, 0, self.spec.vocabulary.decoder()
         for previous, states, ids, lengths in self._batches(text, context):

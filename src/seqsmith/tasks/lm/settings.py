@@ -22,6 +22,9 @@ def span_needs_corpus() -> SettingError:
 class LanguageModelSettings(TrainingSettings):
     unit: Literal["char", "byte", "word", "subword"] = setting(AUTO, "What one symbol is; char by default.")
     lines: bool = setting(AUTO, "Each line is an item, modelled from its start to its end.")
+    text_column: str | None = setting(
+        None, "In a table, the texts' column: its name, or its number from 1.", free=True
+    )
     vocabulary_size: int | None = setting(None, "Keep at most this many symbols.", least=2)
 
     arch: CellName = setting(AUTO, "The recurrent cell.")

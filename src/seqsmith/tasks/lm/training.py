@@ -12,6 +12,7 @@ from torch import Tensor
 
 from seqsmith.data.findings import Row, Rows
 from seqsmith.data.holdout import SHORTEST_PASSAGE, Holdout, apart
+from seqsmith.data.records import Reading, choices_to_remember
 from seqsmith.data.sources import counted
 from seqsmith.data.tokenizers import UNIT_NOUNS
 from seqsmith.errors import collect_warnings, warn
@@ -205,7 +206,8 @@ class LanguageTask(Task):
         return {"loss": sums["nats"] / sums["symbols"], "symbols": int(sums["symbols"])}
 
     def header(self) -> dict[str, Any]:
-        return self._header
+        reading = choices_to_remember(self._settings)
+        return self._header | ({"reading": reading} if reading else {})
 
     def sample(self, model: ModelFile, step: int) -> str:
         count = _SAMPLED_ITEMS if self._spec.lines else 1
@@ -241,7 +243,7 @@ class LanguageDataset(TaskDataset[LanguageModel]):
             lines=settings.lines,
             holdout=share,
             holdout_limit=limit,
-            encoding=settings.encoding,
+            reading=Reading.of(**vars(settings)),
             vocabulary_size=settings.vocabulary_size,
             base=self._parent.spec.vocabulary if self._parent else None,
             rules=job.rules,

@@ -1,6 +1,7 @@
 """A sequence-to-sequence model on the command line, over HTTP and in ONNX."""
 
 import base64
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -155,6 +156,9 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
     def evaluate(self, data: Sequence[Path], **options: Any) -> dict[str, Any]:
         model = self._ensemble(options)
         return model.evaluate(data, **options)
+
+    def as_cells(self, result: dict[str, Any]) -> tuple[Any, float | None]:
+        return result["output"], math.exp(result["logprob"]) if result["output"] else None
 
     def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
         if self.model.spec.source:
