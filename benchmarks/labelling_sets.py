@@ -22,7 +22,7 @@ class DataSet(NamedTuple):
 
     def read(self, files: list[Path]) -> list:
         if self.task == "tagger":
-            return read_tagged(files, None, None, None, "upos").items
+            return read_tagged(files).items
         if self.task == "segmenter":
             return read_segmented(files, None).items
         reader = read_classified if self.task == "classifier" else read_judgements

@@ -99,9 +99,9 @@ def test_a_legacy_encoding_is_detected_and_announced(filler, text, encoding):
         ("猫である\n", "shift_jis"),
     ],
 )
-def test_weak_evidence_is_refused_until_the_encoding_is_named(text, encoding):
-    with pytest.raises(DataError, match=r"line 1.*position.*--encoding.*--unit byte"):
-        read(text.encode(encoding))
+def test_one_line_settles_an_encoding(text, encoding):
+    with pytest.warns(SeqsmithWarning, match="line 1.*read as.*--encoding"):
+        assert read(text.encode(encoding)) == text
     assert read(text.encode(encoding), encoding) == text
 
 

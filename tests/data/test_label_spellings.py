@@ -10,14 +10,22 @@ from seqsmith.tasks.tagger.data import read_tagged
 pytestmark = pytest.mark.filterwarnings("error")
 
 
+def split(options):
+    return Reading(label_spellings=options.get("spellings")), options.get("known", ())
+
+
 def labels(given, **options):
-    examples, _ = read_classified(as_source([("some text", label) for label in given]), **options)
+    examples, _ = read_classified(as_source([("some text", label) for label in given]), *split(options))
     return [example.labels[0] for example in examples]
 
 
 def tags(given, **options):
     return " ".join(
-        read_tagged(as_source([("word " * len(given.split()), given)]), Reading.of(**options)).items[0].tags
+        read_tagged(
+            as_source([("word " * len(given.split()), given)]), split(options)[0], known=split(options)[1]
+        )
+        .items[0]
+        .tags
     )
 
 

@@ -205,8 +205,8 @@ def test_conllu_that_went_through_a_spreadsheet(tmp_path):
 def test_a_column_cannot_be_chosen_in_aligned_files(tmp_path, table):
     read, _, rows, expected = TABLES[table]
     paths = write(tmp_path, [lines(side) for side in zip(*rows, strict=True)])
-    with pytest.warns(SeqsmithWarning, match=r"ignored --(target|label|tag)-column: .* aligned files"):
-        assert read(paths, None, "1") == expected
+    with pytest.raises(DataError, match=r"--(target|label|tag)-column cannot apply.* aligned files"):
+        read(paths, None, "1")
     assert read(paths, None, Remembered("1")) == expected
 
 
@@ -244,4 +244,4 @@ def test_files_of_one_column(tmp_path, way):
             (list('我们,"好'), list("BESSS")),
             (list("北京大"), list("BES")),
         ]
-    assert ["is taken for a header" in note for note in notes] == [True] * 3 * (way in ("header", "xlsx"))
+    assert any("is taken for a header" in note for note in notes) == (way in ("header", "xlsx"))

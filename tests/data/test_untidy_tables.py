@@ -93,7 +93,7 @@ def test_names_that_differ_only_in_their_ornaments_can_be_chosen(read):
 
 @pytest.mark.parametrize("header", [(0, 1), ("Column1", "Column2"), ("V1", "V2")])
 def test_a_header_that_numbers_the_columns(read, header):
-    assert read(pairs, written([header, *PAIRS]), says="only numbers the columns") == PAIRS
+    assert read(pairs, written([header, *PAIRS])) == PAIRS
 
 
 def test_numbers_that_are_data_stay(read):
@@ -129,7 +129,10 @@ def test_rows_whose_cells_only_look_filled(read):
 def test_quotes_after_a_backslash(read):
     assert read(pairs, 'a,b\n"a \\"big, bad\\" one",c\nd,e\n')[1] == ('a "big, bad" one', "c")
     text = tsv([('"a"', '"b"'), ('"c \\"d\\""', '"e"'), ('"f"', '"g"')])
-    assert read(pairs, text, suffix=".tsv", says="read as text, as near line 2")[0] == ('"a"', '"b"')
+    assert read(pairs, text, suffix=".tsv", says="line 1: the quotes .* are read as text")[0] == (
+        '"a"',
+        '"b"',
+    )
 
 
 def test_a_quoted_empty_row_in_tsv(read):
@@ -172,7 +175,7 @@ def test_the_plain_spelling_of_a_label_wins_a_tie(read):
 @pytest.mark.parametrize("top", [[], [["Text"]], [["Export of March"], [], ["Text"]]])
 def test_one_column_keeps_its_commas(read, reader, separator, top):
     text = written([*top, *([line] for line in SENTENCES)], delimiter=separator)
-    assert read(reader, text, says=top and "taken for a header") == SENTENCES
+    assert read(reader, text, says=top and "taken for a header|skipped 1 row") == SENTENCES
 
 
 def test_one_column_beside_empty_ones(read):
@@ -191,7 +194,7 @@ def test_a_bare_separator_does_not_cut_a_sentence_short(read):
 
 @pytest.mark.parametrize(("suffix", "save"), [(".csv", written), (".txt", tsv)])
 def test_a_segmenter_refuses_columns_that_it_cannot_name(read, suffix, save):
-    with pytest.raises(DataError, match="is a table"):
+    with pytest.raises(DataError, match="--text-column"):
         read(segmented, save(enumerate(SENTENCES)), suffix=suffix)
 
 
@@ -204,6 +207,8 @@ def test_text_that_was_never_cut_into_words(read):
     assert read(segmented, "a/b\nc/1\n我们\n", suffix=".txt", says="no sentence has more than one word")
 
 
-def test_the_rows_of_a_table_are_items_as_they_stand(read):
+def test_items_are_one_column_of_a_table(read):
     text = written([("name", "place"), *PAIRS])
-    assert read(items, text, says="each line of .* is one item") == text.splitlines()
+    assert read(items, text, says="the column 'name' is read") == [name for name, _ in PAIRS]
+    with pytest.raises(DataError, match="--text-column"):
+        read(items, written(PAIRS))

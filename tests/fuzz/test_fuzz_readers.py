@@ -55,6 +55,15 @@ TEXTS = [
     "we saw Ann\nto Rome\n",
     "O O B-PER\nO B-LOC\n",
     "good\nbad\n",
+    '{"text": "Ann ran", "label": [[0, 3, "PER"]], "answer": "accept"}\n',
+    '{"text": "Ann ran", "spans": [{"start": 0, "end": 3, "label": "PER"}], "cats": {"a": 1.0}}\n',
+    '[{"data": {"text": "a b"}, "annotations": [{"result": [{"from_name": "c", "value": {"choices": ["x"]}}]}]}]',
+    '{"train": [["hot soup", "a"], ["tea", "b"]], "test": [["ice", "b"]]}',
+    '{"query": "who", "pos": ["Zoë"], "neg": ["rain", "snow"]}\n',
+    'nlu:\n- intent: go\n  examples: |\n    - to [Rome](city)\n    - [Ann]{"entity": "who"}\n',
+    "# global.columns = ID FORM NER\n1\tAnn\tB-PER\n",
+    "cat\t0.9\t0.1\t1.0\t1.0\tK AE T\ndog\tD AO G\n",
+    "go\twent\tV;PST\ngo\tgoes\tV;3;SG\n",
     "2 2\nthe 0.1 -2e3\ncafé 1 2\n",
     'hidden = 64\narch = "cnn"\nwidths = [2, 3]\ntime = "1m"\nstop_words = "a\\b.txt"\n',
 ]
@@ -78,7 +87,18 @@ PIECES = [
     ),
     *("text", "label", "token", "tag", "null", "true", "1-", "9" * 5000, "[" * 3000, "\\N{", "2020-01-01"),
 ]
-SUFFIXES = (".txt",) * 7 + (".csv", ".tsv", ".jsonl", ".conll", ".conllu", ".xlsx", ".xls")
+SUFFIXES = (".txt",) * 7 + (
+    ".csv",
+    ".tsv",
+    ".jsonl",
+    ".conll",
+    ".conllu",
+    ".xlsx",
+    ".xls",
+    ".dict",
+    ".smi",
+    ".yml",
+)
 ENCODINGS = ("utf-8",) * 12 + ("utf-16", "utf-16-be", "utf-32", "cp1252", "gb18030")
 COLUMNS = (None,) * 60 + ("1", "2", "3", "0", "text", "tag", "²", "", "9" * 5000)
 

@@ -106,7 +106,7 @@ def decode(stream: ByteStream, requested: str | None, announce: Callable[[str], 
             raise if_utf8
         position += len(chunk)
         try:
-            text = decoder.decode(chunk, not chunk or (is_open and len(chunk) < _SAMPLE_BYTES))
+            text = decoder.decode(chunk, not chunk or (is_open and len(chunk.lstrip(_ASCII)) < _SAMPLE_BYTES))
         except UnicodeDecodeError as error:
             if not is_open or not (guess := _legacy_encoding(chunk)):
                 raise refusal(error) from None
@@ -147,7 +147,8 @@ def _legacy_encoding(sample: bytes) -> str | None:
     if 2 * as_utf8.count("\ufffd") <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
         return None
     # Whole lines only, since a character cut in two would rule out the right encoding.
-    lines = (sample[: sample.rfind(b"\n") + 1] if len(sample) >= _SAMPLE_BYTES else sample) or sample
+    is_cut = len(sample.lstrip(_ASCII)) >= _SAMPLE_BYTES
+    lines = whole if is_cut and not (whole := sample[: sample.rfind(b"\n") + 1]).isascii() else sample
     is_scant = len(set(sample.translate(None, _ASCII))) <= 2  # no evidence against the commonest
     guess = (
         "cp1252" if is_scant else _detect(b"\n".join(own for own in lines.split(b"\n") if not own.isascii()))

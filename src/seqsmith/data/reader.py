@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic
 
 from seqsmith.data.decoding import SMALLER, find_files, read_lines
-from seqsmith.data.formats import annotations, format_of, read_rows
+from seqsmith.data.detection import format_of, read_rows
+from seqsmith.data.formats import annotations
 from seqsmith.data.records import File, Item, Reading, Remembered, Rows, as_text
 from seqsmith.data.sources import Source, Texts, counted, name_of
 from seqsmith.data.tables import Column, Table, is_table

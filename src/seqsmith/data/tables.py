@@ -7,7 +7,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seqsmith.data.formats import TABLES, delimited, format_of, read_rows
+from seqsmith.data.detection import TABLES, format_of, read_rows
+from seqsmith.data.formats import delimited
 from seqsmith.data.formats.arrow import is_arrow
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.records import Ahead, File, Reading, Remembered, Row, Rows, as_string, mostly, width_of
@@ -53,7 +54,7 @@ class Table:
         self.file, self.form, self.schema, self.columns = file, found.form, found.schema, columns
         self._rows = Ahead(found.rows)
         self._is_named = found.names is not None
-        self._top = 0  # the last line that is not data
+        self.top = 0  # the last line that is not data
         self.head = [row for row in self._rows.head if width_of(row.cells)]
         self.header = found.names if self._is_named or not file.path else self._find_header()
         self.names = self._as_names(self.header or [])
@@ -68,7 +69,7 @@ class Table:
     def __iter__(self) -> Iterator[Row]:
         repeats = 0
         for row in self._rows:
-            if row.line <= self._top:
+            if row.line <= self.top:
                 continue
             width = width_of(row.cells)
             if not self._is_named and row.cells == self.header:  # files get concatenated
@@ -164,7 +165,7 @@ class Table:
 
     def skip_first_row(self, reason: str) -> None:
         warn(f"{self.file.place(self.head[0].line)} is taken for a header: {reason}")
-        self._top = self.head.pop(0).line
+        self.top = self.head.pop(0).line
 
     def doubt_first_row(self, *, by_shape: bool = True) -> None:
         """Warns if it has a usual name, or holds names and is shaped unlike all the other rows."""
@@ -259,7 +260,7 @@ class Table:
             and re.fullmatch(r"(?:\s*+:?-{3,}+:?)+\s*", "".join(map(as_string, rows[done].cells)))
         ):
             done += 1  # Markdown's rule
-        self._top, self.head = rows[done - 1].line if done else 0, rows[done:]
+        self.top, self.head = rows[done - 1].line if done else 0, rows[done:]
         return None if at is None else list(map(as_string, rows[at].cells))
 
     def _is_header(self, rows: Sequence[Row], is_first: bool) -> bool:
@@ -380,7 +381,7 @@ def read_items(file: File, column: Column) -> Iterator[tuple[int, Any]]:
     table = open_table(file, [column])
     (place,) = table.inputs(1)
     if table.header and format_of(file) in ("csv", "tsv") and not file.reading.is_chosen:
-        warn(f"{file} is taken to have a header, and the column {table.names[place]!r} is read")
+        warn(f"{file.place(table.top)} is taken for a header, and the column {table.names[place]!r} is read")
     return ((row.line, row.cells[place] if place < len(row.cells) else "") for row in table)
 
 

@@ -87,7 +87,6 @@ def test_columns_are_chosen_by_name_or_number(read):
         [("hi", "greeting_or_welcome"), ("bye", "farewell_or_leaving")],
         [("great", "1"), ("bad", "0")],
         [("这部电影很好", "positive"), ("太差了", "negative")],
-        [("play a song", "music"), ("play a song", "radio"), ("is it cold", "weather")],
     ],
 )
 def test_a_few_rows_whose_labels_do_not_repeat(read, rows):

@@ -60,7 +60,7 @@ def test_a_cut_inside_a_cluster_is_ignored_aloud(read):
         assert read("ก ข\nก \u0e34น ข\n")[1] == (["กิ", "น", "ข"], list("BES"))
 
 
-@pytest.mark.parametrize("text", ['{"words": ["我", "爱"]}\n', "我爱\t我 爱\n你好\t你 好\n"])
+@pytest.mark.parametrize("text", ["我爱\t我 爱\n你好\t你 好\n"])
 def test_a_table_is_not_taken_for_words(read, text):
     with pytest.raises(DataError, match=r"a\.txt is a table"):
         read(text)

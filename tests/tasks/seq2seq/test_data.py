@@ -189,7 +189,7 @@ def test_quotes_and_braces_in_tsv_are_text(read, pairs):
 
 def test_rows_that_quotes_join_are_counted(read):
     with pytest.warns(SeqsmithWarning, match="1 row with a line break inside quotes.*line 2"):
-        assert read('a,b\n"c,d\ne",f\ng,h\ni,j\n')[1] == ("c,d e", "f")
+        assert read('a,b\n"c, d\ne",f\ng,h\ni,j\n')[1] == ("c, d e", "f")
 
 
 def test_a_doubtful_separator_is_announced_and_can_be_declared(read):

@@ -2,7 +2,7 @@ import unicodedata
 
 import numpy as np
 import pytest
-from labelling_files import conllu, every_saving, jsonl, lines, tsv, write, written
+from labelling_files import chosen, conllu, every_saving, jsonl, lines, tsv, write, written
 
 from seqsmith.data.formats.conllu import conllu_row
 from seqsmith.data.records import Reading
@@ -236,7 +236,8 @@ WORDS = [["Vamos", "nos", "a", "el", "#"], ["_", "mar"]]
 def test_conllu_gives_words_with_the_chosen_column(read, tmp_path, options):
     upos = [["VERB", "PRON", "ADP", "DET", "SYM"], ["SYM", "NOUN"]]
     assert read(TREEBANK) == list(zip(WORDS, upos, strict=True))
-    found = read_tagged(write(tmp_path, [TREEBANK]), **options)
+    reading = chosen("tag", options.get("tag_column"))
+    found = read_tagged(write(tmp_path, [TREEBANK]), reading, options.get("usual_column", "upos"))
     assert [sentence.tags for sentence in found.items] == [list("vpsdf"), list("fn")]
     assert (found.column, found.items[1].place) == ("xpos", f"{tmp_path / 'a.txt'}, line 13")
 

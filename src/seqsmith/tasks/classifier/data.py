@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from seqsmith.data.decoding import find_files
-from seqsmith.data.formats import delimited, format_of
+from seqsmith.data.detection import format_of
+from seqsmith.data.formats import delimited
 from seqsmith.data.formats.fasttext import PREFIX
 from seqsmith.data.labels import respellings
 from seqsmith.data.reader import ExampleReader

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
-from seqsmith.data.formats import conll, conllu, delimited, format_of
+from seqsmith.data.detection import format_of
+from seqsmith.data.formats import conll, conllu, delimited
 from seqsmith.data.formats.delimited import is_sheet
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.reader import ExampleReader

@@ -20,7 +20,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsmith.data.formats import delimited, format_of, lexicon
+from seqsmith.data.detection import format_of
+from seqsmith.data.formats import delimited, lexicon
 from seqsmith.data.formats.delimited import is_sheet
 from seqsmith.data.holdout import Holdout, apart
 from seqsmith.data.normalisation import in_form
@@ -370,7 +371,9 @@ class PairCorpus:
         self._settings, self._min_count, self.misaligned = settings, job.rules.min_count, False
         data, valid = apart(job.data, job.valid, job.rules)
         everything, self._form = self._read(data)
-        valid_pairs = read_valid(lambda source: self._read(source)[0], valid, data) if valid else []
+        valid_pairs = (
+            read_valid(lambda source: self._read(source, is_valid=True)[0], valid, data) if valid else []
+        )
         unit = settings.source_unit
         images = unit == "image" if unit else are_images([pair.source for pair in everything])
 
@@ -433,9 +436,9 @@ class PairCorpus:
             f"example: {_shown(self.source, first.source)} -> {_shown(self.target, first.target)}",
         ]
 
-    def _read(self, data: Source) -> tuple[list[Pair], str]:
-        settings = self._settings
-        found = read_pairs(data, settings.encoding, settings.source_column, settings.target_column)
+    def _read(self, data: Source, is_valid: bool = False) -> tuple[list[Pair], str]:
+        reading = Reading.of(**vars(self._settings))
+        found = read_pairs(data, reading.validation if is_valid else reading)
         self.misaligned |= found.misaligned
         return found.items, found.form
 

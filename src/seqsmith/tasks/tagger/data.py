@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from seqsmith.data.formats import conll, conllu, delimited, format_of
+from seqsmith.data.detection import format_of
+from seqsmith.data.formats import conll, conllu, delimited
 from seqsmith.data.formats.annotations import Span, as_spans
 from seqsmith.data.labels import respellings
 from seqsmith.data.normalisation import normalise
@@ -23,7 +24,7 @@ from seqsmith.data.records import (
     width_of,
 )
 from seqsmith.data.sources import Source, Texts, counted
-from seqsmith.data.tables import Column, Table, aligned, has_header
+from seqsmith.data.tables import Column, Table, aligned, as_name, has_header
 from seqsmith.data.tags import (
     OUTSIDE,
     Chunk,
@@ -341,12 +342,9 @@ def _is_table(file: File) -> bool:
         re.search(r"\S[ \t]+\S", line) for line in file.sample
     ):
         return True
+    top = (as_name(cell) for line in file.sample[:6] for cell in line.split("	"))
     if has_header(file, (_TOKEN, _TAG)) and (
-        file.share_with("\t") <= 0.5
-        or has_header(
-            file,
-            [Column("", "sentence_id sent_id sentence_# sentence_no sentence_number sentence_idx sentence")],
-        )
+        file.share_with("	") <= 0.5 or any(map(_SENTENCE_NUMBER.fullmatch, top))
     ):
         return True
     rows = [[cell for cell in line.split("\t") if cell.strip()] for line in file.sample[:100]]

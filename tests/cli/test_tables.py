@@ -1,0 +1,99 @@
+"""`predict` answers a table with a table, and models take DataFrames."""
+
+import csv
+import json
+from pathlib import Path
+
+import pandas as pd
+import polars as pl
+import pytest
+from labelling_files import conllu, written
+
+import seqsmith
+
+MODELS = Path(__file__).parents[1] / "fixtures/release-0.1.0/models"
+TEXTS = ["hello, there", "", "two\nlines"]
+TABLE = written([("id", "text", "note"), *((f"00{at}", text, "kept") for at, text in enumerate(TEXTS))])
+
+
+def model(name):
+    return MODELS / f"{name}.safetensors"
+
+
+@pytest.fixture
+def table(tmp_path):
+    (tmp_path / "in.csv").write_text(TABLE)
+    return tmp_path / "in.csv"
+
+
+@pytest.mark.parametrize("name", ["classifier-cnn", "seq2seq-lstm", "tagger-lstm", "segmenter-gru"])
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
+def test_rows_keep_their_columns(cli, table, name, suffix):
+    out = table.with_name(f"out{suffix}")
+    assert cli("predict", model(name), table, "--out", out).status == 0
+    if suffix == ".csv":
+        rows = list(csv.DictReader(out.read_text().splitlines(keepends=True)))
+    else:
+        rows = (pl.read_ndjson if suffix == ".jsonl" else pl.read_parquet)(out).to_dicts()
+    assert list(rows[0]) == ["id", "text", "note", "prediction", "probability"]
+    assert [(row["id"], row["text"], row["note"]) for row in rows] == [
+        (f"00{at}", own, "kept") for at, own in enumerate(TEXTS)
+    ]
+    expected = [
+        own.output for own in seqsmith.load(model(name)).predict([own.replace("\n", " ") for own in TEXTS])
+    ]
+    shown = [" ".join(own) if isinstance(own, list) and suffix == ".csv" else own for own in expected]
+    assert [row["prediction"] for row in rows] == shown
+    assert not rows[1]["prediction"]
+
+
+def test_one_result_a_row(cli, table):
+    assert len(cli("predict", model("classifier-cnn"), table).out.splitlines()) == 3
+    assert len(cli("score", model("lm-lstm"), table, "--text-column", "note").out.splitlines()) == 3
+    found = cli(
+        "predict", model("ranker-cnn"), table, "--query-column", "2", "--candidate-column", "note", "--json"
+    )
+    expected = seqsmith.load(model("ranker-cnn")).predict((TEXTS[0], "kept")).output
+    assert json.loads(found.out.splitlines()[0])["output"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--text-column", "text", "--text-column", "note"], "given 2 times"),
+        (["--text-column", "body"], "no column 'body'"),
+        (["--out", "in.csv"], "the input itself"),
+        (["--out", "a.xlsx"], "must end in"),
+    ],
+)
+def test_refusals(cli, table, flags, message, monkeypatch):
+    monkeypatch.chdir(table.parent)
+    result = cli("predict", model("classifier-cnn"), table, *flags)
+    assert (result.status, message in result.err, table.read_text()) == (2, True, TABLE)
+
+
+@pytest.mark.parametrize("flags", [[], ["--tag-column", "misc"]])
+def test_entities_join_misc(cli, tmp_path, flags):
+    sentences = [(["Eva", "ran"], ["B-PER", "O"])] * 4
+    seqsmith.train("tagger", sentences, out=tmp_path / "run", steps=0)
+    (tmp_path / "a.conllu").write_text(text := conllu("1 Eva PROPN x SpaceAfter=No", ""))
+    before, _, tag = (
+        cli("predict", tmp_path / "run", tmp_path / "a.conllu", *flags).out.strip().partition("|NER=")
+    )
+    assert (before, tag in ("O", "B-PER")) == (text.strip(), True)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_frames(frame, tmp_path):
+    data = frame(
+        {"Satz": ["hot tea", "ice", "hot soup", None], "Art": ["a", "b", "a", "b"], "n": [1, 2, 3, 4]}
+    )
+    with pytest.warns(seqsmith.SeqsmithWarning):
+        trained = seqsmith.train(
+            "classifier", data, out=tmp_path, steps=0, text_column="Satz", label_column="Art"
+        )
+        assert trained.evaluate(data)["examples"] == 3
+    assert trained.predict(data) == trained.predict(["hot tea", "ice", "hot soup", ""])
+    assert trained.score(data)[:2] == trained.score([("hot tea", "a"), ("ice", "b")])
+    speller = seqsmith.load(model("seq2seq-lstm"))
+    assert speller.predict(frame({"word": ["ab", "ba"]})) == speller.predict(["ab", "ba"])

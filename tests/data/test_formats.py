@@ -1,0 +1,404 @@
+"""Each named format, written as its own documentation has it, gives the examples that were written."""
+
+import json
+import random
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from labelling_files import jsonl, lines, tsv, written
+from pyarrow import ipc, parquet
+from workbooks import workbook
+
+from seqsmith.data.formats import arrow
+from seqsmith.data.records import Reading
+from seqsmith.data.sources import as_source
+from seqsmith.data.word_lists import read_dictionary
+from seqsmith.errors import DataError
+from seqsmith.tasks.classifier.data import ClassifiedReader, read_classified
+from seqsmith.tasks.lm.data import load_corpus
+from seqsmith.tasks.lm.generation import Originals
+from seqsmith.tasks.ranker.data import by_query, read_judgements
+from seqsmith.tasks.seq2seq.data import PairReader, read_pairs
+from seqsmith.tasks.tagger.data import read_tagged
+
+pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.errors.SeqsmithWarning")
+seeded = pytest.mark.parametrize("seed", range(3))
+
+WORDS = ["kettle", "Zoë", "boils", "北京", "we", "never", "tea", "naïve", "42"]
+MARKS = [",", ";", '"', "'", "|", "#", "\\"]
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(name, content):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return [path]
+
+    return save
+
+
+def labelled(source, **options):
+    return [(each.text, *each.labels) for each in read_classified(source, Reading.of(**options))[0]]
+
+
+def tagged(source, **options):
+    return [each[:2] for each in read_tagged(source, Reading.of(**options)).items]
+
+
+def pairs(source, **options):
+    return [each[:2] for each in read_pairs(source, Reading.of(**options)).items]
+
+
+def judged(source):
+    return [each[:3] for each in read_judgements(source)[0]]
+
+
+def items(source, **options):
+    corpus = load_corpus(source, lines=True, holdout=0, reading=Reading.of(**options))
+    return corpus.vocabulary.decode(corpus.train.ids).split()
+
+
+def as_parquet(table):
+    parquet.write_table(table, sink := pa.BufferOutputStream())
+    return sink.getvalue().to_pybytes()
+
+
+def studio(text, *results, **more):
+    return {"id": 1, "data": {"text": text}, "annotations": [{"result": list(results), **more}]}
+
+
+def choice(label):
+    return {"from_name": "topic", "to_name": "text", "type": "choices", "value": {"choices": [label]}}
+
+
+def rasa(rows):
+    blocks = (f"- intent: {label}\n  examples: |\n    - {text}" for text, label in rows)
+    return lines(['version: "3.1"', "nlu:", "- synonym: x\n  examples: |\n    - y", *blocks])
+
+
+HEADER = ("text", "label")
+CLASSIFIED = {
+    "a.csv": lambda rows: written([HEADER, *rows]),
+    "a.tsv": lambda rows: written([HEADER, *rows], delimiter="\t"),
+    "a.xlsx": lambda rows: workbook([HEADER, *rows]),
+    "a.jsonl": lambda rows: jsonl(HEADER, rows),
+    "a.parquet": lambda rows: as_parquet(pa.table(list(map(list, zip(*rows, strict=True))), names=HEADER)),
+    "splits.json": lambda rows: json.dumps({"val": rows[:2], "train": rows, "test": rows[:1]}, indent=1),
+    "fasttext.txt": lambda rows: lines(f"{text} __label__{label}" for text, label in rows),
+    "doccano.jsonl": lambda rows: jsonl(["id", *HEADER], [(1, text, [label]) for text, label in rows]),
+    "prodigy.jsonl": lambda rows: jsonl(
+        ["text", "accept", "answer"],
+        [(text, [label], answer) for text, label in rows for answer in ("reject", "accept", "ignore")],
+    ),
+    "studio.json": lambda rows: json.dumps(
+        [studio("skipped", was_cancelled=True), *(studio(text, choice(label)) for text, label in rows)]
+    ),
+    "spacy.jsonl": lambda rows: jsonl(
+        ["text", "cats"], [(text, {"other": 0.0, label: 1.0}) for text, label in rows]
+    ),
+    "nlu.yml": rasa,
+}
+
+
+@seeded
+@pytest.mark.parametrize("name", CLASSIFIED)
+def test_labelled_texts_come_back(save, name, seed):
+    rng = random.Random(seed)
+    texts = (
+        " ".join(["tea", *rng.choices(WORDS + MARKS, k=rng.randint(1, 6)), "now"])
+        for _ in range(20 + 550 * seed)
+    )
+    rows = [(text, rng.choice(["yes", "no", "007"])) for text in texts]
+    assert labelled(save(name, CLASSIFIED[name](rows))) == rows
+
+
+def marked(text, spans):
+    for start, end, label in reversed(spans):
+        text = (
+            f"{text[:start]}[{text[start:end]}]"
+            + (f"({label})" if start % 2 else f'{{"entity": "{label}"}}')
+            + text[end:]
+        )
+    return text
+
+
+def objects(spans, *keys):
+    return [dict(zip(keys, span, strict=True)) for span in spans]
+
+
+SPANS = {
+    "doccano.jsonl": lambda rows: jsonl(HEADER, rows),
+    "relations.jsonl": lambda rows: jsonl(
+        ["text", "entities", "relations"],
+        [(a, objects(b, "start_offset", "end_offset", "label"), []) for a, b in rows],
+    ),
+    "prodigy.jsonl": lambda rows: jsonl(
+        ["text", "spans", "answer"],
+        [
+            (a, objects(b, "start", "end", "label"), answer)
+            for a, b in rows
+            for answer in ("accept", "reject")
+        ],
+    ),
+    "spacy.json": lambda rows: json.dumps([[a, {"entities": b}] for a, b in rows]),
+    "groups.jsonl": lambda rows: jsonl(
+        ["text", "spans"], [(a, {"sc": objects(b, "start", "end", "label")}) for a, b in rows]
+    ),
+    "studio.json": lambda rows: json.dumps(
+        [studio(a, *({"value": {"start": s, "end": e, "labels": [own]}} for s, e, own in b)) for a, b in rows]
+    ),
+    "studio.csv": lambda rows: written(
+        [HEADER, *((a, json.dumps(objects(b, "start", "end", "labels"))) for a, b in rows)]
+    ),
+    "nlu.yml": lambda rows: rasa([(marked(*row), "ask") for row in rows]),
+}
+
+
+@seeded
+@pytest.mark.parametrize("name", SPANS)
+def test_spans_come_back_as_tags(save, name, seed):
+    rng, rows, expected = random.Random(seed), [], []
+    for _ in range(20):
+        text, spans, tokens, tags = "e\u0301", [], ["é"], ["O"]  # offsets count the accent
+        for _ in range(4):
+            own, label = (
+                rng.choices(["Zoë", "tea", "42"], k=rng.randint(1, 2)),
+                rng.choice(["", "", "PER", "LOC"]),
+            )
+            start, text = len(text) + 1, f"{text} {' '.join(own)}"
+            spans += [(start, len(text), label)] * bool(label)
+            tokens += own
+            tags += [f"{role}-{label}" if label else "O" for role in "BI"[: len(own)]]
+        rows.append((text + ".", spans))
+        expected.append(([*tokens, "."], [*tags, "O"]))
+    assert tagged(save(name, SPANS[name](rows))) == tagged(as_source(rows)) == expected
+
+
+def test_a_span_outside_its_text_is_refused(save):
+    with pytest.raises(DataError, match=r"line 2: the span 'X' from 2 to 9"):
+        tagged(save("a.jsonl", jsonl(HEADER, [("ab cd", [[0, 2, "X"]]), ("ab cd", [[2, 9, "X"]])])))
+
+
+LEXICONS = {
+    "cmudict-0.7b": lambda word, sounds, again: f"{word}{'(1)' * again}  {sounds}",
+    "sphinx.dict": lambda word, sounds, again: f"{word}{'(2)' * again}\t{sounds}",
+    "lexicon.txt": lambda word, sounds, _: f"{word} {sounds}",
+    "lexiconp.txt": lambda word, sounds, again: f"{word} {0.25 if again else 1.0} {sounds}",
+    "tabs.txt": lambda word, sounds, _: f"{word} 1.0\t{sounds}",
+    "silprob.txt": lambda word, sounds, _: f"{word} 1 0.2 1.31 0.9 {sounds}",
+    "mfa.dict": lambda word, sounds, again: word + "\t0.99\t0.1\t1.0\t1.0" * again + f"\t{sounds}",
+    "wikipron.tsv": lambda word, sounds, _: f"{word}\t{sounds}",
+}
+
+
+@seeded
+@pytest.mark.parametrize("name", LEXICONS)
+def test_pronunciations_come_back(save, name, seed):
+    rng = random.Random(seed)
+    words = ["".join(rng.choices("abcdé'", k=7)) for _ in range(30)]
+    rows = [
+        (word, " ".join(rng.choices(["K", "AE1", "tʃ"], k=4)), again)
+        for word in words
+        for again in range(rng.randint(1, 2))
+    ]
+    assert pairs(save(name, lines(LEXICONS[name](*row) for row in rows))) == [row[:2] for row in rows]
+
+
+def test_ipa_dict_lists_pronunciations(save):
+    found = pairs(save("en.txt", "either\t/ˈiðɚ/, /ˈaɪðɚ/\nox\t/ɑks/\n"))
+    assert found == [("either", "/ˈiðɚ/"), ("either", "/ˈaɪðɚ/"), ("ox", "/ɑks/")]
+
+
+def test_features_are_read_and_never_dropped(save):
+    source = save("deu", "gehen\tging\tV;PST;3;SG\n\ngehen\tgeht\tV;PRS;3;SG\n")
+    assert [(*own[:2], own.features) for own in PairReader(source)][1] == ("gehen", "geht", "V;PRS;3;SG")
+    with pytest.raises(DataError, match="line 1: the target depends on the features"):
+        pairs(source)
+
+
+@pytest.mark.parametrize(
+    ("top", "layout"),
+    [
+        ("# sent_id = 1", "{0}\t{1}\t{2}\t-\tann"),
+        ("#\tsite.de\t[2010]", "{0}\t{1}\t{2}\tO"),
+        ("-DOCSTART- -X- -X- O\n", "{1} NN B-NP {2}"),
+        ("-DOCSTART- -X- O", "{1} -X- _ {2}"),
+        ("# global.columns = ID FORM UPOS MY:NE MISC", "{0}\t{1}\tX\t{2}\tSpaceAfter=No"),
+    ],
+)
+def test_the_column_of_entities_is_found(save, top, layout):
+    tokens, tags = ["Eva", "met", "Li"], ["B-PER", "O", "B-Job Title" if "_ {" in layout else "B-PER"]
+    rows = (layout.format(at, *pair) for at, pair in enumerate(zip(tokens, tags, strict=True), start=1))
+    assert tagged(save("a.txt", lines([top, *rows, ""]) * 2)) == [(tokens, tags)] * 2
+
+
+def test_numbers_need_their_names(save):
+    source = save("a.jsonl", jsonl(["tokens", "pos_tags", "ner_tags"], [(["Eva", "ran"], [7, 8], [1, 0])]))
+    with pytest.raises(DataError, match="--label-names"):
+        tagged(source)
+    assert tagged(source, label_names="O,B-PER") == [(["Eva", "ran"], ["B-PER", "O"])]
+    assert tagged(source, label_names="none") == [(["Eva", "ran"], ["1", "0"])]
+
+
+def test_a_saved_data_set_names_its_numbers(save, tmp_path):
+    features = {
+        "ner_tags": {"feature": {"names": ["O", "B-PER"], "_type": "ClassLabel"}, "_type": "Sequence"}
+    }
+    for split, word in (("train", "Eva"), ("test", "Li")):
+        table = pa.table({"tokens": [[word, "ran"]], "ner_tags": [[1, 0]]})
+        with ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+            writer.write_table(table)
+        save(f"set/{split}/data-00000-of-00001.arrow", sink.getvalue().to_pybytes())
+        save(f"set/{split}/dataset_info.json", json.dumps({"features": features}))
+        save(f"set/{split}/state.json", "{}")
+    save("set/dataset_dict.json", '{"splits": ["train", "test"]}')
+    assert tagged([tmp_path / "set"]) == [(["Eva", "ran"], ["B-PER", "O"])]
+    named = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
+    expected = [(["Li", "ran"], ["B-PER", "O"])]
+    assert (
+        tagged([tmp_path / "set"], split="test") == tagged(save("a.parquet", as_parquet(named))) == expected
+    )
+
+
+def test_parquet_that_is_damaged_or_unpacks_to_too_much(save, monkeypatch):
+    content = as_parquet(pa.table({"text": ["a" * 5000] * 900, "label": ["x"] * 900}))
+    with pytest.raises(DataError, match="damaged Parquet"):
+        labelled(save("a.parquet", content[:-20]))
+    monkeypatch.setattr(arrow, "MOST_BYTES", 1_000_000)
+    with pytest.raises(DataError, match="unpacks to more than"):
+        labelled(save("a.parquet", content))
+
+
+@pytest.mark.parametrize("separator", ",#|;")
+def test_labels_in_one_cell_are_asked_about(save, separator):
+    source = save("a.csv", written([HEADER, ("hot tea", f"drink{separator}warm"), ("ice", "drink")]))
+    with pytest.raises(DataError, match=r"line 2: .*--label-separator"):
+        labelled(source)
+    assert labelled(source, label_separator=separator)[0] == ("hot tea", "drink", "warm")
+    assert labelled(source, label_separator="none")[0] == ("hot tea", f"drink{separator}warm")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.txt", "__label__a, __label__b hot tea\n__label__a ice\n", [("hot tea", "a", "b"), ("ice", "a")]),
+        ("a.csv", "text,label\nold,v2\nolder,v2.0\n", [("old", "v2"), ("older", "v2.0")]),
+        (
+            "a.csv",
+            "text,label\nŘeka teče příliš,voda\nKůň běží,zvíře\n".encode("cp1250"),
+            [("Řeka teče příliš", "voda"), ("Kůň běží", "zvíře")],
+        ),
+        (
+            "a.csv",
+            "text,label\nŁódź płynie wolno,woda\nKoń się śpieszy,zwierzę\n".encode("cp1250"),
+            [("Łódź płynie wolno", "woda"), ("Koń się śpieszy", "zwierzę")],
+        ),
+    ],
+)
+def test_small_files(save, name, content, expected):
+    assert labelled(save(name, content)) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            'text,label\n"so good,a\nbad,b\na nail of 5",b\n',
+            "line 2: a quote opens here and closes on line 4",
+        ),
+        (
+            tsv([("Ida", "far up north"), ("Leo", "way down south"), ("Ola", "far up north")]),
+            "--label-column 1 or 2",
+        ),
+    ],
+)
+def test_two_readings_are_refused(save, content, message):
+    with pytest.raises(DataError, match=message):
+        labelled(save("a.txt", content))
+
+
+def test_columns_without_names_beside_named_ones(save):
+    source = save("a.csv", "v1,v2,,\nham,at noon,,\nspam,win,now,\nham,call me,,\n")
+    assert labelled(source, text_column="v2", label_column="v1")[1] == ("win", "spam")
+
+
+def test_a_class_a_file_or_a_folder(save, tmp_path):
+    texts = {"cold": ["ice", "snow, again", "hail", "frost"], "hot": ["tea", "the sun", "fire", "soup"]}
+    expected = [(text, label) for label, own in texts.items() for text in own]
+    files = [path for label, own in texts.items() for path in save(f"files/{label}.txt", lines(own))]
+    for number, (text, label) in enumerate(expected):
+        save(f"folders/{label}/{number}.txt", text)
+    assert labelled([tmp_path / "files"]) == labelled([tmp_path / "folders"]) == expected
+    with pytest.raises(DataError, match="--format classes"):
+        labelled(files)
+    assert labelled(files, format="classes") == expected
+
+
+def test_retrieval(save, tmp_path):
+    expected = [("why", "because", True), ("why", "at noon", False)]
+    assert (
+        judged(save("a.jsonl", jsonl(["anchor", "positive", "negative"], [("why", "because", "at noon")])))
+        == expected
+    )
+    assert (
+        judged(save("b.jsonl", jsonl(["query", "pos", "neg"], [("why", ["because"], ["at noon"])])))
+        == expected
+    )
+    qrels = save("set/qrels/train.tsv", "query-id\tcorpus-id\tscore\n1\ta\t1\n1\tb\t0\n")
+    with pytest.raises(DataError, match="ids of queries and documents, not their texts"):
+        judged(qrels)
+    save("set/queries.jsonl", jsonl(["_id", "text"], [("1", "why")]))
+    save("set/corpus.jsonl", jsonl(["_id", "title", "text"], [("a", "", "because"), ("b", "at", "noon")]))
+    assert judged(qrels) == judged([tmp_path / "set"]) == expected
+
+
+def test_answers_alone_are_each_others_wrong_ones(save):
+    source = save("a.csv", "question,answer\nwhy so,because\nwhen,at noon\nwhy\xa0so,just so\n")
+    groups = by_query(read_judgements(source, draws=True)[0])
+    assert [sorted(pair[1:3] for pair in group) for group in groups] == [
+        [("at noon", False), ("because", True), ("just so", True)],
+        [("at noon", True), ("because", False), ("just so", False)],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.smi", "SMILES Name\nC#N acid 1\nCCO\t2\n"), ("a.csv", 'name,SMILES,logP\nacid,"C#N",1\nb,CCO,2\n')],
+)
+def test_molecules_alone(save, name, content):
+    assert items(save(name, content)) == ["C#N", "CCO"]
+    assert "C#N" in Originals(save(name, content))
+
+
+def test_a_dictionary_keeps_its_phrases(save):
+    assert read_dictionary(*save("a.txt", "Los Angeles\n上海 3 ns\nRoute 66\n"), None) == [
+        "Los Angeles",
+        "上海",
+        "Route 66",
+    ]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_frames(frame):
+    source = as_source(frame({"id": [1, 2, 3], "Satz": ["tea", "ice", "fog"], "label": [1, 0, None]}))
+    assert labelled(source, text_column="Satz") == [("tea", "1"), ("ice", "0")]
+    assert items(source, text_column="Satz") == ["tea", "ice", "fog"]
+    assert tagged(as_source(frame({"tokens": [["a", "b"]], "tags": [["O", "B-X"]]}))) == [
+        (["a", "b"], ["O", "B-X"])
+    ]
+
+
+def test_lists_in_memory():
+    assert labelled(as_source([("tea", ["a", "b"])])) == [("tea", "a", "b")]
+    with pytest.raises(DataError, match="does not exist"):
+        items(as_source(["my texts/tarin.txt"]))
+
+
+def test_examples_come_before_the_file_has_been_read(save):
+    examples = iter(ClassifiedReader(save("a.csv", "text,label\n" + "hot tea,a\n" * 5000 + "a,b,c\n")))
+    assert next(examples).text == "hot tea"
+    with pytest.raises(DataError, match="line 5,002"):
+        list(examples)
