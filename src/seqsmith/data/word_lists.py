@@ -11,7 +11,6 @@ from seqsmith.data.decoding import read_lines
 from seqsmith.data.detection import format_of
 from seqsmith.data.normalisation import looks_blank
 from seqsmith.data.records import File, Reading, as_list, as_string, as_text, mostly, one_line
-from seqsmith.data.streams import suffix
 from seqsmith.data.tables import Column, open_table
 from seqsmith.errors import DataError
 
@@ -49,7 +48,7 @@ def read_word_list(path: Path, encoding: str | None) -> list[str]:
 def read_dictionary(path: Path, encoding: str | None) -> list[str]:
     """A word or phrase on each line. Other segmenters' dictionaries go on with a count, and perhaps a tag."""
     lines = _entries(path, encoding)
-    if suffix(path) == ".csv" or mostly(re.search(r".[,;]", line) for line in lines):
+    if mostly(re.search(r".[,;]", line) for line in lines):
         lines = [re.sub(r'^"([^"]+)".*|^(.+?)[,;].*', r"\1\2", line) for line in lines]
     # After Latin letters, `Windows 10` and `New York` are phrases, unless most lines go on like that.
     counts = [re.fullmatch(r"(\S+) ++(?:\d++(?: ++[a-zA-Z]{1,4})?|[a-z]{1,4})", line) for line in lines]

@@ -77,7 +77,7 @@ def test_a_stray_tag_among_characters(read):
         ("# places\n北京\n\n C# \n北京\n", ".txt"),
         ("北京 3 ns\nC#\t5\n", ".txt"),
         ("北京,3,ns\nC#,5,nz\n", ".txt"),
-        ('"北京";3\nC#\n', ".csv"),
+        ('"北京";3\nC#;\n', ".csv"),
         ('["\\u5317\\u4eac",\n "C#"]', ".json"),
     ],
 )

@@ -127,9 +127,9 @@ def test_columns_are_chosen_by_name_or_number(read):
     assert read("Wort\tArt\tName\n" + text, tag_column="art") == [(["a", "b"], ["DT", "NN"])]
     assert read("DT a\nNN b\n", tag_column="1") == [(["a", "b"], ["DT", "NN"])]
     assert read("DT a\nNN b\n", token_column="2") == [(["a", "b"], ["DT", "NN"])]
-    with pytest.raises(DataError, match="no column '4' for --tag-column; give a number from 1 to 3"):
+    with pytest.raises(DataError, match="no column '4' for --tag-column: it has 3 columns"):
         read(text, tag_column="4")
-    with pytest.raises(DataError, match="both column 2"):
+    with pytest.raises(DataError, match="chosen twice"):
         read(text, token_column="2", tag_column="2")
 
 
