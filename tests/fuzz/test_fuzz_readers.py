@@ -57,7 +57,8 @@ TEXTS = [
     "good\nbad\n",
     '{"text": "Ann ran", "label": [[0, 3, "PER"]], "answer": "accept"}\n',
     '{"text": "Ann ran", "spans": [{"start": 0, "end": 3, "label": "PER"}], "cats": {"a": 1.0}}\n',
-    '[{"data": {"text": "a b"}, "annotations": [{"result": [{"from_name": "c", "value": {"choices": ["x"]}}]}]}]',
+    '[{"data": {"text": "a b"}, "annotations": '
+    '[{"result": [{"from_name": "c", "value": {"choices": ["x"]}}]}]}]',
     '{"train": [["hot soup", "a"], ["tea", "b"]], "test": [["ice", "b"]]}',
     '{"query": "who", "pos": ["Zoë"], "neg": ["rain", "snow"]}\n',
     'nlu:\n- intent: go\n  examples: |\n    - to [Rome](city)\n    - [Ann]{"entity": "who"}\n',

@@ -121,7 +121,8 @@ class ExampleReader(Generic[Item]):
             if not isinstance(item, list) or not 2 <= len(item) == len(data.items[0]) <= len(roles):
                 kind = "pairs" if len(roles) == 2 else "tuples"
                 raise DataError(
-                    f"example {number:,} is {item!r:.80}; give ({', '.join(roles)}) {kind}, or the paths of files"
+                    f"example {number:,} is {item!r:.80}; give ({', '.join(roles)}) {kind}, or the "
+                    "paths of files"
                 )
 
 

@@ -34,7 +34,7 @@ def write_table(path: Path, table: Table, answered: Iterable[Answered]) -> None:
     ahead, suffix = Ahead(answered), path.suffix.lower()
     header = list(table.header or ())
     width = max([len(header), table.width, 1, *(len(row.cells) for row, *_ in ahead.head)])
-    own = [*header, *[""] * (width - len(header))] if header or width > 1 else [table.columns[0].role]
+    own = [*header, *[""] * (width - len(header))] if any(header) or width > 1 else [table.columns[0].role]
     if suffix in (".jsonl", ".parquet") or not any(own):
         own = _distinct([name or f"column_{place}" for place, name in enumerate(own, start=1)])
     names = [*own, *_distinct([*own, *_ADDED])[width:]]

@@ -99,7 +99,7 @@ class Table:
             raise DataError(f"{self.file} has no rows of data. Give a file with examples in it")
         if overflowing:
             warn(
-                f"ignored cells in columns without a name in {counted(len(overflowing), 'row')}; the first is "
+                f"ignored cells of unnamed columns in {counted(len(overflowing), 'row')}; the first is "
                 f"at {self.file.place(overflowing[0])}"
             )
 
@@ -228,7 +228,7 @@ class Table:
         return places
 
     def _as_names(self, cells: Sequence[Any]) -> list[str]:
-        """`Source (en)`, `source:` and `SourceText` give a usual name, unless two cells would then share it."""
+        """`Source (en)`, `source:` and `SourceText` give a usual name, unless two would share it."""
         plain = (re.sub(r"^#|\([^()]*\)$|[:*]$", "", as_string(cell)[:200].strip()) for cell in cells)
         bare = [as_name(re.sub("(?<=[a-z])(?=[A-Z])", "_", own)) for own in plain]
         free = self._usual.intersection(name for name, count in Counter(bare).items() if count == 1)

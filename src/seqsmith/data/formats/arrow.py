@@ -93,7 +93,7 @@ def _values(file: File, column: Any) -> list[Any]:
 def _check_size(file: File, size: int) -> None:
     if size > MOST_BYTES:
         raise DataError(
-            f"{file} unpacks to more than {MOST_BYTES >> 30} GB at once. Save it in smaller row groups, or as JSONL"
+            f"{file} unpacks to more than {MOST_BYTES >> 30} GB at once. Save it in smaller row groups"
         )
 
 

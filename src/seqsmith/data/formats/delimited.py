@@ -153,7 +153,8 @@ def _with_quotes(file: File, lines: Iterable[tuple[int, str]], separator: str) -
         yield Row(taken[0][0], cells)
     if broken:
         warn(
-            f"{file}: {counted(broken, 'row')} with a line break inside quotes; the first is at line {first_broken:,}"
+            f"{file}: {counted(broken, 'row')} with a line break inside quotes; the first is at "
+            f"line {first_broken:,}"
         )
 
 
@@ -170,7 +171,7 @@ def _refuse_stray_quotes(
         raise file.fault(
             taken[0][0],
             f"a quote opens here and closes on line {taken[-1][0]:,}, but each of these lines looks like a "
-            f"row. Mend the quotes or, if they do enclose one cell, give --format {'tsv' if separator == chr(9) else 'csv'}",
+            f"row. Mend the quotes or, if they do enclose one cell, give --format csv or tsv",
         )
 
 
@@ -227,10 +228,11 @@ def one_column(file: File) -> Iterator[Row]:
     if not is_sheet(file):
         return (Row(number, [line]) for number, line in tidy_lines(file, one_cell=True))
     separator = sheet_separator(file)
-    filled = {
-        place for cells in first_rows(file, separator) for place, own in enumerate(cells) if own.strip()
-    }
-    if len(filled) > 1:  # so the separators are text
+    top = first_rows(file, separator)
+    filled = {place for cells in top for place, own in enumerate(cells) if own.strip()}
+    if len(filled) > 1 or (
+        separator != "	" and all(len(cells) < 2 for cells in top)
+    ):  # any separator is text
         if separator == "\t":
             return (Row(number, [line]) for number, line in tidy_lines(file, one_cell=True))
         separator, filled = NO_SEPARATOR, set()

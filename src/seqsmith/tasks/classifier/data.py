@@ -1,4 +1,4 @@
-"""Reads texts with their labels: from tables, annotation tools, aligned files, or a file or folder a class."""
+"""Reads texts with their labels: from tables, annotation tools, aligned files, or a file a class."""
 
 import re
 from collections import Counter

@@ -114,20 +114,21 @@ class JudgementReader(ExampleReader[Judgement]):
             place = table.file.place(line)
             if (grade := _grade(as_string(label))) is None:
                 raise DataError(
-                    f"{place}: the label is {label!r:.40}. Give 1 for a relevant candidate and 0 for another, "
-                    "or name the right column with --label-column; for triplets, add the header query,positive,negative"
+                    f"{place}: the label is {label!r:.40}. Give 1 for a relevant candidate and 0 for "
+                    "another, or name the right column with --label-column; for triplets, "
+                    "add the header query,positive,negative"
                 )
             if grade > 0 and grade != 1:
                 graded, first = graded + 1, first or place
             yield Judgement(_tidy(query, place), _tidy(candidate, place), grade > 0, place)
         if graded:
             warn(
-                f"every grade above 0 counts as relevant, also in {counted(graded, 'pair')} where it is not 1; "
-                f"the first is at {first}"
+                f"every grade above 0 counts as relevant, also in {counted(graded, 'pair')} where it is not "
+                f"1; the first is at {first}"
             )
 
     def _from_positives(self, table: Table, places: list[int]) -> Iterator[Judgement]:
-        """The columns are the query's, the relevant candidates', and any of others. A cell may list several."""
+        """The columns are of the query, the relevant candidates, and others. A cell may list several."""
         self.note(table.form + (", triplets" if places[2:] else ", relevant pairs only"), table.file)
         for line, (query, *cells), _ in table.pick(places):
             place = table.file.place(line)
@@ -144,7 +145,7 @@ def _tidy(cell: object, place: str) -> str:
 def read_judgements(
     data: Source, reading: Reading | None = None, *, draws: bool = False
 ) -> tuple[list[Judgement], str]:
-    """The pairs, and their form. With `draws`, data that has only answers gets others' answers as wrong ones."""
+    """The pairs, and their form. With `draws`, other queries' answers stand in for missing wrong ones."""
     reader = JudgementReader(data, reading)
     pairs = reader.read()
     if draws and not reader.has_labels and all(pair.relevant for pair in pairs):
@@ -156,7 +157,7 @@ def read_judgements(
             ]
             pairs += [group[0]._replace(candidate=own, relevant=False) for own in drawn]
         warn(
-            f"no candidate is marked as wrong, so each query is ranked among up to {_DRAWN} answers of other queries"
+            f"no candidate is marked as wrong, so about {_DRAWN} answers of other queries are drawn for each"
         )
     return pairs, reader.form
 

@@ -101,7 +101,7 @@ class RankerInterface(EncoderInterface[Ranker]):
         """Whether the pair matches, as 1 or 0; or the best of --candidates."""
         if isinstance(found := result["output"], list):
             return (found[0]["text"], found[0]["score"]) if found else ("", None)
-        return int(found >= 0.5), found
+        return (int(found >= 0.5), found) if found else (None, None)  # an empty side has 0
 
     def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
         if fields.keys() != self.request_fields.keys():

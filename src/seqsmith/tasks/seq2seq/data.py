@@ -154,7 +154,8 @@ def read_pairs(data: Source, reading: Reading | None = None) -> Pairs:
     if first := next((pair for pair in items if pair.features), None):
         raise DataError(
             f"{first.place}: the target depends on the features {first.features!r:.40}, which a model cannot "
-            "be given apart. Join them to the source or, to ignore them, give --source-column and --target-column"
+            "be given apart. Join them to the source or, to ignore them, give --source-column and "
+            "--target-column"
         )
     misaligned = not are_images([pair.source for pair in items]) and warn_of_misalignment(items)
     return Pairs(items, reader.form, misaligned)

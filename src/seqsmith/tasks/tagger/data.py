@@ -1,4 +1,4 @@
-"""Reads tagged sentences: from CoNLL columns, CoNLL-U, tables, spans of characters, aligned files or memory."""
+"""Reads tagged sentences: from CoNLL columns, CoNLL-U, tables, spans, aligned files or memory."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -223,8 +223,8 @@ class TaggedReader(ExampleReader[Sentence | Annotated]):
                 if " " in own and _are_several(own):
                     raise file.fault(
                         line,
-                        f"{own!r:.80} is several tags, where most rows have one. Give each token a row of its "
-                        "own, and its tag without spaces",
+                        f"{own!r:.80} is several tags, where most rows have one. Give each token a row of "
+                        "its own, and its tag without spaces",
                     )
                 tokens.append(one_line(written) or written)
                 tags.append(names.get(own, own))
@@ -250,7 +250,7 @@ class TaggedReader(ExampleReader[Sentence | Annotated]):
                 yield Sentence(tokens, [names.get(own, own) for own in tags], file.place(line))
 
     def _from_memory(self, file: File, items: Sequence[Any]) -> Iterator[Sentence | Annotated]:
-        """Each is (tokens, tags), as lists or with spaces between, a list of (token, tag), or (text, spans)."""
+        """Each is (tokens, tags), as lists or spaced, a list of (token, tag), or (text, spans)."""
         if all(
             _is_pair(own)
             and isinstance(own[0], str)
@@ -275,7 +275,7 @@ class TaggedReader(ExampleReader[Sentence | Annotated]):
 def read_tagged(
     data: Source, reading: Reading | None = None, usual_column: str = "upos", known: Collection[str] = ()
 ) -> Sentences:
-    """`usual_column` is that of CoNLL-U's tags. A slip in a tag takes the `known` spelling, or the common one."""
+    """`usual_column` is that of CoNLL-U's tags. A slip in a tag takes the `known` or common spelling."""
     reader = TaggedReader(data, reading)
     reader.usual_column, reader.known = usual_column, known
     hidden: list[str] = []
@@ -283,7 +283,7 @@ def read_tagged(
     items = [own for own in items if own.tokens]
     if hidden:
         warn(
-            f"dropped {counted(len(hidden), 'span')} inside or across a longer one; the first is at {hidden[0]}"
+            f"dropped {counted(len(hidden), 'span')} that a longer one overlaps; the first is at {hidden[0]}"
         )
     if not items:
         raise DataError(f"there are no sentences ({reader.form}). Give data with examples in it")
