@@ -151,7 +151,8 @@ def predict(interface: Any, options: dict[str, Any], file: InputFile, as_json: b
     )
     console = Console(stderr=True)
     shown = track(results, f"writing {out}", console=console, transient=True, disable=not console.is_terminal)
-    answered = Ahead((rows.popleft(), *interface.as_cells(result)) for result in shown)
+    answered: Ahead[Any] = Ahead((rows.popleft(), *interface.as_cells(result)) for result in shown)
+    # By now the interface has said which columns it takes.
     write_table(out, file.table, answered)
     tell(f"wrote {out}")
     return ()

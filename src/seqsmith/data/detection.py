@@ -39,7 +39,7 @@ def read_rows(file: File, format: str | None) -> Rows:
     if isinstance(file.source, Texts):
         items, names = file.source.items, file.source.names
         rows = (Row(at, item if isinstance(item, list) else [item]) for at, item in enumerate(items, start=1))
-        return Rows("data in memory", rows, names and list(names))
+        return Rows("data in memory", rows, list(names) if names else None)
     if format not in _READERS:
         raise DataError(f"{file} is in the format {format}, which this task does not read. Give a table")
     return _READERS[format](file)

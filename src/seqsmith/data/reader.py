@@ -75,7 +75,7 @@ class ExampleReader(Generic[Item]):
     @classmethod
     def from_frame(cls, frame: Texts, reading: Reading, *, with_answers: bool) -> list[Any]:
         """One for each row."""
-        file = File(cls(frame, reading).source, reading)
+        file = File(frame, cls(frame, reading).reading)  # which refuses another task's columns
         table = Table(file, read_rows(file, None), cls.columns)
         count = len(cls.columns) if with_answers else cls.inputs
         places = table.inputs(count) if table.head else [0] * count

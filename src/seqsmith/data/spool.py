@@ -159,8 +159,10 @@ class Joiner:
                 chunks = read_chunks(file, self._encoding, announce=guesses.append)
                 chunks = _watched(chunks, file, advance)
                 self._add(chunks, alone)
-            except UndecodableError:
-                if not self._raw_bytes or self._encoding or not file.seekable():
+            except UndecodableError as error:
+                if not self._raw_bytes:
+                    raise UndecodableError(f"{error}; or train on its raw bytes with --unit byte") from None
+                if self._encoding or not file.seekable():
                     raise
                 guesses = [f"{path} is not valid in any encoding that was tried, so it is read as raw bytes"]
                 self._spool.truncate(size)

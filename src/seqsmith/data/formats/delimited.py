@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from typing import Literal
 
 from seqsmith.data.normalisation import looks_blank
 from seqsmith.data.records import HEAD, QUOTED, File, Row, Rows, width_of
@@ -258,5 +259,5 @@ def first_rows(file: File, separator: str) -> list[list[str]]:
     """Leniently, and without using up the file."""
     csv.field_size_limit(_LONGEST_CELL)
     lines = _ended(file.sample[bool(declared_separator(file)) :])
-    quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+    quoting: Literal[0, 3] = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
     return list(csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", quoting=quoting))

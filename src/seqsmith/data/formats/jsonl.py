@@ -89,7 +89,7 @@ def _flattened(record: Any) -> Any:
     if not inner:
         return record
     counts = Counter(chain(record, *inner))
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, outer in record.items():
         if isinstance(outer, dict):
             flat |= {f"{key}.{name}" if counts[name] > 1 else name: own for name, own in outer.items()}

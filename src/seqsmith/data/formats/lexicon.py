@@ -61,13 +61,10 @@ def _rows(file: File) -> Iterator[Row]:
         if not line or _is_comment(line):
             continue
         weighted = _WEIGHTED.fullmatch(line) if are_weighted or line.count("\t") > 1 else None
-        word, sounds, *_ = (
-            *(weighted.groups() if weighted else line.split("\t", 1) if "\t" in line else gap.split(line, 1)),
-            "",
-        )
-        sounds = " ".join(
-            re.sub(" # [a-z]{3}.*", "", sounds).split()
-        )  # CMUdict ends some lines with a comment
+        parts = line.split("	", 1) if "	" in line else gap.split(line, maxsplit=1)
+        word, sounds = weighted.groups() if weighted else (parts[0], "".join(parts[1:]))
+        # CMUdict ends some lines with a comment.
+        sounds = " ".join(re.sub(" # [a-z]{3}.*", "", sounds).split())
         for own in re.split("(?<=/), (?=/)", sounds) if _TRANSCRIPTIONS.fullmatch(sounds) else [sounds]:
             yield Row(number, [_VARIANT.sub("", word.strip()), own])
 

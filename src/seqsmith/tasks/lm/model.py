@@ -229,7 +229,12 @@ class LanguageModel(Model):
                     "this model reads each line from its start, so --context does not apply; drop it"
                 )
         corpus = None if novel is None else as_corpus(novel, encoding)
-        options = {"lines": self.spec.lines, "holdout": 0, "base": self.spec.vocabulary, "frozen": True}
+        options: dict[str, Any] = {
+            "lines": self.spec.lines,
+            "holdout": 0,
+            "base": self.spec.vocabulary,
+            "frozen": True,
+        }
         reading = Reading.recalled(
             self.file.header, encoding=encoding, format=format, text_column=text_column
         )
