@@ -9,6 +9,7 @@ from PIL import Image
 from seqsmith import machine as limits
 from seqsmith.data import decoding
 from seqsmith.data import tokenizers as learning
+from seqsmith.data.formats import arrow
 from seqsmith.data.formats import workbook as workbooks
 from seqsmith.nn.ops import BYTES_A_PARAMETER
 from seqsmith.onnx_graphs import export as building
@@ -44,6 +45,7 @@ def test_each_number_in_the_tables_is_a_constant():
         ("An image", Image.MAX_IMAGE_PIXELS),
         ("An image's width", MOST_SYMBOLS * POSITION_WIDTH),
         ("A workbook", workbooks._MOST_BYTES / 2**30),
+        ("Parquet", arrow.MOST_BYTES / 2**30, arrow.HEAD),
         ("The corpus", pytest.approx(originals._LARGEST_CORPUS / 2**30)),
         ("An item", LONGEST_ITEM),
         ("A side of a pair", Seq2SeqSettings.longest, most("longest", Seq2SeqSettings)),

@@ -88,7 +88,7 @@ def test_data_that_is_all_too_long_is_refused():
 
 def test_the_units_are_announced_and_can_be_overridden():
     assert load(LEXICON).describe() == [
-        "pairs in memory",
+        "data in memory",
         "training on 190 pairs; validating on 10 pairs",
         "source: 11 characters; target: 10 symbols between spaces",
         "example: 'w' '1' '0' '0' -> '7' '0' '0'",
