@@ -108,3 +108,16 @@ def test_frames(frame, tmp_path):
     assert trained.score(data)[:2] == trained.score([("hot tea", "a"), ("ice", "b")])
     speller = seqsmith.load(model("seq2seq-lstm"))
     assert speller.predict(frame({"word": ["ab", "ba"]})) == speller.predict(["ab", "ba"])
+
+
+def test_an_unknown_header_is_no_input(command_line, table):
+    table.write_text("ticket,Satz\n1,hello there\n2,bye now\n")
+    assert "--text-column" in command_line("predict", model("classifier-cnn"), table, status=2).stderr
+
+
+def test_the_names_of_a_quoted_column_are_not_novel(tmp_path):
+    (names := tmp_path / "names.csv").write_text("name,age\n" + '"ab",1\n"ba",2\n' * 4)
+    with collect_warnings([]):
+        trained = seqsmith.train("lm", names, lines=True, out=tmp_path / "run", steps=0, holdout=0)
+        assert trained.evaluate(names, novel=names)["data_copied"] == 100
+        assert not {"ab", "ba"} & set(trained.generate(count=200, novel=names, seed=0))

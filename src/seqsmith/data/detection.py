@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from seqsmith.data.formats import arrow, conllu, delimited, fasttext, jsonl, rasa, smiles
+from seqsmith.data.formats import arrow, conllu, delimited, fasttext, jsonl, lexicon, rasa, smiles
 from seqsmith.data.records import File, Row, Rows
 from seqsmith.data.sources import Texts
 from seqsmith.data.streams import SMILES_SUFFIXES
@@ -41,7 +41,7 @@ def read_rows(file: File, format: str | None) -> Rows:
         rows = (Row(at, item if isinstance(item, list) else [item]) for at, item in enumerate(items, start=1))
         return Rows("data in memory", rows, list(names) if names else None)
     if format not in _READERS:
-        raise DataError(f"{file} is in the format {format}, which this task does not read. Give a table")
+        raise DataError(f"{file} is in the format {format}, which cannot be read here. Give a table")
     return _READERS[format](file)
 
 
@@ -50,6 +50,7 @@ _READERS: dict[str | None, Callable[[File], Rows]] = {
     "json": jsonl.read,
     "parquet": arrow.read,
     "fasttext": fasttext.read,
+    "lexicon": lexicon.read,
     "rasa": rasa.read,
     "smiles": smiles.read,
 }

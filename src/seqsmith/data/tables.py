@@ -161,6 +161,10 @@ class Table:
             return [0]
         if len(named := self.named(wanted)) == count:
             return [named[column.role] for column in wanted]
+        if not self.header and self.width > count and self.file.path and self._may_have_header():
+            raise DataError(
+                f"{self.file.place(self.head[0].line)} may be a header. Name the column to read with {flags(wanted)}"
+            )
         return self.places(self.columns if self.width >= len(self.columns) else wanted)[:count]
 
     def skip_first_row(self, reason: str) -> None:
@@ -201,6 +205,12 @@ class Table:
         return f"its columns are {', '.join(map(repr, self.names[: self.width][:12]))}" + ", ..." * (
             self.width > 12
         )
+
+    def _may_have_header(self) -> bool:
+        """The first row is names that never come again, and the second is not."""
+        sides = list(map(self.side, range(self.width)))
+        are_names = all(is_name(first) and first not in rest for first, *rest in sides)
+        return are_names and not all(is_name(cell) for own in sides for cell in own[1:2])
 
     def _chosen(self, columns: Sequence[Column]) -> dict[str, int]:
         """The choices of training apply only if the file is evidently laid out as training's was."""
@@ -358,7 +368,7 @@ def _is_wide(file: File) -> bool:
 def open_table(file: File, columns: Sequence[Column], needed: int = 1) -> Table:
     """Of a file that may have one column only, as lists of items and the inputs of a model do."""
     format = format_of(file)
-    if format in (*TABLES, "smiles") and format not in ("csv", "tsv"):
+    if format not in (None, "lines", "classes", "csv", "tsv"):
         return Table(file, read_rows(file, format), columns, needed)
     if format in ("csv", "tsv"):
         separator = delimited.sheet_separator(file)

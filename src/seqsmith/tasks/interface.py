@@ -5,6 +5,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Generic, NamedTuple, Protocol, TypeVar
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from seqsmith.data.decoding import read_line_batches
+from seqsmith.data.formats import lexicon
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.reader import ExampleReader
 from seqsmith.data.records import File, Reading, Row, as_text
@@ -37,6 +39,8 @@ class InputFile:
 
     def __init__(self, path: Path | None, reading: Reading, reader: type[ExampleReader[Any]]) -> None:
         """`path` is None for standard input."""
+        if path and suffix(path) in lexicon.SUFFIXES and not reading.format:
+            reading = replace(reading, format="lexicon")
         self.path, self.reading, self.encoding = path, reading, reading.encoding
         self.columns, self.inputs = reader.columns, reader.inputs
         self.rows: deque[Row] | None = None  # if set, each row waits here for its result

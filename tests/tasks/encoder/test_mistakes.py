@@ -24,7 +24,9 @@ def test_a_loss_that_is_nearly_zero_gains_no_more(out):
     assert int(done.stderr.split("finished after ")[1].split()[0].replace(",", "")) < 200
 
 
-def test_predicting_on_labelled_data_gets_a_warning(learnt, tmp_path):
+def test_predicting_on_labelled_data_leaves_out_the_labels(learnt, tmp_path):
     data = write_data(tmp_path / "test.tsv", "classifier", classified(5))
-    assert "use `seqsmith eval`" in run("predict", learnt("classifier"), data).stderr
+    texts = "".join(f"{text}\n" for text, _ in classified(5))
+    expected = run("predict", learnt("classifier"), "--json", stdin=texts).json
+    assert run("predict", learnt("classifier"), data, "--json").json == expected
     assert not run("predict", learnt("ranker"), write(tmp_path / "pairs.tsv", "a\tb\n")).stderr

@@ -152,6 +152,5 @@ def test_sources_and_pairs_from_a_spreadsheet(tmp_path, out):
     saved = write(tmp_path / "saved.csv", '"1,5 a""b";;\n;;\n\u200b\nsoup\n')
     expected, found = (run("predict", out, path, "--json") for path in (clean, saved))
     assert found.json == expected.json
-    assert "is read as one input, with all its columns" in found.stderr
     padded, plain = (run("score", out, stdin=f"soup rice\trice{end}").lines for end in ("\t\t", ""))
     assert padded == plain

@@ -43,7 +43,7 @@ def is_lexicon(file: File) -> bool:
 
 
 def read(file: File) -> Rows:
-    return Rows("lexicon", _rows(file))
+    return Rows("lexicon", _rows(file), ["word", "pronunciation"])
 
 
 def is_unimorph(file: File) -> bool:
