@@ -163,7 +163,7 @@ class Table:
             return [named[column.role] for column in wanted]
         if not self.header and self.width > count and self.file.path and self._may_have_header():
             raise DataError(
-                f"{self.file.place(self.head[0].line)} may be a header. Name the column to read with {flags(wanted)}"
+                f"{self.file.place(self.head[0].line)} may be a header. Name the input with {flags(wanted)}"
             )
         return self.places(self.columns if self.width >= len(self.columns) else wanted)[:count]
 
