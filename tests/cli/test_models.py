@@ -127,7 +127,7 @@ def test_using_a_model_imports_nothing_heavy(command_line, tmp_path):
         log = command_line(*command.split(), environment={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
         imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
         assert "numpy" in imported
-        assert not imported & {"torch", "onnx", "rich", "tensorboard", "sentencepiece", "charset_normalizer"}
+        assert not imported & {"torch", "onnx", "rich", "tensorboard", "sentencepiece", "chardet", "pyarrow"}
 
 
 @pytest.mark.parametrize(

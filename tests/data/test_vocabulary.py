@@ -130,6 +130,6 @@ def test_subwords_shrink_to_a_tiny_corpus(text):
 def test_heavy_packages_are_imported_only_when_used():
     check = (
         "import sys, seqsmith.tasks.lm.data\n"
-        "assert not {'torch', 'sentencepiece', 'charset_normalizer', 'filelock'} & set(sys.modules)"
+        "assert not {'torch', 'sentencepiece', 'chardet', 'filelock'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", check], check=True)

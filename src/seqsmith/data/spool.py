@@ -15,7 +15,7 @@ from seqsmith.data.records import Reading
 from seqsmith.data.sources import Source, Texts, counted, name_of, normalised
 from seqsmith.data.streams import open_file
 from seqsmith.errors import DataError, warn
-from seqsmith.machine import in_runs
+from seqsmith.machine import in_chunks
 
 BLOCK_BYTES = 1 << 18
 _SAMPLE_PIECES = 1024
@@ -144,7 +144,7 @@ class Joiner:
 
     def _add_items(self, source: Path | Texts) -> None:
         items = item_texts(source, self._reading, self._lines_mode)
-        self._add(map("".join, in_runs(items, len, BLOCK_BYTES, BLOCK_BYTES)), alone=False)
+        self._add(map("".join, in_chunks(items, len, BLOCK_BYTES, BLOCK_BYTES)), alone=False)
 
     def _add_file(self, path: Path, alone: bool, advance: Callable[[int], None]) -> list[str]:
         """Returns what had to be guessed."""

@@ -68,7 +68,7 @@ class InputFile:
         """
         number, most = 1, max(most, 1)
         if is_named_table(self._path, self.reading) or self.rows is not None:
-            for part in in_runs(self._from_table(), lambda own: len(own[1]), _CHARACTERS_AT_ONCE, most):
+            for part in in_chunks(self._from_table(), lambda own: len(own[1]), _CHARACTERS_AT_ONCE, most):
                 yield part[0][0], [normalise(line) if compose else line for _, line in part]
             return
         for lines in read_line_batches(self.source, self.encoding, compose=compose):
