@@ -82,11 +82,13 @@ class Sites:
             raise Refusal(403, "foreign_origin", message)
 
     def _is_own(self, name: str, scope: Scope) -> bool:
+        local = name.endswith(".localhost") or name in (scope.get("server") or ())
+        if local or not self._hosts.isdisjoint(("*", name)):
+            return True
         with suppress(ValueError):
             ipaddress.ip_address(name.strip("[]"))
             return True  # only a name can be rebound
-        local = name.endswith(".localhost") or name in (scope.get("server") or ())
-        return local or not self._hosts.isdisjoint(("*", name))
+        return False
 
 
 def _name(host: str) -> str:

@@ -11,7 +11,7 @@ from contextlib import suppress
 import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from seqsmith.errors import SettingError
 from seqsmith.server.settings import KEY_VARIABLE, ListeningSettings
@@ -28,7 +28,6 @@ def run(app: FastAPI, settings: ListeningSettings) -> None:
     config = uvicorn.Config(
         _quietly(app),
         http=_Connection,
-        h11_max_incomplete_event_size=_HEADER_BYTES,
         ws="none",
         lifespan="on",
         log_level="info" if settings.access_log else "error",
@@ -50,11 +49,27 @@ def run(app: FastAPI, settings: ListeningSettings) -> None:
         server.run([listener])
 
 
-class _Connection(H11Protocol):
-    """Of uvicorn's protocols, only this one bounds the size of headers.
+class _Connection(HttpToolsProtocol):
+    """Uvicorn's fast protocol bounds neither the size of headers nor their time.
 
-    None bounds their time: the keep-alive timer starts only after an answer, and any byte stops it.
+    Its keep-alive timer starts only after an answer, and any byte stops it.
     """
+
+    _held = 0  # bytes since the parser last passed any on: of headers, or of trailers
+
+    def data_received(self, data: bytes) -> None:
+        self._held += len(data)
+        super().data_received(data)
+        if self._held > _HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response("The headers are too large.")
+
+    def on_body(self, body: bytes) -> None:
+        self._held = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._held = 0
+        super().on_message_complete()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
