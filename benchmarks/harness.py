@@ -78,9 +78,10 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
 
 
 def print_hardware() -> None:
-    from seqsmith.tasks.training import describe_machine
+    from seqsmith.machine import describe_processor
+    from seqsmith.training.devices import describe_torch
 
-    machine = describe_machine()
+    machine = describe_processor() | describe_torch()
     print(f"{machine['processor']}, {machine['cores']} cores; {', '.join(machine['devices'])}; ", end="")
     print(f"PyTorch {machine['torch']}, Python {sys.version.split()[0]}", flush=True)
 

@@ -182,7 +182,11 @@ def test_the_commands_that_a_page_shows_are_understood(page):
 
 def test_the_benchmarks_still_find_what_they_import():
     subprocess.run(
-        [sys.executable, "-c", "import benchmarks.__main__, benchmarks.gpu, benchmarks.soak"],
+        [
+            sys.executable,
+            "-c",
+            "import benchmarks.__main__, benchmarks.gpu, benchmarks.soak; benchmarks.harness.print_hardware()",
+        ],
         cwd=ROOT,
         check=True,
     )

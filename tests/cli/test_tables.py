@@ -72,7 +72,7 @@ def test_one_result_a_row(command_line, table):
     [
         (["--text-column", "text", "--text-column", "note"], "given 2 times"),
         (["--text-column", "body"], "no column 'body'"),
-        (["--out", "in.csv"], "the input itself"),
+        (["--out", "in.csv"], "in.csv exists"),
         (["--out", "a.xlsx"], "must end in"),
     ],
 )

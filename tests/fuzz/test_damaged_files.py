@@ -86,7 +86,7 @@ def assert_ends_as_expected(run):
         (f"{LM} in int8", "embedding", -128, "outside -127 to 127"),
         (PAIRS, "decoding.beam", 4096, "default beam"),
         (PAIRS, "decoding.n_best", 4096, "'n_best' has no place"),
-        (TAGGER, "features.spacing", "yes", "'features' does not suit"),
+        (TAGGER, "features.spacing", "yes", "'spacing' is neither true nor false"),
     ],
 )
 def test_a_damaged_model_is_refused_with_the_cause(path, name, place, value, message):

@@ -16,7 +16,8 @@ from seqsmith.cli import cli
 def leaves(command=cli, path=()):
     if not isinstance(command, click.Group):
         return [path]
-    return [found for name, inner in command.commands.items() for found in leaves(inner, (*path, name))]
+    inner = {name: command.get_command(None, name) for name in command.list_commands(None)}
+    return [found for name in inner for found in leaves(inner[name], (*path, name))]
 
 
 def parse(arguments):
@@ -24,7 +25,7 @@ def parse(arguments):
     command, path = cli, ()
     while isinstance(command, click.Group):
         path += (arguments[len(path)],)
-        command = command.commands[path[-1]]
+        command = command.get_command(None, path[-1])
     command.make_context(path[-1], arguments[len(path) :])
     return path
 

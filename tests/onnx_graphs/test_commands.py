@@ -116,10 +116,7 @@ def test_int8_stays_small_and_tied_weights_are_stored_once(random_model_file, tm
         seqsmith.export(tmp_path / name, tmp_path / f"{name}.onnx", onnx=True)
         assert (tmp_path / f"{name}.onnx").stat().st_size < 1.1 * (tmp_path / name).stat().st_size
     seqsmith.export(tmp_path / "fp32", tmp_path / "both.onnx", onnx=True, int8=True)
-    at_once, in_turn = (onnx.load(tmp_path / name) for name in ("both.onnx", "int8.onnx"))
-    assert at_once.graph == in_turn.graph
-    first, second = (json.loads(proto.metadata_props[0].value) for proto in (at_once, in_turn))
-    assert first | {"exported": True} == second
+    assert (tmp_path / "both.onnx").read_bytes() == (tmp_path / "int8.onnx").read_bytes()
 
 
 def test_a_model_too_large_for_one_file_is_refused(random_model_file, monkeypatch):

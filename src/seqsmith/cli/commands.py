@@ -139,7 +139,7 @@ def predict(interface: Any, options: dict[str, Any], file: InputFile, as_json: b
 
     from seqsmith.data.results import check_target, write_table
 
-    check_target(out, file.path)
+    check_target(out)
     if unwritten := [key for key in ("n_best", "alignments") if key in options] + ["json"] * as_json:
         raise SettingError(f"--out writes one prediction a row; drop {flag(unwritten[0])}")
     rows = file.rows = deque()

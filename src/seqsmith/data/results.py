@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -22,15 +23,15 @@ _ROWS_IN_GROUP = 8192
 Answered = tuple[Row, Any, float | None]  # a row, its prediction and the probability
 
 
-def check_target(path: Path, source: Path | None) -> None:
+def check_target(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise SettingError(f"--out {path} must end in one of {', '.join(SUFFIXES)}")
-    if source and path.exists() and path.samefile(source):
-        raise SettingError(f"--out {path} is the input itself; name another file")
+    if os.path.lexists(path):  # nothing in a table shows who wrote it, or that nobody has edited it since
+        raise SettingError(f"--out {path} exists; remove it, or name another file")
 
 
 def write_table(path: Path, table: Table, answered: Iterable[Answered]) -> None:
-    """`path` is replaced only once all rows are written."""
+    """`path` appears only once all rows are written."""
     ahead, suffix = Ahead(answered), path.suffix.lower()
     header = list(table.header or ())
     width = max([len(header), table.width, 1, *(len(row.cells) for row, *_ in ahead.head)])
