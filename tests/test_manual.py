@@ -181,12 +181,9 @@ def test_the_commands_that_a_page_shows_are_understood(page):
 
 
 def test_the_benchmarks_still_find_what_they_import():
+    program = "from benchmarks import __main__, gpu, harness, soak; harness.print_hardware()"
     subprocess.run(
-        [
-            sys.executable,
-            "-c",
-            "import benchmarks.__main__, benchmarks.gpu, benchmarks.soak; benchmarks.harness.print_hardware()",
-        ],
+        [sys.executable, "-c", program],
         cwd=ROOT,
         check=True,
     )
