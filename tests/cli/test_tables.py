@@ -10,7 +10,9 @@ import pytest
 from labelling_files import conllu, written
 
 import seqsmith
+from seqsmith.data.records import Reading
 from seqsmith.errors import collect_warnings
+from seqsmith.tasks.interface import InputFile
 
 MODELS = Path(__file__).parents[1] / "fixtures/release-0.1.0/models"
 TEXTS = ["hello, there", "", "two\nlines"]
@@ -121,3 +123,22 @@ def test_the_names_of_a_quoted_column_are_not_novel(tmp_path):
         trained = seqsmith.train("lm", names, lines=True, out=tmp_path / "run", steps=0, holdout=0)
         assert trained.evaluate(names, novel=names)["data_copied"] == 100
         assert not {"ab", "ba"} & set(trained.generate(count=200, novel=names, seed=0))
+
+
+def inputs_of(name, path):
+    file = InputFile(path, Reading(), seqsmith.load(model(name)).reader)
+    return [line for _, lines in file.lines() for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("hello, my friend\nfine, thanks\n", ["hello, my friend", "fine, thanks"]),
+        ("id,text\n1,Q&amp;A\n2,hot; cold\n", ["Q&amp;A", "hot; cold"]),
+        ("text\nword\ntext\n", ["word", "text"]),
+        ("id,text,note\n1,a\n\n2\n3,b,c\n", ["a", "", "b"]),
+    ],
+)
+def test_each_row_gives_its_whole_text(table, content, expected):
+    table.write_text(content)
+    assert inputs_of("classifier-cnn", table) == expected

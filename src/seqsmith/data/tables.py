@@ -72,7 +72,8 @@ class Table:
             if row.line <= self.top:
                 continue
             width = width_of(row.cells)
-            if not self._is_named and row.cells == self.header:  # files get concatenated
+            # Files get concatenated. But in a list of words, `word` is one of them.
+            if not self._is_named and width > 1 and row.cells == self.header:
                 repeats += 1
                 row = Row(row.line, [])
             elif width > self.width and not self._is_named and width > len(self.header or ()):
@@ -375,8 +376,16 @@ def open_table(file: File, columns: Sequence[Column], needed: int = 1) -> Table:
         top = delimited.first_rows(file, separator)[: _LONGEST_TITLE + 1]
         wanted = {*columns[0].names, *map(as_name, file.reading.columns.values())}
         named = next((cells for cells in top if wanted.intersection(map(as_name, cells))), None)
+        # Prose has a space after its commas.
+        is_prose = (
+            separator == ","
+            and not (file.reading.format or file.reading.columns or delimited.declared_separator(file))
+            and not any(re.search('^"|,[^ ]', line) for line in file.sample)
+        )
         if _is_wide(file) and (
-            sum(map(bool, named)) > 1 if named else delimited.regularity(file, separator) > 0.9
+            sum(map(bool, named)) > 1
+            if named
+            else not is_prose and delimited.regularity(file, separator) > 0.9
         ):
             return Table(file, Rows("a table", delimited.cut(file, separator)), columns, needed)
         return Table(file, Rows("one column", delimited.one_column(file)), columns)

@@ -250,7 +250,8 @@ def is_sheet(file: File) -> bool:
 
 def sheet_separator(file: File) -> str:
     """Of a sheet that may have one column only."""
-    usual = (mark for mark in "\t;" if 2 * sum(mark in line for line in file.sample) >= len(file.sample))
+    common = (mark for mark in "\t;" if 2 * sum(mark in line for line in file.sample) >= len(file.sample))
+    usual = (mark for mark in common if regularity(file, mark) >= regularity(file, ","))
     is_csv = (file.reading.format or file.suffix[1:]) == "csv"
     return declared_separator(file) or (next(usual, ",") if is_csv else "\t")
 
