@@ -142,3 +142,16 @@ def inputs_of(name, path):
 def test_each_row_gives_its_whole_text(table, content, expected):
     table.write_text(content)
     assert inputs_of("classifier-cnn", table) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "record"),
+    [
+        ("classifier-cnn", {"id": 1, "Satz": "ab"}),
+        ("seq2seq-lstm", {"id": 1, "Wort": "ab"}),
+        ("tagger-lstm", {"text": "ab", "tokens": [{"id": 0, "start": 0, "end": 2}]}),
+    ],
+)
+def test_ids_and_offsets_are_no_inputs(tmp_path, name, record):
+    (path := tmp_path / "in.jsonl").write_text(json.dumps(record))
+    assert inputs_of(name, path) == ["ab"]

@@ -160,13 +160,17 @@ class Table:
         wanted = self.columns[:count]
         if self.width <= 1 and not self.file.reading.is_chosen:
             return [0]
+        for place, cell in enumerate(self.head[0].cells[: len(self.names)] if self.head else ()):
+            if isinstance(cell, list) and cell and isinstance(cell[0], dict):  # Prodigy's and spaCy's tokens
+                self.names[place] = f"{self.names[place]}[]"
         if len(named := self.named(wanted)) == count:
             return [named[column.role] for column in wanted]
         if not self.header and self.width > count and self.file.path and self._may_have_header():
             raise DataError(
                 f"{self.file.place(self.head[0].line)} may be a header. Name the input with {flags(wanted)}"
             )
-        return self.places(self.columns if self.width >= len(self.columns) else wanted)[:count]
+        filled = self.width - sum(name in _ROW_NUMBERS for name in self.names[: self.width])
+        return self.places(self.columns if filled >= len(self.columns) else wanted)[:count]
 
     def skip_first_row(self, reason: str) -> None:
         warn(f"{self.file.place(self.head[0].line)} is taken for a header: {reason}")
