@@ -402,3 +402,9 @@ def test_examples_come_before_the_file_has_been_read(save):
     assert next(examples).text == "hot tea"
     with pytest.raises(DataError, match="line 5,002"):
         list(examples)
+
+
+def test_an_unanswered_task_lets_no_rejected_one_in(save):
+    records = [{"answer": "accept"}, {"answer": "reject"}, {}]
+    content = "\n".join(json.dumps({"text": f"t{at}", "label": "a"} | own) for at, own in enumerate(records))
+    assert labelled(save("a.jsonl", content)) == [("t0", "a")]

@@ -25,8 +25,9 @@ def read(file: File) -> Rows:
     """Any other JSON is read as it is."""
     ahead = Ahead((line, _from_spacy(record)) for line, record in jsonl.records(file))
     head = [record if isinstance(record, dict) else {} for _, record in ahead.head] or [{}]
-    if all(own.get("answer") in ("accept", "reject", "ignore") for own in head) and any(
-        own.keys() & {"label", "accept", "spans", "_input_hash"} for own in head
+    answered = [own for own in head if "answer" in own]
+    if all(own["answer"] in ("accept", "reject", "ignore") for own in answered) and any(
+        own.keys() & {"label", "accept", "spans", "_input_hash"} for own in answered
     ):
         return jsonl.as_rows(file, _converted(file, ahead, _from_prodigy, "not accepted"), "Prodigy's JSONL")
     if all(isinstance(own.get("data"), dict) and own.keys() & {"annotations", "completions"} for own in head):
@@ -113,7 +114,7 @@ def _chosen(scores: Record) -> list[str]:
 
 
 def _from_prodigy(record: Record) -> Record | None:
-    if record["answer"] != "accept":
+    if record.get("answer") != "accept":
         return None
     chosen = {"label": record["accept"]} if "accept" in record else {}
     return {name: own for name, own in record.items() if name not in ("answer", "tokens")} | chosen
