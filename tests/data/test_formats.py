@@ -408,3 +408,22 @@ def test_an_unanswered_task_lets_no_rejected_one_in(save):
     records = [{"answer": "accept"}, {"answer": "reject"}, {}]
     content = "\n".join(json.dumps({"text": f"t{at}", "label": "a"} | own) for at, own in enumerate(records))
     assert labelled(save("a.jsonl", content)) == [("t0", "a")]
+
+
+def test_a_span_covers_what_it_quotes(save):
+    def task(start, end):
+        result = {"value": {"start": start, "end": end, "text": "Eva", "labels": ["P"]}}
+        return json.dumps([{"data": {"text": "😀 Eva ran"}, "annotations": [{"result": [result]}]}])
+
+    for offsets in ((2, 5), (3, 6)):
+        assert tagged(save("a.json", task(*offsets))) == [(["😀", "Eva", "ran"], ["O", "B-P", "O"])]
+    with pytest.raises(DataError, match="holds 'Ev', not 'Eva'"):
+        tagged(save("a.json", task(2, 4)))
+
+
+def test_spans_of_tokens_are_not_taken_for_characters(save):
+    record = {"tokens": ["Eva", "ran"], "entities": [{"start": 0, "end": 1, "type": "P"}]}
+    with pytest.raises(DataError, match="not tokens"):
+        tagged(save("a.jsonl", json.dumps(record)))
+    record["tags"] = ["B-P", "O"]
+    assert tagged(save("a.jsonl", json.dumps(record))) == [(["Eva", "ran"], ["B-P", "O"])]

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -19,6 +20,7 @@ class Span(NamedTuple):
     start: int  # in characters of the text as given
     end: int
     label: str
+    quoted: str = ""  # what it covers, if the tool says so
 
 
 def read(file: File) -> Rows:
@@ -60,7 +62,24 @@ def _spans(item: Any) -> list[Span]:
     labels = label if isinstance(label, list) else [label]
     if not all(isinstance(own, str | int) and str(own).strip() for own in labels):
         raise ValueError
-    return [Span(int(start), int(end), str(own)) for own in labels]
+    quoted = item.get("text") if isinstance(item, dict) else None
+    return [Span(int(start), int(end), str(own), quoted if isinstance(quoted, str) else "") for own in labels]
+
+
+def placed(span: Span, text: str) -> Span | None:
+    """Where it covers what it quotes. Tools in a browser may count an emoji as two characters."""
+
+    def fits(own: Span) -> bool:
+        found, quoted = (
+            re.sub(r"\s|\\n", "", part).casefold() for part in (text[own.start : own.end], own.quoted)
+        )
+        return found == quoted
+
+    if not span.quoted or fits(span):
+        return span
+    units = text.encode("utf-16-le")
+    start, end = (len(units[: 2 * at].decode("utf-16-le", "ignore")) for at in span[:2])
+    return moved if fits(moved := span._replace(start=start, end=end)) else None
 
 
 def _converted(
@@ -141,7 +160,7 @@ def _answers(results: list[Record]) -> Record:
     for result in results:
         value = result.get("value", {})  # a relation has none
         if "labels" in value and "start" in value:
-            spans.append({name: value[name] for name in ("start", "end", "labels")})
+            spans.append({name: value[name] for name in ("start", "end", "labels", "text") if name in value})
         elif "start" not in value and (
             labels := value.get("choices") or ["/".join(own) for own in value.get("taxonomy", ())]
         ):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from seqsmith.data.detection import format_of
 from seqsmith.data.formats import conll, conllu, delimited
-from seqsmith.data.formats.annotations import Span, as_spans
+from seqsmith.data.formats.annotations import Span, as_spans, placed
 from seqsmith.data.labels import respellings
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.reader import ExampleReader
@@ -125,6 +125,10 @@ class TaggedReader(ExampleReader[Sentence | Annotated]):
     def _spans_place(self, table: Table) -> int | None:
         if "tag" in table.named([Column("tag", "")]):
             places = list(table.named([Column("tag", "")]).values())
+        elif "tokens" in table.names and any(
+            any(map(as_list, table.side(place))) for place in table.named([_TAG]).values()
+        ):
+            return None  # each token has its tag
         else:
             places = [table.names.index(name) for name in _SPAN_NAMES if name in table.names]
             places += [place for place in range(table.width) if place not in places]
@@ -300,10 +304,19 @@ def read_tagged(
 
 
 def _annotated(file: File, line: int, text: Any, cell: Any) -> Annotated:
+    if isinstance(text, list):
+        raise file.fault(line, "spans count the characters of a text, not tokens. Give each token a tag")
     text, spans = as_text(text, file.place(line)), as_spans(cell) if as_string(cell) else []
     if spans is None:
         raise file.fault(line, f"{cell!s:.80} is no list of spans. Give each a start, an end and a label")
-    for start, end, label in spans:
+    for at, span in enumerate(spans):
+        if not (found := placed(span, text)):
+            raise file.fault(
+                line,
+                f"the span from {span.start} to {span.end} holds {text[span.start : span.end]!r:.40}, not "
+                f"{span.quoted!r:.40}. Count characters from 0, and end after the last",
+            )
+        start, end, label, _ = spans[at] = found
         if not 0 <= start < end <= len(text) or not text[start:end].strip():
             raise file.fault(
                 line,
@@ -317,7 +330,9 @@ def _annotated(file: File, line: int, text: Any, cell: Any) -> Annotated:
 def _as_tags(example: Annotated, hidden: list[str]) -> Sentence:
     """Words and marks, also cut where a span begins or ends. Of spans that overlap, the longest stays."""
     text, chosen, taken = example.text.replace("\ufeff", " "), [], set[int]()
-    for span in sorted(set(example.spans), key=lambda own: (own.start - own.end, own)):
+    for span in sorted(
+        {own._replace(quoted="") for own in example.spans}, key=lambda own: (own.start - own.end, own)
+    ):
         if taken.isdisjoint(range(span.start, span.end)):
             taken.update(range(span.start, span.end))
             chosen.append(span)
