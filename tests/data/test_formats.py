@@ -427,3 +427,8 @@ def test_spans_of_tokens_are_not_taken_for_characters(save):
         tagged(save("a.jsonl", json.dumps(record)))
     record["tags"] = ["B-P", "O"]
     assert tagged(save("a.jsonl", json.dumps(record))) == [(["Eva", "ran"], ["B-P", "O"])]
+
+
+def test_a_null_among_annotations_is_no_record(save):
+    content = json.dumps({"classes": ["P"], "annotations": [["Eva", {"entities": [[0, 3, "P"]]}], None]})
+    assert tagged(save("a.json", content)) == [(["Eva"], ["B-P"])]

@@ -76,10 +76,12 @@ def _members(file: File, document: Any) -> list[Any]:
     lists = [
         name
         for name, value in document.items()
-        if isinstance(value, list) and value and all(isinstance(item, dict | list) for item in value)
+        if isinstance(value, list)
+        and any(value)
+        and all(isinstance(item, dict | list | None) for item in value)
     ]
     if len(lists) == 1 or any(map(_SPLIT.match, lists)):
-        return list(document[choose_split(file, lists)])
+        return [item for item in document[choose_split(file, lists)] if item is not None]
     return [document]
 
 
