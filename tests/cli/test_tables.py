@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from labelling_files import conllu, written
+from pyarrow import parquet
 
 import seqsmith
 from seqsmith.data.records import Reading
@@ -155,3 +157,13 @@ def test_each_row_gives_its_whole_text(table, content, expected):
 def test_ids_and_offsets_are_no_inputs(tmp_path, name, record):
     (path := tmp_path / "in.jsonl").write_text(json.dumps(record))
     assert inputs_of(name, path) == ["ab"]
+
+
+def test_named_labels_leave_the_other_columns_their_types(command_line, tmp_path):
+    info = json.dumps({"features": {"label": {"_type": "ClassLabel", "names": ["no", "yes"]}}})
+    data = pa.table({"id": [7], "text": ["ab"], "label": [1], "size": [float("nan")]})
+    parquet.write_table(data.replace_schema_metadata({"huggingface": info}), tmp_path / "in.parquet")
+    for name in ("out.parquet", "out.jsonl"):
+        command_line("predict", model("classifier-cnn"), tmp_path / "in.parquet", "--out", tmp_path / name)
+    assert pl.read_parquet(tmp_path / "out.parquet").row(0)[:3] == (7, "ab", "yes")
+    assert json.loads((tmp_path / "out.jsonl").read_text())["size"] is None

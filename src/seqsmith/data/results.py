@@ -88,6 +88,8 @@ def _plain(value: Any) -> Any:
         return {name: _plain(own) for name, own in value.items()}
     if isinstance(value, list):
         return list(map(_plain, value))
+    if value != value:  # JSON has no NaN
+        return None
     return json.loads(value) if isinstance(value, Number) else value
 
 
@@ -102,11 +104,15 @@ def _write_parquet(file: BinaryIO, names: list[str], schema: Any, rows: Iterator
     whole = pa.schema(
         zip(names, [*types, pa.list_(pa.string()) if is_list else pa.string(), pa.float64()], strict=True)
     )
+    are_texts = [own == pa.string() for own in types]
     with parquet.ParquetWriter(file, whole) as writer:
         while part:
             values = (
                 [
-                    *(cells if schema else map(as_string, cells)),
+                    *(
+                        as_string(cell) if is_text and cell is not None else cell
+                        for cell, is_text in zip(cells, are_texts, strict=True)
+                    ),
                     found if is_list or found is None else as_string(found),
                     chance,
                 ]

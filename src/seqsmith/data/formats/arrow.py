@@ -18,6 +18,8 @@ def is_arrow(path: Path) -> bool:
 
 def read(file: File) -> Rows:
     """Numbers that the metadata of `datasets` gives names for become those names."""
+    import pyarrow as pa
+
     assert file.path
     paths = [file.path]
     if file.path.is_dir():
@@ -34,9 +36,8 @@ def read(file: File) -> Rows:
             for cells in zip(*named, strict=True):
                 yield Row(number := number + 1, list(cells))
 
-    return Rows(
-        "Arrow" if file.path.is_dir() else "Parquet", rows(), schema.names, None if labels else schema
-    )
+    written = pa.schema(own.with_type(pa.string()) if own.name in labels else own for own in schema)
+    return Rows("Arrow" if file.path.is_dir() else "Parquet", rows(), schema.names, written)
 
 
 def _parts(file: File, paths: list[Path]) -> Iterator[Any]:
