@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 import seqsmith
 from seqsmith.data.records import Reading
-from seqsmith.errors import collect_warnings
+from seqsmith.errors import DataError, collect_warnings
 from seqsmith.tasks.interface import InputFile
 
 MODELS = Path(__file__).parents[1] / "fixtures/release-0.1.0/models"
@@ -167,3 +167,9 @@ def test_named_labels_leave_the_other_columns_their_types(command_line, tmp_path
         command_line("predict", model("classifier-cnn"), tmp_path / "in.parquet", "--out", tmp_path / name)
     assert pl.read_parquet(tmp_path / "out.parquet").row(0)[:3] == (7, "ab", "yes")
     assert json.loads((tmp_path / "out.jsonl").read_text())["size"] is None
+
+
+def test_the_advice_names_only_flags_of_predict(table):
+    table.write_text("a b,c d,e f\ng h,i j,k l\n")
+    with pytest.raises(DataError, match=r"with --text-column$"):
+        inputs_of("classifier-cnn", table)

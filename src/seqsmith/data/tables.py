@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -170,7 +171,10 @@ class Table:
                 f"{self.file.place(self.head[0].line)} may be a header. Name the input with {flags(wanted)}"
             )
         filled = self.width - sum(name in _ROW_NUMBERS for name in self.names[: self.width])
-        return self.places(self.columns if filled >= len(self.columns) else wanted)[:count]
+        if count < len(self.columns) <= filled:
+            with suppress(DataError):  # its advice would name flags that only training has
+                return self.places(self.columns)[:count]
+        return self.places(wanted)
 
     def skip_first_row(self, reason: str) -> None:
         warn(f"{self.file.place(self.head[0].line)} is taken for a header: {reason}")
@@ -383,7 +387,8 @@ def open_table(file: File, columns: Sequence[Column], needed: int = 1) -> Table:
         # Prose has a space after its commas.
         is_prose = (
             separator == ","
-            and not (file.reading.format or file.reading.columns or delimited.declared_separator(file))
+            and not (file.reading.format or delimited.declared_separator(file))
+            and not any(map(str.isdecimal, file.reading.columns.values()))
             and not any(re.search('^"|,[^ ]', line) for line in file.sample)
         )
         if _is_wide(file) and (
