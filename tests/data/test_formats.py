@@ -432,3 +432,10 @@ def test_spans_of_tokens_are_not_taken_for_characters(save):
 def test_a_null_among_annotations_is_no_record(save):
     content = json.dumps({"classes": ["P"], "annotations": [["Eva", {"entities": [[0, 3, "P"]]}], None]})
     assert tagged(save("a.json", content)) == [(["Eva"], ["B-P"])]
+
+
+@pytest.mark.parametrize("by_index", [False, True])
+def test_json_by_columns(save, by_index):
+    columns = {"text": ["tea", "ice", "soup"], "label": ["hot", "cold", "hot"]}
+    content = pd.DataFrame(columns).to_json() if by_index else json.dumps(columns)
+    assert labelled(save("a.json", content)) == list(zip(*columns.values(), strict=True))

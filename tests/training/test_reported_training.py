@@ -173,7 +173,7 @@ for task, name, settings in [
     ("tagger", "orders.conll", {}),
     ("segmenter", "words.txt", {}),
     ("classifier", "tickets.csv", {"text_column": "message", "label_column": "team"}),
-    ("ranker", "judged.csv", {}),
+    ("ranker", "faq.csv", {}),
 ]:
     out = f"{sys.argv[1]}/{task}"
     seqsmith.train(task, f"sample/{name}", out=out, steps=4, seed=7, device="cpu", threads=2, **settings)

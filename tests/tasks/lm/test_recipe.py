@@ -23,7 +23,7 @@ from seqsmith.training.recipe import Resources
 
 PROSE = "\n".join(topics.values())
 OPTIONAL = {"time", "steps", "epochs", "patience", "step_limit", "from_", "encoding", "rates", "sample_every"}
-OPTIONAL |= {"threads", "vocabulary_size"}
+OPTIONAL |= {"threads", "vocabulary_size", "format", "text_column"}
 
 
 @pytest.fixture

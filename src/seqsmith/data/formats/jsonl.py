@@ -1,4 +1,4 @@
-"""JSONL, a JSON list of records, or a JSON object of such lists."""
+"""JSONL, a JSON list of records, or a JSON object of such lists or of columns."""
 
 import json
 import re
@@ -69,6 +69,8 @@ def _members(file: File, document: Any) -> list[Any]:
     """The records of [...], of {"data": [...]} or of {"train": [...], "test": [...]}."""
     if isinstance(document, list):
         return document
+    if isinstance(document, dict) and file.suffix == ".json" and (rows := _transposed(document)):
+        return rows
     if not isinstance(document, dict) or (
         document.keys() & {"text", "tokens", "annotations"} and "classes" not in document
     ):
@@ -83,6 +85,22 @@ def _members(file: File, document: Any) -> list[Any]:
     if len(lists) == 1 or any(map(_SPLIT.match, lists)):
         return [item for item in document[choose_split(file, lists)] if item is not None]
     return [document]
+
+
+def _transposed(document: dict[str, Any]) -> list[dict[str, Any]]:
+    """The records of {"text": [...], "label": [...]}, or of pandas' {"text": {"0": ...}, ...}."""
+    columns = [
+        list(own.values()) if isinstance(own, dict) and all(map(str.isdigit, own)) else own
+        for own in document.values()
+    ]
+    if len(columns) < 2 or any(map(_SPLIT.match, document)):
+        return []
+    if not all(isinstance(own, list) and len(own) == len(columns[0]) for own in columns):
+        return []
+    is_flat = [not any(isinstance(cell, list | dict) for cell in own) for own in columns]
+    if not any(is_flat) or "classes" in document or ("tokens" in document and all(is_flat)):
+        return []  # lists of records, spaCy's annotations, or one tagged sentence
+    return [dict(zip(document, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
 def _flattened(record: Any) -> Any:
