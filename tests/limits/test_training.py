@@ -94,7 +94,7 @@ def test_only_memory_limits_a_vocabulary(train, info):
     text = " ".join(
         f"w{number}x".translate(str.maketrans("0123456789", "abcdefghij")) for number in range(10**5)
     )
-    text += " again " + text  # a word must be in two different rows
+    text = f"once {text} again {text}"  # a word must be in two different rows
     words = partial(train, "lm", text, *BRIEF, "--unit", "word", "--vocabulary-size", 10**20, "--batch", 2)
     assert "fewer symbols" in words("--hidden", 8, "--embedding", 4096, status=2).stderr
     words("--hidden", 8, "--embedding", 8)

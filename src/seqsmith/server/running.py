@@ -15,6 +15,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from seqsmith.errors import SettingError
 from seqsmith.server.settings import KEY_VARIABLE, ListeningSettings
+from seqsmith.server.workers import share_arenas
 from seqsmith.terminal import tell
 from seqsmith.training.job import Interrupts
 
@@ -25,6 +26,7 @@ def run(app: FastAPI, settings: ListeningSettings) -> None:
     """Returns after SIGTERM or Ctrl-C, once the requests in progress have been answered."""
     warnings.filterwarnings("ignore", module=r"PIL\.")  # about clients' images, which must not fill the log
     sys.setswitchinterval(0.0005)  # a short request needs the GIL many times, and would wait 5 ms for each
+    share_arenas()
     config = uvicorn.Config(
         _quietly(app),
         http=_Connection,

@@ -29,9 +29,8 @@ _LOOK_SECONDS = 0.1  # between looks at whether the client is still there
 # A request falls a rank each time that its seconds double. Those of the last rank wait for the end of each
 # other's turns: a search that has paused keeps its memory, so only a few may get far.
 _RANK_SECONDS, _LAST_RANK = 0.01, 6
-
-
 _DELAY_SECONDS = 1
+_M_ARENA_MAX = -8  # from malloc.h
 
 
 class _Job:
@@ -135,6 +134,12 @@ async def _require_client(request: Request) -> None:
 def release() -> None:
     with suppress(OSError, AttributeError, TypeError):  # another C library
         _c_library().malloc_trim(0)
+
+
+def share_arenas() -> None:
+    """Glibc would give each thread a heap of its own, whose end `release` cannot return."""
+    with suppress(OSError, AttributeError, TypeError):
+        _c_library().mallopt(_M_ARENA_MAX, 2)
 
 
 @functools.cache
