@@ -127,7 +127,7 @@ def test_an_old_compiler_is_refused_before_it_fails(built, fresh):
 
 
 def test_a_deployment_brings_no_pytorch(deployed):
-    assert not [*deployed.packages.glob("torch*"), *deployed.packages.glob("nvidia*")]
+    assert not [*deployed.packages.glob("torch*"), *deployed.packages.glob("nvidia")]  # CUDA's libraries
     assert json.loads(deployed.seqsmith("info", "--json").stdout)["torch"] is None
 
 

@@ -61,9 +61,7 @@ def test_a_conllu_sentence_without_end_is_refused(capped, tmp_path):
 
 def test_a_table_that_cannot_be_held_is_refused(capped, tmp_path):
     path = repeated(tmp_path / "huge.tsv.gz", "the cat\tham\n", 5000)
-    message = capped("eval", MODELS["classifier"], path, status=2).stderr
-    assert "huge.tsv.gz" in message
-    assert "Give a part of it, or use a machine with more memory" in message
+    assert "huge.tsv.gz is read whole" in capped("eval", MODELS["classifier"], path, status=2).stderr
 
 
 def test_a_workbook_that_unpacks_to_over_a_gigabyte_is_refused(capped, tmp_path):

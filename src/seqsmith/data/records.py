@@ -12,11 +12,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeVar, get_args
 
-from seqsmith.data.decoding import BYTES_A_CHARACTER, BYTES_A_LINE, SMALLER, read_line_batches
+from seqsmith.data.decoding import BYTES_A_CHARACTER, BYTES_A_LINE, SMALLER, read_chunks, read_line_batches
 from seqsmith.data.encodings import check_encoding
 from seqsmith.data.normalisation import INVISIBLE, looks_blank, normalise
 from seqsmith.data.sources import Texts, counted
-from seqsmith.data.streams import from_argument, suffix
+from seqsmith.data.streams import content_size, from_argument, suffix
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.machine import require_memory
 
@@ -26,6 +26,7 @@ Format = Literal[
 ]  # fmt: skip
 Item = TypeVar("Item")
 
+_WEIGHED_FROM = 1 << 24  # bytes
 HEAD = 1000  # lines or rows, by which a layout is known
 QUOTED = r'"(?:[^"]|"")*+"'
 _STRING = r'"(?:[^"\\]|\\.)*+"'
@@ -161,6 +162,8 @@ class File:
     def lines(self) -> Ahead[str]:
         """Without their ends. One that only looks filled is empty, and so is Markdown's code fence."""
         assert self.path
+        if self._is_held and self.suffix != ".xlsx" and self.path.is_file():
+            self._weigh(self.path)
         batches = read_line_batches(
             self.path, self.reading.encoding, compose=False, count=self.count if self._is_held else None
         )
@@ -181,6 +184,13 @@ class File:
 
     def share_with(self, separator: str) -> float:
         return sum(separator in line.strip(separator) for line in self.sample) / max(len(self.sample), 1)
+
+    def _weigh(self, path: Path) -> None:
+        """Examples may take far more than the least, so a large file is counted before any is made."""
+        if content_size(path) > _WEIGHED_FROM:
+            for chunk in read_chunks(path, self.reading.encoding, announce=lambda _: None, compose=False):
+                self.count(len(chunk), chunk.count("\n"))
+            self._size = 0
 
     def _ended_at_cr(self, lines: Ahead[str], head: str) -> Iterable[str]:
         """Excel for the Mac ends rows at CR and breaks a cell's lines at LF, and an editor adds a last LF."""
