@@ -50,5 +50,7 @@ def test_without_the_onnx_package_export_says_what_to_install(model, tmp_path, m
 
 
 def test_a_list_of_mistyped_paths_is_not_silently_taken_for_text(model, recwarn):
-    seqsmith.load(model).evaluate(["absent.txt"])
-    assert "there is no file 'absent.txt'" in str(recwarn[0].message)
+    with pytest.raises(seqsmith.DataError, match=r"absent\.txt does not exist"):
+        seqsmith.load(model).evaluate(["absent.txt"])
+    seqsmith.load(model).evaluate(["absent.log2"])
+    assert "there is no file 'absent.log2'" in str(recwarn[0].message)

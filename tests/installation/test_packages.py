@@ -30,7 +30,7 @@ def test_the_dependencies_are_what_the_sources_import():
         names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         modules = {name.partition(".")[0] for name in names} - sys.stdlib_module_names - {"seqsmith"}
         imported |= {canonicalize_name(providers[module][0]) for module in modules}
-    indirect = {"nvidia-ml-py", "defusedxml", "uvloop"}  # the others find these by themselves
+    indirect = {"nvidia-ml-py", "defusedxml", "httptools", "uvloop"}  # the others find these by themselves
     assert imported == DEPENDENCIES.keys() - indirect
     assert str(DEPENDENCIES["torch"].specifier) == ">={}.{}".format(*OLDEST_TORCH)
 

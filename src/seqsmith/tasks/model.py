@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
+from seqsmith.data.items import ItemReader
 from seqsmith.data.reader import ExampleReader
 from seqsmith.data.records import Reading
 from seqsmith.data.sources import Texts, as_source, is_frame
@@ -49,7 +50,7 @@ def takes_frames(method: Method) -> Method:
 class Model:
     """Immutable, so threads may share it. It releases the GIL while it computes."""
 
-    reader: ClassVar[type[ExampleReader[Any]]]
+    reader: ClassVar[type[ExampleReader[Any]]] = ItemReader  # of one column of texts
     spec: Any  # the header, parsed
     engine: Any  # what computes: the native core, unless `with_engine` gave another
 

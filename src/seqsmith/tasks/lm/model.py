@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
-from seqsmith.data.items import ItemReader
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.records import Reading
 from seqsmith.data.sources import Data, as_source, normalised
@@ -87,7 +86,6 @@ class State:
 
 
 class LanguageModel(Model):
-    reader = ItemReader
     spec: LanguageModelSpec
     engine: Engine
 
