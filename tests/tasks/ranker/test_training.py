@@ -36,10 +36,9 @@ def test_a_ranker_hides_the_words_of_one_query_more_than_shared_ones():
     assert hidden == pytest.approx([1 - 0.95 ** (1 + 100 / 40), 1 - 0.95**101], abs=0.03)
 
 
-def test_questions_and_answers_alone_are_told_of_the_missing_column(tmp_path, out):
+def test_questions_and_answers_alone_train(tmp_path, out):
     data = write(tmp_path / "faq.csv", "question,answer\nwhy is it so,because\nwhen is it,soon\n")
-    done = run("train", "ranker", data, "--out", out, status=2)
-    assert "It needs one for each of query, candidate, label" in done.stderr
+    assert "best model" in run("train", "ranker", data, "--out", out, "--steps", 2).stderr
 
 
 def fine_tune(task, data, base, out, **changes):
