@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from sklearn.metrics import average_precision_score
 
-from seqsmith.tasks.ranker.data import Judgement, by_query
+from seqsmith.tasks.ranker.corpus import by_query
+from seqsmith.tasks.ranker.data import Judgement
 
 Tagged = Sequence[tuple[Sequence[str], Sequence[str]]]
 Labelled = Sequence[tuple[str, str]]

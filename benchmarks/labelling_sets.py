@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.harness import train_timed
-from seqsmith.tasks.classifier.data import read_classified
-from seqsmith.tasks.ranker.data import read_judgements
-from seqsmith.tasks.segmenter.data import read_segmented
-from seqsmith.tasks.tagger.data import read_tagged
+from seqsmith.tasks.classifier.corpus import read_classified
+from seqsmith.tasks.ranker.corpus import read_judgements
+from seqsmith.tasks.segmenter.corpus import read_segmented
+from seqsmith.tasks.tagger.corpus import read_tagged
 
 NAMES = ("partut", "gsd", "slots", "wnut17", "intents", "trec", "trecqa")
 _SPLITS = ("train", "dev", "test")

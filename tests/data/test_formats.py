@@ -16,12 +16,14 @@ from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
 from seqsmith.data.word_lists import read_dictionary
 from seqsmith.errors import DataError
-from seqsmith.tasks.classifier.data import ClassifiedReader, read_classified
+from seqsmith.tasks.classifier.corpus import read_classified
+from seqsmith.tasks.classifier.data import ClassifiedReader
 from seqsmith.tasks.lm.data import load_corpus
 from seqsmith.tasks.lm.generation import Originals
-from seqsmith.tasks.ranker.data import by_query, read_judgements
-from seqsmith.tasks.seq2seq.data import PairReader, read_pairs
-from seqsmith.tasks.tagger.data import read_tagged
+from seqsmith.tasks.ranker.corpus import by_query, read_judgements
+from seqsmith.tasks.seq2seq.corpus import read_pairs
+from seqsmith.tasks.seq2seq.data import PairReader
+from seqsmith.tasks.tagger.corpus import read_tagged
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.errors.SeqsmithWarning")
 seeded = pytest.mark.parametrize("seed", range(3))

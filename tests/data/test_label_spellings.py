@@ -4,8 +4,8 @@ from labelling_files import tsv, write
 from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.tasks.classifier.data import read_classified
-from seqsmith.tasks.tagger.data import read_tagged
+from seqsmith.tasks.classifier.corpus import read_classified
+from seqsmith.tasks.tagger.corpus import read_tagged
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -10,11 +10,11 @@ from workbooks import workbook
 from seqsmith.data.records import Remembered
 from seqsmith.data.word_lists import read_dictionary, read_word_list
 from seqsmith.errors import DataError, SeqsmithWarning, collect_warnings
-from seqsmith.tasks.classifier.data import read_classified
-from seqsmith.tasks.ranker.data import read_judgements
-from seqsmith.tasks.segmenter.data import read_segmented
-from seqsmith.tasks.seq2seq.data import read_pairs
-from seqsmith.tasks.tagger.data import read_tagged
+from seqsmith.tasks.classifier.corpus import read_classified
+from seqsmith.tasks.ranker.corpus import read_judgements
+from seqsmith.tasks.segmenter.corpus import read_segmented
+from seqsmith.tasks.seq2seq.corpus import read_pairs
+from seqsmith.tasks.tagger.corpus import read_tagged
 
 pytestmark = pytest.mark.filterwarnings("error")
 

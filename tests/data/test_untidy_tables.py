@@ -8,12 +8,12 @@ from workbooks import workbook
 
 from seqsmith.data.word_lists import read_word_list
 from seqsmith.errors import DataError, collect_warnings
-from seqsmith.tasks.classifier.data import read_classified
+from seqsmith.tasks.classifier.corpus import read_classified
 from seqsmith.tasks.lm.data import load_corpus
-from seqsmith.tasks.ranker.data import read_judgements
-from seqsmith.tasks.segmenter.data import read_segmented
-from seqsmith.tasks.seq2seq.data import read_pairs
-from seqsmith.tasks.tagger.data import read_tagged
+from seqsmith.tasks.ranker.corpus import read_judgements
+from seqsmith.tasks.segmenter.corpus import read_segmented
+from seqsmith.tasks.seq2seq.corpus import read_pairs
+from seqsmith.tasks.tagger.corpus import read_tagged
 
 PAIRS = [("a house", "une maison"), ("a cat, at last", "un chat"), ('a 5" nail', "un clou")]
 LABELLED = [("so good", "a"), ("bad, very bad", "b"), ("just fine", "a")]

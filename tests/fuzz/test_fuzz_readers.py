@@ -18,13 +18,13 @@ from seqsmith.data.tables import Column, read_items
 from seqsmith.data.word_lists import read_dictionary, read_word_list, vectors_of
 from seqsmith.errors import SeqsmithError, collect_warnings
 from seqsmith.settings import read_config
-from seqsmith.tasks.classifier.data import read_classified
+from seqsmith.tasks.classifier.corpus import read_classified
 from seqsmith.tasks.classifier.interface import ClassifierSettings
 from seqsmith.tasks.lm.data import load_corpus
-from seqsmith.tasks.ranker.data import read_judgements
-from seqsmith.tasks.segmenter.data import read_segmented
-from seqsmith.tasks.seq2seq.data import read_pairs
-from seqsmith.tasks.tagger.data import read_tagged
+from seqsmith.tasks.ranker.corpus import read_judgements
+from seqsmith.tasks.segmenter.corpus import read_segmented
+from seqsmith.tasks.seq2seq.corpus import read_pairs
+from seqsmith.tasks.tagger.corpus import read_tagged
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -24,7 +24,7 @@ from seqsmith.tasks.lm import generation as patterns
 from seqsmith.tasks.lm import training as rows
 from seqsmith.tasks.lm.recipe import LONGEST_ITEM
 from seqsmith.tasks.lm.settings import LanguageModelSettings
-from seqsmith.tasks.seq2seq import data as images
+from seqsmith.tasks.seq2seq import images
 from seqsmith.tasks.seq2seq.search import BYTES_IN_A_WEIGHT
 from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, POSITION_WIDTH, SearchSettings, Seq2SeqSettings
 from seqsmith.tasks.tagger.interface import TaggerSettings

@@ -5,7 +5,7 @@ from seqsmith.data.labels import require_two_labels
 from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.tasks.classifier.data import read_classified
+from seqsmith.tasks.classifier.corpus import read_classified
 
 pytestmark = pytest.mark.filterwarnings("error")
 

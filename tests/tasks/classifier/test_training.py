@@ -8,7 +8,7 @@ from labels_kit import (
 )
 
 from seqsmith.errors import SeqsmithWarning
-from seqsmith.tasks.classifier.data import read_classified
+from seqsmith.tasks.classifier.corpus import read_classified
 
 pytestmark = [
     pytest.mark.usefixtures("torch_threads"),

@@ -4,7 +4,7 @@ from labelling_files import every_saving, jsonl, tsv, write, written
 from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.tasks.ranker.data import by_query, read_judgements
+from seqsmith.tasks.ranker.corpus import by_query, read_judgements
 
 pytestmark = pytest.mark.filterwarnings("error")
 

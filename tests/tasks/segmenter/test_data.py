@@ -4,7 +4,7 @@ from labelling_files import conllu, every_saving, lines, write
 from seqsmith.data.sources import as_source
 from seqsmith.data.word_lists import read_dictionary, read_word_list
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.tasks.segmenter.data import read_segmented
+from seqsmith.tasks.segmenter.corpus import read_segmented
 
 pytestmark = pytest.mark.filterwarnings("error")
 

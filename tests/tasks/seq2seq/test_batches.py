@@ -7,7 +7,7 @@ import pytest
 
 from seqsmith.nn.ops import IGNORE
 from seqsmith.tasks.model import Sequences
-from seqsmith.tasks.seq2seq.data import Examples
+from seqsmith.tasks.seq2seq.corpus import Examples
 from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings
 from seqsmith.tasks.seq2seq.training import Batches
 from seqsmith.training.step import MOST_SHAPES

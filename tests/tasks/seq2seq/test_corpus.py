@@ -9,7 +9,7 @@ from PIL import Image
 from seqsmith.data.sources import DataRules, as_source
 from seqsmith.errors import DataError, SeqsmithWarning
 from seqsmith.tasks.batching import Padder
-from seqsmith.tasks.seq2seq.data import PairCorpus
+from seqsmith.tasks.seq2seq.corpus import PairCorpus
 from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings
 from seqsmith.training.job import Job
 

@@ -11,7 +11,7 @@ from savings import written
 from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.tasks.seq2seq.data import read_pairs
+from seqsmith.tasks.seq2seq.corpus import read_pairs
 
 pytestmark = pytest.mark.filterwarnings("error")
 

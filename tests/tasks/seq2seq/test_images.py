@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from seqsmith.errors import DataError
-from seqsmith.tasks.seq2seq.data import are_images, locate, normalise_image, read_image
+from seqsmith.tasks.seq2seq.images import are_images, locate, normalise_image, read_image
 from seqsmith.tasks.seq2seq.settings import POSITION_WIDTH
 
 INK = np.zeros((32, 64), np.uint8)

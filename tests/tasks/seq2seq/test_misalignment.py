@@ -5,7 +5,9 @@ import re
 import pytest
 
 from seqsmith.errors import SeqsmithWarning
-from seqsmith.tasks.seq2seq.data import Pair, read_pairs, warn_of_misalignment
+from seqsmith.tasks.seq2seq.corpus import read_pairs
+from seqsmith.tasks.seq2seq.data import Pair
+from seqsmith.tasks.seq2seq.misalignment import warn_of_misalignment
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -28,7 +28,7 @@ from training_kit import checkpoints, final_progress, outcome, records, weights
 import seqsmith
 from seqsmith.errors import DataError, ModelError, SeqsmithWarning, SettingError
 from seqsmith.settings import format_config
-from seqsmith.tasks.seq2seq.data import read_image
+from seqsmith.tasks.seq2seq.images import read_image
 from seqsmith.tasks.seq2seq.network import Seq2SeqNetwork
 from seqsmith.tasks.seq2seq.training import Seq2SeqTask
 from seqsmith.training.devices import Device

@@ -9,7 +9,7 @@ from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
 from seqsmith.data.tags import Sentence
 from seqsmith.errors import DataError, SeqsmithWarning, SettingError
-from seqsmith.tasks.tagger.data import are_characters, as_characters, read_tagged
+from seqsmith.tasks.tagger.corpus import are_characters, as_characters, read_tagged
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +11,9 @@ from seqsmith.data.decoding import find_files
 from seqsmith.data.detection import format_of
 from seqsmith.data.formats import delimited
 from seqsmith.data.formats.fasttext import PREFIX
-from seqsmith.data.labels import respellings
 from seqsmith.data.reader import ExampleReader
-from seqsmith.data.records import File, Reading, as_list, as_string, as_text, kept, one_line
-from seqsmith.data.sources import Source, Texts
+from seqsmith.data.records import File, as_list, as_string, as_text, kept, one_line
+from seqsmith.data.sources import Texts
 from seqsmith.data.streams import is_saved_data_set
 from seqsmith.data.tables import Column, Table, aligned, is_name, is_table, read_items, refuse_chosen
 from seqsmith.data.tokens import words
@@ -170,41 +169,6 @@ class ClassifiedReader(ExampleReader[Classified]):
                     continue
                 texts = ((line, text) for line, text in read_items(file, _TEXT) if as_string(text).strip())
                 yield from (self._example(file.place(line), text, [label]) for line, text in texts)
-
-
-def read_classified(
-    data: Source, reading: Reading | None = None, known: Collection[str] = ()
-) -> tuple[list[Classified], str]:
-    """The examples, and their form. A slip in a label takes the `known` spelling, or else the common one."""
-    reader = ClassifiedReader(data, reading)
-    items = reader.read()
-    if not reader.reading.label_separator and not isinstance(data, Texts):
-        _refuse_joined_labels(items, known)
-    if changes := respellings(
-        ((item.labels, item.place) for item in items), known, reader.reading.label_spellings
-    ):
-        items = [
-            item._replace(labels=tuple(dict.fromkeys(changes.get(label, label) for label in item.labels)))
-            for item in items
-        ]
-    return items, reader.form
-
-
-def _refuse_joined_labels(items: Sequence[Classified], known: Collection[str]) -> None:
-    """`a,b` may be one label or two, if `a` is also a label alone or `b,a` is one too."""
-    places = {label: item.place for item in reversed(items) for label in item.labels}
-    alone = {*places, *known}
-    for separator in ",#|;":
-        joined = {
-            label: frozenset(map(str.strip, label.split(separator))) for label in places if separator in label
-        }
-        sets = Counter(joined.values())
-        for label, parts in reversed(joined.items()):
-            if label not in known and "" not in parts and (parts & alone or sets[parts] > 1):
-                raise DataError(
-                    f"{places[label]}: {label!r:.80} may be several labels or one. Give --label-separator "
-                    f"'{separator}' for several, or --label-separator none for one"
-                )
 
 
 def _begins_with_names(table: Table, label: int) -> bool:

@@ -12,7 +12,8 @@ from seqsmith import _core
 from seqsmith.data.records import Reading
 from seqsmith.data.sources import Data, as_source
 from seqsmith.settings import whole_number
-from seqsmith.tasks.classifier.data import Classified, ClassifiedReader, read_classified
+from seqsmith.tasks.classifier.corpus import read_classified
+from seqsmith.tasks.classifier.data import Classified, ClassifiedReader
 from seqsmith.tasks.encoder.model import (
     PooledModel,
     Tallies,

@@ -17,7 +17,8 @@ from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.settings import nearest
 from seqsmith.tasks.batching import Arrays
-from seqsmith.tasks.classifier.data import Classified, read_classified
+from seqsmith.tasks.classifier.corpus import read_classified
+from seqsmith.tasks.classifier.data import Classified
 from seqsmith.tasks.classifier.interface import ClassifierSettings
 from seqsmith.tasks.classifier.model import Classifier
 from seqsmith.tasks.encoder.model import unknown_labels

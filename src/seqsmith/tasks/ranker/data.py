@@ -1,21 +1,19 @@
 """Reads queries and candidates: pairs with labels or without, triplets, or a BEIR folder."""
 
-import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from seqsmith.data.formats import beir
 from seqsmith.data.reader import ExampleReader
-from seqsmith.data.records import File, Reading, as_string, as_text, kept, one_line
-from seqsmith.data.sources import Source, counted
+from seqsmith.data.records import File, as_string, as_text, kept, one_line
+from seqsmith.data.sources import counted
 from seqsmith.data.tables import Column, Table, refuse_chosen
 from seqsmith.errors import DataError, warn
 
 _ANSWERS = dict.fromkeys(("true", "yes", "y", "relevant", "correct", "match", "positive", "pos"), True)
 _ANSWERS |= dict.fromkeys(("false", "no", "n", "irrelevant", "incorrect", "wrong", "negative", "neg"), False)
 _NEGATIVE = re.compile(r"(?:hard_)?neg(?:ative)?s?(?:_?\d+|_passages)?")  # a column's name
-_DRAWN = 7  # candidates for each query that has only relevant ones
 
 
 class Judgement(NamedTuple):
@@ -140,32 +138,3 @@ class JudgementReader(ExampleReader[Judgement]):
 
 def _tidy(cell: object, place: str) -> str:
     return one_line(as_text(cell, place))
-
-
-def read_judgements(
-    data: Source, reading: Reading | None = None, *, draws: bool = False
-) -> tuple[list[Judgement], str]:
-    """The pairs, and their form. With `draws`, other queries' answers stand in for missing wrong ones."""
-    reader = JudgementReader(data, reading)
-    pairs = reader.read()
-    if draws and not reader.has_labels and all(pair.relevant for pair in pairs):
-        answers, rng = list(dict.fromkeys(pair.candidate for pair in pairs)), random.Random(0)
-        for group in by_query(pairs):
-            right = {pair.candidate for pair in group}
-            drawn = [
-                own for own in rng.sample(answers, min(_DRAWN + len(right), len(answers))) if own not in right
-            ]
-            pairs += [group[0]._replace(candidate=own, relevant=False) for own in drawn]
-        warn(
-            f"no candidate is marked as wrong, so about {_DRAWN} answers of other queries are drawn for each"
-        )
-    return pairs, reader.form
-
-
-def by_query(pairs: Sequence[Judgement]) -> list[list[Judgement]]:
-    """Queries that differ only in their white space are one."""
-    groups: dict[str, list[Judgement]] = {}
-    for pair in pairs:
-        group = groups.setdefault(" ".join(pair.query.split()), [])
-        group.append(pair._replace(query=group[0].query) if group and group[0].query != pair.query else pair)
-    return list(groups.values())

@@ -21,7 +21,8 @@ from seqsmith.tasks.encoder.features import Memo, form_of
 from seqsmith.tasks.encoder.model import Floats, Packer, PooledModel, Tallies, finite
 from seqsmith.tasks.encoder.spec import PooledSpec
 from seqsmith.tasks.model import Longs, Score, as_text, takes_frames
-from seqsmith.tasks.ranker.data import Judgement, JudgementReader, by_query, read_judgements
+from seqsmith.tasks.ranker.corpus import by_query, read_judgements
+from seqsmith.tasks.ranker.data import Judgement, JudgementReader
 
 # An encoding: the terms of the bilinear similarity, then those of the hidden layer.
 SIMILARITY_TERMS, JOINT_UNITS = 32, 32

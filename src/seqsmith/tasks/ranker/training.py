@@ -18,7 +18,8 @@ from seqsmith.tasks.batching import Arrays
 from seqsmith.tasks.encoder.network import Encoder
 from seqsmith.tasks.encoder.recipe import Tuning
 from seqsmith.tasks.encoder.training import Examples, PooledDataset, evenly_spaced, shortened
-from seqsmith.tasks.ranker.data import Judgement, by_query, read_judgements
+from seqsmith.tasks.ranker.corpus import by_query, read_judgements
+from seqsmith.tasks.ranker.data import Judgement
 from seqsmith.tasks.ranker.interface import RankerSettings
 from seqsmith.tasks.ranker.model import (
     JOINT_UNITS,

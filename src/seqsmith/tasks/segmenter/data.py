@@ -12,9 +12,9 @@ from seqsmith.data.formats.delimited import is_sheet
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.reader import ExampleReader
 from seqsmith.data.records import File, Reading, Row, as_string, as_text, mostly
-from seqsmith.data.sources import Source, Texts, counted
+from seqsmith.data.sources import Texts, counted
 from seqsmith.data.tables import Column, Table, read_items
-from seqsmith.data.tags import Sentence, Sentences, chunks
+from seqsmith.data.tags import Sentence, chunks
 from seqsmith.data.tokens import characters
 from seqsmith.errors import DataError, warn
 
@@ -82,16 +82,6 @@ class SegmentedReader(ExampleReader[Sentence]):
             return (_line(number, _WORD_TAG.sub("", item)) for number, item in read_items(file, _TEXT))
         self.note("words with spaces between", file)
         return (_line(number, item) for number, item in read_items(file, _TEXT))
-
-
-def read_segmented(data: Source, reading: Reading | None = None) -> Sentences:
-    reader = SegmentedReader(data, reading)
-    sentences = reader.read()
-    if not sentences:
-        raise DataError(f"there are no sentences ({reader.form}). Give data with examples in it")
-    if len(sentences) > 2 and not any("B" in own.tags[1:] or "S" in own.tags[1:] for own in sentences):
-        warn(f"no sentence has more than one word ({reader.form}). Put white space between the words")
-    return Sentences(sentences, reader.form)
 
 
 def _line(number: int, item: object) -> _Line:

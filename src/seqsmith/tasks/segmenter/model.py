@@ -19,7 +19,8 @@ from seqsmith.errors import DataError
 from seqsmith.tasks.encoder.model import ChainModel, Floats, TagPath, checked
 from seqsmith.tasks.encoder.spec import ChainSpec
 from seqsmith.tasks.model import as_text, takes_frames
-from seqsmith.tasks.segmenter.data import TAGS, SegmentedReader, read_segmented
+from seqsmith.tasks.segmenter.corpus import read_segmented
+from seqsmith.tasks.segmenter.data import TAGS, SegmentedReader
 
 _B, _M, _E, _S = map(TAGS.index, "BMES")
 

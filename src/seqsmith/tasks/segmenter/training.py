@@ -9,7 +9,8 @@ from seqsmith.data.word_lists import read_dictionary
 from seqsmith.errors import DataError
 from seqsmith.tasks.encoder.recipe import Tuning
 from seqsmith.tasks.encoder.training import ChainDataset, shortened
-from seqsmith.tasks.segmenter.data import TAGS, read_segmented
+from seqsmith.tasks.segmenter.corpus import read_segmented
+from seqsmith.tasks.segmenter.data import TAGS
 from seqsmith.tasks.segmenter.interface import SegmenterSettings
 from seqsmith.tasks.segmenter.model import Segmenter
 from seqsmith.training.job import Job

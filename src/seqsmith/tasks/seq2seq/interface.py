@@ -33,7 +33,7 @@ from seqsmith.tasks.interface import (
     without_empty_columns,
 )
 from seqsmith.tasks.model import Score
-from seqsmith.tasks.seq2seq.data import ImagePixels, are_images, decode_image, locate, read_image
+from seqsmith.tasks.seq2seq.images import ImagePixels, are_images, decode_image, locate, read_image
 from seqsmith.tasks.seq2seq.model import NOTHING, Prediction, Seq2SeqModel, align, copy_unknown
 from seqsmith.tasks.seq2seq.search import SOURCES_AT_ONCE, as_input, encode_inputs
 from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, POSITION_WIDTH, SearchSettings, Seq2SeqSettings

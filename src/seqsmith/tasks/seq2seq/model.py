@@ -18,7 +18,9 @@ from seqsmith.machine import INPUTS_AT_ONCE, in_chunks
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings import flag
 from seqsmith.tasks.model import NOT_FINITE, Model, Score, name_unseen, sampling_seed, takes_frames
-from seqsmith.tasks.seq2seq.data import PairReader, locate, read_pairs
+from seqsmith.tasks.seq2seq.corpus import read_pairs
+from seqsmith.tasks.seq2seq.data import PairReader
+from seqsmith.tasks.seq2seq.images import locate
 from seqsmith.tasks.seq2seq.search import (
     BYTES_IN_A_WEIGHT,
     GROUP_BYTES,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqsmith.tasks.seq2seq.data import PairCorpus
+from seqsmith.tasks.seq2seq.corpus import PairCorpus
 from seqsmith.tasks.seq2seq.objective import temperature_for
 from seqsmith.tasks.seq2seq.settings import BAND_HEIGHT, POSITION_WIDTH
 from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings as Settings

@@ -21,7 +21,7 @@ from seqsmith.machine import memory_limit, require_memory, select_kernels
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings import flag
 from seqsmith.tasks.model import NOT_FINITE, Longs, Sequences, name_unseen, native_tensors
-from seqsmith.tasks.seq2seq.data import ImagePixels, locate, normalise_image, read_image
+from seqsmith.tasks.seq2seq.images import ImagePixels, locate, normalise_image, read_image
 from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, POSITION_WIDTH, SearchSettings
 from seqsmith.tasks.seq2seq.spec import Seq2SeqSpec, positions_of
 

@@ -23,7 +23,9 @@ from seqsmith.modelfile import ModelFile
 from seqsmith.nn.ops import IGNORE, output_loss
 from seqsmith.tasks.batching import BUCKET_GROWTH, Arrays, Buckets, Padder, longest_first, send
 from seqsmith.tasks.model import Longs
-from seqsmith.tasks.seq2seq.data import Examples, ImagePixels, Pair, PairCorpus, are_images
+from seqsmith.tasks.seq2seq.corpus import Examples, PairCorpus
+from seqsmith.tasks.seq2seq.data import Pair
+from seqsmith.tasks.seq2seq.images import ImagePixels, are_images
 from seqsmith.tasks.seq2seq.model import Seq2SeqModel, rates, tallies
 from seqsmith.tasks.seq2seq.network import Seq2SeqNetwork
 from seqsmith.tasks.seq2seq.objective import (

@@ -2,19 +2,17 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from seqsmith.data.detection import format_of
 from seqsmith.data.formats import conll, conllu, delimited
 from seqsmith.data.formats.annotations import Span, as_spans, placed
-from seqsmith.data.labels import respellings
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.reader import ExampleReader
 from seqsmith.data.records import (
     Ahead,
     File,
-    Reading,
     Remembered,
     Row,
     as_list,
@@ -23,20 +21,15 @@ from seqsmith.data.records import (
     one_line,
     width_of,
 )
-from seqsmith.data.sources import Source, Texts, counted
+from seqsmith.data.sources import Texts, counted
 from seqsmith.data.tables import Column, Table, aligned, as_name, has_header
 from seqsmith.data.tags import (
     OUTSIDE,
-    Chunk,
-    Scheme,
     Sentence,
-    Sentences,
-    Speller,
-    chunks,
     is_marked,
     tags_come_first,
 )
-from seqsmith.data.tokens import characters, clusters, is_unspaced, words
+from seqsmith.data.tokens import characters, clusters
 from seqsmith.errors import DataError, warn
 
 _SENTENCE_NUMBER = re.compile(r"sent(?:ence)?_?(?:#|id|idx|no|number)?")  # a column's name
@@ -276,33 +269,6 @@ class TaggedReader(ExampleReader[Sentence | Annotated]):
         return self._from_lines(file, (Row(number, item) for number, item in enumerate(items, start=1)))
 
 
-def read_tagged(
-    data: Source, reading: Reading | None = None, usual_column: str = "upos", known: Collection[str] = ()
-) -> Sentences:
-    """`usual_column` is that of CoNLL-U's tags. A slip in a tag takes the `known` or common spelling."""
-    reader = TaggedReader(data, reading)
-    reader.usual_column, reader.known = usual_column, known
-    hidden: list[str] = []
-    items = [own if isinstance(own, Sentence) else _as_tags(own, hidden) for own in reader.read()]
-    items = [own for own in items if own.tokens]
-    if hidden:
-        warn(
-            f"dropped {counted(len(hidden), 'span')} that a longer one overlaps; the first is at {hidden[0]}"
-        )
-    if not items:
-        raise DataError(f"there are no sentences ({reader.form}). Give data with examples in it")
-    if len(items) > 2 and all(len(sentence.tokens) == 1 for sentence in items):
-        warn(
-            f"every sentence has one token ({reader.form}). If those are the words of longer sentences, "
-            "give a token and its tag on each line, and an empty line after each sentence"
-        )
-    spellings = reader.reading.label_spellings
-    if changes := respellings(((each.tags, each.place) for each in items), known, spellings, are_tags=True):
-        for sentence in items:
-            sentence.tags[:] = [changes.get(tag, tag) for tag in sentence.tags]
-    return Sentences(items, reader.form, reader.column)
-
-
 def _annotated(file: File, line: int, text: Any, cell: Any) -> Annotated:
     if isinstance(text, list):
         raise file.fault(line, "spans count the characters of a text, not tokens. Give each token a tag")
@@ -325,28 +291,6 @@ def _annotated(file: File, line: int, text: Any, cell: Any) -> Annotated:
             )
     as_text("".join(span.label for span in spans), file.place(line))
     return Annotated(text, spans, file.place(line))
-
-
-def _as_tags(example: Annotated, hidden: list[str]) -> Sentence:
-    """Words and marks, also cut where a span begins or ends. Of spans that overlap, the longest stays."""
-    text, chosen, taken = example.text.replace("\ufeff", " "), [], set[int]()
-    for span in sorted(
-        {own._replace(quoted="") for own in example.spans}, key=lambda own: (own.start - own.end, own)
-    ):
-        if taken.isdisjoint(range(span.start, span.end)):
-            taken.update(range(span.start, span.end))
-            chosen.append(span)
-        else:
-            hidden.append(example.place)
-    labels = {span.start: one_line(span.label) for span in chosen}
-    tokens, tags = [], []
-    for start, end in pairwise(sorted({0, len(text), *labels, *(span.end for span in chosen)})):
-        own = words(normalise(text[start:end]))
-        tokens += own
-        tags += [
-            f"{'I' if at else 'B'}-{labels[start]}" if start in labels else OUTSIDE for at in range(len(own))
-        ]
-    return Sentence(tokens, tags, example.place)
 
 
 def _is_table(file: File) -> bool:
@@ -459,36 +403,3 @@ def _are_lists_of_pairs(items: Sequence[Any]) -> bool:
     listed = {str(tag) for item in items for tag in item[1]}
     tidy = [all(tag.isupper() or is_marked(tag) for tag in tags) for tags in (paired, listed)]
     return tidy[0] if tidy[0] != tidy[1] else 2 * len(paired) < len(listed)
-
-
-def are_characters(sentences: Sequence[Sentence]) -> bool:
-    """Rather than words."""
-    tokens = [token.strip() for sentence in sentences for token in sentence.tokens]
-    return sum(len(token) > 1 and len(clusters(token)) > 1 for token in tokens) <= len(tokens) // 100
-
-
-def as_characters(sentences: Sequence[Sentence], scheme: Scheme) -> list[Sentence]:
-    """A tag for each cluster that is not white space. A word's tag is spread over its clusters."""
-    speller = Speller(scheme, (tag for sentence in sentences for tag in sentence.tags))
-    are_words = not are_characters(sentences)
-    # Raw Chinese has a space only between two Latin words.
-    unspaced = are_words and is_unspaced("".join(token for each in sentences[:1000] for token in each.tokens))
-    results = []
-    for tokens, tags, place in sentences:
-        pieces = []
-        for before, token in pairwise(["-", *tokens]):
-            own, edge = characters(token.split()), before[-1] + token[0]
-            gap = are_words and (not unspaced or (edge.isascii() and edge.isalnum()))
-            if own and (gap or any(map(str.isspace, edge))):
-                own[0] = f" {own[0]}"
-            pieces.append(own)
-        starts = [0, *accumulate(map(len, pieces))]
-        if scheme == "plain":
-            spread = [tag for tag, own in zip(tags, pieces, strict=True) for _ in own]
-        else:
-            entities = (Chunk(label, starts[start], starts[end]) for label, start, end in chunks(tags))
-            spread = speller.tags((entity for entity in entities if entity.end > entity.start), starts[-1])
-        if spread:
-            first, *rest = (cluster for own in pieces for cluster in own)
-            results.append(Sentence([first.lstrip(" "), *rest], spread, place))
-    return results

@@ -10,7 +10,8 @@ from seqsmith.data.tokens import clusters, spans_in
 from seqsmith.errors import DataError
 from seqsmith.tasks.encoder.model import ChainModel, Tallies, micro_average, per_label, unknown_labels
 from seqsmith.tasks.model import takes_frames
-from seqsmith.tasks.tagger.data import TaggedReader, as_characters, read_tagged
+from seqsmith.tasks.tagger.corpus import as_characters, read_tagged
+from seqsmith.tasks.tagger.data import TaggedReader
 
 
 class Entity(NamedTuple):

@@ -33,7 +33,7 @@ from seqsmith.tasks.encoder.network import Encoder
 from seqsmith.tasks.encoder.recipe import Tuning
 from seqsmith.tasks.encoder.spec import MOST_TAGS, ChainSpec
 from seqsmith.tasks.encoder.training import ChainDataset, shortened, tags_of
-from seqsmith.tasks.tagger.data import are_characters, as_characters, read_tagged
+from seqsmith.tasks.tagger.corpus import are_characters, as_characters, read_tagged
 from seqsmith.tasks.tagger.interface import TaggerSettings
 from seqsmith.tasks.tagger.model import Tagger
 from seqsmith.training.job import Job

@@ -1,0 +1,45 @@
+"""All of a classifier's examples, with their labels' slips mended."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from seqsmith.data.labels import respellings
+from seqsmith.data.records import Reading
+from seqsmith.data.sources import Source, Texts
+from seqsmith.errors import DataError
+from seqsmith.tasks.classifier.data import Classified, ClassifiedReader
+
+
+def read_classified(
+    data: Source, reading: Reading | None = None, known: Collection[str] = ()
+) -> tuple[list[Classified], str]:
+    """The examples, and their form. A slip in a label takes the `known` spelling, or else the common one."""
+    reader = ClassifiedReader(data, reading)
+    items = reader.read()
+    if not reader.reading.label_separator and not isinstance(data, Texts):
+        _refuse_joined_labels(items, known)
+    if changes := respellings(
+        ((item.labels, item.place) for item in items), known, reader.reading.label_spellings
+    ):
+        items = [
+            item._replace(labels=tuple(dict.fromkeys(changes.get(label, label) for label in item.labels)))
+            for item in items
+        ]
+    return items, reader.form
+
+
+def _refuse_joined_labels(items: Sequence[Classified], known: Collection[str]) -> None:
+    """`a,b` may be one label or two, if `a` is also a label alone or `b,a` is one too."""
+    places = {label: item.place for item in reversed(items) for label in item.labels}
+    alone = {*places, *known}
+    for separator in ",#|;":
+        joined = {
+            label: frozenset(map(str.strip, label.split(separator))) for label in places if separator in label
+        }
+        sets = Counter(joined.values())
+        for label, parts in reversed(joined.items()):
+            if label not in known and "" not in parts and (parts & alone or sets[parts] > 1):
+                raise DataError(
+                    f"{places[label]}: {label!r:.80} may be several labels or one. Give --label-separator "
+                    f"'{separator}' for several, or --label-separator none for one"
+                )
