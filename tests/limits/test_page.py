@@ -68,7 +68,7 @@ def test_each_number_in_the_tables_is_a_constant():
         ("A tagger's or segmenter's input", chain.BYTES_A_TOKEN, chain.BYTES_A_TAG),
         ("An image", images.BYTES_A_PIXEL),
         ("A search", BYTES_IN_A_WEIGHT),
-        ("A file", decoding.BYTES_A_CHARACTER, decoding.BYTES_A_LINE),
+        ("A file", decoding.BYTES_A_CHARACTER),
         ("A network", BYTES_A_PARAMETER),
     ]
     stated = [

@@ -4,7 +4,6 @@ import json
 from functools import partial
 
 import pytest
-from limits_kit import repeated
 
 BRIEF = ["--out", "run", "--steps", 1, "--holdout", 0, "--device", "cpu", "--threads", 1, "--quiet"]
 TINY = [*BRIEF, "--hidden", 8, "--embedding", 8]
@@ -105,11 +104,3 @@ def test_only_memory_limits_a_vocabulary(train, info):
 def test_subwords_are_as_many_as_the_text_allows(train, info):
     train("lm", "the cat sat on the mat\n" * 20, *TINY, "--unit", "subword", "--vocabulary-size", 10**20)
     assert 256 < info()["symbols"] < 400
-
-
-@slow
-@pytest.mark.parametrize("task", ["seq2seq", "tagger", "segmenter", "classifier", "ranker"])
-def test_examples_that_cannot_be_held_are_refused(capped, tmp_path, task):
-    path = repeated(tmp_path / "huge.txt.gz", "the cat\tham\n", 5000)
-    assert "is read whole" in capped("train", task, path, *BRIEF, status=2, megabytes=2000).stderr
-    assert not (tmp_path / "run").exists()

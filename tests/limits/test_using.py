@@ -59,9 +59,9 @@ def test_a_conllu_sentence_without_end_is_refused(capped, tmp_path):
     assert "Put an empty line after each sentence" in done.stderr
 
 
-def test_a_table_that_cannot_be_held_is_refused(capped, tmp_path):
-    path = repeated(tmp_path / "huge.tsv.gz", "the cat\tham\n", 5000)
-    assert "huge.tsv.gz is read whole" in capped("eval", MODELS["classifier"], path, status=2).stderr
+def test_a_json_document_that_cannot_be_held_is_refused(capped, tmp_path):
+    path = repeated(tmp_path / "huge.json.gz", f'["{"the cat " * 100}", "ham"],\n', 5000, before="[\n")
+    assert "huge.json.gz is read whole" in capped("eval", MODELS["classifier"], path, status=2).stderr
 
 
 def test_a_workbook_that_unpacks_to_over_a_gigabyte_is_refused(capped, tmp_path):

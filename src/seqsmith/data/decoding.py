@@ -1,8 +1,9 @@
 """The one decoding layer: a file as people really save it gives the text of a clean one."""
 
 import codecs
+import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -23,8 +24,7 @@ from seqsmith.data.streams import (
 from seqsmith.errors import DataError, warn
 from seqsmith.machine import require_memory, require_short
 
-# The least that a text takes once it has been split into lines and parsed.
-BYTES_A_CHARACTER, BYTES_A_LINE = 3, 64
+BYTES_A_CHARACTER = 3  # the least that a text takes once it has been parsed
 SMALLER = "Give a part of it, or use a machine with more memory"
 
 
@@ -83,16 +83,20 @@ def read_chunks(
 
 
 def read_whole(path: Path) -> str:
-    """Reading stops as soon as it is too much to hold."""
-    chunks, size = [], 0
-    for chunk in read_chunks(path):
-        require_memory(
-            size := size + BYTES_A_CHARACTER * len(chunk),
-            f"{path} is read whole, and its beginning alone",
-            SMALLER,
-        )
-        chunks.append(chunk)
-    return "".join(chunks)
+    return joined(read_chunks(path), path)
+
+
+def joined(parts: Iterable[str], name: object, separator: str = "") -> str:
+    """The text of a format that is parsed whole. Reading stops as soon as it is too much to hold."""
+    text, size = io.StringIO(), 0
+    for part in parts:
+        size += text.write(part + separator)
+        require_room(size, name)
+    return text.getvalue()
+
+
+def require_room(characters: int, name: object) -> None:
+    require_memory(BYTES_A_CHARACTER * characters, f"{name} is read whole, and its beginning alone", SMALLER)
 
 
 def read_raw_chunks(source: Path | BinaryIO) -> Iterator[str]:
@@ -111,22 +115,15 @@ def read_line_batches(
     *,
     compose: bool = True,
     line_ends: list[str] | None = None,
-    count: Callable[[int, int], None] | None = None,
 ) -> Iterator[list[str]]:
-    """The same lines as they arrive: many at a time from a file, one at a time from a person.
-
-    `count` is told the characters and lines of each chunk, and replaces the limit on a line's length.
-    """
+    """The same lines as they arrive: many at a time from a file, one at a time from a person."""
     name = source if isinstance(source, Path) else stream_name(source)
     unfinished: list[str] = []
     done = waiting = 0  # lines, and the characters of the next
     for chunk in read_chunks(source, encoding, compose=compose, line_ends=line_ends):
         *lines, rest = chunk.split("\n")
         size = waiting + len(lines[0] if lines else rest)  # the other lines are shorter than a chunk
-        if count:
-            count(len(chunk), len(lines))
-        else:
-            require_short(size, f"{name}, line {done + 1:,}", "Split it into shorter lines")
+        require_short(size, f"{name}, line {done + 1:,}", "Split it into shorter lines")
         done, waiting = done + len(lines), len(rest) + (0 if lines else waiting)
         if lines:
             lines[0] = "".join([*unfinished, lines[0]])

@@ -28,7 +28,7 @@ def has_items(path: Path, reading: Reading, lines: bool) -> bool:
         return is_named_table(path, reading)
     if suffix(path) in (".jsonl", ".ndjson"):
         with collect_warnings([]):
-            first = "".join(File(path, reading, is_held=False).sample[:1]).lower()
+            first = "".join(File(path, reading).sample[:1]).lower()
         return any(f'"{name.lower()}":' in first for name in ("text", "smiles", *reading.columns.values()))
     is_sheet = suffix(path) in (".csv", ".tsv", ".xlsx")
     return suffix(path) in SMILES_SUFFIXES or (is_sheet and (lines or bool(reading.columns)))
@@ -36,13 +36,13 @@ def has_items(path: Path, reading: Reading, lines: bool) -> bool:
 
 def item_texts(source: Path | Texts, reading: Reading, lines: bool) -> Iterator[str]:
     """Each with a newline after it. With `lines`, it has none inside."""
-    for text in ItemReader([], reading).from_file(File(source, reading, is_held=False)):
+    for text in ItemReader([], reading).from_file(File(source, reading)):
         yield (normalise(text).replace("\n", " ") if lines else normalise(text).removesuffix("\n")) + "\n"
 
 
 def all_cells(source: Path | Texts, encoding: str | None) -> Iterator[str]:
     """Whatever training may have taken as an item, with a newline after it. Nothing for plain text."""
-    file = File(source, Reading(encoding), is_held=False)
+    file = File(source, Reading(encoding))
     with collect_warnings([]):  # the file's own text is read as well
         if not file.path or (
             file.suffix not in (".json", *SMILES_SUFFIXES) and is_named_table(file.path, file.reading)

@@ -21,9 +21,8 @@ class ExampleReader(Generic[Item]):
     columns: ClassVar[Sequence[Column]]
     inputs = 1  # how many of them, from the first, a model is given
 
-    def __init__(self, source: Source, reading: Reading | None = None, *, is_held: bool = True) -> None:
-        """`is_held` if the caller keeps all the examples, so that too many are refused early."""
-        self.source, self.reading, self._is_held = source, reading or Reading(), is_held
+    def __init__(self, source: Source, reading: Reading | None = None) -> None:
+        self.source, self.reading = source, reading or Reading()
         self._forms: list[str] = []
         if odd := {role for role, own in self.reading.columns.items() if not isinstance(own, Remembered)} - {
             column.role for column in self.columns
@@ -82,7 +81,7 @@ class ExampleReader(Generic[Item]):
         return [cls.as_input([row.cells[place] for place in places], file.place(row.line)) for row in table]
 
     def open(self, path: Path) -> File:
-        file = File(path, self.reading, is_held=self._is_held)
+        file = File(path, self.reading)
         if (
             not path.is_dir()
             and format_of(file) != "parquet"

@@ -12,13 +12,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeVar, get_args
 
-from seqsmith.data.decoding import BYTES_A_CHARACTER, BYTES_A_LINE, SMALLER, read_chunks, read_line_batches
+from seqsmith.data.decoding import read_line_batches
 from seqsmith.data.encodings import check_encoding
 from seqsmith.data.normalisation import INVISIBLE, looks_blank, normalise
 from seqsmith.data.sources import Texts, counted
-from seqsmith.data.streams import content_size, from_argument, suffix
+from seqsmith.data.streams import from_argument, suffix
 from seqsmith.errors import DataError, SettingError, warn
-from seqsmith.machine import require_memory
 
 Format = Literal[
     "csv", "tsv", "json", "parquet", "lines", "aligned", "classes", "fasttext", "rasa", "conll", "conllu",
@@ -26,7 +25,6 @@ Format = Literal[
 ]  # fmt: skip
 Item = TypeVar("Item")
 
-_WEIGHED_FROM = 1 << 24  # bytes
 HEAD = 1000  # lines or rows, by which a layout is known
 QUOTED = r'"(?:[^"]|"")*+"'
 _STRING = r'"(?:[^"\\]|\\.)*+"'
@@ -136,10 +134,8 @@ class Rows(NamedTuple):
 class File:
     """A file, or data in memory. Accents stay as they were written, since offsets refer to them."""
 
-    def __init__(self, source: Path | Texts, reading: Reading, *, is_held: bool = True) -> None:
-        """`is_held` if all that is read stays in memory."""
-        self.source, self.reading, self._is_held = source, reading, is_held
-        self._size = 0
+    def __init__(self, source: Path | Texts, reading: Reading) -> None:
+        self.source, self.reading = source, reading
         self.path = source if isinstance(source, Path) else None
         self.suffix = suffix(self.path) if self.path else ""
 
@@ -152,21 +148,11 @@ class File:
     def fault(self, line: int, message: str) -> DataError:
         return DataError(f"{self.place(line)}: {message}")
 
-    def count(self, characters: int, lines: int) -> None:
-        """Stops the reading as soon as it is too much to hold."""
-        if self._is_held:
-            self._size += BYTES_A_CHARACTER * characters + BYTES_A_LINE * lines
-            require_memory(self._size, f"{self} is read whole, and its beginning alone", SMALLER)
-
     @cached_property
     def lines(self) -> Ahead[str]:
         """Without their ends. One that only looks filled is empty, and so is Markdown's code fence."""
         assert self.path
-        if self._is_held and self.suffix != ".xlsx" and self.path.is_file():
-            self._weigh(self.path)
-        batches = read_line_batches(
-            self.path, self.reading.encoding, compose=False, count=self.count if self._is_held else None
-        )
+        batches = read_line_batches(self.path, self.reading.encoding, compose=False)
         lines = Ahead(chain.from_iterable(batches))
         text = "\n".join(lines.head)
         if text.startswith("{\\rtf1") or (self.suffix == ".xls" and text.lstrip().startswith("<")):
@@ -184,13 +170,6 @@ class File:
 
     def share_with(self, separator: str) -> float:
         return sum(separator in line.strip(separator) for line in self.sample) / max(len(self.sample), 1)
-
-    def _weigh(self, path: Path) -> None:
-        """Examples may take far more than the least, so a large file is counted before any is made."""
-        if content_size(path) > _WEIGHED_FROM:
-            for chunk in read_chunks(path, self.reading.encoding, announce=lambda _: None, compose=False):
-                self.count(len(chunk), chunk.count("\n"))
-            self._size = 0
 
     def _ended_at_cr(self, lines: Ahead[str], head: str) -> Iterable[str]:
         """Excel for the Mac ends rows at CR and breaks a cell's lines at LF, and an editor adds a last LF."""

@@ -59,7 +59,7 @@ class InputFile:
 
     @cached_property
     def table(self) -> Table:
-        return open_table(File(self._path, self.reading, is_held=False), self.columns, self.inputs)
+        return open_table(File(self._path, self.reading), self.columns, self.inputs)
 
     def lines(self, *, compose: bool = True, most: int = LINES_AT_ONCE) -> Iterator[tuple[int, list[str]]]:
         """Those that have arrived, `most` at a time, with the number of the first.

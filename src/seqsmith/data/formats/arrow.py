@@ -87,7 +87,6 @@ def _values(file: File, column: Any) -> list[Any]:
 
         _check_size(file, compute.binary_length(column.dictionary).take(column.indices).sum().as_py() or 0)
         column = column.dictionary_decode()
-    file.count(column.nbytes, len(column))
     return list(column.to_pylist())
 
 

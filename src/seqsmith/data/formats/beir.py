@@ -50,9 +50,7 @@ def read(file: File) -> tuple[File, Rows]:
 
 
 def _texts(path: Path, qrels: File, wanted: set[str]) -> dict[str, str]:
-    records = (
-        own for _, own in jsonl.records(File(path, qrels.reading, is_held=False)) if isinstance(own, dict)
-    )
+    records = (own for _, own in jsonl.records(File(path, qrels.reading)) if isinstance(own, dict))
     return {
         key: f"{as_string(own.get('title'))} {as_string(own.get('text'))}"
         for own in records

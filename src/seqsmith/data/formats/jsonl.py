@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
+from seqsmith.data.decoding import joined
 from seqsmith.data.records import Ahead, File, Row, Rows, choose_split
 
 _OPENING = re.compile(r'\s*+(?:\[\s*+)?(?:\{\s*"[^"\n]*"\s*:|\[\s*"[^\t\n]*"\s*[\]}]\]?,?[ \t]*(?:\n|$))')
@@ -31,7 +32,7 @@ def records(file: File) -> Iterator[tuple[int, Any]]:
     lines: Iterable[tuple[int, str]] = enumerate(file.lines, start=1)
     is_document = len(file.sample) == 1
     if file.sample and re.fullmatch(r"\{|.*[\[,]|\[\s*+\{.*", file.sample[0].strip()):
-        lines, is_document = [(1, "\n".join(file.lines))], True
+        lines, is_document = [(1, joined(file.lines, file, "\n"))], True
     decode = json.JSONDecoder(parse_float=Number, parse_int=Number, strict=False).decode
     for number, line in lines:
         if not line.strip():

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from seqsmith.data.decoding import joined
 from seqsmith.data.records import File, Row, Rows
 
 # [text](entity), [text](entity:value), [text]{"entity": ...} or [text][{"entity": ...}, ...]
@@ -26,7 +27,7 @@ def _rows(file: File) -> Iterator[Row]:
         return next((value for name, value in pairs if name.value == key), None)
 
     try:
-        blocks = entry(yaml.compose("\n".join(file.lines) + "\n", yaml.BaseLoader), "nlu")
+        blocks = entry(yaml.compose(joined(file.lines, file, "\n"), yaml.BaseLoader), "nlu")
     except (yaml.YAMLError, RecursionError) as error:
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
         raise file.fault(
