@@ -196,8 +196,11 @@ def test_a_real_lack_of_memory_splits_the_batch(data, tmp_path):
         "windows": "offsets",
         "steps": 3,
         "optimizer": "sgd",
+        "rate": 0.5,  # the weights must move by far more than the tolerance
+        "warmup": 0,
     }
-    # This run comes first: the large blocks that the other reserves would stay, and leave room enough.
+    # This run comes first. The limit only stops new segments, and one live tensor keeps a whole segment
+    # cached, so those of the other run would leave room enough.
     gc.collect()
     torch.cuda.empty_cache()
     # The gates of one layer alone take 2 GiB.
@@ -213,7 +216,7 @@ def test_a_real_lack_of_memory_splits_the_batch(data, tmp_path):
     assert "example(s) at a time" in " ".join(str(item.message) for item in caught)
     whole = train(data, tmp_path / "whole", graphs=False, **large)
     assert progress_of(last_checkpoint(tmp_path / "split")).count == 3 * 2048 * 128
-    torch.testing.assert_close(split.file.tensors, whole.file.tensors, rtol=0, atol=2e-4)
+    torch.testing.assert_close(split.file.tensors, whole.file.tensors, rtol=0, atol=2e-5)
 
 
 @pytest.mark.parametrize("precision", ["tf32", "bf16"])

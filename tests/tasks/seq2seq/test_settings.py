@@ -1,6 +1,7 @@
 """Settings that contradict each other, and what must hold of the recipe however it is tuned."""
 
 import tomllib
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from training_kit import final_progress
 
 import seqsmith
 from seqsmith.errors import SettingError
+from seqsmith.tasks.seq2seq import recipe
 from seqsmith.training.recipe import Resources
 
 QUIETLY = {"device": "cpu", "threads": 1, "quiet": True}
@@ -100,3 +102,35 @@ def test_without_a_time_the_device_does_not_shape_the_recipe():
     dataset, given = read_data(reversals(), {"steps": 100})
     cpu, gpus = (Resources(torch.device(name), count, None) for name, count in (("cpu", 1), ("cuda", 4)))
     assert dataset.recipe(given, cpu) == dataset.recipe(given, gpus)
+
+
+@pytest.fixture(scope="module")
+def plan():
+    """The settings and the expected steps for a small lexicon's worth of pairs, on a simulated device."""
+    dataset, given = read_data(reversals(4000), {"time": 1})
+
+    def choose(device, seconds, processes=1):
+        with (
+            mock.patch.object(recipe, "measure_speed", return_value=1e11 if device == "cpu" else 1e13),
+            mock.patch.object(recipe, "complete", wraps=recipe.complete) as complete,
+        ):
+            settings = dataset.recipe(given, Resources(torch.device(device), processes, seconds))
+        return settings, complete.call_args.args[1]
+
+    return choose
+
+
+@pytest.mark.parametrize("processes", [1, 4])
+@pytest.mark.parametrize("seconds", [10, 30, 180])
+def test_on_small_data_a_gpu_gets_no_fewer_steps_than_a_cpu(plan, seconds, processes):
+    (cpu, cpu_steps), (gpu, gpu_steps) = plan("cpu", seconds), plan("cuda", seconds, processes)
+    assert gpu_steps >= cpu_steps
+    assert gpu.hidden >= cpu.hidden
+
+
+def test_with_time_for_all_the_epochs_a_gpu_has_the_recipe_of_a_cpu(plan):
+    assert plan("cuda", 3600) == plan("cpu", 3600)
+
+
+def test_with_more_data_than_time_a_gpu_is_kept_busy(plan):
+    assert plan("cuda", 5)[0].batch_tokens > 2000

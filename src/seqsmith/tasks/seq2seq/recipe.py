@@ -29,6 +29,7 @@ _TRANSFORMER_SYMBOLS = 1e5
 # Of the measured speed, what the many small operations of these networks leave.
 _EFFICIENCY = 0.75
 _OVERHEAD_SECONDS = 0.006
+_GPU_SYMBOLS = 4096  # in a batch that keeps one busy
 # Past this, more passes only overfit.
 _MOST_EPOCHS = 200
 # With no budget, validation is expected to stall after this many epochs or, if sooner, symbols.
@@ -97,8 +98,10 @@ def _plan(corpus: PairCorpus, settings: Settings, resources: Resources, speed: f
     symbols = min(_OPEN_EPOCHS * size, max(_OPEN_SYMBOLS, 2 * size))
     for _ in range(3):  # the batch depends on the run's length, and that on the batch
         wanted = (1400 if settings.arch == "transformer" else 700) * (max(symbols, 1e5) / 4e6) ** 0.33
-        if speed and resources.device.type != "cpu":  # a small batch would leave a GPU idle
-            wanted = max(wanted, 4096 * resources.processes)
+        if resources.seconds is not None and resources.device.type != "cpu":
+            # A small batch would leave a GPU idle, but a large one may spend the epochs before the time.
+            lasting = _MOST_EPOCHS * size * _OVERHEAD_SECONDS / max(resources.seconds, _OVERHEAD_SECONDS)
+            wanted = max(wanted, min(_GPU_SYMBOLS * resources.processes, lasting))
         shaped = (
             settings
             if settings.batch
