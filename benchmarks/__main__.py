@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import (
     corpus,
+    growth,
     inference_speed,
     labelling_quality,
     labelling_speed,
@@ -31,6 +32,7 @@ _PARTS = {
     "names": lambda given: quality.names(given.data),
     "untuned": lambda given: quality.untuned(given.data),
     "corpus": lambda given: corpus.run(given.data),
+    "growth": lambda given: growth.run(given.data),
     "gotch": lambda given: quality.gotch(given.data, given.precision),
     "g2p": lambda given: seq2seq_quality.g2p(given.data, given.runs, given.rounds),
     "multi30k": lambda given: seq2seq_quality.multi30k(given.data, given.runs, given.rounds),

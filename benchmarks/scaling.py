@@ -85,7 +85,7 @@ def _material(task: str, data: Path, scratch: Path) -> Material:
     )
 
 
-def _copies(examples: Sequence[str], count: int) -> Iterator[str]:
+def copies(examples: Sequence[str], count: int) -> Iterator[str]:
     """Each later copy has its number in its first word, so that no reader can merge it with the original."""
     for number, example in enumerate(islice(cycle(examples), count)):
         yield example.replace("\0", str(number // len(examples) or ""))
@@ -110,7 +110,7 @@ def _rows(task: str, data: Path, scratch: Path) -> Iterator[list[str]]:
         return [task, f"`{command}`", usual, *figures]
 
     def examples_of(count: int) -> Path:
-        return file("".join(_copies(examples, count)), suffix)
+        return file("".join(copies(examples, count)), suffix)
 
     def lines_of(texts: Sequence[str], count: int) -> Path:
         return file("".join(f"{text}\n" for text in islice(cycle(texts), count)))
@@ -122,7 +122,7 @@ def _rows(task: str, data: Path, scratch: Path) -> Iterator[list[str]]:
 
     # The same layers and validation at both sizes, so that only the data and its vocabulary grow.
     valid = scratch / f"valid.{suffix}"
-    valid.write_text("".join(_copies(examples, 100)), "utf-8")
+    valid.write_text("".join(copies(examples, 100)), "utf-8")
     training = ["--valid", valid, "--steps", _STEPS, "--hidden", _HIDDEN, "--device", "cpu", "--quiet"]
     training += ["--batch", 32, "--embedding", _HIDDEN, *["--arch", "transformer"] * (task == "seq2seq")]
     size = _LM_LINES if task == "lm" else _EXAMPLES

@@ -114,7 +114,10 @@ def test_metrics_in_parts_are_those_of_the_whole_corpus():
     references = [[text for text in pair if text is not None] for pair in zip(first, second, strict=True)]
     bleu = seq2seq.rates(seq2seq.tallies(outputs, references, str.split))["bleu"]
     assert bleu == sacrebleu.corpus_bleu(outputs, [first, second]).score > 0
-    assert seq2seq.chrf(outputs, references) == sacrebleu.corpus_chrf(outputs, [first, second]).score
+    assert (
+        seq2seq.chrf([seq2seq.character_ngrams(outputs, references)])
+        == sacrebleu.corpus_chrf(outputs, [first, second]).score
+    )
 
 
 def test_a_few_large_sources_leave_the_rest_in_full_groups():

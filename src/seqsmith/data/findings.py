@@ -1,10 +1,18 @@
 """What `check` finds in data: repeats, overlap with validation, and rare labels."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from seqsmith.data.scratch import (
+    Spooled,
+    column,
+    first_rows,
+)
 from seqsmith.data.sources import counted
 
 RARE_BELOW = 5  # training examples
@@ -28,17 +36,12 @@ class Rows(NamedTuple):
     scope: str = ""  # which part was looked at, if not all
 
 
-@dataclass
+@dataclass(frozen=True)
 class Tally:
     count: int = 0
     example: str | None = None  # the first
     place: str | None = None
     other_place: str | None = None  # of the training example that it meets
-
-    def add(self, row: Row, other_place: str) -> None:
-        if not self.count:
-            self.example, self.place, self.other_place = row.text, row.place or None, other_place or None
-        self.count += 1
 
     def describe(self, among: int, noun: str, what: str, link: str) -> str:
         if self.example is None:
@@ -94,26 +97,38 @@ class Findings:
         return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])
 
 
+class _Summary(NamedTuple):
+    text: str
+    place: str
+    input: int  # these two are hashes
+    example: int
+
+
 def examine(rows: Rows, understood: list[str], warnings: list[str], misaligned: bool | None) -> Findings:
-    inputs: dict[Hashable, str] = {}  # where each was first seen
-    examples: dict[Hashable, str] = {}
     labels: Counter[str] = Counter()
-    duplicates, conflicts, overlap, training, validation = Tally(), Tally(), Tally(), 0, 0
-    for row in rows.train:
-        training += 1
-        key = row.text, row.origin
-        if (key, row.answer) in examples:
-            duplicates.add(row, examples[key, row.answer])
-        elif key in inputs:
-            conflicts.add(row, inputs[key])
-        inputs.setdefault(key, row.place)
-        examples.setdefault((key, row.answer), row.place)
-        labels.update(row.labels)
-    for row in rows.valid:
-        validation += 1
-        if (key := (row.text, row.origin)) in inputs:
-            overlap.add(row, inputs[key])
-        labels.update(dict.fromkeys(row.labels, 0))
+    training = 0
+
+    def summaries() -> Iterator[_Summary]:
+        nonlocal training
+        for weight, part in ((1, rows.train), (0, rows.valid)):
+            for text, answer, own, place, origin in part:
+                training += weight
+                for label in own:
+                    labels[label] += weight
+                yield _Summary(text, place, hash((text, origin)), hash((text, origin, answer)))
+
+    def tally(found: NDArray[np.bool_], firsts: NDArray[np.int64]) -> Tally:
+        if not found.any():
+            return Tally()
+        row, other = seen[int(found.argmax())], seen[firsts[found.argmax()]]
+        return Tally(int(found.sum()), row.text, row.place or None, other.place or None)
+
+    seen = Spooled(summaries())
+    inputs, examples = first_rows(column(seen, "input")), first_rows(column(seen, "example"))
+    numbers, validation = np.arange(len(seen)), len(seen) - training
+    duplicates = tally((numbers < training) & (examples < numbers), examples)
+    conflicts = tally((numbers < training) & (examples == numbers) & (inputs < numbers), inputs)
+    overlap = tally((numbers >= training) & (inputs < training), inputs)
     rare = sorted((count, label) for label, count in labels.items() if count < RARE_BELOW)
     rare_labels = {label: count for count, label in rare} if labels else None
     tallies = duplicates, conflicts, overlap

@@ -3,8 +3,7 @@
 import math
 import re
 import zlib
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from itertools import compress
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +12,11 @@ from numpy.typing import NDArray
 
 from seqsmith.data.decoding import find_files
 from seqsmith.data.normalisation import INVISIBLE
+from seqsmith.data.scratch import (
+    batched,
+    concatenated,
+    select,
+)
 from seqsmith.data.sources import DataRules, Source, Texts, counted, name_of
 from seqsmith.data.spool import Spool, as_text
 from seqsmith.errors import DataError, collect_warnings
@@ -51,7 +55,7 @@ class Holdout:
         stored = parent.get("held_out", float(is_tail)) if parent and self._by_content else 1.0
         self._unseen: float = stored if is_number(stored) and 0 < stored <= 1 else 0.0
         self.share = 0.0  # of all possible inputs, those that this run does not train on
-        self.overlap: list[Any] = []  # the items that --valid has too, which are left out of training
+        self.overlap: Sequence[Any] = ()  # the items that --valid has too, which are left out of training
         self._unscored = 0
 
     @property
@@ -91,44 +95,53 @@ class Holdout:
         fewest: int,
         most: int,
         labels_of: Callable[[Item], Collection[str]] = lambda item: (),
-        strata: Sequence[Hashable] | None = None,
+        strata: Iterable[Hashable] | None = None,
         *,
         valid: Sequence[Item] = (),
-    ) -> tuple[list[Item], list[Item]]:
+    ) -> tuple[Sequence[Item], Sequence[Item]]:
         """Those to train on and to validate on.
 
         By default that is the share `usual` of `fewest` or more inputs, of which validation scores `most`.
         Given the items of --valid, it is those, and training has none of their inputs.
         """
 
-        def inputs(part: Sequence[Item]) -> bytes:
-            return "\n".join(input_of(item).replace("\n", "") for item in part).encode(errors="replace")
+        def of_inputs(part: Sequence[Item], values_of: Callable[[bytes], NDArray[Any]]) -> NDArray[Any]:
+            chunks = batched(input_of(item).replace("\n", "") for item in part)
+            return concatenated([values_of("\n".join(own).encode(errors="replace"))] for own in chunks)[0]
 
         if self._has_valid and not self._by_content:
-            return list(items), list(valid)
+            return items, valid
         if self._has_valid:
-            shared = np.isin(_keys(inputs(items)), _keys(inputs(valid)))
+            shared = np.isin(of_inputs(items, _keys), of_inputs(valid, _keys))
             if shared.all():
                 raise _only_repeats()
-            self.overlap = list(compress(items, shared))
-            return list(compress(items, ~shared)), list(valid)
+            self.overlap = select(items, shared)
+            return select(items, ~shared), valid
         if not self._by_content:
             share = min(usual, most / len(items)) * (len(items) >= fewest)
-            held = _by_position(strata or [None] * len(items), share if self._asked is None else self._asked)
-            return list(compress(items, ~held)), list(compress(items, held))
-        draws = _draws(inputs(items))
+            held = _by_position(
+                list(strata or [None] * len(items)), share if self._asked is None else self._asked
+            )
+            return select(items, ~held), select(items, held)
+        draws = of_inputs(items, _draws)
         distinct = np.unique(draws)
         share, limit = self.bounds(usual * (len(distinct) >= fewest))
         self.share = _fitted(share, limit, distinct[0], distinct[-1])
         held = draws < self.share
-        learnt = {label for item in compress(items, ~held) for label in labels_of(item)}
-        for row in np.flatnonzero(held):  # a label that is only held out could never be learnt
-            if not learnt.issuperset(own := labels_of(items[int(row)])):
-                learnt.update(own)
-                held[draws == draws[row]] = False
+        unlearnt = {label for item in select(items, held) for label in labels_of(item)}
+        for item in select(items, ~held):
+            if not unlearnt:
+                break
+            unlearnt.difference_update(labels_of(item))
+        needed = []  # a label that is only held out could never be learnt
+        for item, draw in zip(select(items, held), draws[held], strict=True) if unlearnt else ():
+            if not unlearnt.isdisjoint(own := labels_of(item)):
+                unlearnt.difference_update(own)
+                needed.append(draw)
+        held &= ~np.isin(draws, needed)
         scored = held & (draws < distinct[most]) if self._asked is None and len(distinct) > most else held
         self._unscored = int(held.sum() - scored.sum())
-        return list(compress(items, ~held)), list(compress(items, scored))
+        return select(items, ~held), select(items, scored)
 
 
 def apart(data: Source, valid: Source | None, rules: DataRules) -> tuple[Source, Source | None]:

@@ -3,9 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 from typing import Literal, get_args
 
 from seqsmith.data.normalisation import INVISIBLE
+from seqsmith.data.scratch import (
+    batched,
+)
 from seqsmith.data.sources import counted
 from seqsmith.data.tags import OUTSIDE, is_marked
 from seqsmith.errors import DataError, SettingError, warn
@@ -31,9 +35,9 @@ def respellings(
     noun = "tag" if are_tags else "label"
     counts: Counter[str] = Counter()
     places: dict[str, str] = {}
-    for labels, place in examples:
-        counts.update(labels)
-        if len(counts) > len(places):
+    for part in batched(examples):
+        counts.update(chain.from_iterable(labels for labels, _ in part))
+        for labels, place in part if len(counts) > len(places) else ():
             places |= {label: place for label in labels if label not in places}
     # Entity tags are compared by their kinds, so that a lone I-Per follows B-PER.
     weights = counts + Counter(known)

@@ -1,9 +1,14 @@
 """Tagged sentences, tag schemes, and the entities that tags mark."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple
 
+from seqsmith.data.scratch import (
+    column,
+)
 from seqsmith.errors import warn
 
 Scheme = Literal["plain", "iob1", "bio", "bioes"]
@@ -81,7 +86,7 @@ def misfits(scheme: Scheme, tags: Collection[str]) -> set[str]:
 
 
 def detect_scheme(sentences: Sequence[Sequence[str]]) -> Scheme:
-    tags = {tag for sentence in sentences for tag in sentence}
+    tags = set(chain.from_iterable(sentences))
     rest = tags - {OUTSIDE}
     marked = set(filter(_MARKED.fullmatch, rest))
     bare = rest <= _ROLES.keys() and "B" in rest and bool(rest & set("IME"))
@@ -97,18 +102,18 @@ def detect_scheme(sentences: Sequence[Sequence[str]]) -> Scheme:
                 "To find entities, write them as B-PER, I-PER and O"
             )
         return "plain"
-    entities = [(sentence, chunk) for sentence in sentences for chunk in chunks(sentence)]
-    lasts = [sentence[chunk.end - 1] for sentence, chunk in entities]
+    firsts: Counter[str] = Counter()
+    lasts: Counter[str] = Counter()
+    for sentence in sentences:
+        for label, start, end in chunks(sentence):
+            lasts[sentence[end - 1]] += 1
+            # Right after an entity of the same kind, both schemes write B.
+            if not start or sentence[start - 1] == OUTSIDE or role_and_label(sentence[start - 1])[1] != label:
+                firsts[sentence[start][0]] += 1
     # A stray E or S is a mistake to report, not another scheme.
-    if 10 * sum(role_and_label(tag)[0] in "ES" for tag in lasts if tag in (marked or rest)) > len(lasts):
+    if 10 * sum(lasts[tag] for tag in marked or rest if role_and_label(tag)[0] in "ES") > lasts.total():
         return "bioes"
-    # Right after an entity of the same kind, both schemes write B.
-    firsts = [
-        sentence[start][0]
-        for sentence, (label, start, _) in entities
-        if not start or sentence[start - 1] == OUTSIDE or role_and_label(sentence[start - 1])[1] != label
-    ]
-    return "iob1" if firsts.count("I") > firsts.count("B") else "bio"
+    return "iob1" if firsts["I"] > firsts["B"] else "bio"
 
 
 class Speller:
@@ -145,7 +150,11 @@ class Sentence(NamedTuple):
     place: str
 
 
+def tags_of(sentences: Sequence[Sentence]) -> set[str]:
+    return set(chain.from_iterable(column(sentences, "tags")))
+
+
 class Sentences(NamedTuple):
-    items: list[Sentence]
+    items: Sequence[Sentence]
     form: str
     column: str | None = None  # of CoNLL-U

@@ -8,9 +8,9 @@ import re
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain, groupby, repeat
+from itertools import chain, groupby, islice, repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -294,9 +294,12 @@ class Sightings:
         self._min_count = min_count
 
     def add(self, row: str, strings: Iterable[str]) -> None:
-        key = _row_key(row)
-        for string in set(strings) - self.common:
-            if key not in (keys := self.rare.get(string, ())):
+        if rare := set(strings) - self.common:
+            self.add_key(_row_key(row), rare)
+
+    def add_key(self, key: int, strings: Iterable[str]) -> None:
+        for string in strings:
+            if string not in self.common and key not in (keys := self.rare.get(string, ())):
                 self.rare[string] = (*keys, key)
                 if len(keys) + 1 >= self._min_count:
                     self.common.add(string)
@@ -310,7 +313,7 @@ def learn_vocabulary(
     base: Vocabulary | None,
     newline: bool,
     min_count: int = MIN_COUNT,
-    rows: Sequence[str] = (),
+    rows: Iterator[str] | None = None,
 ) -> Vocabulary:
     """The `size` most frequent characters, bytes or words, after those of `base`, which keep their ids.
 
@@ -368,14 +371,16 @@ def _count_codes(unit: Unit, texts: Iterable[str]) -> dict[str, int]:
 
 
 def _count_words(
-    unit: Unit, texts: Iterable[str], most: int, seen: Sightings, rows: Sequence[str]
+    unit: Unit, texts: Iterable[str], most: int, seen: Sightings, rows: Iterator[str] | None
 ) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for text in texts:
-        counts.update([word for word in SPLITTERS[unit](text) if len(word) <= _LONGEST_WORD])
-        lines = text.split("\n") if rows else _rows_in(text)
-        for row, line in zip(rows or lines, lines, strict=False):
-            seen.add(row, filter(counts.__contains__, SPLITTERS[unit](line)))
+        counts.update(words := [word for word in SPLITTERS[unit](text) if len(word) <= _LONGEST_WORD])
+        lines = text.split("\n")[:-1] if rows else _rows_in(text)
+        own_rows = list(islice(rows, len(lines))) if rows else lines
+        if not rows or set(words) - seen.common - {"\n"}:  # phones are soon all common
+            for row, line in zip(own_rows, lines, strict=True):
+                seen.add(row, filter(counts.__contains__, SPLITTERS[unit](line)))
         if len(counts) > most:
             counts = Counter(dict(counts.most_common(most // 2)))
             seen.rare = {word: keys for word, keys in seen.rare.items() if word in counts}

@@ -17,7 +17,7 @@ from inference_kit import (
 
 from seqsmith import Seq2SeqModel
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.tasks.seq2seq.model import Alignment, chrf, copy_unknown, rates, tallies
+from seqsmith.tasks.seq2seq.model import Alignment, character_ngrams, chrf, copy_unknown, rates, tallies
 from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS
 
 pytestmark = pytest.mark.filterwarnings(CUTS_ARE_EXPECTED)
@@ -117,7 +117,9 @@ def test_metrics_with_several_references():
             "token_error": 100 * (0 + 2 + 2) / (6 + 6 + 3),
         }
     )
-    assert chrf(outputs, references) == sacrebleu.corpus_chrf(outputs, [first, second]).score
+    assert (
+        chrf([character_ngrams(outputs, references)]) == sacrebleu.corpus_chrf(outputs, [first, second]).score
+    )
     parts = [tallies(outputs[part], references[part], str.split) for part in (slice(1), slice(1, 3))]
     assert {name: parts[0][name] + parts[1][name] for name in sums} == sums
 

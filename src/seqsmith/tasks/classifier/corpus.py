@@ -1,10 +1,14 @@
 """All of a classifier's examples, with their labels' slips mended."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from seqsmith.data.labels import respellings
 from seqsmith.data.records import Reading
+from seqsmith.data.scratch import (
+    Spooled,
+    column,
+)
 from seqsmith.data.sources import Source, Texts
 from seqsmith.errors import DataError
 from seqsmith.tasks.classifier.data import Classified, ClassifiedReader
@@ -12,32 +16,37 @@ from seqsmith.tasks.classifier.data import Classified, ClassifiedReader
 
 def read_classified(
     data: Source, reading: Reading | None = None, known: Collection[str] = ()
-) -> tuple[list[Classified], str]:
+) -> tuple[Sequence[Classified], str]:
     """The examples, and their form. A slip in a label takes the `known` spelling, or else the common one."""
     reader = ClassifiedReader(data, reading)
-    items = reader.read()
+    items = Spooled(reader)
     if not reader.reading.label_separator and not isinstance(data, Texts):
         _refuse_joined_labels(items, known)
-    if changes := respellings(
-        ((item.labels, item.place) for item in items), known, reader.reading.label_spellings
-    ):
-        items = [
+    if changes := respellings(_labels_and_places(items), known, reader.reading.label_spellings):
+        items = Spooled(
             item._replace(labels=tuple(dict.fromkeys(changes.get(label, label) for label in item.labels)))
             for item in items
-        ]
+        )
     return items, reader.form
+
+
+def _labels_and_places(items: Sequence[Classified]) -> Iterator[tuple[tuple[str, ...], str]]:
+    return zip(column(items, "labels"), column(items, "place"), strict=True)
 
 
 def _refuse_joined_labels(items: Sequence[Classified], known: Collection[str]) -> None:
     """`a,b` may be one label or two, if `a` is also a label alone or `b,a` is one too."""
-    places = {label: item.place for item in reversed(items) for label in item.labels}
+    places: dict[str, str] = {}  # the first of each, in the order of their last
+    for labels, place in _labels_and_places(items):
+        for label in labels[::-1]:
+            places[label] = places.pop(label, place)
     alone = {*places, *known}
     for separator in ",#|;":
         joined = {
             label: frozenset(map(str.strip, label.split(separator))) for label in places if separator in label
         }
         sets = Counter(joined.values())
-        for label, parts in reversed(joined.items()):
+        for label, parts in joined.items():
             if label not in known and "" not in parts and (parts & alone or sets[parts] > 1):
                 raise DataError(
                     f"{places[label]}: {label!r:.80} may be several labels or one. Give --label-separator "

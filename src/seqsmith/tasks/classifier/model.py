@@ -10,7 +10,11 @@ import numpy as np
 
 from seqsmith import _core
 from seqsmith.data.records import Reading
+from seqsmith.data.scratch import (
+    batched,
+)
 from seqsmith.data.sources import Data, as_source
+from seqsmith.machine import INPUTS_AT_ONCE
 from seqsmith.settings import whole_number
 from seqsmith.tasks.classifier.corpus import read_classified
 from seqsmith.tasks.classifier.data import Classified, ClassifiedReader
@@ -71,7 +75,7 @@ class Classifier(PooledModel):
         )
         outcomes = self._outcomes(examples)
         confusion: dict[str, dict[str, int]] = {}
-        for (wanted, found), count in sorted(Counter(outcomes).items()):
+        for (wanted, found), count in sorted(outcomes.items()):
             confusion.setdefault(wanted, {})[found] = count
         sums = _tallies(outcomes)
         details = {"unknown_labels": unknown, "per_label": per_label(sums), "confusion": confusion}
@@ -88,13 +92,13 @@ class Classifier(PooledModel):
     def _details(self) -> dict[str, Any]:
         return super()._details() | {"labels": list(self.spec.labels)}
 
-    def _outcomes(self, examples: Sequence[Classified]) -> list[tuple[str, str]]:
-        """The true label and the predicted one."""
-        found = [result.output for result in self.predict(example.text for example in examples)]
-        return [
-            (label if label in example.labels else example.labels[0], label)
-            for example, label in zip(examples, found, strict=True)
-        ]
+    def _outcomes(self, examples: Sequence[Classified]) -> Counter[tuple[str, str]]:
+        """Counts the pairs of a true label and a predicted one."""
+        return Counter(
+            (found if found in example.labels else example.labels[0], found)
+            for part in batched(examples, INPUTS_AT_ONCE)
+            for example, (found, _, _) in zip(part, self.predict(each.text for each in part), strict=True)
+        )
 
     def _as_answered(self, number: int, item: object, answer: object) -> tuple[str, int]:
         return as_text(number, item), self._label_number(number, answer)
@@ -119,6 +123,8 @@ class Classifier(PooledModel):
         return results
 
 
-def _tallies(outcomes: Sequence[tuple[str, str]]) -> Tallies:
-    wanted, found = ([(outcome[side], row) for row, outcome in enumerate(outcomes)] for side in (0, 1))
-    return label_tallies(found, wanted)
+def _tallies(outcomes: Counter[tuple[str, str]]) -> Tallies:
+    sums: Counter[str] = Counter()
+    for (wanted, found), count in outcomes.items():
+        sums.update(dict.fromkeys(label_tallies([(found,)], [(wanted,)]), count))
+    return sums

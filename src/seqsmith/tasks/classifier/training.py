@@ -3,6 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from operator import attrgetter
 
 import numpy as np
@@ -13,19 +14,27 @@ from seqsmith.data.findings import Row
 from seqsmith.data.labels import require_two_labels
 from seqsmith.data.reader import read_valid
 from seqsmith.data.records import Reading
+from seqsmith.data.scratch import (
+    Spooled,
+    batched,
+    column,
+    concatenated,
+    select,
+)
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.settings import nearest
-from seqsmith.tasks.batching import Arrays
 from seqsmith.tasks.classifier.corpus import read_classified
 from seqsmith.tasks.classifier.data import Classified
 from seqsmith.tasks.classifier.interface import ClassifierSettings
 from seqsmith.tasks.classifier.model import Classifier
+from seqsmith.tasks.encoder.examples import Encoded, Examples
 from seqsmith.tasks.encoder.model import unknown_labels
 from seqsmith.tasks.encoder.network import Encoder
+from seqsmith.tasks.encoder.pooled import PooledDataset, evenly_spaced
 from seqsmith.tasks.encoder.recipe import Tuning
 from seqsmith.tasks.encoder.spec import PooledSpec
-from seqsmith.tasks.encoder.training import HELD_OUT, Examples, PooledDataset, evenly_spaced, shortened
+from seqsmith.tasks.encoder.training import HELD_OUT, shortened
 from seqsmith.training.job import Job
 from seqsmith.training.recipe import Resources, with_defaults
 from seqsmith.training.task import Batch, Outcome
@@ -51,23 +60,25 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         spellings, usual = self._spellings(settings.label_spellings)
         reading = Reading.of(**vars(settings) | {"label_spellings": spellings})
         train, form = read_classified(job.data, reading, usual)
-        valid: list[Classified] = []
+        valid: Sequence[Classified] = ()
         if job.valid:
-            known = {*usual, *(label for example in train for label in example.labels)}
+            known = {*usual, *chain.from_iterable(column(train, "labels"))}
             valid, _ = read_valid(
                 lambda source: read_classified(source, reading.validation, known), job.valid, job.data
             )
-        strata = [example.labels[0] for example in train]
+        strata = (labels[0] for labels in column(train, "labels"))
         train, valid = self._holdout.split(
             train, attrgetter("text"), *HELD_OUT, attrgetter("labels"), strata, valid=valid
         )
-        if several := [example.place for example in train if len(example.labels) > 1]:
+        if several := select(train, np.fromiter(map(len, column(train, "labels")), int) > 1):
             warn(
                 f"a classifier gives one label, so {counted(len(several), 'example')} with several count "
-                f"once for each; the first is at {several[0]}"
+                f"once for each; the first is at {several[0].place}"
             )
-            train = [example._replace(labels=(label,)) for example in train for label in example.labels]
-        counts = Counter(example.labels[0] for example in train)
+            train = Spooled(
+                example._replace(labels=(label,)) for example in train for label in example.labels
+            )
+        counts = Counter(chain.from_iterable(column(train, "labels")))
         if len(counts.keys() - set(self.spec.labels)) > max(len(train) / 2, LABELS_WITHOUT_DOUBT):
             raise DataError(
                 f"{len(train):,} examples have {len(counts):,} different labels, such as "
@@ -75,29 +86,37 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
                 "or give more examples of each label"
             )
         self._account_for_labels(counts, settings.drop_labels)
-        self._learn_from([example.text for example in train], sorted(counts), settings)
+        tokens = self._choose_tokens(column(train, "text"), settings)
+        self._learn(tokens, sorted(counts), self._fixed["unit"], settings.features)
         require_two_labels(self.spec.labels, "example")
         unknown_labels(
             (label for example in valid for label in example.labels), self.spec.labels, "validation"
         )
         weights = _class_weights(counts, settings, self.new_labels if self._rules.guards_parent else set())
-        self.train = self._encode(train, weights)
-        self.valid = self._encode(valid, dict.fromkeys(self.spec.labels, 1.0) | weights) if valid else None
+        self.train, self.valid = self._encode(train, tokens, weights), None
+        if valid:
+            tokens = self._tokenize(column(valid, "text"))
+            self.valid = self._encode(valid, tokens, dict.fromkeys(self.spec.labels, 1.0) | weights)
         commonest = ", ".join(
             f"{label!r:.30} ({count:,})" for label, count in counts.most_common(_LABELS_SHOWN)
         )
         found = f"{counted(len(counts), 'label')}: {commonest}{', ...' * (len(counts) > _LABELS_SHOWN)}"
         self._notes = [form, found, f"{self._shown(train[0].text)} -> {train[0].labels[0]!r}"]
 
-    def _encode(self, examples: list[Classified], weights: dict[str, float]) -> Examples:
+    def _encode(
+        self, examples: Sequence[Classified], tokens: Sequence[list[str]], weights: dict[str, float]
+    ) -> Examples:
         numbers = {label: number for number, label in enumerate(self.spec.labels)}
-        labels = [example.labels[0] for example in examples]
         # An example with an unknown label has no loss, but still counts in the scores.
-        columns: Arrays = {
-            "label": np.array([numbers.get(label, 0) for label in labels], np.int64),
-            "weight": np.array([weights.get(label, 0) for label in labels], np.float32),
-        }
-        return Examples(examples, {"ids": self._ids([example.text for example in examples])}, columns)
+        labels, own_weights = concatenated(
+            (
+                np.array([numbers.get(labels[0], 0) for labels in part], np.int64),
+                np.array([weights.get(labels[0], 0) for labels in part], np.float32),
+            )
+            for part in batched(column(examples, "labels"))
+        )
+        texts = {"ids": Encoded.of(tokens, self.spec.features)}
+        return Examples(examples, texts, {"label": labels, "weight": own_weights})
 
     def recipe(self, settings: ClassifierSettings, resources: Resources) -> ClassifierSettings:
         return super().recipe(with_defaults(settings, label_smoothing=0.05), resources)

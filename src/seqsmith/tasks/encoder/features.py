@@ -1,5 +1,6 @@
 """What a network is told of each token: a few features, each a row of its embedding."""
 
+import heapq
 import re
 import struct
 import unicodedata
@@ -12,14 +13,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.data.normalisation import in_form
+from seqsmith.data.scratch import (
+    batched,
+    merge_groups,
+)
 from seqsmith.data.sources import MIN_COUNT
 from seqsmith.data.tokenizers import Sightings, is_character
 from seqsmith.data.tokens import folded
 
 Unit = Literal["word", "char"]
 Value = TypeVar("Value")
-# A side, a row's name, and the number of a text in it. The two sides of a pair count apart.
-TextRows = Sequence[tuple[int, str, int]]
+# Texts, each after the name of the row that holds it.
+TextRows = Iterable[tuple[str, Sequence[str]]]
+# A feature, its count, and the keys of the rows that hold it, or none if those are enough.
+_Count = tuple[str, int, tuple[int, ...]]
 
 _PREFIXES, _SUFFIXES = (1, 2, 3), (1, 2, 3, 4)
 # A feature is named "slot:value". The first rows of the embedding stand for each slot's unknown values.
@@ -30,18 +37,19 @@ SLOTS: dict[Unit, tuple[str, ...]] = {
 _KINDS = {"Lu": "X", "Lt": "X", "Ll": "x", "Lo": "o", "Lm": "o", "Nd": "d", "Mn": "", "Mc": "", "So": "*"}
 _RUNS = re.compile(r"(.)\1{2,}", re.DOTALL)
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 16384, 40
+_COUNTED_AT_ONCE = 1 << 16  # different tokens; the counts then go to a scratch file
 
 
 class Memo(dict[str, Value]):
     """A function of tokens that remembers its results, in bounded memory."""
 
-    def __init__(self, function: Callable[[str], Value]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[[str], Value], most: int = _MOST_REMEMBERED) -> None:
+        self._function, self._most = function, most
 
     def __missing__(self, token: str) -> Value:
         value = self._function(token)
         if len(token) <= _LONGEST_REMEMBERED:
-            if len(self) >= _MOST_REMEMBERED:
+            if len(self) >= self._most:
                 self.clear()
             self[token] = value
         return value
@@ -96,40 +104,68 @@ class Features:
         self.columns = self.slots + bool(vector_words)  # of an encoding
         self._rows = {name: row for row, name in enumerate(names, start=self.slots)}
         self._vector_rows = {word: row for row, word in enumerate(vector_words, start=1)}
-        self._packed_rows, self._forms = Memo(self._look_up), Memo(form_of)
+        self._packed_rows, self._forms = Memo(self.packed_ids), Memo(form_of)
 
     def __len__(self) -> int:
         return self.slots + len(self.names)
 
     def extended(
-        self, texts: Sequence[Sequence[str]], most: int, min_count: int = MIN_COUNT, rows: TextRows = ()
+        self,
+        texts: Iterable[Sequence[str]],
+        most: int,
+        min_count: int = MIN_COUNT,
+        sides: Sequence[TextRows] = (),
     ) -> "Features":
         """With the texts' commonest features added, up to `most` in all.
 
-        A feature is kept if `min_count` different rows hold it. By default each text is a row.
+        A feature is kept if `min_count` different rows hold it, on one of the `sides` of a pair. By default
+        each text is a row.
         """
-        counts: Counter[str] = Counter()
-        tokens = Counter(chain.from_iterable(texts))
-        own = {token: self._own(token) for token in tokens}
-        for token, count in tokens.items():
-            for name in own[token]:
-                counts[name] += count
-        if self.unit == "char":
-            for text in texts:
-                counts.update(self._pairs(text))
-        # What was seen once says no more than the token's own row.
-        new = [
-            name for name, count in counts.items() if name not in self._rows and (count > 1 or name[0] == "w")
-        ]
-        sides: defaultdict[int, Sightings] = defaultdict(lambda: Sightings(min_count))
-        for side, row, number in rows or ((0, "".join(text), at) for at, text in enumerate(texts)):
-            pairs = self._pairs(texts[number]) if self.unit == "char" else ()
-            sides[side].add(row, chain(pairs, *map(own.__getitem__, texts[number])))
-        common = {name for side in sides.values() for name in side.common}
-        new = [name for name in new if name in common or is_character(name.partition(":")[2])]
-        new.sort(key=lambda name: (-counts[name], name))
-        names = [*self.names, *new[: max(most - len(self.names), 0)]]
+        common = {name for side in sides for name, _, is_common in self._count(side, min_count) if is_common}
+        new = (
+            (-count, name)
+            for name, count, is_common in self._count((("".join(text), text) for text in texts), min_count)
+            # What was seen once says no more than the token's own row.
+            if name not in self._rows and (count > 1 or name[0] == "w")
+            if (name in common if sides else is_common) or is_character(name.partition(":")[2])
+        )
+        names = [*self.names, *(name for _, name in heapq.nsmallest(most - len(self.names), new))]
         return Features(self.unit, names, spacing=self.spacing, vector_words=self.vector_words)
+
+    def _count(self, rows: TextRows, min_count: int) -> Iterator[tuple[str, int, bool]]:
+        """Each feature, its exact count, and whether `min_count` rows hold it, in bounded memory."""
+        if self.unit == "char":
+            rows = ((row, [*text, *self._pairs(text)]) for row, text in rows)
+        parts = batched(rows)
+        runs = iter(lambda: self._count_some(parts, min_count), [])
+        for group in merge_groups(runs):
+            names, counts, keys = zip(*group, strict=True)
+            yield names[0], sum(counts), () in keys or len(set(chain(*keys))) >= min_count
+
+    def _count_some(self, parts: Iterator[list[tuple[str, Sequence[str]]]], min_count: int) -> list[_Count]:
+        """Takes parts until it has met enough tokens. Each token's features are worked out once."""
+        tokens: Counter[str] = Counter()
+        seen_tokens, seen_names = Sightings(min_count), Sightings(min_count)
+        for part in parts:
+            tokens.update(chain.from_iterable(text for _, text in part))
+            for row, text in part:
+                if not seen_tokens.common.issuperset(text):
+                    seen_tokens.add(row, text)
+            if len(tokens) >= _COUNTED_AT_ONCE:
+                break
+        counts: defaultdict[str, int] = defaultdict(int)
+        for token, count in tokens.items():
+            names = [token] if self.unit == "char" and token.startswith("b:") else self._own(token)
+            for name in names:
+                counts[name] += count
+            if token in seen_tokens.common:
+                seen_names.common.update(names)
+            for key in seen_tokens.rare.get(token, ()):
+                seen_names.add_key(key, names)
+        return [
+            (name, count, () if name in seen_names.common else seen_names.rare[name])
+            for name, count in counts.items()
+        ]
 
     def encode(self, texts: Sequence[Sequence[str]]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """Ids [tokens, slots] with the texts end to end, and their lengths. Vectors add a last column."""
@@ -150,8 +186,8 @@ class Features:
         """The features that do not depend on a neighbour."""
         return _word_features(token) if self.unit == "word" else _character_features(token, self.spacing)
 
-    def _look_up(self, token: str) -> bytes:
-        """Its ids, packed, with room for a pair's."""
+    def packed_ids(self, token: str) -> bytes:
+        """As int32, with room for a pair's."""
         names = self._own(token)
         rows = [self._rows.get(name, slot) for slot, name in enumerate(names)]
         rows += [0] * (self.slots - len(rows))

@@ -10,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
+from seqsmith.data.scratch import (
+    batched,
+)
 from seqsmith.data.sources import counted
 from seqsmith.data.tags import Sentence
 from seqsmith.errors import DataError, ModelError, warn
@@ -196,9 +199,10 @@ class ChainModel(EncoderModel):
 
     def tallies(self, examples: Sequence[Sentence]) -> Tallies:
         sums: Counter[str] = Counter()
-        for (found, _), (_, wanted, _) in zip(self.best_paths(examples), examples, strict=True):
-            sums.update(label_tallies(self.spec.spans(found), self.spec.spans(wanted)))
-            sums.update({"tokens": len(found), "right_tags": sum(map(str.__eq__, found, wanted))})
+        for part in batched(examples, INPUTS_AT_ONCE):
+            for (found, _), (_, wanted, _) in zip(self.best_paths(part), part, strict=True):
+                sums.update(label_tallies(self.spec.spans(found), self.spec.spans(wanted)))
+                sums.update({"tokens": len(found), "right_tags": sum(map(str.__eq__, found, wanted))})
         return sums
 
     def _prepare(self) -> None:

@@ -1,4 +1,4 @@
-"""From a job to the trainer's task, afresh or from a parent model. Each task subclasses a data set here."""
+"""From a job to the trainer's task, afresh or from a parent model. Tasks subclass `chain` or `pooled`."""
 
 import dataclasses
 import hashlib
@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from itertools import chain
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -20,27 +20,28 @@ from seqsmith.data.findings import Row, Rows
 from seqsmith.data.holdout import Holdout, apart
 from seqsmith.data.labels import Spellings
 from seqsmith.data.records import choices_to_remember
+from seqsmith.data.scratch import (
+    Spooled,
+    batched,
+)
 from seqsmith.data.sources import counted
-from seqsmith.data.tags import Chunk, Scheme, Sentence, Speller, chunks, misfits
-from seqsmith.data.tokens import TextTokenizer, words
-from seqsmith.data.word_lists import read_word_list
-from seqsmith.errors import DataError, ModelError, warn
-from seqsmith.modelfile import ModelFile, are_numbers
-from seqsmith.tasks.batching import Arrays, Buckets, Padder, longest_first, send
+from seqsmith.errors import DataError, ModelError
+from seqsmith.modelfile import ModelFile
+from seqsmith.tasks.batching import Arrays, Buckets, longest_first, send
+from seqsmith.tasks.encoder.examples import Examples
 from seqsmith.tasks.encoder.features import SLOTS, Features, TextRows, Unit
-from seqsmith.tasks.encoder.model import ChainModel, EncoderModel, per_label
-from seqsmith.tasks.encoder.network import ChainNetwork, Encoder
+from seqsmith.tasks.encoder.finetuning import refuse_scarce, relabelled, start_as_unknown
+from seqsmith.tasks.encoder.model import EncoderModel, per_label
+from seqsmith.tasks.encoder.network import Encoder
 from seqsmith.tasks.encoder.recipe import Recipe, Tuning
-from seqsmith.tasks.encoder.settings import EncoderSettings, PooledSettings
-from seqsmith.tasks.encoder.spec import Architecture, ChainSpec
-from seqsmith.tasks.model import Longs, Sequences
+from seqsmith.tasks.encoder.settings import EncoderSettings
+from seqsmith.tasks.encoder.spec import Architecture
 from seqsmith.tasks.training import TaskDataset, copy_weights
 from seqsmith.training.job import Job
 from seqsmith.training.recipe import Resources, with_defaults
 from seqsmith.training.task import OUTCOMES_AT_ONCE, Batch, Loss, Outcome, Task
 
 Settings = TypeVar("Settings", bound=EncoderSettings)
-Pooled = TypeVar("Pooled", bound=PooledSettings)
 
 # A spec's architecture, until the recipe has chosen one.
 _UNCHOSEN = Architecture("lstm", 0, 0)
@@ -48,8 +49,6 @@ _UNCHOSEN = Architecture("lstm", 0, 0)
 HELD_OUT = 0.05, 100, 2000
 _EXAMPLES_PROBED = 20  # of each new label
 _SHOWN = 100  # characters of an example
-_TEXTS_SAMPLED = 1000
-_ENOUGH_TO_REMEMBER = 10  # examples of an old label, when fine-tuning adds a new one
 
 # A feature that was seen n times has 1 + this / n chances of being dropped.
 _RARE = 3.0
@@ -60,43 +59,6 @@ _SAMPLES = 3
 # Among models with the same score, the loss decides.
 _TIE_BREAK = 1e-4
 _LOSS, _COUNT = "nats", "loss_count"
-
-
-class Examples:
-    """`texts` are feature ids [tokens, slots], `tags` has one id a token, and `columns` one value a row.
-
-    `items` are the rows as the model's `tallies` takes them, or None for one that another row covers.
-    """
-
-    def __init__(
-        self,
-        items: Sequence[Any],
-        texts: dict[str, Sequences],
-        columns: Arrays,
-        tags: Sequences | None = None,
-    ) -> None:
-        self.items, self.texts, self.columns = items, texts, columns
-        self._sequences = texts | ({"tags": tags} if tags else {})
-        self._padders = {name: Padder(sequences, 0) for name, sequences in self._sequences.items()}
-        self.sizes: Longs = np.maximum(np.sum([text.lengths for text in texts.values()], axis=0), 1)
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def take(self, rows: Longs, pad_as: Longs) -> Arrays:
-        """Padded to the longest of `pad_as`. Each text comes with NAME_lengths."""
-        arrays = {name: column[rows] for name, column in self.columns.items()}
-        arrays |= {f"{name}_lengths": text.lengths[rows] for name, text in self.texts.items()}
-        for name, padder in self._padders.items():
-            steps = max(int(self._sequences[name].lengths[pad_as].max()), 1)
-            arrays[name] = padder.take(rows, steps).astype(np.int64)
-        return arrays
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for array in (*self.columns.values(), *(array for own in self._sequences.values() for array in own)):
-            digest.update(array.tobytes())
-        return digest.hexdigest()
 
 
 class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
@@ -123,6 +85,8 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
         self._label_counts: Counter[str] = Counter()
         self.new_labels: set[str] = set()
         self._read(dataclasses.replace(job, data=data, valid=valid), with_defaults(settings, **self._fixed))
+        if self.valid:  # validation looks them up by length
+            self.valid.items = Spooled(self.valid.items, chunk=1)
         self._reading = choices_to_remember(settings)
         if (spellings := getattr(settings, "label_spellings", "auto")) != "auto":
             self._reading["label_spellings"] = spellings
@@ -149,7 +113,7 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
         return lines
 
     def rows(self) -> Rows:
-        parts = [*self.train.items, *self._holdout.overlap], self.valid.items if self.valid else []
+        parts = chain(self.train.items, self._holdout.overlap), self.valid.items if self.valid else []
         train, valid = ((row for item in part for row in self._rows(item)) for part in parts)
         return Rows(self.noun, train, valid)
 
@@ -163,8 +127,8 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
         with torch.no_grad():
             network = self._network(spec, settings)
             if parent:
-                copy_weights(network, _relabelled(parent, spec.labels))
-                _start_as_unknown(network, len(parent.spec.features.names))
+                copy_weights(network, relabelled(parent, spec.labels))
+                start_as_unknown(network, len(parent.spec.features.names))
         # For `eval`, and for a run that fine-tunes this model.
         notes = {"reading": self._reading, "label_counts": dict(self._label_counts), **self._holdout.header()}
         header = spec.to_header() | {key: value for key, value in notes.items() if value}
@@ -187,19 +151,19 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
     def dropout_chances(self) -> NDArray[np.float64]:
         """How many chances each feature has of being dropped."""
         features = self.spec.features
-        ids = self.train.texts["ids"].values[:, : features.slots]
-        counts = np.bincount(ids.ravel(), minlength=len(features))
-        chances: NDArray[np.float64] = 1 + _RARE / counts.clip(min=1)
+        counts = self.train.texts["ids"].counts(features)
+        chances: NDArray[np.float64] = 1 + _RARE / counts.sum(axis=0).clip(min=1)
         for slot, factor in _SLOT_FACTORS[features.unit].items():
-            chances[np.unique(ids[:, SLOTS[features.unit].index(slot)])] *= factor
+            chances[counts[SLOTS[features.unit].index(slot)] > 0] *= factor
         return chances
 
     def examples_of_new_labels(self) -> list[Any]:
         examples: dict[str, list[Any]] = {label: [] for label in sorted(self.new_labels)}
         for item in self.train.items if examples else ():
             for label in examples.keys() & self._rows(item)[0].labels:
-                examples[label].append(item)
-        return [item for own in examples.values() for item in own[:_EXAMPLES_PROBED]]
+                if len(examples[label]) < _EXAMPLES_PROBED:
+                    examples[label].append(item)
+        return list(chain(*examples.values()))
 
     @abstractmethod
     def _read(self, job: Job, settings: Settings) -> None: ...
@@ -245,7 +209,7 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
         kept = tuple(label for label in self.spec.labels if kind_of(label) not in missing)
         self.spec = dataclasses.replace(self.spec, labels=kept)
         if self.new_labels:
-            _refuse_scarce(counts, old & counts.keys(), self.new_labels, self._parent.file.header)
+            refuse_scarce(counts, old & counts.keys(), self.new_labels, self._parent.file.header)
 
     def _learn(
         self,
@@ -253,7 +217,7 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
         labels: Sequence[str],
         unit: Unit,
         most_features: int,
-        rows: TextRows = (),
+        sides: Sequence[TextRows] = (),
         **details: Any,
     ) -> None:
         """A parent model's features and labels keep their ids."""
@@ -261,171 +225,10 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
         features = self.spec.features if self._parent else Features(unit, spacing=spacing)
         self.spec = dataclasses.replace(
             self.spec,
-            features=features.extended(texts, most_features, self._rules.min_count, rows),
+            features=features.extended(texts, most_features, self._rules.min_count, sides),
             labels=tuple(dict.fromkeys([*self.spec.labels, *labels])),
             **details,
         )
-
-
-def _refuse_scarce(counts: Counter[str], old: set[str], new: set[str], parent: Mapping[str, Any]) -> None:
-    """Old labels are forgotten if most have too few examples, or where a new one far outnumbers them."""
-    largest = max(counts[label] for label in new)
-    stored: Any = parent.get("label_counts")
-    # A label may always have been rare. Where the file does not say which, only the majority tells.
-    before = stored if (is_known := are_numbers(stored)) else dict.fromkeys(old, largest)
-    needed = {label: min(before.get(label, 0) // 2, _ENOUGH_TO_REMEMBER) for label in old}
-    scarce = sorted(label for label in old if counts[label] < needed[label])
-    if 2 * len(scarce) > len(old) or (is_known and any(4 * counts[label] < largest for label in scarce)):
-        shown = ", ".join(f"{label!r} ({counts[label]} of {needed[label]})" for label in scarce)
-        raise DataError(
-            f"the data adds the label {min(new)!r}, and trains on fewer examples than are needed to remember "
-            f"{counted(len(scarce), 'label')} of the model of --from: {shown:.200}. "
-            "Give its earlier training data with the new, or drop --from"
-        )
-
-
-def _relabelled(parent: EncoderModel, labels: Sequence[str]) -> ModelFile:
-    """Its weights for these labels. A new one starts as the average label."""
-    numbers = {label: number for number, label in enumerate(parent.spec.labels)}
-    rows = np.array([numbers.get(label, len(numbers)) for label in labels])
-    tensors = dict(parent.file.tensors)
-    for name in tensors.keys() & {"output.weight", "output.bias"}:
-        tensors[name] = np.concatenate([tensors[name], tensors[name].mean(axis=0, keepdims=True)])[rows]
-    if "transitions" in tensors:  # index 0 is a sentence's start or end
-        tags = np.append(0, rows + 1)
-        tensors["transitions"] = np.pad(tensors["transitions"], (0, 1), "mean")[np.ix_(tags, tags)]
-    return ModelFile(parent.file.header, tensors)
-
-
-def _start_as_unknown(network: Encoder, old_count: int) -> None:
-    """A new feature begins as what the model took it for, so that it reads new words as it did before."""
-    features = network.spec.features
-    slots = [SLOTS[features.unit].index(name.partition(":")[0]) for name in features.names[old_count:]]
-    network.embedding[features.slots + old_count :] = network.embedding[slots]
-
-
-class ChainDataset(EncoderDataset[Settings]):
-    noun = "sentence"
-    spec: ChainSpec
-
-    def outcomes(self, model: ChainModel, items: Sequence[Sentence]) -> Iterator[Outcome]:
-        """Only the spans that one side lacks: in a whole sentence they would be hard to find."""
-        join = self.spec.separator.join
-
-        def spelt(tokens: list[str], spans: set[Chunk]) -> str:
-            return " · ".join(
-                join(tokens[start:end]).strip() + (label and f"/{label}")
-                for label, start, end in sorted(spans, key=lambda span: span.start)
-            )
-
-        for (tokens, tags, _), (path, _) in zip(items, model.best_paths(items), strict=True):
-            wanted, found = set(self.spec.spans(tags)), set(self.spec.spans(path))
-            missed, spurious = spelt(tokens, wanted - found), spelt(tokens, found - wanted)
-            yield Outcome(join(tokens), missed, spurious, len(wanted ^ found))
-
-    def _rows(self, item: Sentence) -> list[Row]:
-        labels = tuple(span.label for span in self.spec.spans(item.tags) if span.label)
-        return [Row(self.spec.separator.join(item.tokens), tuple(item.tags), labels, item.place)]
-
-    def _network(self, spec: ChainSpec, settings: Settings) -> Encoder:
-        return ChainNetwork(spec, settings.dropout, settings.weight_dropout)
-
-    def _split(
-        self, train: list[Sentence], valid: list[Sentence], scheme: Scheme, settings: Settings
-    ) -> tuple[list[Sentence], list[Sentence]]:
-        """With legal tags, and none too long."""
-        train = _in_pieces(train, scheme, settings.longest, set(self.spec.labels))
-        valid = _in_pieces(valid, scheme, settings.longest, {*self.spec.labels, *tags_of(train)})
-        return self._holdout.split(
-            train, lambda each: "".join(each.tokens), *HELD_OUT, lambda each: each.tags, valid=valid
-        )
-
-    def _encode(self, train: list[Sentence], valid: list[Sentence]) -> None:
-        numbers = {tag: number for number, tag in enumerate(self.spec.labels)}
-
-        def encode(sentences: list[Sentence]) -> Examples:
-            ids = Sequences(*self.spec.features.encode([sentence.tokens for sentence in sentences]))
-            tags = np.array(
-                [numbers.get(tag, 0) for sentence in sentences for tag in sentence.tags], np.int32
-            )
-            # A sentence with an unknown tag has no loss, but still counts in the scores.
-            known = np.array([numbers.keys() >= set(sentence.tags) for sentence in sentences], np.float32)
-            return Examples(sentences, {"ids": ids}, {"weight": known}, Sequences(tags, ids.lengths))
-
-        self.train, self.valid = encode(train), encode(valid) if valid else None
-
-
-def tags_of(sentences: Sequence[Sentence]) -> set[str]:
-    return {tag for sentence in sentences for tag in sentence.tags}
-
-
-def _in_pieces(sentences: list[Sentence], scheme: Scheme, longest: int, known: set[str]) -> list[Sentence]:
-    """Mended tags are spelt like the `known` ones. A tag that the scheme cannot have stays, and is wrong."""
-    every = known | tags_of(sentences)
-    odd = misfits(scheme, every)
-    speller = Speller(scheme, every - odd)
-
-    def legal(tags: list[str]) -> list[str]:
-        return speller.tags(chunks(tags), len(tags)) if scheme != "plain" and odd.isdisjoint(tags) else tags
-
-    def pieces(sentence: Sentence) -> Iterator[Sentence]:
-        tokens, tags, place = sentence
-        start = 0
-        while len(tokens) - start > longest:
-            # Between entities, if one leaves room.
-            last = chunks(tags[start : start + longest + 1])[-1:] if scheme != "plain" else []
-            size = last[0].start if last and last[0].start and last[0].end > longest else longest
-            yield Sentence(tokens[start : start + size], legal(tags[start : start + size]), place)
-            start += size
-        yield Sentence(tokens[start:], legal(tags[start:]), place)
-
-    if mended := [sentence.place for sentence in sentences if legal(sentence.tags) != sentence.tags]:
-        warn(
-            f"mended the tags of {counted(len(mended), 'sentence')} that {scheme.upper()} does not allow, as "
-            f"conlleval reads them; the first is at {mended[0]}"
-        )
-    if long := [sentence.place for sentence in sentences if len(sentence.tokens) > longest]:
-        warn(
-            f"split {counted(len(long), 'sentence')} longer than --longest {longest}; the first is at "
-            f"{long[0]}"
-        )
-    return [piece for sentence in sentences for piece in pieces(sentence)]
-
-
-class PooledDataset(EncoderDataset[Pooled]):
-    def _learn_from(
-        self, texts: Sequence[str], labels: Sequence[str], settings: Pooled, rows: TextRows = ()
-    ) -> None:
-        sample = texts[:: len(texts) // _TEXTS_SAMPLED + 1]
-        # Names, codes and addresses have too few words to go by.
-        short = statistics.median(len(words(text)) for text in sample) <= 2
-        one_run = statistics.median(len(text.split()) for text in sample) == 1
-        unspaced = one_run and all(map(str.isascii, sample))
-        unit: Unit = settings.unit or ("char" if short or unspaced else "word")
-        listed = read_word_list(Path(settings.stop_words), settings.encoding) if settings.stop_words else []
-        stop_words = tuple(dict.fromkeys([*self.spec.phrases, *listed]))
-        self._fixed |= {"unit": unit}
-        self._tokenizer, self._longest = TextTokenizer(unit, stop_words), settings.longest
-        self._tokens: dict[str, list[str]] = {}
-        tokens = self._tokenize(texts)
-        if not any(tokens):
-            raise DataError("no word is left in any text without those of --stop-words. Give a shorter list")
-        self._learn(tokens, labels, unit, settings.features, rows, phrases=stop_words)
-
-    def _tokenize(self, texts: Sequence[str]) -> list[list[str]]:
-        new = {text: self._tokenizer(text) for text in dict.fromkeys(texts) if text not in self._tokens}
-        if long := sum(len(tokens) > self._longest for tokens in new.values()):
-            warn(
-                f"training reads only the first {self._longest} tokens (--longest) of {counted(long, 'text')}"
-            )
-        self._tokens |= {text: tokens[: self._longest] for text, tokens in new.items()}
-        return [self._tokens[text] for text in texts]
-
-    def _ids(self, texts: Sequence[str]) -> Sequences:
-        return Sequences(*self.spec.features.encode(self._tokenize(texts)))
-
-    def _shown(self, text: str) -> str:
-        return shortened(" ".join(repr(token) for token in self._tokens[text]))
 
 
 class EncoderTask(Task):
@@ -490,7 +293,7 @@ class EncoderTask(Task):
         total, count = self.network.loss(batch)
         sums: dict[str, Tensor | float] = {_LOSS: total, _COUNT: count}
         if self._model and (valid := self._data.valid):
-            items = [valid.items[row] for row in batch["row"].tolist() if valid.items[row]]
+            items = valid.items_at(batch["row"].tolist())
             with suppress(ModelError):  # scores that overflow
                 sums |= self._model.tallies(items)
         return sums
@@ -510,12 +313,12 @@ class EncoderTask(Task):
 
     def outcomes(self, model: ModelFile) -> Iterator[Outcome]:
         if valid := self._data.valid:
-            loaded, items = self._data.model_type(model, threads=1), list(filter(None, valid.items))
-            for first in range(0, len(items), OUTCOMES_AT_ONCE):
-                yield from self._data.outcomes(loaded, items[first : first + OUTCOMES_AT_ONCE])
+            loaded = self._data.model_type(model, threads=1)
+            for items in batched(valid.items, OUTCOMES_AT_ONCE):
+                yield from self._data.outcomes(loaded, items)
 
     def sample(self, model: ModelFile, step: int) -> str:
-        items = list(filter(None, (self._data.valid or self._data.train).items))
+        items = (self._data.valid or self._data.train).items
         rows = np.random.default_rng(step).choice(len(items), min(_SAMPLES, len(items)), replace=False)
         loaded = self._data.model_type(model, threads=1)
         return "\n".join(self._data.show(loaded, items[row]) for row in rows)
@@ -523,8 +326,3 @@ class EncoderTask(Task):
 
 def shortened(text: str) -> str:
     return text if len(text) <= _SHOWN else text[:_SHOWN] + "..."
-
-
-def evenly_spaced(text: str) -> str:
-    """Texts that differ only in their white space have the same tokens."""
-    return " ".join(text.split())

@@ -15,13 +15,14 @@ from seqsmith.data.records import Reading
 from seqsmith.data.sources import Data, as_source
 from seqsmith.data.tokenizers import utf8
 from seqsmith.errors import DataError, warn
+from seqsmith.machine import INPUTS_AT_ONCE, in_chunks
 from seqsmith.modelfile import Shapes
 from seqsmith.settings import whole_number
 from seqsmith.tasks.encoder.features import Memo, form_of
 from seqsmith.tasks.encoder.model import Floats, Packer, PooledModel, Tallies, finite
 from seqsmith.tasks.encoder.spec import PooledSpec
 from seqsmith.tasks.model import Longs, Score, as_text, takes_frames
-from seqsmith.tasks.ranker.corpus import by_query, read_judgements
+from seqsmith.tasks.ranker.corpus import each_query, read_judgements
 from seqsmith.tasks.ranker.data import Judgement, JudgementReader
 
 # An encoding: the terms of the bilinear similarity, then those of the hidden layer.
@@ -126,7 +127,7 @@ class Ranker(PooledModel):
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         """MAP and MRR, from 0 to 1, over the queries that have both relevant and other candidates."""
         pairs, _ = read_judgements(as_source(data), Reading.recalled(self.file.header, **reading))
-        sums = self.tallies(by_query(pairs))
+        sums = self.tallies(each_query(pairs))
         counts = {name: int(sums.get(name, 0)) for name in ("queries", "skipped_queries")}
         if not counts["queries"]:
             raise DataError(
@@ -137,13 +138,14 @@ class Ranker(PooledModel):
             warn(f"left out {skipped:,} of {total:,} queries, whose candidates all have one label")
         return self.rates(sums) | counts
 
-    def tallies(self, examples: Sequence[Sequence[Judgement]]) -> Tallies:
+    def tallies(self, examples: Iterable[Sequence[Judgement]]) -> Tallies:
         """Each example is all the pairs of one query."""
         sums: Counter[str] = Counter()
-        pairs = (pair[:2] for group in examples for pair in group)
-        logits = iter(self._in_parts(pairs, None, _as_pair, self._pair_logits, self._size))
-        for group in examples:
-            sums.update(ranking_tallies([next(logits) for _ in group], [pair.relevant for pair in group]))
+        for part in in_chunks(examples, len, INPUTS_AT_ONCE, INPUTS_AT_ONCE):
+            pairs = (pair[:2] for group in part for pair in group)
+            logits = iter(self._in_parts(pairs, None, _as_pair, self._pair_logits, self._size))
+            for group in part:
+                sums.update(ranking_tallies([next(logits) for _ in group], [pair.relevant for pair in group]))
         return sums
 
     @classmethod
@@ -241,7 +243,7 @@ def split_keys(rows: NDArray[np.int32], lengths: Longs) -> tuple[NDArray[np.int3
     return np.ascontiguousarray(rows[:, :-2]), lengths, rows[:, -2:].flatten().view(np.int64)
 
 
-def keys_of(texts: Sequence[Sequence[str]]) -> Longs:
+def keys_of(texts: Iterable[Sequence[str]]) -> Longs:
     """One for each token; equal words have equal keys."""
     return np.frombuffer(b"".join(_KEYS.of_each(texts)), np.int64)
 

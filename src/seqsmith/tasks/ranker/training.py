@@ -12,12 +12,19 @@ from torch import Tensor, nn
 
 from seqsmith.data.findings import Row
 from seqsmith.data.records import Reading
+from seqsmith.data.scratch import (
+    batched,
+    column,
+    concatenated,
+)
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, warn
 from seqsmith.tasks.batching import Arrays
+from seqsmith.tasks.encoder.examples import Encoded, Examples
 from seqsmith.tasks.encoder.network import Encoder
+from seqsmith.tasks.encoder.pooled import PooledDataset, evenly_spaced
 from seqsmith.tasks.encoder.recipe import Tuning
-from seqsmith.tasks.encoder.training import Examples, PooledDataset, evenly_spaced, shortened
+from seqsmith.tasks.encoder.training import shortened
 from seqsmith.tasks.ranker.corpus import by_query, read_judgements
 from seqsmith.tasks.ranker.data import Judgement
 from seqsmith.tasks.ranker.interface import RankerSettings
@@ -40,6 +47,7 @@ _HELD_OUT_QUERIES = 0.1, 20, 500
 _BM25_WEIGHT, _BM25_INDEX = 8.0, -4
 # A feature of n queries has 1 + this / n chances of being dropped: a topic's words say nothing of the next.
 _RARE = 100.0
+_OWN_ROW = slice(1)  # of a token's ids
 
 
 class RankerNetwork(Encoder):
@@ -82,21 +90,27 @@ class RankerDataset(PooledDataset[RankerSettings]):
                 f"{'every' if pairs[0].relevant else 'no'} pair has a label above 0, so there is nothing to "
                 "learn. Give relevant candidates the label 1, and others 0"
             )
-        train = by_query(pairs)
-        valid = by_query(read_judgements(job.valid, reading.validation, draws=True)[0]) if job.valid else []
+        given = by_query(read_judgements(job.valid, reading.validation, draws=True)[0]) if job.valid else []
         # Whole queries, so that validation asks new ones.
         train, valid = self._holdout.split(
-            train, lambda group: group[0].query, *_HELD_OUT_QUERIES, valid=valid
+            by_query(pairs), lambda group: group[0].query, *_HELD_OUT_QUERIES, valid=given
         )
+        queries = [group[0].query for group in train]
         candidates = list(dict.fromkeys(pair.candidate for group in train for pair in group))
-        numbers = {text: number for number, text in enumerate(candidates, start=len(train))}
+        tokens = self._choose_tokens([*queries, *candidates], settings)
         # A stock answer is seen once for each query that it answers. Any other candidate is seen once.
-        answers = [pair for group in train for pair in group if pair.relevant]
-        rows = [(0, group[0].query, number) for number, group in enumerate(train)]
-        rows += [(1, text, number) for text, number in numbers.items()]
-        rows += [(2, pair.query, numbers[pair.candidate]) for pair in answers]
-        self._learn_from([*(group[0].query for group in train), *candidates], [], settings, rows)
-        self._weigh_words(candidates)
+        sides = [
+            zip(queries, tokens, strict=False),
+            zip(candidates, tokens[len(queries) :], strict=True),
+            (
+                (pair.query, self._tokens(pair.candidate))
+                for group in train
+                for pair in group
+                if pair.relevant
+            ),
+        ]
+        self._learn(tokens, [], self._fixed["unit"], settings.features, sides)
+        self._weigh_words(Encoded.of(tokens[len(queries) :], self.spec.features))
         if valid and all(len({pair.relevant for pair in group}) == 1 for group in valid):
             warn(
                 "no validation query has both a relevant candidate and another, so the loss picks the best "
@@ -112,9 +126,9 @@ class RankerDataset(PooledDataset[RankerSettings]):
         query, candidate, relevant, _ = train[0][0]
         self._notes = [form, found, f"{self._shown(query)} | {self._shown(candidate)} -> {int(relevant)}"]
 
-    def _weigh_words(self, candidates: Sequence[str]) -> None:
+    def _weigh_words(self, candidates: Encoded) -> None:
         """A model that is fine-tuned keeps the weights that it was trained with."""
-        ids, lengths = self._ids(candidates)
+        ids, lengths = candidates.ids(candidates.values, _OWN_ROW), candidates.lengths
         self._rarity = rarity = rarity_of(ids, lengths, len(self.spec.features))
         if self._parent:
             old = self._parent.file.tensors["rarity"]
@@ -123,21 +137,22 @@ class RankerDataset(PooledDataset[RankerSettings]):
         else:
             self.spec = dataclasses.replace(self.spec, usual_length=round(max(float(lengths.mean()), 1), 2))
 
-    def _encode(self, groups: list[list[Judgement]]) -> Examples:
+    def _encode(self, groups: Sequence[list[Judgement]]) -> Examples:
         pairs = [pair for group in groups for pair in group]
-        sides = {"query": [pair.query for pair in pairs], "candidate": [pair.candidate for pair in pairs]}
-        texts = {name: self._ids(side) for name, side in sides.items()}
-        queries, candidates = (
-            terms_of(*texts[name], keys_of(self._tokenize(sides[name])), self._rarity) for name in sides
-        )
+        texts, terms = {}, []
+        for side in ("query", "candidate"):
+            tokens = self._tokenize(column(pairs, side))
+            texts[side] = own = Encoded.of(tokens, self.spec.features)
+            (keys,) = concatenated([keys_of(part)] for part in batched(tokens))
+            terms.append(terms_of(own.ids(own.values, _OWN_ROW), own.lengths, keys, self._rarity))
+        queries, candidates = terms
         rows = np.arange(len(pairs)).repeat(2).reshape(-1, 2)
         columns: Arrays = {
             "label": np.array([pair.relevant for pair in pairs], np.float32),
             "weight": np.ones(len(pairs), np.float32),
             "overlaps": overlaps(queries, candidates, rows, self.spec.usual_length),
         }
-        items = [None if index else group for group in groups for index in range(len(group))]
-        return Examples(items, texts, columns)
+        return Examples(groups, texts, columns, firsts=np.cumsum([0, *map(len, groups[:-1])]))
 
     def _network(self, spec: RankerSpec, settings: RankerSettings) -> Encoder:
         network, columns = RankerNetwork(spec, settings.dropout, settings.weight_dropout), self.train.columns
@@ -151,25 +166,26 @@ class RankerDataset(PooledDataset[RankerSettings]):
 
     def dropout_chances(self) -> NDArray[np.float64]:
         """By how many queries have each feature, in their own text or a candidate's."""
-        features, queries = (
-            len(self.spec.features),
-            np.cumsum([item is not None for item in self.train.items]),
-        )
-        sightings = [
-            np.unique(queries.repeat(text.lengths)[:, None] * features + text.values)
-            for text in self.train.texts.values()
-        ]
-        counts = np.bincount(np.unique(np.concatenate(sightings)) % features, minlength=features)
+        features, groups = len(self.spec.features), self.train.items
+        queries = np.arange(len(groups)).repeat(list(map(len, groups)))
+        counts = np.zeros(features, np.int64)
+        for slot in range(self.spec.features.slots):  # no two share a feature
+            sightings = [
+                queries.repeat(text.lengths)[:, None] * features
+                + text.ids(text.values, slice(slot, slot + 1))
+                for text in self.train.texts.values()
+            ]
+            counts += np.bincount(np.unique(np.concatenate(sightings)) % features, minlength=features)
         chances: NDArray[np.float64] = 1 + _RARE / counts.clip(min=1)
         return chances
 
     def error(self, rates: Mapping[str, float], settings: RankerSettings) -> float:
         return 1 - rates["map"]
 
-    def _rows(self, item: list[Judgement] | None) -> list[Row]:
+    def _rows(self, item: list[Judgement]) -> list[Row]:
         return [
             Row(evenly_spaced(f"{pair.query} | {pair.candidate}"), pair.relevant, place=pair.place)
-            for pair in item or ()
+            for pair in item
         ]
 
     def show(self, model: Ranker, item: list[Judgement]) -> str:

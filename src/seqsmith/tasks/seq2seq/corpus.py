@@ -4,22 +4,37 @@ import dataclasses
 import functools
 import hashlib
 import json
+from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import compress
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.data.holdout import Holdout, apart
 from seqsmith.data.reader import read_valid
-from seqsmith.data.records import Reading, keep
+from seqsmith.data.records import Reading, kept
+from seqsmith.data.scratch import (
+    Spooled,
+    batched,
+    column,
+    concatenated,
+    first_rows,
+    in_blocks,
+    occurrences,
+    rows_of,
+    select,
+)
 from seqsmith.data.sources import Source, counted
 from seqsmith.data.tokenizers import UNIT_NOUNS, Unit
 from seqsmith.errors import DataError, warn
 from seqsmith.settings import flag
-from seqsmith.tasks.model import Model, Sequences
+from seqsmith.tasks.model import Longs, Model, Sequences
+from seqsmith.tasks.seq2seq.data import Pair, PairReader
+from seqsmith.tasks.seq2seq.images import ImagePixels, are_images, locate, read_image
+from seqsmith.tasks.seq2seq.misalignment import Floats, warn_of_misalignment
 from seqsmith.tasks.seq2seq.settings import BAND_HEIGHT, Seq2SeqSettings
 from seqsmith.tasks.seq2seq.spec import (
     Side,
@@ -32,39 +47,34 @@ from seqsmith.tasks.seq2seq.spec import (
 )
 from seqsmith.training.job import Job
 
-if TYPE_CHECKING:
-    pass
-from seqsmith.tasks.seq2seq.data import Pair, PairReader
-from seqsmith.tasks.seq2seq.images import ImagePixels, are_images, locate, read_image
-from seqsmith.tasks.seq2seq.misalignment import Floats, warn_of_misalignment
-
 # The share of the sources; the fewest that can spare enough to validate on; the most to validate on.
 _HELD_OUT = 0.05, 100, 1000
 _SYMBOLS_SHOWN = 16
 
 
 class Pairs(NamedTuple):
-    items: list[Pair]
+    items: Sequence[Pair]
     form: str
     misaligned: bool
 
 
 def read_pairs(data: Source, reading: Reading | None = None) -> Pairs:
     reader = PairReader(data, reading)
-    items = reader.read()
-    if first := next((pair for pair in items if pair.features), None):
+    items = Spooled(reader)
+    if any(column(items, "features")):
+        first = next(pair for pair in items if pair.features)
         raise DataError(
             f"{first.place}: the target depends on the features {first.features!r:.40}, which a model cannot "
             "be given apart. Join them to the source or, to ignore them, give --source-column and "
             "--target-column"
         )
-    misaligned = not are_images([pair.source for pair in items]) and warn_of_misalignment(items)
+    misaligned = not are_images(column(items, "source")) and warn_of_misalignment(items)
     return Pairs(items, reader.form, misaligned)
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    pairs: list[Pair]
+    pairs: Sequence[Pair]
     sources: Sequences
     targets: Sequences
 
@@ -76,19 +86,23 @@ class Examples:
         """What each pair counts for in --batch-tokens."""
         return (positions_of(self.sources) + self.targets.lengths) / 2
 
-    @functools.cached_property
-    def inputs(self) -> list[Any]:
-        """The sources, as `predict` takes them."""
+    def input(self, row: int) -> Any:
+        """The source, as `predict` takes it."""
         if self.sources.values.ndim == 1:
-            return [pair.source for pair in self.pairs]
-        return list(map(ImagePixels, self.sources.parts()))
+            return self.pairs[row].source
+        end = self._source_ends[row]
+        return ImagePixels(self.sources.values[end - self.sources.lengths[row] : end])
+
+    @functools.cached_property
+    def _source_ends(self) -> Longs:
+        return np.cumsum(self.sources.lengths)
 
     def select(self, wanted: NDArray[np.bool_]) -> "Examples":
-        sources, targets = (
-            Sequences(side.values[np.repeat(wanted, side.lengths)], side.lengths[wanted])
-            for side in (self.sources, self.targets)
-        )
-        return Examples(list(compress(self.pairs, wanted)), sources, targets)
+        def of(side: Sequences) -> Sequences:
+            blocks = zip(in_blocks(side.values), in_blocks(np.repeat(wanted, side.lengths)), strict=True)
+            return Sequences(concatenated([values[own]] for values, own in blocks)[0], side.lengths[wanted])
+
+        return Examples(select(self.pairs, wanted), of(self.sources), of(self.targets))
 
 
 class PairCorpus:
@@ -102,17 +116,12 @@ class PairCorpus:
             read_valid(lambda source: self._read(source, is_valid=True)[0], valid, data) if valid else []
         )
         unit = settings.source_unit
-        images = unit == "image" if unit else are_images([pair.source for pair in everything])
+        images = unit == "image" if unit else are_images(column(everything, "source"))
 
         header = parent.file.header if parent else None
         self.holdout = Holdout(settings.holdout, job.rules, header, has_valid=bool(valid))
-        # Sources rather than pairs, so that the variants of a word stay together.
-        sources = list({pair.source: pair for pair in everything}.values())
-        input_of = _image_digest if images else attrgetter("source")
-        parts = self.holdout.split(sources, input_of, *_HELD_OUT, valid=valid_pairs)
-        kept, held = ({pair.source for pair in part} for part in (parts[0], [] if valid else parts[1]))
-        pairs = [pair for pair in everything if pair.source in kept or pair.source in held]
-        seen = [pair for pair in pairs if pair.source not in held]
+        is_seen, is_held = self._split(everything, valid_pairs, images, job.rules.split == "content")
+        seen = select(everything, is_seen)
 
         self.source = None if images else self._learn("source", everything, seen, parent)
         self.target = self._learn("target", everything, seen, parent, spelt=images)
@@ -123,13 +132,15 @@ class PairCorpus:
             self.chosen |= {"source_unit": "image", "image_height": settings.image_height or BAND_HEIGHT}
         self._settings = dataclasses.replace(settings, **self.chosen)
 
-        self.train = self._encode(pairs)
-        self.valid = self._encode(valid_pairs) if valid_pairs else None
-        is_held = np.array([pair.source in held for pair in self.train.pairs])
+        self.train, fits = self._encode(select(everything, is_seen | is_held))
+        self.valid = self._encode(valid_pairs)[0] if valid_pairs else None
+        is_held = is_held[is_seen | is_held][fits]
         if is_held.all():  # the rest was too long
             self.holdout.share = 0.0
         elif is_held.any():
             self.train, self.valid = self.train.select(~is_held), self.train.select(is_held)
+        if self.valid:  # validation looks them up one by one
+            self.valid = dataclasses.replace(self.valid, pairs=Spooled(self.valid.pairs, chunk=1))
         self._warn_of_unknown("source", self.source, self.train.sources)
         self._warn_of_unknown("target", self.target, self.train.targets)
 
@@ -141,6 +152,9 @@ class PairCorpus:
     def has_sentences(self) -> bool:
         """As targets, rather than words or short strings, of which the whole must be right."""
         return self.target.unit in ("word", "subword")
+
+    def target_counts(self) -> Longs:
+        return occurrences(self.train.targets.values, len(self.target))
 
     def fingerprint(self) -> str:
         """Of the parsed data, however and wherever it was stored."""
@@ -163,26 +177,43 @@ class PairCorpus:
             f"example: {_shown(self.source, first.source)} -> {_shown(self.target, first.target)}",
         ]
 
-    def _read(self, data: Source, is_valid: bool = False) -> tuple[list[Pair], str]:
+    def _read(self, data: Source, is_valid: bool = False) -> tuple[Sequence[Pair], str]:
         reading = Reading.of(**vars(self._settings))
         found = read_pairs(data, reading.validation if is_valid else reading)
         self.misaligned |= found.misaligned
         return found.items, found.form
 
+    def _split(
+        self, pairs: Sequence[Pair], valid: Sequence[Pair], images: bool, by_content: bool
+    ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Which pairs to train on, and to validate on. The variants of a source stay together."""
+        owners, numbers = first_rows(column(pairs, "source")), np.arange(len(pairs))
+        if by_content:  # the last pair of a source stands for it, and otherwise the first one's position
+            lasts = np.zeros_like(owners)
+            np.maximum.at(lasts, owners, numbers)
+            owners = lasts[owners]
+        input_of = _image_digest if images else attrgetter("source")
+        seen, held = self.holdout.split(select(pairs, owners == numbers), input_of, *_HELD_OUT, valid=valid)
+        return np.isin(owners, rows_of(seen)), np.isin(owners, () if valid else rows_of(held))
+
     def _learn(
-        self, name: str, pairs: list[Pair], seen: list[Pair], parent: Model | None, spelt: bool = False
+        self,
+        name: str,
+        pairs: Sequence[Pair],
+        seen: Sequence[Pair],
+        parent: Model | None,
+        spelt: bool = False,
     ) -> Side:
         """The source's or the target's side. Its unit suits all `pairs`; its symbols are those of `seen`."""
         settings, given = self._settings, getattr(self._settings, f"{name}_unit")
-        texts, seen_texts = (list(map(attrgetter(name), part)) for part in (pairs, seen))
-        rows = [f"{pair.source}\0{pair.target}" for pair in seen]
+        texts, seen_texts = column(pairs, name), column(seen, name)
         inherited = getattr(parent.spec, name) if parent else None
 
         def learn(unit: Unit) -> Side:
             decompose = name == "source" and settings.decompose
             if decompose is None:
                 decompose = unit == "char" and decomposing_helps(texts)
-            size = settings.vocabulary_size
+            size, rows = settings.vocabulary_size, (f"{pair.source}\0{pair.target}" for pair in seen)
             return learn_side(seen_texts, unit, decompose, size, inherited, self._min_count, rows)
 
         side = learn(given or detect_unit(texts, spelt))
@@ -190,19 +221,23 @@ class PairCorpus:
             side = learn(detect_unit(texts, spelt, symbols=False))
         return side
 
-    def _encode(self, pairs: list[Pair]) -> Examples:
+    def _encode(self, pairs: Sequence[Pair]) -> tuple[Examples, NDArray[np.bool_]]:
+        """Those that are not too long, and which of the pairs they are."""
         height, longest = self._settings.image_height, self._settings.longest
         if self.source:
-            sources = self.source.encode([pair.source for pair in pairs])
+            parts = map(self.source.encode, batched(column(pairs, "source")))
         else:
-            sources = Sequences.of(
-                [read_image(locate(pair.source, pair.file), height, pair.place) for pair in pairs]
-            )
-        examples = Examples(pairs, sources, self.target.encode([pair.target for pair in pairs]))
+            images = (read_image(locate(pair.source, pair.file), height, pair.place) for pair in pairs)
+            parts = map(Sequences.of, batched(images))
+        sources = Sequences(*concatenated(parts))
+        targets = Sequences(*concatenated(map(self.target.encode, batched(column(pairs, "target")))))
+        examples = Examples(pairs, sources, targets)
         # --longest does not count the end symbol.
-        fits = np.maximum(positions_of(sources) - bool(self.source), examples.targets.lengths - 1) <= longest
-        keep(pairs, fits.tolist(), f"longer than --longest {longest}")
-        return examples if fits.all() else examples.select(fits)
+        fits = np.maximum(positions_of(sources) - bool(self.source), targets.lengths - 1) <= longest
+        if fits.all():
+            return examples, fits
+        deque(kept(zip(pairs, fits, strict=True), f"longer than --longest {longest}"), 0)  # for its warning
+        return examples.select(fits), fits
 
     def _warn_of_unknown(self, name: str, side: Side | None, encoded: Sequences) -> None:
         if side and len(rows := rows_with_unknown(encoded)):

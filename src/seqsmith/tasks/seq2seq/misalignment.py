@@ -1,17 +1,16 @@
 """Finds stretches where the two sides of a corpus have slipped apart."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.data.normalisation import in_form
+from seqsmith.data.scratch import (
+    column,
+)
 from seqsmith.data.sources import counted
 from seqsmith.errors import warn
-
-if TYPE_CHECKING:
-    pass
 from seqsmith.tasks.seq2seq.data import Pair
 
 Floats = NDArray[np.float64]
@@ -27,8 +26,10 @@ def warn_of_misalignment(items: Sequence[Pair]) -> bool:
     if len(items) < _SHORTEST_RUN:
         return False
     # Decomposed, since a Korean syllable is two or three letters.
-    sources = np.log([len(in_form("NFD", pair.source)) for pair in items])
-    targets = np.log([len(in_form("NFD", pair.target)) for pair in items])
+    sources, targets = (
+        np.log(np.fromiter((len(in_form("NFD", text)) for text in column(items, side)), np.int64))
+        for side in ("source", "target")
+    )
     sources, targets = sources - sources.mean(), targets - targets.mean()
     enough = np.log(len(items)) + 8  # more data gives chance more places to try
     evidence, shift, first, last = _likeliest_slip(sources, targets)

@@ -11,6 +11,11 @@ from itertools import accumulate, chain, starmap, zip_longest
 from typing import Any, NamedTuple, Self, overload
 
 from seqsmith.data.records import Reading, one_line
+from seqsmith.data.scratch import (
+    batched,
+    column,
+    grouped,
+)
 from seqsmith.data.sources import Data, as_source, counted
 from seqsmith.data.tokenizers import UNKNOWN, split_words
 from seqsmith.errors import DataError, ModelError, SettingError, warn
@@ -19,7 +24,7 @@ from seqsmith.modelfile import ModelFile
 from seqsmith.settings import flag
 from seqsmith.tasks.model import NOT_FINITE, Model, Score, name_unseen, sampling_seed, takes_frames
 from seqsmith.tasks.seq2seq.corpus import read_pairs
-from seqsmith.tasks.seq2seq.data import PairReader
+from seqsmith.tasks.seq2seq.data import Pair, PairReader
 from seqsmith.tasks.seq2seq.images import locate
 from seqsmith.tasks.seq2seq.search import (
     BYTES_IN_A_WEIGHT,
@@ -153,7 +158,13 @@ class Seq2SeqModel(Model):
         """
         single = _is_single(inputs)
         items = [inputs] if single else list(inputs)
-        prefixes, search = _as_prefixes(prefix, len(items)), self.spec.decoding.updated(settings)
+        prefixes = _as_prefixes(prefix, len(items))
+        predictions = self._predict(items, prefixes, self._search_settings(settings), alignments)
+        _warn_of_cuts(sum(prediction.truncated for prediction in predictions))
+        return predictions[0] if single else predictions
+
+    def _search_settings(self, settings: dict[str, Any]) -> SearchSettings:
+        search = self.spec.decoding.updated(settings)
         if search.samples:
             search = dataclasses.replace(search, seed=sampling_seed(search.seed))
         elif search.seed is not None:
@@ -161,10 +172,20 @@ class Seq2SeqModel(Model):
                 f"{flag('seed')} does nothing here, since a search draws nothing. "
                 f"To draw at random, add {flag('sample')}"
             )
+        return search
+
+    def _predict(
+        self,
+        items: Sequence[Any],
+        prefixes: Sequence[str],
+        search: SearchSettings,
+        alignments: bool,
+        start: int = 1,
+    ) -> list[Prediction]:
         draws = search.n_best if search.samples else 1
         asked = (
             (row, Request(source, self._encode_prefix(prefixes[row]), draw))
-            for row, source in self._read(items)
+            for row, source in self._read(items, start)
             for draw in range(draws)
         )
         candidates: list[list[Candidate]] = [[] for _ in items]
@@ -174,13 +195,7 @@ class Seq2SeqModel(Model):
             results = self._ensemble.search(requests, search, alignments)
             for row, own in zip(rows, self._spell(requests, results, search, alignments), strict=True):
                 candidates[row] += own
-        predictions = [Prediction(*own[0], own) for own in (each or [NOTHING] for each in candidates)]
-        if cut := sum(prediction.truncated for prediction in predictions):
-            warn(
-                f"cut {counted(cut, 'result')}: the output met its limit ({flag('max_length')}), "
-                f"or the input had over {MOST_SYMBOLS:,} symbols"
-            )
-        return predictions[0] if single else predictions
+        return [Prediction(*own[0], own) for own in (each or [NOTHING] for each in candidates)]
 
     def extents(
         self, inputs: Sequence[Any], *, prefix: str | Sequence[str] = "", **settings: Any
@@ -234,10 +249,10 @@ class Seq2SeqModel(Model):
         format: str | None = None,
         source_column: str | None = None,
         target_column: str | None = None,
+        prefix: str = "",
         **settings: Any,
     ) -> dict[str, float]:
         """Metrics on pairs, in any form that training takes. Any target of a source counts as right."""
-        references: dict[Any, list[str]] = {}
         reading = Reading.recalled(
             self.file.header,
             encoding=encoding,
@@ -245,18 +260,30 @@ class Seq2SeqModel(Model):
             source_column=source_column,
             target_column=target_column,
         )
-        for pair in read_pairs(as_source(data), reading).items:
-            source = pair.source if self.spec.source else locate(pair.source, pair.file)
-            references.setdefault(source, []).append(pair.target)
-        outputs = [prediction.output for prediction in self.predict(references, **settings)]
-        right = list(references.values())
-        found = rates(tallies(outputs, right, self.spec.target.tokens))
-        return {"bleu": found["bleu"], "chrf": chrf(outputs, right), **found, "sources": len(outputs)}
 
-    def _read(self, items: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+        def source_of(pair: Pair) -> Any:
+            return pair.source if self.spec.source else locate(pair.source, pair.file)
+
+        groups = grouped(read_pairs(as_source(data), reading).items, source_of)
+        search, sums, ngrams = self._search_settings(settings), Counter[str](), []
+        for part in batched(groups, INPUTS_AT_ONCE):
+            sources, right = [source_of(own[0]) for own in part], [column(own, "target") for own in part]
+            predictions = self._predict(
+                sources, _as_prefixes(prefix, len(part)), search, False, sums["outputs"] + 1
+            )
+            outputs = column(predictions, "output")
+            sums.update(
+                tallies(outputs, right, self.spec.target.tokens), cut=sum(column(predictions, "truncated"))
+            )
+            ngrams.append(character_ngrams(outputs, right))
+        _warn_of_cuts(sums["cut"])
+        found = rates(sums)
+        return {"bleu": found["bleu"], "chrf": chrf(ngrams), **found, "sources": sums["outputs"]}
+
+    def _read(self, items: Iterable[Any], start: int = 1) -> Iterator[tuple[int, Any]]:
         """The inputs that are not empty, each after its index."""
         for row, item in enumerate(items):
-            if len(source := as_input(self.spec, item, f"input {row + 1:,}")):
+            if len(source := as_input(self.spec, item, f"input {row + start:,}")):
                 yield row, source
 
     def _encode_prefix(self, prefix: str) -> list[int]:
@@ -330,6 +357,14 @@ class Seq2SeqModel(Model):
             yield Score(total, logprobs)
 
 
+def _warn_of_cuts(count: int) -> None:
+    if count:
+        warn(
+            f"cut {counted(count, 'result')}: the output met its limit ({flag('max_length')}), "
+            f"or the input had over {MOST_SYMBOLS:,} symbols"
+        )
+
+
 def _as_prefixes(prefix: object, count: int) -> Sequence[str]:
     prefixes = [prefix] * count if isinstance(prefix, str) else prefix
     if (
@@ -398,12 +433,18 @@ def rates(sums: Mapping[str, float]) -> dict[str, float]:
     }
 
 
-def chrf(outputs: Sequence[str], references: References) -> float:
+def character_ngrams(outputs: Sequence[str], references: References) -> list[int]:
+    """With `chrf`, the two halves of sacrebleu's corpus_score, whose result has no counts to add up."""
     from sacrebleu.metrics import CHRF
 
-    metric = CHRF()  # these are the two halves of its corpus_score, whose result has no counts to add up
-    counts = chain.from_iterable(starmap(metric._extract_corpus_statistics, _parts(outputs, references)))
-    return float(metric._aggregate_and_compute(list(counts)).score)
+    counts = chain.from_iterable(starmap(CHRF()._extract_corpus_statistics, _parts(outputs, references)))
+    return list(map(sum, zip(*counts, strict=True)))
+
+
+def chrf(ngrams: list[list[int]]) -> float:
+    from sacrebleu.metrics import CHRF
+
+    return float(CHRF()._aggregate_and_compute(ngrams).score)
 
 
 def _parts(outputs: Sequence[str], references: References) -> Iterator[tuple[Sequence[str], _Streams]]:

@@ -211,7 +211,7 @@ def read_vectors(path: Path, side: Side, encoding: str | None) -> Tensor:
 def learn_vectors(targets: Sequences, symbols: int) -> Tensor:
     """The main components of each symbol's positive mutual information with its neighbours."""
     ids = targets.values[:_SYMBOLS_COUNTED].astype(np.int64)
-    line = np.repeat(np.arange(len(targets.lengths)), targets.lengths)[: len(ids)]
+    line = np.searchsorted(np.cumsum(targets.lengths), np.arange(len(ids)), "right")
     contexts = min(symbols, _CONTEXTS)
     rank = np.argsort(np.argsort(-np.bincount(ids, minlength=symbols), kind="stable"))
     counts = np.zeros(symbols * contexts, np.float32)

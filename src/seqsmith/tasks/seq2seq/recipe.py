@@ -199,6 +199,6 @@ def _with_smoothing(settings: Settings, corpus: PairCorpus, plan: _Plan) -> Sett
         return settings
     pool = float(len(corpus.target) - 2)
     if settings.pool == "batch":  # the symbols that a batch is expected to hold
-        counts = np.bincount(corpus.train.targets.values) * plan.step_symbols / corpus.train.sizes.sum()
+        counts = corpus.target_counts() * plan.step_symbols / corpus.train.sizes.sum()
         pool = float((1 - np.exp(-counts)).sum()) - 1
     return with_defaults(settings, sequence_temperature=round(temperature_for(_REPLACED_SHARE, pool), 4))

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
@@ -12,6 +12,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from seqsmith.data.normalisation import in_form
+from seqsmith.data.scratch import (
+    batched,
+    distinct,
+)
 from seqsmith.data.sources import MIN_COUNT
 from seqsmith.data.tokenizers import (
     SPLITTERS,
@@ -152,7 +156,7 @@ def detect_unit(texts: Sequence[str], spelt: bool = False, symbols: bool = True)
 
     Without `symbols`, the choice is between characters and subwords, which can spell any word.
     """
-    texts = list(dict.fromkeys(texts))  # repeats would make any vocabulary look closed
+    texts = distinct(texts)  # repeats would make any vocabulary look closed
     lines = [text.split() for text in _sample(texts, _LINES_SAMPLED)]
     counts = Counter(token for tokens in lines for token in tokens)
     total = counts.total()
@@ -182,11 +186,14 @@ def loses_words(side: Side, texts: Sequence[str]) -> bool:
     """Whether whole symbols leave words of these texts unknown, beyond a few strays among phones."""
     if side.unit != "symbols":
         return False
-    encoded = side.encode(texts)
-    sizes = np.array([letters(symbol.strip()) for symbol in side.vocabulary.symbols])
-    mean_size = sizes[encoded.values[encoded.values != side.end]].mean()
+    counts, lossy = np.zeros(len(side), np.int64), 0
+    for encoded in map(side.encode, batched(texts)):
+        np.add.at(counts, encoded.values, 1)
+        lossy += len(set(rows_with_unknown(encoded)))
+    counts[side.end] = 0
+    mean_size = np.average([letters(symbol.strip()) for symbol in side.vocabulary.symbols], weights=counts)
     strays = math.ceil(_STRAYS * len(texts)) if len(side) < _LARGEST_INVENTORY and mean_size <= 2 else 0
-    return len(set(rows_with_unknown(encoded))) > strays
+    return lossy > strays
 
 
 def decomposing_helps(texts: Sequence[str]) -> bool:
@@ -202,19 +209,20 @@ def learn_side(
     size: int | None,
     parent: Side | None,
     min_count: int = MIN_COUNT,
-    rows: Sequence[str] = (),
+    rows: Iterator[str] | None = None,
 ) -> Side:
     """The parent's symbols keep their ids. `size` limits words and subwords. `rows` are whole pairs."""
-    prepared = [_prepared(text, unit, decompose) for text in texts]
+
+    def prepared(own: Sequence[str]) -> Iterator[str]:
+        return map("".join, batched(_prepared(text, unit, decompose) for text in own))
+
     if unit != "subword":
         known, most = parent.vocabulary if parent else None, size if unit == "word" else None
-        return Side(
-            learn_vocabulary(unit, ["".join(prepared)], most, known, True, min_count, rows), decompose
-        )
+        return Side(learn_vocabulary(unit, prepared(texts), most, known, True, min_count, rows), decompose)
     if parent:  # bytes spell whatever is new
         return parent
-    characters = sum(map(len, prepared))
-    sample = "".join(_sample(prepared, len(prepared) * _SUBWORD_SAMPLE_CHARACTERS // characters))
+    characters = sum(map(len, prepared(texts)))
+    sample = "".join(prepared(_sample(texts, len(texts) * _SUBWORD_SAMPLE_CHARACTERS // characters)))
     return Side(Subwords(train_subwords(sample, characters, size, min_count)), decompose)
 
 

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,9 @@ from torch import Tensor
 
 from seqsmith.data.findings import Row, Rows
 from seqsmith.data.records import choices_to_remember
+from seqsmith.data.scratch import (
+    column,
+)
 from seqsmith.data.tokenizers import UNIT_NOUNS, UNKNOWN
 from seqsmith.errors import DataError, ModelError, SeqsmithWarning
 from seqsmith.modelfile import ModelFile
@@ -57,7 +61,7 @@ class Seq2SeqDataset(TaskDataset[Seq2SeqModel]):
     def __init__(self, job: Job, settings: Seq2SeqSettings, progress: Callable[[int, int], None]) -> None:
         super().__init__(job, settings)
         self._corpus = corpus = PairCorpus(job, with_defaults(settings, **self._fixed), self._parent)
-        names = [pair.source for pair in corpus.train.pairs]
+        names = column(corpus.train.pairs, "source")
         if self._parent and corpus.source and not settings.source_unit and are_images(names):
             raise DataError(
                 f"the sources are images, but the model of --from reads text. Give a model of images or, "
@@ -88,7 +92,7 @@ class Seq2SeqDataset(TaskDataset[Seq2SeqModel]):
             folder = pair.file.parent if pair.file and not corpus.source else None
             return Row(pair.source, pair.target, place=pair.place, origin=folder)
 
-        train = [*corpus.train.pairs, *corpus.holdout.overlap]
+        train = chain(corpus.train.pairs, corpus.holdout.overlap)
         return Rows("pair", map(row, train), map(row, corpus.valid.pairs if corpus.valid else ()))
 
     def recipe(self, settings: Seq2SeqSettings, resources: Resources) -> Seq2SeqSettings:
@@ -106,7 +110,7 @@ class Seq2SeqDataset(TaskDataset[Seq2SeqModel]):
             choices_to_remember(settings),
         )
         network = Seq2SeqNetwork(spec, settings.dropout, settings.weight_dropout or 0.0)
-        counts = np.bincount(corpus.train.targets.values, minlength=len(corpus.target))
+        counts = corpus.target_counts()
         if parent:
             copy_weights(network, parent.file)
         else:
@@ -258,7 +262,7 @@ class Seq2SeqTask(Task):
     def sample(self, model: ModelFile, step: int) -> str:
         examples = self._corpus.valid or self._corpus.train
         rows = np.random.default_rng(step).choice(len(examples), min(_SAMPLES, len(examples)), replace=False)
-        outputs = _greedy(Seq2SeqModel(model, threads=1), [examples.inputs[row] for row in rows])
+        outputs = _greedy(Seq2SeqModel(model, threads=1), list(map(examples.input, rows)))
         pairs = (examples.pairs[row] for row in rows)
         return "\n".join(f"{pair.source}  ->  {output}" for pair, output in zip(pairs, outputs, strict=True))
 
@@ -267,7 +271,8 @@ def _references(examples: Examples) -> dict[int, tuple[Any, list[str]]]:
     """By the row at which each source first comes: its input, and all of its targets."""
     first_rows: dict[object, int] = {}
     references: dict[int, tuple[Any, list[str]]] = {}
-    for row, (pair, source) in enumerate(zip(examples.pairs, examples.inputs, strict=True)):
+    for row, pair in enumerate(examples.pairs):
+        source = examples.input(row)
         # Lists in different folders may give different images the same name.
         key = source if isinstance(source, str) else source.pixels.tobytes()
         if (first := first_rows.setdefault(key, row)) == row:

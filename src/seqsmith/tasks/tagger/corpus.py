@@ -1,13 +1,17 @@
 """All of a tagger's sentences: spans as tags, slips mended, and words as characters."""
 
-from collections.abc import Collection, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate, chain, islice, pairwise
 
 from seqsmith.data.labels import respellings
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.records import (
     Reading,
     one_line,
+)
+from seqsmith.data.scratch import (
+    Spooled,
+    column,
 )
 from seqsmith.data.sources import Source, counted
 from seqsmith.data.tags import (
@@ -18,6 +22,7 @@ from seqsmith.data.tags import (
     Sentences,
     Speller,
     chunks,
+    tags_of,
 )
 from seqsmith.data.tokens import characters, clusters, is_unspaced, words
 from seqsmith.errors import DataError, warn
@@ -31,8 +36,8 @@ def read_tagged(
     reader = TaggedReader(data, reading)
     reader.usual_column, reader.known = usual_column, known
     hidden: list[str] = []
-    items = [own if isinstance(own, Sentence) else _as_tags(own, hidden) for own in reader.read()]
-    items = [own for own in items if own.tokens]
+    sentences = (own if isinstance(own, Sentence) else _as_tags(own, hidden) for own in reader)
+    items = Spooled(own for own in sentences if own.tokens)
     if hidden:
         warn(
             f"dropped {counted(len(hidden), 'span')} that a longer one overlaps; the first is at {hidden[0]}"
@@ -45,9 +50,9 @@ def read_tagged(
             "give a token and its tag on each line, and an empty line after each sentence"
         )
     spellings = reader.reading.label_spellings
-    if changes := respellings(((each.tags, each.place) for each in items), known, spellings, are_tags=True):
-        for sentence in items:
-            sentence.tags[:] = [changes.get(tag, tag) for tag in sentence.tags]
+    tags = zip(column(items, "tags"), column(items, "place"), strict=True)
+    if changes := respellings(tags, known, spellings, are_tags=True):
+        items = Spooled(own._replace(tags=[changes.get(tag, tag) for tag in own.tags]) for own in items)
     return Sentences(items, reader.form, reader.column)
 
 
@@ -75,17 +80,22 @@ def _as_tags(example: Annotated, hidden: list[str]) -> Sentence:
 
 def are_characters(sentences: Sequence[Sentence]) -> bool:
     """Rather than words."""
-    tokens = [token.strip() for sentence in sentences for token in sentence.tokens]
-    return sum(len(token) > 1 and len(clusters(token)) > 1 for token in tokens) <= len(tokens) // 100
+    texts = column(sentences, "tokens")
+    tokens = map(str.strip, chain.from_iterable(texts))
+    longer = (token for token in tokens if len(token) > 1 and len(clusters(token)) > 1)
+    return not any(islice(longer, sum(map(len, texts)) // 100, None))
 
 
-def as_characters(sentences: Sequence[Sentence], scheme: Scheme) -> list[Sentence]:
+def as_characters(sentences: Sequence[Sentence], scheme: Scheme) -> Sequence[Sentence]:
     """A tag for each cluster that is not white space. A word's tag is spread over its clusters."""
-    speller = Speller(scheme, (tag for sentence in sentences for tag in sentence.tags))
+    return Spooled(_spread_over_clusters(sentences, scheme))
+
+
+def _spread_over_clusters(sentences: Sequence[Sentence], scheme: Scheme) -> Iterator[Sentence]:
+    speller = Speller(scheme, tags_of(sentences))
     are_words = not are_characters(sentences)
     # Raw Chinese has a space only between two Latin words.
     unspaced = are_words and is_unspaced("".join(token for each in sentences[:1000] for token in each.tokens))
-    results = []
     for tokens, tags, place in sentences:
         pieces = []
         for before, token in pairwise(["-", *tokens]):
@@ -102,5 +112,4 @@ def as_characters(sentences: Sequence[Sentence], scheme: Scheme) -> list[Sentenc
             spread = speller.tags((entity for entity in entities if entity.end > entity.start), starts[-1])
         if spread:
             first, *rest = (cluster for own in pieces for cluster in own)
-            results.append(Sentence([first.lstrip(" "), *rest], spread, place))
-    return results
+            yield Sentence([first.lstrip(" "), *rest], spread, place)

@@ -5,6 +5,7 @@ import hashlib
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,10 @@ import torch
 from seqsmith.data.labels import require_two_labels
 from seqsmith.data.reader import read_valid
 from seqsmith.data.records import Reading
+from seqsmith.data.scratch import (
+    column,
+    distinct,
+)
 from seqsmith.data.sources import Source, counted
 from seqsmith.data.tags import (
     OUTSIDE,
@@ -23,16 +28,18 @@ from seqsmith.data.tags import (
     detect_scheme,
     misfits,
     role_and_label,
+    tags_of,
 )
 from seqsmith.data.tokens import folded
 from seqsmith.data.word_lists import vectors_of
 from seqsmith.errors import DataError, SettingError, warn
+from seqsmith.tasks.encoder.chain import ChainDataset
 from seqsmith.tasks.encoder.features import Features, Unit
 from seqsmith.tasks.encoder.model import unknown_labels
 from seqsmith.tasks.encoder.network import Encoder
 from seqsmith.tasks.encoder.recipe import Tuning
 from seqsmith.tasks.encoder.spec import MOST_TAGS, ChainSpec
-from seqsmith.tasks.encoder.training import ChainDataset, shortened, tags_of
+from seqsmith.tasks.encoder.training import shortened
 from seqsmith.tasks.tagger.corpus import are_characters, as_characters, read_tagged
 from seqsmith.tasks.tagger.interface import TaggerSettings
 from seqsmith.tasks.tagger.model import Tagger
@@ -47,9 +54,9 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
     def _read(self, job: Job, settings: TaggerSettings) -> None:
         spellings, known = self._spellings(settings.label_spellings)
         reading = Reading.of(**vars(settings) | {"label_spellings": spellings})
-        train, form, column = read_tagged(job.data, reading, self.spec.column, known)
+        train, form, tag_column = read_tagged(job.data, reading, self.spec.column, known)
 
-        def read(source: Source) -> list[Sentence]:
+        def read(source: Source) -> Sequence[Sentence]:
             return read_tagged(source, reading.validation, self.spec.column, {*known, *tags_of(train)}).items
 
         valid = read_valid(read, job.valid, job.data) if job.valid else []
@@ -63,14 +70,19 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
         if unit == "char":
             train, valid = as_characters(train, scheme), as_characters(valid, scheme)
         train, held = self._split(train, valid, scheme, settings)
-        tags = _tag_set([*train, *([] if valid else held)], scheme)
+        tags = _tag_set([train] if valid else [train, held], scheme)
         kind_of = str if scheme == "plain" else lambda tag: role_and_label(tag)[1]
         # Each label counts once in a sentence.
-        counts = Counter(kind for sentence in train for kind in set(map(kind_of, sentence.tags)) if kind)
+        kinds = {tag: kind_of(tag) for tag in tags}
+        counts = Counter(
+            kind for own in column(train, "tags") for kind in set(map(kinds.__getitem__, own)) if kind
+        )
         self._account_for_labels(counts, settings.drop_labels, kind_of)
         self._fixed |= {"scheme": scheme, "unit": unit}
-        texts = [sentence.tokens for sentence in train]
-        self._learn(texts, tags, unit, settings.features, scheme=scheme, column=column or self.spec.column)
+        texts = column(train, "tokens")
+        self._learn(
+            texts, tags, unit, settings.features, scheme=scheme, column=tag_column or self.spec.column
+        )
         require_two_labels(self.spec.labels, "token")
         if len(self.spec.labels) > MOST_TAGS:
             raise DataError(
@@ -84,25 +96,25 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
         kind = "plain" if scheme == "plain" else scheme.upper()
         self._notes = [form, counted(len(self.spec.labels), f"{kind} tag"), _tagged(*train[0][:2])]
 
-    def _choose_scheme(self, train: list[Sentence], job: Job, settings: TaggerSettings) -> Scheme:
-        scheme = settings.scheme or detect_scheme([sentence.tags for sentence in train])
+    def _choose_scheme(self, train: Sequence[Sentence], job: Job, settings: TaggerSettings) -> Scheme:
+        scheme = settings.scheme or detect_scheme(column(train, "tags"))
         _refuse_misfits(scheme, train, "drop --from" if self._parent else "add --scheme plain")
-        is_settled = "scheme" in job.given or tags_of(train) <= set(self.spec.labels)
-        is_inherited = self._parent and self._rules.guards_parent and scheme == "plain" and not is_settled
-        if is_inherited and (own := detect_scheme([sentence.tags for sentence in train])) != "plain":
+        is_inherited = self._parent and self._rules.guards_parent and scheme == "plain"
+        is_settled = not is_inherited or "scheme" in job.given or tags_of(train) <= set(self.spec.labels)
+        if not is_settled and (own := detect_scheme(column(train, "tags"))) != "plain":
             raise DataError(
                 f"the data marks entities in {own.upper()}, and the model of --from has plain tags, so it "
                 "could find none. Drop --from or, if these tags mark no entities, add --scheme plain"
             )
         return scheme
 
-    def _read_vectors(self, settings: TaggerSettings, sentences: list[Sentence]) -> None:
+    def _read_vectors(self, settings: TaggerSettings, sentences: Sequence[Sentence]) -> None:
         self._vectors = self._parent.file.tensors.get("vectors") if self._parent else None
         if not settings.vectors:
             return
         if self._parent:
             raise SettingError("the model of --from keeps the vectors that it has; drop --vectors")
-        texts = {tuple(sentence.tokens) for sentence in sentences}
+        texts = distinct(column(sentences, "tokens"), tuple)
         tokens = Counter(token for text in texts for token in set(text))
         words = {token.lstrip(" ") for token in tokens}
         path, leading = Path(settings.vectors), settings.vector_words
@@ -162,10 +174,12 @@ def _refuse_misfits(scheme: Scheme, sentences: Sequence[Sentence], remedy: str) 
         )
 
 
-def _tag_set(sentences: Sequence[Sentence], scheme: Scheme) -> list[str]:
+def _tag_set(parts: Sequence[Sequence[Sentence]], scheme: Scheme) -> list[str]:
     """With what it takes to tag a sentence of any length."""
-    tags = tags_of(sentences)
+    tags = set(chain(*map(tags_of, parts)))
     if scheme == "bioes" and OUTSIDE not in tags:
         speller = Speller(scheme, tags)
-        tags |= {speller.tag("S", chunk.label) for sentence in sentences for chunk in chunks(sentence.tags)}
+        tags |= {
+            speller.tag("S", chunk.label) for sentence in chain(*parts) for chunk in chunks(sentence.tags)
+        }
     return sorted(tags)

@@ -1,0 +1,105 @@
+"""An encoder's examples as flat arrays, which are mapped from scratch files if they are large."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqsmith.data.scratch import Scratch, batched, concatenated, in_blocks
+from seqsmith.tasks.batching import Arrays, Padder
+from seqsmith.tasks.encoder.features import Features, Memo
+from seqsmith.tasks.model import Longs, Sequences
+
+_TYPES_REMEMBERED = 1 << 17
+
+
+class Encoded(NamedTuple):
+    """Texts end to end. A word is its row in `table` [types, columns], whose first row is for padding.
+
+    Characters have no table, since one of their few ids depends on a neighbour.
+    """
+
+    values: NDArray[np.int32]  # [words], or [characters, columns]
+    lengths: Longs
+    table: NDArray[np.int32] | None = None
+
+    @classmethod
+    def of(cls, texts: Iterable[Sequence[str]], features: Features) -> "Encoded":
+        if features.unit == "char":
+            return cls(*concatenated(map(features.encode, batched(texts))))
+        table, row_bytes = Scratch(), 4 * features.columns
+        table.write(bytes(row_bytes))
+
+        def add(token: str) -> int:
+            table.write(features.packed_ids(token))
+            return table.size // row_bytes - 1
+
+        rows = Memo(add, _TYPES_REMEMBERED)  # a word that it has forgotten only gets a second row
+        values, lengths = concatenated(
+            (np.fromiter(rows.of_each(part), np.int32), np.fromiter(map(len, part), np.int64))
+            for part in batched(texts)
+        )
+        return cls(values, lengths, table.as_array(np.int32, [features.columns]))
+
+    def ids(self, values: NDArray[Any], columns: slice = slice(None)) -> NDArray[np.int32]:
+        """Some of `values` [...] -> their features' ids [..., columns]."""
+        return values[..., columns] if self.table is None else self.table[values, columns]
+
+    def counts(self, features: Features) -> Longs:
+        """[slots, features]"""
+        counts = np.zeros((features.slots, len(features)), np.int64)
+        for ids in map(self.ids, in_blocks(self.values)):
+            for slot, own in enumerate(counts):
+                own += np.bincount(ids[:, slot], minlength=len(own))
+        return counts
+
+
+class Examples:
+    """`tags` has one id a token, and `columns` one value a row.
+
+    `items` are as the model's `tallies` takes them. Each is one row, unless `firsts` has their first rows.
+    """
+
+    def __init__(
+        self,
+        items: Sequence[Any],
+        texts: dict[str, Encoded],
+        columns: Arrays,
+        tags: Sequences | None = None,
+        firsts: Longs | None = None,
+    ) -> None:
+        self.items, self.texts, self.columns, self.firsts, self._tags = items, texts, columns, firsts, tags
+        sequences = {name: Sequences(text.values, text.lengths) for name, text in texts.items()}
+        self._sequences = sequences | ({"tags": tags} if tags else {})
+        self._padders = {name: Padder(own, 0) for name, own in self._sequences.items()}
+        self.sizes: Longs = np.maximum(np.sum([text.lengths for text in texts.values()], axis=0), 1)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def items_at(self, rows: Sequence[int]) -> list[Any]:
+        """Those that begin at these rows."""
+        if self.firsts is not None:
+            rows = np.searchsorted(self.firsts, rows)[np.isin(rows, self.firsts)].tolist()
+        return [self.items[row] for row in rows]
+
+    def take(self, rows: Longs, pad_as: Longs) -> Arrays:
+        """Padded to the longest of `pad_as`. Each text comes with NAME_lengths."""
+        arrays = {name: column[rows] for name, column in self.columns.items()}
+        arrays |= {f"{name}_lengths": text.lengths[rows] for name, text in self.texts.items()}
+        for name, padder in self._padders.items():
+            padded = padder.take(rows, max(int(self._sequences[name].lengths[pad_as].max()), 1))
+            arrays[name] = (self.texts[name].ids(padded) if name in self.texts else padded).astype(np.int64)
+        return arrays
+
+    def fingerprint(self) -> str:
+        """Of the features' ids, whatever their rows in a table."""
+        texts = (chain(map(own.ids, in_blocks(own.values)), [own.lengths]) for own in self.texts.values())
+        digest = hashlib.sha256()
+        arrays: Iterable[Any] = chain(self.columns.values(), *texts, self._tags or ())
+        for array in arrays:
+            digest.update(array.data)
+        return digest.hexdigest()
