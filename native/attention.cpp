@@ -7,34 +7,24 @@
 namespace seqsmith {
 namespace {
 
-float sharpness(Index size) { return 1 / std::sqrt(float(size)); }
-
-// One head of one sequence.
-struct Head {
+struct Sequence {
   Attention::Start start;
-  Index queries, keys, offset, size;
+  Index queries, keys, head_size;
   bool causal;
 
   Index visible(Index query) const { return causal ? keys - queries + query + 1 : keys; }
-  Scattered of(const std::vector<const float*>& rows, Index first, Index count) const {
-    return {rows.data() + first, count, offset, size};
-  }
+  Index first_weight(Index head) const { return start.weight + head * queries * keys; }
 };
 
 template <class Job>
-void for_each_head(const Attention& attention, Threads threads, Job job) {
-  const Index size = attention.queries.columns / attention.heads,
-              sequences = Index(attention.starts.size()) - 1;
+void for_each_sequence(const Attention& attention, Threads threads, Job job) {
+  const Index size = attention.queries.columns / attention.heads;
   // Short rows run at a fraction of a matrix product's speed.
   threads = threads.worth(8 * double(attention.weight_count()) * double(size));
-  parallel_for(threads, sequences, [&](Index sequence) {
+  parallel_for(threads, Index(attention.starts.size()) - 1, [&](Index sequence) {
     const auto first = attention.starts[std::size_t(sequence)],
                next = attention.starts[std::size_t(sequence + 1)];
-    Head head{first, next.query - first.query, next.key - first.key, 0, size, attention.causal};
-    for (; head.offset < attention.queries.columns; head.offset += size) {
-      job(head);
-      head.start.weight += head.queries * head.keys;
-    }
+    job(Sequence{first, next.query - first.query, next.key - first.key, size, attention.causal});
   });
 }
 
@@ -46,12 +36,12 @@ std::vector<const float*> row_pointers(Matrix<const float> rows) {
   return pointers;
 }
 
-void attend(const Kernels& kernels, const float* query, const Scattered& keys, const Scattered& values,
-            float* weights, float* out) {
-  kernels.dots(query, keys, weights);
-  const float sum = kernels.exponentiate(weights, weights, keys.count, sharpness(keys.size)).sum;
-  kernels.scale(weights, keys.count, 1 / sum, 0);
-  kernels.blend(weights, 1, values, out);
+Matrix<const float> attend(const Kernels& kernels, const float* query, const Scattered& keys,
+                           const Scattered& values, Index heads, float* out) {
+  thread_local Buffer buffer;
+  const Matrix<float> weights = scratch_matrix(buffer, heads, keys.count);
+  kernels.attend({query, keys, values, heads, weights.data, weights.stride, out});
+  return weights;
 }
 
 void Attention::add_sequence(Index query_count, Index key_count) {
@@ -63,13 +53,16 @@ void Attention::add_sequence(Index query_count, Index key_count) {
 void attention_forward(const Kernels& kernels, Threads threads, const Attention& attention, float* weights,
                        Matrix<float> output) {
   const auto keys = row_pointers(attention.keys), values = row_pointers(attention.values);
-  for_each_head(attention, threads, [&](const Head& head) {
-    for (Index query = 0; query < head.queries; ++query) {
-      const Index row = head.start.query + query, seen = head.visible(query);
-      float* own = weights + head.start.weight + query * head.keys;
-      attend(kernels, attention.queries[row] + head.offset, head.of(keys, head.start.key, seen),
-             head.of(values, head.start.key, seen), own, output[row] + head.offset);
-      std::fill(own + seen, own + head.keys, 0.0f);
+  for_each_sequence(attention, threads, [&](const Sequence& s) {
+    for (Index query = 0; query < s.queries; ++query) {
+      const Index row = s.start.query + query, seen = s.visible(query);
+      const Matrix<const float> softmax =
+          attend(kernels, attention.queries[row], {keys.data() + s.start.key, seen, 0, s.head_size},
+                 {values.data() + s.start.key, seen, 0, s.head_size}, attention.heads, output[row]);
+      for (Index head = 0; head < attention.heads; ++head) {
+        float* own = weights + s.first_weight(head) + query * s.keys;
+        std::fill(std::copy_n(softmax[head], seen, own), own + s.keys, 0.0f);
+      }
     }
   });
 }
@@ -79,27 +72,34 @@ void attention_backward(const Kernels& kernels, Threads threads, const Attention
                         Matrix<float> d_keys, Matrix<float> d_values) {
   const auto keys = row_pointers(attention.keys), values = row_pointers(attention.values);
   const auto queries = row_pointers(attention.queries), d_outputs = row_pointers(d_output);
-  for_each_head(attention, threads, [&](const Head& head) {
+  auto backward = [&](const Sequence& s, Index head) {
     thread_local Buffer buffer;
-    const Matrix<const float> softmax{weights + head.start.weight, head.queries, head.keys, head.keys};
-    const Matrix<float> d_scores = scratch_matrix(buffer, head.queries, head.keys);
-    const float factor = sharpness(head.size);
-    for (Index query = 0; query < head.queries; ++query) {
-      const Index row = head.start.query + query, seen = head.visible(query);
+    const Index offset = head * s.head_size;
+    auto part = [&](const std::vector<const float*>& rows, Index first, Index count) {
+      return Scattered{rows.data() + first, count, offset, s.head_size};
+    };
+    const Matrix<const float> softmax{weights + s.first_weight(head), s.queries, s.keys, s.keys};
+    const Matrix<float> d_scores = scratch_matrix(buffer, s.queries, s.keys);
+    const float sharpness = 1 / std::sqrt(float(s.head_size));
+    for (Index query = 0; query < s.queries; ++query) {
+      const Index row = s.start.query + query, seen = s.visible(query);
       float* d = d_scores[query];
-      kernels.dots(d_output[row] + head.offset, head.of(values, head.start.key, seen), d);
+      kernels.dots(d_output[row] + offset, part(values, s.start.key, seen), d);
       const float mean = std::inner_product(d, d + seen, softmax[query], 0.0f);
-      for (Index key = 0; key < seen; ++key) d[key] = (d[key] - mean) * softmax[query][key] * factor;
-      std::fill(d + seen, d + head.keys, 0.0f);
-      kernels.blend(d, 1, head.of(keys, head.start.key, seen), d_queries[row] + head.offset);
+      for (Index key = 0; key < seen; ++key) d[key] = (d[key] - mean) * softmax[query][key] * sharpness;
+      std::fill(d + seen, d + s.keys, 0.0f);
+      kernels.blend(d, 1, part(keys, s.start.key, seen), d_queries[row] + offset);
     }
-    for (Index key = 0; key < head.keys; ++key) {
-      const Index row = head.start.key + key;
-      kernels.blend(d_scores.data + key, d_scores.stride, head.of(queries, head.start.query, head.queries),
-                    d_keys[row] + head.offset);
-      kernels.blend(softmax.data + key, softmax.stride, head.of(d_outputs, head.start.query, head.queries),
-                    d_values[row] + head.offset);
+    for (Index key = 0; key < s.keys; ++key) {
+      const Index row = s.start.key + key;
+      kernels.blend(d_scores.data + key, d_scores.stride, part(queries, s.start.query, s.queries),
+                    d_keys[row] + offset);
+      kernels.blend(softmax.data + key, softmax.stride, part(d_outputs, s.start.query, s.queries),
+                    d_values[row] + offset);
     }
+  };
+  for_each_sequence(attention, threads, [&](const Sequence& sequence) {
+    for (Index head = 0; head < attention.heads; ++head) backward(sequence, head);
   });
 }
 

@@ -9,9 +9,10 @@ namespace seqsmith {
 
 std::vector<const float*> row_pointers(Matrix<const float> rows);
 
-// One head. Writes the softmax to `weights` [keys.count] and the blended values to `out`.
-void attend(const Kernels& kernels, const float* query, const Scattered& keys, const Scattered& values,
-            float* weights, float* out);
+// The keys and values are the first head's columns; the other heads' follow. Writes the blended values to
+// `out`, and returns the softmax [heads, keys], which lasts until this thread's next call.
+Matrix<const float> attend(const Kernels& kernels, const float* query, const Scattered& keys,
+                           const Scattered& values, Index heads, float* out);
 
 // Sequences lie end to end, as in recurrent.h. Each one's queries see its own keys alone.
 struct Attention {

@@ -99,6 +99,16 @@ struct Scattered {
   Index count, offset, size;
 };
 
+// One query's attention. The keys' and values' columns are those of the first head; the others' follow.
+struct Query {
+  const float* query;  // [heads, size]
+  Scattered keys, values;
+  Index heads;
+  float* weights;       // out: [heads, keys], the softmax
+  Index weight_stride;  // has room for whole vectors
+  float* out;           // [heads, size]
+};
+
 struct Kernels {
   const char* name;
   int lanes;
@@ -116,6 +126,7 @@ struct Kernels {
   void (*dots)(const float* vector, const Scattered&, float* out);
   // out = the sum of weights[row · stride] × row
   void (*blend)(const float* weights, Index stride, const Scattered&, float* out);
+  void (*attend)(const Query&);
   void (*add)(const float* in, float* out, Index size);
   void (*adam)(const AdamStep&, const float* gradient, float* mean, float* square, float* weight, Index size);
   // Element i is dropped or kept by a hash of (key, first + i), so no mask has to be stored.

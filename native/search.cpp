@@ -19,6 +19,14 @@ double log_total(const Kernels& kernels, std::span<const float> logits) {
   return double(largest) + std::log(sum);
 }
 
+// Few symbols can enter a beam. With no branch, this rules out a run of them in vector instructions.
+constexpr std::int32_t scanned_at_once = 32;
+bool any_reaches(const float* logits, float least) {
+  int found = 0;
+  for (std::int32_t i = 0; i < scanned_at_once; ++i) found |= -int(logits[i] >= least);
+  return found;
+}
+
 std::span<float> row_of(Matrix<float> logits, Index row) {
   return {logits[row], std::size_t(logits.columns)};
 }
@@ -186,10 +194,16 @@ class Beam {
           sample(decoding_->kernels, *settings_->sampling, copy, request_->stream, std::uint64_t(step))));
     }
     double floor = worst_kept();
-    for (std::int32_t id = 0; id < std::int32_t(logits.size()); ++id) {
-      if (base + logits[std::size_t(id)] > floor) [[unlikely]] {
-        offer(candidate(id));
-        floor = worst_kept();
+    const auto size = std::int32_t(logits.size());
+    for (std::int32_t first = 0; first < size; first += scanned_at_once) {
+      const std::int32_t last = std::min(first + scanned_at_once, size);
+      if (last - first == scanned_at_once && !any_reaches(logits.data() + first, float(floor - base)))
+        continue;
+      for (std::int32_t id = first; id < last; ++id) {
+        if (base + logits[std::size_t(id)] > floor) [[unlikely]] {
+          offer(candidate(id));
+          floor = worst_kept();
+        }
       }
     }
   }

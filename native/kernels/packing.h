@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/formats.h"
+#include "kernels/lanes.h"
 
 namespace seqsmith {
 namespace {
@@ -71,21 +72,31 @@ void pack(const Operand& source, Word* out, Index stride) {
   }
 }
 
+typedef std::uint8_t Bytes __attribute__((vector_size(lanes)));
+
+// Each lane's lowest byte. Without AVX-512, a compiler would take them out one by one.
+SEQSMITH_INLINE Bytes lowest_bytes(Words words) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const __m256i halves = _mm256_shuffle_epi8(__m256i(words), _mm256_set1_epi32(0x0c080400));
+  return Bytes(_mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1))[0]);
+#else
+  return __builtin_convertvector(words, Bytes);
+#endif
+}
+
 float quantise(const float* row, Index size, Word* out) {
   // Compared as integers, a NaN is the largest magnitude. It then reaches the product through the scale.
-  auto larger = [](Floats a, Floats b) { return Ints(a) > Ints(b) ? a : b; };
-  Floats peaks{};
-  for_each_vector(size, [&](Index i, auto access) {
-    peaks = larger(peaks, Floats(Words(access.load(row + i)) & 0x7fffffffu));
-  });
-  const float peak = fold(peaks, larger);
+  auto larger = [](Ints a, Ints b) { return a > b ? a : b; };
+  Ints peaks{};
+  for_each_vector(
+      size, [&](Index i, auto access) { peaks = larger(peaks, Ints(access.load(row + i)) & 0x7fffffff); });
+  const float peak = Floats(spread(peaks, larger))[0];
   constexpr float steps = activation_zero - 1;
   const Floats factor = splat(peak > 1e-30f ? steps / peak : 0.0f);
   for_each_vector(size, [&](Index i, auto access) {
-    typedef std::uint8_t Bytes __attribute__((vector_size(lanes)));
     const Floats shifted = multiply_add(access.load(row + i), factor, splat(rounder + activation_zero));
-    const Bytes bytes = __builtin_convertvector(Words(shifted), Bytes);
-    __builtin_memcpy(out + i / 4, &bytes, sizeof bytes);
+    const Bytes bytes = lowest_bytes(Words(shifted));
+    __builtin_memcpy(out + std::size_t(i) / 4, &bytes, sizeof bytes);
   });
   // An infinite scale would saturate gates at random, and so pass for a result.
   return peak < __builtin_inff() ? peak / steps : __builtin_nanf("");

@@ -1,36 +1,36 @@
-// The two halves of attention, over rows that may lie anywhere.
+// Attention and its two halves, over rows that may lie anywhere.
 #pragma once
 
-#include "kernels/vectors.h"
+#include "kernels/lanes.h"
 
 namespace seqsmith {
 namespace {
 
-// Lane i of the result is the sum of the lanes of block[i]: a transposition that adds as it goes.
-SEQSMITH_INLINE Floats totals(Floats (&block)[lanes]) {
-  SEQSMITH_UNROLL
-  for (int round = 1; round <= __builtin_ctz(lanes); ++round) {
-    const int half = lanes >> round;
-    SEQSMITH_UNROLL
-    for (int i = 0; i < half; ++i)
-      block[i] = interleave<0>(block[i], block[i + half]) + interleave<lanes / 2>(block[i], block[i + half]);
-  }
-  return block[0];
-}
+// A vector's worth of rows, from `first` on. The last row stands in for any that are missing.
+struct RowBlock {
+  const float* rows[lanes];
 
-void dots(const float* vector, const Scattered& scattered, float* out) {
-  const Scattered s = scattered;
-  for_each_vector(s.count, [&](Index first, auto results) {
-    const float* rows[lanes];
+  SEQSMITH_INLINE RowBlock(const Scattered& s, Index first) {
     SEQSMITH_UNROLL
     for (int i = 0; i < lanes; ++i) rows[i] = s.rows[smaller(first + i, s.count - 1)] + s.offset;
+  }
+
+  SEQSMITH_INLINE Floats dots(const float* vector, Index first_column, Index size) const {
     Floats sums[lanes] = {};
-    for_each_vector(s.size, [&](Index column, auto at) {
+    for_each_vector(size, [&](Index done, auto at) {
+      const Index column = first_column + done;
       const Floats values = at.load(vector + column);
       SEQSMITH_UNROLL
       for (int i = 0; i < lanes; ++i) sums[i] = multiply_add(values, at.load(rows[i] + column), sums[i]);
     });
-    results.store(out + first, totals(sums));
+    return totals(sums);
+  }
+};
+
+[[gnu::flatten]] void dots(const float* vector, const Scattered& scattered, float* out) {
+  const Scattered s = scattered;
+  for_each_vector(s.count, [&](Index first, auto results) {
+    results.store(out + first, RowBlock(s, first).dots(vector, 0, s.size));
   });
 }
 
@@ -56,6 +56,47 @@ void blend(const float* weights, Index stride, const Scattered& scattered, float
     blend_columns<together>(weights, stride, s, done, out, Whole{});
   for_each_vector(s.size - done, [&](Index column, auto at) {
     blend_columns<1>(weights, stride, s, done + column, out, at);
+  });
+}
+
+// Each stage serves all heads before the next begins: one head's work is a chain of waits, and they overlap.
+[[gnu::flatten]] void attend(const Query& query) {
+  const Query q = query;
+  const Index count = q.keys.count, size = q.keys.size;
+  const float sharpness = 1 / __builtin_sqrtf(float(size));
+  auto for_each_head = [&](auto body) {
+    for (Index head = 0; head < q.heads; ++head) body(head * size, q.weights + head * q.weight_stride);
+  };
+  constexpr Whole whole;
+
+  for (Index first = 0; first < count; first += lanes) {
+    const RowBlock keys(q.keys, first);
+    const Part real{int(smaller(lanes, count - first))};
+    for_each_head([&](Index column, float* scores) {
+      whole.store(scores + first, real.pad(keys.dots(q.query, column, size), -__builtin_inff()));
+    });
+  }
+  for_each_head([&](Index, float* scores) {
+    Floats peaks = whole.load(scores);
+    for (Index i = lanes; i < count; i += lanes) peaks = at_least(peaks, whole.load(scores + i));
+    peaks = spread(peaks, at_least);
+    for (Index i = 0; i < count; i += lanes)
+      whole.store(scores + i, (whole.load(scores + i) - peaks) * sharpness);
+  });
+  for_each_head([&](Index, float* scores) {
+    for (Index i = 0; i < count; i += lanes) {
+      const Floats exponent = whole.load(scores + i);
+      whole.store(scores + i, exponent < -exp_limit ? Floats{} : exponential(exponent));
+    }
+  });
+  for_each_head([&](Index, float* weights) {
+    Floats sums{};
+    for (Index i = 0; i < count; i += lanes) sums += whole.load(weights + i);
+    const Floats factor = 1 / spread(sums, [](Floats a, Floats b) { return a + b; });
+    for (Index i = 0; i < count; i += lanes) whole.store(weights + i, whole.load(weights + i) * factor);
+  });
+  for_each_head([&](Index column, float* weights) {
+    blend(weights, 1, {q.values.rows, count, q.values.offset + column, size}, q.out + column);
   });
 }
 

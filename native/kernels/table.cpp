@@ -33,6 +33,7 @@ const Kernels SEQSMITH_ISA = {
     .normalise = normalise,
     .dots = dots,
     .blend = blend,
+    .attend = attend,
     .add = add,
     .adam = adam,
     .dropout = dropout,

@@ -7,8 +7,7 @@ namespace seqsmith {
 Memory::Memory(Sequences sequences)
     : sequences_(std::move(sequences)),
       pointers_(row_pointers(sequences_.rows)),
-      longest_(sequences_.longest()),
-      weights_(std::size_t(longest_)) {}
+      longest_(sequences_.longest()) {}
 
 void Memory::assign_rows(Index step, const Symbols& parents) {
   Symbols sources = parents;
@@ -20,12 +19,15 @@ void Memory::assign_rows(Index step, const Symbols& parents) {
 }
 
 void Memory::attend(const Kernels& kernels, Index row, const float* query, Index keys, Index values,
-                    Index size, float* out) {
+                    Index heads, Index size, float* out) {
   const Index source = sources_[std::size_t(row)], count = sequences_.length(source);
   const float* const* rows = pointers_.data() + sequences_.start(source);
-  seqsmith::attend(kernels, query, {rows, count, keys, size}, {rows, count, values, size}, weights_.data(),
-                   out);
-  kernels.add(weights_.data(), sums_.data() + row * longest_, count);
+  const Matrix<const float> weights =
+      seqsmith::attend(kernels, query, {rows, count, keys, size}, {rows, count, values, size}, heads, out);
+  float* sums = sums_.data() + row * longest_;
+  for (Index head = 0; head < heads; ++head) {
+    for (Index position = 0; position < count; ++position) sums[position] += weights[head][position];
+  }
 }
 
 std::span<const float> Memory::attention(Index row) const {

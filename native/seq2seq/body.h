@@ -24,9 +24,9 @@ class Memory {
   const Sequences& sequences() const { return sequences_; }
   // Starts a step: see Scorer::advance.
   void assign_rows(Index step, const Symbols& parents);
-  // The keys and values are `size` columns of the sequences, from these offsets.
-  void attend(const Kernels& kernels, Index row, const float* query, Index keys, Index values, Index size,
-              float* out);
+  // The keys and values are `heads` × `size` columns of the sequences, from these offsets.
+  void attend(const Kernels& kernels, Index row, const float* query, Index keys, Index values, Index heads,
+              Index size, float* out);
   // The mean over all of this step's heads and layers.
   std::span<const float> attention(Index row) const;
 
@@ -35,7 +35,7 @@ class Memory {
   std::vector<const float*> pointers_;
   Index longest_;
   Symbols sources_;  // of each row
-  std::vector<float> weights_, sums_;
+  std::vector<float> sums_;
   mutable std::vector<float> mean_;
 };
 

@@ -80,7 +80,7 @@ class RecurrentDecoder : public Decoder {
       const Matrix<float> h = states_.column_range(layer_start(depth), hidden);
       layer.step(h, h.column_range(2 * hidden, hidden), backwards, [&](Index row) { return terms[row]; });
       for (Index row = 0; row < h.rows; ++row)
-        memory_.attend(body_.kernels, row, h[row], (depth + 1) * hidden, 0, hidden, h[row] + hidden);
+        memory_.attend(body_.kernels, row, h[row], (depth + 1) * hidden, 0, 1, hidden, h[row] + hidden);
       below = h.column_range(0, 2 * hidden);
     }
     const Matrix<float> features = states_.column_range(width, width);

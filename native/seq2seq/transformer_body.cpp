@@ -7,7 +7,7 @@
 namespace seqsmith {
 namespace {
 
-thread_local Buffer normal_buffer, projected_buffer, attended_buffer, expanded_buffer, weight_buffer;
+thread_local Buffer normal_buffer, projected_buffer, attended_buffer, expanded_buffer;
 
 // Sines, then cosines, of wavelengths up to 10,000 · 2π.
 std::vector<float> position_code(Index position, Index width) {
@@ -88,17 +88,13 @@ struct TransformerBody : Body {
       decoder.emplace_back(tensors, "decoder.layers." + std::to_string(depth) + ".", a, true);
   }
 
-  // `own` and each of `rows` hold a query, a key and a value, from column `first` on.
-  void attend_to_self(const float* own, const float* const* rows, Index count, Index first,
+  // Each of `rows` holds a key and then a value, from column `first` on.
+  void attend_to_self(const float* query, const float* const* rows, Index count, Index first,
                       float* out) const {
-    const Index width = shape.hidden, size = width / shape.heads;
+    const Index size = shape.hidden / shape.heads;
     Pauses::offer();
-    float* weights = weight_buffer.reserve<float>(count);
-    for (Index head = 0; head < width; head += size) {
-      const Index at = first + head;
-      attend(kernels, own + at, {rows, count, at + width, size}, {rows, count, at + 2 * width, size}, weights,
-             out + head);
-    }
+    attend(kernels, query, {rows, count, first, size}, {rows, count, first + shape.hidden, size}, shape.heads,
+           out);
   }
 
   Sequences encode(Sequences in) const override {
@@ -116,8 +112,8 @@ struct TransformerBody : Body {
       const auto rows = row_pointers(block.inward.apply(block.norm.apply(stream), projected_buffer));
       for (Index sequence = 0; sequence < in.count(); ++sequence) {
         for (Index row = in.start(sequence); row < in.start(sequence + 1); ++row)
-          attend_to_self(rows[std::size_t(row)], rows.data() + in.start(sequence), in.length(sequence), 0,
-                         attended[row]);
+          attend_to_self(rows[std::size_t(row)], rows.data() + in.start(sequence), in.length(sequence),
+                         shape.hidden, attended[row]);
       }
       block.outward.add(attended, stream);
       layer.feed_forward(stream);
@@ -135,7 +131,7 @@ class TransformerDecoder : public Decoder {
       : Decoder(std::move(encoded)), body_(body) {}
 
   Matrix<float> advance(Index step, const Symbols& parents, Matrix<float> stream) override {
-    const Index width = body_.shape.hidden, size = width / body_.shape.heads;
+    const Index width = body_.shape.hidden, heads = body_.shape.heads;
     memory_.assign_rows(step, parents);
     const Matrix<float> kept = extend_ancestries(step, parents);
     const std::vector<float> code = position_code(step, width);
@@ -144,22 +140,21 @@ class TransformerDecoder : public Decoder {
     const Matrix<float> attended = scratch_matrix(attended_buffer, stream.rows, width);
     for (Index depth = 0; depth < body_.shape.layers; ++depth) {
       const Layer& layer = body_.decoder[std::size_t(depth)];
-      layer.attention.inward.write(layer.attention.norm.apply(stream),
-                                   kept.column_range(3 * depth * width, 3 * width));
+      const Matrix<float> projected =
+          layer.attention.inward.apply(layer.attention.norm.apply(stream), projected_buffer);
+      const Index key = 2 * depth * width;
       for (Index row = 0; row < stream.rows; ++row)
-        body_.attend_to_self(kept[row], ancestries_.data() + row * (step + 1), step + 1, 3 * depth * width,
+        std::copy_n(projected[row] + width, 2 * width, kept[row] + key);
+      for (Index row = 0; row < stream.rows; ++row)
+        body_.attend_to_self(projected[row], ancestries_.data() + row * (step + 1), step + 1, key,
                              attended[row]);
       layer.attention.outward.add(attended, stream);
 
       const Matrix<float> queries =
           layer.source->inward.apply(layer.source->norm.apply(stream), projected_buffer);
-      for (Index row = 0; row < stream.rows; ++row) {
-        for (Index head = 0; head < width; head += size) {
-          const Index key = 2 * depth * width + head;
-          memory_.attend(body_.kernels, row, queries[row] + head, key, key + width, size,
-                         attended[row] + head);
-        }
-      }
+      for (Index row = 0; row < stream.rows; ++row)
+        memory_.attend(body_.kernels, row, queries[row], key, key + width, heads, width / heads,
+                       attended[row]);
       layer.source->outward.add(attended, stream);
       layer.feed_forward(stream);
     }
@@ -167,13 +162,18 @@ class TransformerDecoder : public Decoder {
   }
 
  private:
+  struct alignas(64) CacheLine {
+    float values[16];
+  };
+
   // Keys and values stay where they were written, and a row inherits only pointers to them.
-  // Returns the room for this step's: [rows, layers · (query, key, value)].
+  // Returns the room for this step's: [rows, layers · (key, value)].
   Matrix<float> extend_ancestries(Index step, const Symbols& parents) {
-    const Index rows = Index(parents.size()), columns = 3 * body_.shape.layers * body_.shape.hidden;
+    const Index rows = Index(parents.size()), columns = 2 * body_.shape.layers * body_.shape.hidden;
     steps_.resize(std::size_t(step));
-    steps_.emplace_back(new float[std::size_t(rows * columns)]);
-    const Matrix<float> kept{steps_.back().get(), rows, columns, columns};
+    const Index stride = padded_stride(columns);
+    steps_.emplace_back(new CacheLine[std::size_t(rows * stride) * sizeof(float) / sizeof(CacheLine)]);
+    const Matrix<float> kept{reinterpret_cast<float*>(steps_.back().get()), rows, columns, stride};
     std::vector<const float*> next;
     next.reserve(std::size_t(rows * (step + 1)));
     for (Index row = 0; row < rows; ++row) {
@@ -186,8 +186,8 @@ class TransformerDecoder : public Decoder {
   }
 
   const TransformerBody& body_;
-  std::vector<std::unique_ptr<float[]>> steps_;
-  std::vector<const float*> ancestries_;  // [rows, steps]
+  std::vector<std::unique_ptr<CacheLine[]>> steps_;  // a Buffer would round each up to a huge page
+  std::vector<const float*> ancestries_;             // [rows, steps]
 };
 
 std::unique_ptr<Decoder> TransformerBody::start(const Sequences& encoded) const {

@@ -116,9 +116,9 @@ class Footprint(NamedTuple):
     @classmethod
     def of(cls, spec: Seq2SeqSpec) -> Self:
         a = spec.architecture
-        if a.arch == "transformer":  # which keeps each step's queries, keys and values
+        if a.arch == "transformer":  # which keeps each step's keys and values
             position = (6 + 2 * a.layers) * a.hidden + a.feed_forward
-            state, kept = 4 * a.hidden + a.feed_forward, 3 * a.layers * a.hidden + 4
+            state, kept = 6 * a.hidden + a.feed_forward, 2 * a.layers * a.hidden + 20
         else:
             position = (4 + a.layers) * a.hidden
             state, kept = 4 * a.embedding + (6 * a.layers + 8) * a.hidden, 0
