@@ -11,7 +11,7 @@ from sacrebleu.metrics import BLEU
 import seqsmith
 from benchmarks.harness import fastest, print_table, race, ratio
 from benchmarks.stock_seq2seq import BeamSearch, twin_of
-from seqsmith.data.records import one_line
+from seqsmith.data.cells import one_line
 from seqsmith.data.tokenizers import UNKNOWN
 from seqsmith.machine import usable_cores
 

@@ -128,8 +128,10 @@ def test_quotes_around_a_comma_in_tsv(tmp_path):
     quoted = ['"a, b"', '"c, d"', '"e, f"']
     assert read(*quoted, "g") == ["a, b", "c, d", "e, f", "g"]  # as Excel writes it
     assert read(*quoted, "g, h") == [*quoted, "g, h"]  # Excel would have quoted that too
-    with pytest.warns(SeqsmithWarning, match="line 2: the quotes around 'a, b' are read as text"):
-        assert read("g", quoted[0]) == ["g", quoted[0]]
+    with pytest.warns(
+        SeqsmithWarning, match="line 2: the quotes around 'a, b' are taken for a spreadsheet's"
+    ):
+        assert read("g", quoted[0]) == ["g", "a, b"]
 
 
 def test_quotes_that_enclose_a_tab_or_a_line_break(tmp_path):

@@ -57,7 +57,6 @@ def test_the_library_is_never_left_a_long_run_of_marks_to_sort(monkeypatch):
 @pytest.mark.parametrize("chunk", [1, 2, 5, 1000])
 def test_padding_and_blank_looking_lines_are_no_part_of_items(tmp_path, monkeypatch, chunk):
     monkeypatch.setattr(streams, "CHUNK_BYTES", chunk)
-    monkeypatch.setattr("seqsmith.data.encodings.HEAD_BYTES", 4)
     (tmp_path / "a").write_bytes("Ann  Lee \t\n\u200b \n Bo\xa0\n\xa0\nZoë\n\x1a".encode())
     with pytest.warns(SeqsmithWarning) as caught:
         corpus = load_corpus([tmp_path / "a"], lines=True, holdout=0)

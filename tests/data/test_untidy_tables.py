@@ -20,12 +20,12 @@ LABELLED = [("so good", "a"), ("bad, very bad", "b"), ("just fine", "a")]
 SENTENCES = ["we came , we saw", "it was late", 'a 5" nail , bent']
 
 
-def pairs(paths):
-    return [each[:2] for each in read_pairs(paths).items]
+def pairs(paths, *columns):
+    return [each[:2] for each in read_pairs(paths, chosen("source target", *columns)).items]
 
 
-def labelled(paths):
-    return [(each.text, *each.labels) for each in read_classified(paths)[0]]
+def labelled(paths, *columns):
+    return [(each.text, *each.labels) for each in read_classified(paths, chosen("label", *columns))[0]]
 
 
 def segmented(paths):
@@ -103,7 +103,11 @@ def test_numbers_that_are_data_stay(read):
 def test_an_unknown_header_is_doubted(read):
     rows = [(word, " ".join(word)) for word in (f"ha{letter}" for letter in "bcdfgklmnprst")]
     assert read(pairs, written(rows)) == rows
-    assert read(pairs, written([("Wort", "Laute"), *rows]), says="line 1 is read as data")[1:] == rows
+    text = written([("Wort", "Laute"), *rows])
+    with pytest.raises(DataError, match=r"line 1 may be a header.*--source-column and --target-column"):
+        read(pairs, text)
+    assert read(lambda paths: pairs(paths, "Wort", "Laute"), text) == rows
+    assert read(lambda paths: pairs(paths, "1", "2"), text, says="read as data") == [("Wort", "Laute"), *rows]
 
 
 def test_a_long_title(read):
@@ -118,7 +122,9 @@ def test_a_markdown_table(read):
 
 def test_two_columns_of_one_name(read):
     text = written([("text", "label", "label"), *((*row, "other") for row in LABELLED)])
-    assert read(labelled, text, says="several columns 'label', and column 2 is read") == LABELLED
+    with pytest.raises(DataError, match=r"several columns 'label'.* --label-column 2"):
+        read(labelled, text)
+    assert read(lambda paths: labelled(paths, "2"), text) == LABELLED
 
 
 def test_rows_whose_cells_only_look_filled(read):
@@ -129,10 +135,7 @@ def test_rows_whose_cells_only_look_filled(read):
 def test_quotes_after_a_backslash(read):
     assert read(pairs, 'a,b\n"a \\"big, bad\\" one",c\nd,e\n')[1] == ('a "big, bad" one', "c")
     text = tsv([('"a"', '"b"'), ('"c \\"d\\""', '"e"'), ('"f"', '"g"')])
-    assert read(pairs, text, suffix=".tsv", says="line 1: the quotes .* are read as text")[0] == (
-        '"a"',
-        '"b"',
-    )
+    assert read(pairs, text, suffix=".tsv") == [("a", "b"), ('c "d"', "e"), ("f", "g")]
 
 
 def test_a_quoted_empty_row_in_tsv(read):

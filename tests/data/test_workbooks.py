@@ -8,7 +8,8 @@ from workbooks import members_of, workbook, zipped
 
 from seqsmith.data.decoding import read_lines
 from seqsmith.data.formats import workbook as workbooks
-from seqsmith.data.records import File, Reading
+from seqsmith.data.inputs import File
+from seqsmith.data.records import Reading
 from seqsmith.errors import DataError, SeqsmithWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -99,7 +100,7 @@ def test_two_tables_are_refused_unless_one_is_hidden():
 def test_other_documents_are_refused_with_the_remedy(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(DataError, match=rf"{name}.*{message}.*[Ss]ave it.*CSV"):
-        list(File(tmp_path / name, Reading()).lines)
+        list(File(tmp_path / name, Reading()).lines())
 
 
 def test_a_workbook_that_unpacks_to_too_much_is_refused(monkeypatch):

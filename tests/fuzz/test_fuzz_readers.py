@@ -13,8 +13,10 @@ from labelling_files import chosen
 from workbooks import members_of, workbook, zipped
 
 from seqsmith.data.decoding import read_lines
-from seqsmith.data.records import File, Reading
-from seqsmith.data.tables import Column, read_items
+from seqsmith.data.detection import read_items
+from seqsmith.data.headers import Column
+from seqsmith.data.inputs import File
+from seqsmith.data.records import Reading
 from seqsmith.data.word_lists import read_dictionary, read_word_list, vectors_of
 from seqsmith.errors import SeqsmithError, collect_warnings
 from seqsmith.settings import read_config

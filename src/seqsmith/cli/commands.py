@@ -143,15 +143,10 @@ def predict(interface: Any, options: dict[str, Any], file: InputFile, as_json: b
     if unwritten := [key for key in ("n_best", "alignments") if key in options] + ["json"] * as_json:
         raise SettingError(f"--out writes one prediction a row; drop {flag(unwritten[0])}")
     rows = file.rows = deque()
-    results = (
-        json.loads(line)
-        for text in interface.predict(file, True, **options)
-        for line in text.split("\n")
-        if line
-    )
+    answers = interface.answer(file, **options)
     console = Console(stderr=True)
-    shown = track(results, f"writing {out}", console=console, transient=True, disable=not console.is_terminal)
-    answered: Ahead[Any] = Ahead((rows.popleft(), *interface.as_cells(result)) for result in shown)
+    shown = track(answers, f"writing {out}", console=console, transient=True, disable=not console.is_terminal)
+    answered: Ahead[Any] = Ahead((rows.popleft(), *answer) for answer in shown)
     # By now the interface has said which columns it takes.
     write_table(out, file.table, answered)
     tell(f"wrote {out}")
@@ -175,7 +170,7 @@ def score(interface: Any, options: dict[str, Any], file: InputFile, as_json: boo
         logprob = score.logprob if math.isfinite(score.logprob) else None  # JSON has no infinity
         return json.dumps(score._asdict() | {"logprob": logprob}) if as_json else f"{score.logprob:.4f}"
 
-    file.inputs = len(file.columns)
+    file.inputs = len(file.reader.columns)
     return (as_lines(map(shown, scores)) for scores in interface.score(file, **options))
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsmith.data.decoding import find_files
+from seqsmith.data.folders import find_files
 from seqsmith.data.normalisation import INVISIBLE
 from seqsmith.data.scratch import (
     batched,

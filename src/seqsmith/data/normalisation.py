@@ -38,15 +38,15 @@ def normalise(text: str) -> str:
     return in_form("NFC", _crlf_to_lf(text.replace(BYTE_ORDER_MARK, "")))
 
 
-def normalise_chunks(chunks: Iterable[str], *, compose: bool = True) -> Iterator[str]:
-    """A file's text, normalised. Where it is cut into chunks makes no difference."""
+def normalise_chunks(chunks: Iterable[str], *, exact: bool = False) -> Iterator[str]:
+    """A file's text, normalised but, if `exact`, for accents and CRLF. Its cuts make no difference."""
     # Marks are dropped wherever they are, because files get concatenated.
     unmarked = (chunk.replace(BYTE_ORDER_MARK, "") for chunk in chunks)
-    lines = _unify_line_ends(unmarked)
-    return filter(None, _compose(lines) if compose else lines)
+    lines = _unify_line_ends(unmarked, exact)
+    return filter(None, lines if exact else _compose(lines))
 
 
-def _unify_line_ends(chunks: Iterator[str]) -> Iterator[str]:
+def _unify_line_ends(chunks: Iterator[str], keeps_crlf: bool) -> Iterator[str]:
     # What a CR means depends on whether the file has any LF, so text waits from the first CR on.
     waiting: list[str] = []
     waited = 0
@@ -68,7 +68,7 @@ def _unify_line_ends(chunks: Iterator[str]) -> Iterator[str]:
         if len(text) - len(whole) > _LF_SEARCH_CHARACTERS:
             whole = text
         open_cr = text[len(whole) :]
-        whole = _crlf_to_lf(whole)
+        whole = whole if keeps_crlf and has_lf else _crlf_to_lf(whole)
         yield whole if has_lf else whole.replace("\r", "\n")
     if open_cr:
         yield "\n" if has_lf else "\n" * len(open_cr)

@@ -1,16 +1,21 @@
 """The one reader behind every command: from files, folders or frames to a stream of a task's examples."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Generic
 
-from seqsmith.data.decoding import SMALLER, find_files, read_lines
-from seqsmith.data.detection import format_of, read_rows
+from seqsmith.data.cells import cell_text
+from seqsmith.data.decoding import SMALLER, read_lines
+from seqsmith.data.detection import format_of, is_table, read_rows
+from seqsmith.data.folders import find_files
 from seqsmith.data.formats import annotations
-from seqsmith.data.records import File, Item, Reading, Remembered, Rows, as_text
+from seqsmith.data.headers import Column
+from seqsmith.data.inputs import File
+from seqsmith.data.records import HEAD, Item, Reading
 from seqsmith.data.sources import Source, Texts, counted, name_of
-from seqsmith.data.tables import Column, Table, is_table
+from seqsmith.data.tables import Table
 from seqsmith.errors import DataError, SettingError
 from seqsmith.machine import fitting_in_memory
 
@@ -20,13 +25,12 @@ class ExampleReader(Generic[Item]):
 
     columns: ClassVar[Sequence[Column]]
     inputs = 1  # how many of them, from the first, a model is given
+    marked_inputs: Sequence[str] = ("csv", "json")  # the formats that `predict` knows by their opening
 
     def __init__(self, source: Source, reading: Reading | None = None) -> None:
         self.source, self.reading = source, reading or Reading()
         self._forms: list[str] = []
-        if odd := {role for role, own in self.reading.columns.items() if not isinstance(own, Remembered)} - {
-            column.role for column in self.columns
-        }:
+        if odd := set(self.reading.chosen) - {column.role for column in self.columns}:
             raise SettingError(f"--{min(odd)}-column does not apply to this task; drop it")
 
     def __iter__(self) -> Iterator[Item]:
@@ -68,8 +72,14 @@ class ExampleReader(Generic[Item]):
     @classmethod
     def as_input(cls, cells: list[Any], place: str) -> Any:
         """A row's cells, of the inputs or of all columns, as `predict` or `score` takes them."""
-        texts = tuple(as_text(cell, place) for cell in cells)
+        texts = tuple(cell_text(cell, place) for cell in cells)
         return texts if len(texts) > 1 else texts[0]
+
+    @classmethod
+    def as_line(cls, cells: list[Any], place: str, *, has_columns: bool) -> Any:
+        """The same cells as a line of a command's input. A space for each break keeps offsets true."""
+        breaks = "[\t\r\n]" if has_columns else "[\r\n]"
+        return "\t".join(re.sub(breaks, " ", cell_text(cell, place)) for cell in cells)
 
     @classmethod
     def from_frame(cls, frame: Texts, reading: Reading, *, with_answers: bool) -> list[Any]:
@@ -82,28 +92,30 @@ class ExampleReader(Generic[Item]):
 
     def open(self, path: Path) -> File:
         file = File(path, self.reading)
-        if (
-            not path.is_dir()
-            and format_of(file) != "parquet"
-            and not file.sample
-            and len(file.lines.head) < 1000
-        ):
+        is_text = not path.is_dir() and format_of(file) != "parquet"
+        if is_text and not file.sample and len(file.head) < HEAD:
             raise DataError(f"{path} is empty. Give a file with examples in it")
         return file
 
     def note(self, form: str, file: File | None = None) -> None:
         self._forms.append(f"{form}: {file}" if file and file.path else form)
 
-    def table(self, file: File, rows: Rows | None = None) -> Table:
+    def table(self, file: File) -> Table:
         """Of annotation tools' exports, only the finished records."""
-        format = format_of(file)
         if isinstance(file.source, Texts) and file.source.names is None:
             self._check_tuples(file.source)
-        return Table(
-            file,
-            rows or (annotations.read(file) if format == "json" else read_rows(file, format)),
-            self.columns,
+        format = format_of(file)
+        table = Table(
+            file, annotations.read(file) if format == "json" else read_rows(file, format), self.columns
         )
+        if format != "json" and table.header and annotations.is_flat_export(table.header):
+            records = (
+                (row.line, dict(zip(table.header, row.cells, strict=False))) for row in table if row.cells
+            )
+            return Table(
+                file, annotations.read_flat_export(file, records, "Label Studio's CSV"), self.columns
+            )
+        return table
 
     def label_names(self) -> dict[str, str]:
         """By their numbers, from --label-names."""

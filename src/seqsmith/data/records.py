@@ -1,22 +1,13 @@
-"""What every reader is made of: how to read, one input and its lines, rows, and the text of a cell."""
+"""What every reader is given and gives: the settings for reading, rows, and counts of what was left out."""
 
-import ast
-import json
-import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Protocol, Self, TypeVar, get_args
 
-from seqsmith.data.decoding import read_line_batches
 from seqsmith.data.encodings import check_encoding
-from seqsmith.data.normalisation import INVISIBLE, looks_blank, normalise
-from seqsmith.data.sources import Texts, counted
-from seqsmith.data.streams import from_argument, suffix
+from seqsmith.data.sources import counted
+from seqsmith.data.streams import from_argument
 from seqsmith.errors import DataError, SettingError, warn
 
 Format = Literal[
@@ -26,11 +17,6 @@ Format = Literal[
 Item = TypeVar("Item")
 
 HEAD = 1000  # lines or rows, by which a layout is known
-QUOTED = r'"(?:[^"]|"")*+"'
-_STRING = r'"(?:[^"\\]|\\.)*+"'
-_ITEM = re.compile(rf"{_STRING}|'(?:[^'\\]|\\.)*+'|-?\d++(?:\.\d+)?")
-_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[\s,]*+)*+\]")
-_BREAKS, _SURROGATE = re.compile("[\r\n]+"), re.compile("[\ud800-\udfff]")
 _REMEMBERED = ("label_names", "label_separator")  # besides the columns
 _KEYWORDS = ("encoding", "format", "label_spellings", *_REMEMBERED)
 
@@ -84,13 +70,9 @@ class Reading:
         )
 
     @property
-    def is_chosen(self) -> bool:
-        """A flag of this command names a column."""
-        return not all(isinstance(own, Remembered) for own in self.columns.values())
-
-    @property
-    def without_columns(self) -> Self:
-        return replace(self, columns={})
+    def chosen(self) -> list[str]:
+        """The roles whose column a flag of this command names."""
+        return [role for role, own in self.columns.items() if not isinstance(own, Remembered)]
 
     @property
     def validation(self) -> Self:
@@ -118,7 +100,7 @@ class Ahead(Generic[Item]):
 
 class Row(NamedTuple):
     line: int
-    cells: list[Any]  # strings or, from JSON, Arrow and frames, any value
+    cells: list[Any]
     record: Any = None  # the JSON that the cells were flattened from
 
 
@@ -131,143 +113,24 @@ class Rows(NamedTuple):
     schema: Any = None  # Arrow's
 
 
-class File:
-    """A file, or data in memory. Accents stay as they were written, since offsets refer to them."""
-
-    def __init__(self, source: Path | Texts, reading: Reading) -> None:
-        self.source, self.reading = source, reading
-        self.path = source if isinstance(source, Path) else None
-        self.suffix = suffix(self.path) if self.path else ""
-
-    def __str__(self) -> str:
-        return str(self.path or "the data in memory")
-
-    def place(self, line: int) -> str:
-        return f"{self.path}, line {line:,}" if self.path else f"example {line:,}"
-
-    def fault(self, line: int, message: str) -> DataError:
-        return DataError(f"{self.place(line)}: {message}")
-
-    @cached_property
-    def lines(self) -> Ahead[str]:
-        """Without their ends. One that only looks filled is empty, and so is Markdown's code fence."""
-        assert self.path
-        batches = read_line_batches(self.path, self.reading.encoding, compose=False)
-        lines = Ahead(chain.from_iterable(batches))
-        text = "\n".join(lines.head)
-        if text.startswith("{\\rtf1") or (self.suffix == ".xls" and text.lstrip().startswith("<")):
-            kind = "rich text" if text.startswith("{") else "HTML or XML"
-            raise DataError(f"{self} is {kind}. Save it as plain text, CSV or .xlsx")
-        rest = self._ended_at_cr(lines, text) if "\r" in text else lines
-        if re.match(r"\s*+```\w*+ *+\n", text):
-            rest = ("" if re.fullmatch(r"\s*```\w* *", line) else line for line in rest)
-        return Ahead(line if line[:1].isalnum() or not _only_looks_filled(line) else "" for line in rest)
-
-    @cached_property
-    def sample(self) -> list[str]:
-        """The first lines that are filled."""
-        return [line for line in self.lines.head if line.strip()]
-
-    def share_with(self, separator: str) -> float:
-        return sum(separator in line.strip(separator) for line in self.sample) / max(len(self.sample), 1)
-
-    def _ended_at_cr(self, lines: Ahead[str], head: str) -> Iterable[str]:
-        """Excel for the Mac ends rows at CR and breaks a cell's lines at LF, and an editor adds a last LF."""
-        bare = re.sub(QUOTED, "", head).rstrip("\n")
-        if "\n" not in bare and bare.count("\r") > 1:
-            warn(f"{self}: its lines are taken to end at CR, as it has LF only inside quotes or at its end")
-            return (part for line in lines for part in line.split("\r"))
-        if number := next((at for at, line in enumerate(lines.head, start=1) if line.count("\r") > 2), 0):
-            warn(
-                f"{self.place(number)} holds carriage returns, which end no line in a file with LF. "
-                "If they should, save the file with one kind of line end"
-            )
-        return lines
-
-
-def _only_looks_filled(line: str) -> bool:
-    return looks_blank(line) and any(map(line.__contains__, INVISIBLE))
-
-
-def one_line(text: str) -> str:
-    """Normalised, with no white space or padding at its ends and no line break inside."""
-    if text.isascii() and text.isprintable():
-        return text.strip()
-    return _BREAKS.sub(" ", normalise(text).rstrip("\0").strip())
-
-
-def as_string(cell: Any) -> str:
-    """Numbers and truth values as JSON writes them; nothing for a missing value."""
-    if isinstance(cell, str):
-        return cell
-    if cell is None or cell != cell:  # pandas writes a missing text as NaN
-        return ""
-    is_json = isinstance(cell, bool | list | dict)
-    return json.dumps(cell, ensure_ascii=False, default=str) if is_json else str(cell)
-
-
-def as_text(cell: Any, place: str) -> str:
-    """A list of tokens is joined by spaces. Nothing else is changed."""
-    if isinstance(cell, list | dict | bytes):
-        items = as_list(cell)
-        if items is None or (len(items) > 1 and any(" " in item.strip() for item in items)):
-            raise DataError(
-                f"{place}: {cell!s:.80} is neither a text nor a list of tokens. Give each alternative a "
-                "record of its own"
-            )
-        cell = " ".join(items)
-    text = as_string(cell)
-    if not text.isascii() and (surrogate := _SURROGATE.search(text)):  # no model file can hold one
-        raise DataError(
-            f"{place} holds the lone surrogate {surrogate[0]!r}, which is not a character. Remove it"
-        )
-    return text
-
-
-def as_list(cell: Any) -> list[str] | None:
-    """The items of a flat list, also as JSON, pandas or NumPy writes one into a cell."""
-    if isinstance(cell, list):
-        return None if any(isinstance(own, list | dict) for own in cell) else list(map(as_string, cell))
-    if isinstance(cell, str) and "[" in cell and _LIST.fullmatch(cell.strip()):
-        with suppress(SyntaxError, ValueError):
-            return [_unquoted(item) for item in _ITEM.findall(cell)]
-    return None
-
-
-def _unquoted(item: str) -> str:
-    if "\\" not in item:
-        return item[1:-1] if item[0] in "'\"" else item
-    with suppress(ValueError):
-        return str(json.loads(item))  # first, because it joins the halves of a surrogate pair
-    with warnings.catch_warnings(action="ignore"):  # of escapes that Python does not know
-        return str(ast.literal_eval(item))
-
-
-def width_of(cells: Sequence[Any]) -> int:
-    """Without the empty cells that trailing separators leave."""
-    width = len(cells)
-    while width and not as_string(cells[width - 1]).strip():
-        width -= 1
-    return width
-
-
 def mostly(answers: Iterable[object]) -> bool:
     truths = list(map(bool, answers))
     return sum(truths) > max(0.9 * len(truths), 1)
 
 
-def choose_split(file: File, names: Sequence[str]) -> str:
-    """Training takes `train`, --valid takes `validation`, and `eval` takes `test`."""
-    wanted = {"validation": ("validation", "valid", "val", "dev"), "train": ("train", "training")}
-    found = [name for name in names if name.lower() in wanted.get(file.reading.split, ["test"])]
-    if len(names) > 1 and not found:
-        raise DataError(
-            f"{file} holds {', '.join(names):.200}, and no split {file.reading.split!r}. Give one part alone"
-        )
-    if len(names) > 1:
-        others = ", ".join(name for name in names if name != found[0])
-        warn(f"{file}: read the split {found[0]!r}, and not {others:.200}")
-    return (found or names)[0]
+class Tally:
+    """Counts the cases of something, for one warning."""
+
+    def __init__(self) -> None:
+        self.count, self.first = 0, ""
+
+    def add(self, place: str, count: int = 1) -> None:
+        self.count, self.first = self.count + count, self.first or place
+
+    def warn(self, message: str, noun: str) -> None:
+        """The count and its noun replace the {} of `message`."""
+        if self.count:
+            warn(f"{message.replace('{}', counted(self.count, noun), 1)}; the first is at {self.first}")
 
 
 class _Placed(Protocol):
@@ -280,16 +143,17 @@ Example = TypeVar("Example", bound=_Placed)
 
 def kept(judged: Iterable[tuple[Example, object]], fault: str, noun: str = "pair") -> Iterator[Example]:
     """The examples that come with a true value. The others are counted in a warning."""
-    count, dropped, first = 0, 0, ""
-    for count, (example, is_wanted) in enumerate(judged, start=1):  # noqa: B007
+    dropped, is_empty = Tally(), True
+    for example, is_wanted in judged:
         if is_wanted:
+            is_empty = False
             yield example
         else:
-            dropped, first = dropped + 1, first or f"; the first is at {example.place}"
-    if dropped == count:
+            dropped.add(example.place)
+    if is_empty:
+        first = dropped.first and f"; the first is at {dropped.first}"
         raise DataError(f"no {noun}s are left without those {fault}{first}")
-    if dropped:
-        warn(f"dropped {counted(dropped, noun)} {fault}{first}")
+    dropped.warn(f"dropped {{}} {fault}", noun)
 
 
 def keep(items: Sequence[Example], wanted: Sequence[bool], fault: str, noun: str = "pair") -> list[Example]:

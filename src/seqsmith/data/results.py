@@ -5,12 +5,15 @@ import io
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
+from seqsmith.data.cells import as_string
 from seqsmith.data.formats.jsonl import Number
-from seqsmith.data.records import Ahead, Row, as_string
+from seqsmith.data.records import Ahead, Row
 from seqsmith.data.tables import Table
 from seqsmith.errors import DataError, SettingError
 from seqsmith.files import replacing
@@ -49,10 +52,13 @@ def write_table(path: Path, table: Table, answered: Iterable[Answered]) -> None:
 
     with replacing(path) as file:
         if suffix == ".parquet":
-            _write_parquet(file, names, table.schema, ((cells(row), *rest) for row, *rest in ahead))
+            rows = (Row(row.line, [*map(_plain, cells(row)), *answer]) for row, *answer in ahead)
+            _write_parquet(file, names, table, rows)
             return
         text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
-        writer = csv.writer(text, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n")
+        # Rows end in LF, but `csv` quotes a cell with a CR only if its terminator has one.
+        rows_out = SimpleNamespace(write=lambda row: text.write(row.removesuffix("\r\n") + "\n"))
+        writer = csv.writer(rows_out, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\r\n")
         if suffix != ".jsonl":
             writer.writerow(names)
         for row, prediction, probability in ahead:
@@ -62,16 +68,8 @@ def write_table(path: Path, table: Table, answered: Iterable[Answered]) -> None:
                 text.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
             else:
                 shown = " ".join(prediction) if isinstance(prediction, list) else as_string(prediction)
-                writer.writerow(
-                    [
-                        *(
-                            as_string(_plain(cell) if isinstance(cell, list | dict) else cell)
-                            for cell in cells(row)
-                        ),
-                        as_cell(shown),
-                        probability,
-                    ]
-                )
+                own_cells = (_plain(cell) if isinstance(cell, list | dict) else cell for cell in cells(row))
+                writer.writerow([*map(as_string, own_cells), as_cell(shown), probability])
         text.detach()
 
 
@@ -93,30 +91,42 @@ def _plain(value: Any) -> Any:
     return json.loads(value) if isinstance(value, Number) else value
 
 
-def _write_parquet(file: BinaryIO, names: list[str], schema: Any, rows: Iterator[tuple[Any, ...]]) -> None:
-    """Columns keep the types that they had in Parquet. Those of other tables are text."""
+def _write_parquet(file: BinaryIO, names: list[str], table: Table, rows: Iterator[Row]) -> None:
+    """Columns keep the types that they had in Parquet, or that their first values have in JSON."""
     import pyarrow as pa
     from pyarrow import parquet
 
     part = list(islice(rows, _ROWS_IN_GROUP))
-    types = schema.types if schema else [pa.string()] * (len(names) - len(_ADDED))
-    is_list = any(isinstance(prediction, list) for _, prediction, _ in part)
-    whole = pa.schema(
-        zip(names, [*types, pa.list_(pa.string()) if is_list else pa.string(), pa.float64()], strict=True)
+    columns = [[row.cells[place] for row in part] for place in range(len(names))]
+    own = table.schema.types if table.schema else list(map(_arrow_type, columns[: -len(_ADDED)]))
+    is_list = any(isinstance(prediction, list) for prediction in columns[-2])
+    schema = pa.schema(
+        zip(names, [*own, pa.list_(pa.string()) if is_list else pa.string(), pa.float64()], strict=True)
     )
-    are_texts = [own == pa.string() for own in types]
-    with parquet.ParquetWriter(file, whole) as writer:
+
+    def array(place: int) -> Any:
+        values, kind = [row.cells[place] for row in part], schema.types[place]
+        try:
+            if kind == pa.string():
+                return pa.array([None if own is None else as_string(own) for own in values], kind)
+            return pa.array(values, kind) if table.schema else pa.array(values).cast(kind)
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            raise table.file.fault(
+                part[0].line, f"from here on, the column {names[place]!r:.40} is not all {kind}. Write .jsonl"
+            ) from None
+
+    with parquet.ParquetWriter(file, schema) as writer:
         while part:
-            values = (
-                [
-                    *(
-                        as_string(cell) if is_text and cell is not None else cell
-                        for cell, is_text in zip(cells, are_texts, strict=True)
-                    ),
-                    found if is_list or found is None else as_string(found),
-                    chance,
-                ]
-                for cells, found, chance in part
-            )
-            writer.write_table(pa.table(list(map(list, zip(*values, strict=True))), schema=whole))
+            writer.write_table(pa.table(list(map(array, range(len(names)))), schema=schema))
             part = list(islice(rows, _ROWS_IN_GROUP))
+
+
+def _arrow_type(values: list[Any]) -> Any:
+    """Objects, and values of several kinds, are written as text."""
+    import pyarrow as pa
+
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):
+        kind = pa.array(values).type
+        if "struct" not in str(kind) and "null" not in str(kind):
+            return kind
+    return pa.string()

@@ -13,7 +13,7 @@ from seqsmith.data.items import has_items, item_texts
 from seqsmith.data.normalisation import INVISIBLE
 from seqsmith.data.records import Reading
 from seqsmith.data.sources import Source, Texts, counted, name_of, normalised
-from seqsmith.data.streams import open_file
+from seqsmith.data.streams import open_file, read_bytes
 from seqsmith.errors import DataError, warn
 from seqsmith.machine import in_chunks
 
@@ -88,10 +88,11 @@ class _Tally:
 class Joiner:
     """Writes one source to `spool`. In lines mode that is its items, each with a newline after it."""
 
-    def __init__(self, spool: Spool, *, lines: bool, raw_bytes: bool, reading: Reading) -> None:
+    def __init__(self, spool: Spool, *, lines: bool, raw_bytes: bytes | None, reading: Reading) -> None:
+        """With `raw_bytes`, a file is kept raw if it cannot be decoded, or has only those beyond ASCII."""
         self._spool = spool
         self._lines_mode = lines
-        self._raw_bytes = raw_bytes
+        self._raw_bytes = None if raw_bytes is None else raw_bytes + bytes(range(128))
         self._reading, self._encoding = reading, reading.encoding
         self._tally = _Tally()
 
@@ -159,11 +160,14 @@ class Joiner:
                 chunks = read_chunks(file, self._encoding, announce=guesses.append)
                 chunks = _watched(chunks, file, advance)
                 self._add(chunks, alone)
+                is_raw = bool(guesses) and file.seekable() and self._has_only_raw_bytes(path)
             except UndecodableError as error:
                 if not self._raw_bytes:
                     raise UndecodableError(f"{error}; or train on its raw bytes with --unit byte") from None
                 if self._encoding or not file.seekable():
                     raise
+                is_raw = True
+            if is_raw:
                 guesses = [f"{path} is not valid in any encoding that was tried, so it is read as raw bytes"]
                 self._spool.truncate(size)
                 self._tally = tally
@@ -172,6 +176,10 @@ class Joiner:
         if self._spool.size == size and self._tally == tally:
             raise DataError(f"{path} is empty. Give a file with text in it, or leave it out")
         return guesses
+
+    def _has_only_raw_bytes(self, path: Path) -> bool:
+        known = self._raw_bytes
+        return known is not None and not any(chunk.translate(None, known) for chunk in read_bytes(path))
 
     def _add(self, chunks: Iterable[str], alone: bool) -> None:
         errors = "surrogateescape" if self._raw_bytes else "strict"

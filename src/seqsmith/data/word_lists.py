@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from seqsmith.data.cells import as_list, as_string, cell_text, one_line
 from seqsmith.data.decoding import read_lines
-from seqsmith.data.detection import format_of
+from seqsmith.data.detection import format_of, open_table
+from seqsmith.data.headers import Column
+from seqsmith.data.inputs import File
 from seqsmith.data.normalisation import looks_blank
-from seqsmith.data.records import File, Reading, as_list, as_string, as_text, mostly, one_line
-from seqsmith.data.tables import Column, open_table
+from seqsmith.data.records import Reading, mostly
 from seqsmith.errors import DataError
 
 _WORDS = Column("word", "word words term terms token entry phrase stop_word stop_words stopword stopwords")
@@ -23,7 +25,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 def _entries(path: Path, encoding: str | None) -> list[str]:
     """A JSON list's items, a table's column of words, or the lines but for comments with # and a space."""
     file = File(path, Reading(encoding))
-    if format_of(file) != "parquet" and (listed := as_list("\n".join(file.lines.head))) is not None:
+    if format_of(file) != "parquet" and (listed := as_list("\n".join(file.head))) is not None:
         items = list(enumerate(listed, start=1))
     else:
         table = open_table(file, [_WORDS])
@@ -32,7 +34,7 @@ def _entries(path: Path, encoding: str | None) -> list[str]:
         place = table.named([_WORDS]).get("word", 0)
         rows = table.pick([place] if table.header else range(table.width))
         items = [(row.line, "\t".join(map(as_string, row.cells))) for row in rows]
-    lines = [one_line(as_text(item, file.place(number))) for number, item in items]
+    lines = [one_line(cell_text(item, file.place(number))) for number, item in items]
     return [line for line in lines if line and not line.startswith("# ")]
 
 
@@ -75,9 +77,7 @@ def vectors_of(
             continue
         if not width:
             width_line = number
-            if len(fields) == 2 and all(
-                re.fullmatch(r"\d{1,12}", field) for field in fields
-            ):  # word2vec's count and width
+            if re.fullmatch(r"\d{1,12} \d{1,12}", " ".join(fields)):  # word2vec's count and width
                 width = int(fields[1])
                 continue
             width = len(fields) - 1

@@ -1,26 +1,16 @@
 """How a task plugs in to the trainer, the command line, the server and export."""
 
 import json
-import re
-import sys
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from seqsmith.data.decoding import read_line_batches
-from seqsmith.data.formats import lexicon
-from seqsmith.data.normalisation import normalise
-from seqsmith.data.reader import ExampleReader
-from seqsmith.data.records import File, Reading, Row, as_text
-from seqsmith.data.streams import suffix
-from seqsmith.data.tables import Table, is_named_table, open_table
-from seqsmith.errors import ModelError, warn
+from seqsmith.data.queries import LINES_AT_ONCE as LINES_AT_ONCE
+from seqsmith.data.queries import InputFile as InputFile
+from seqsmith.errors import ModelError
 from seqsmith.machine import in_chunks
 from seqsmith.settings import Definition
 from seqsmith.tasks.model import Score
@@ -28,75 +18,9 @@ from seqsmith.training.settings import TrainingSettings
 
 Model = TypeVar("Model")
 Arrays = dict[str, NDArray[Any]]
+Answer = tuple[Any, float | None]  # a row's prediction, and its probability
 
-LINES_AT_ONCE = 8192
 SYMBOLS_AT_ONCE = 2048  # in one call to a served model: enough to fill its batches, and soon over
-_CHARACTERS_AT_ONCE = 1 << 20
-
-
-class InputFile:
-    """What a command reads: lines, or a table, of which the model's columns are taken."""
-
-    def __init__(self, path: Path | None, reading: Reading, reader: type[ExampleReader[Any]]) -> None:
-        """`path` is None for standard input."""
-        if path and suffix(path) in lexicon.SUFFIXES and not reading.format:
-            reading = replace(reading, format="lexicon")
-        self.path, self.reading, self.encoding = path, reading, reading.encoding
-        self.columns, self.inputs = reader.columns, reader.inputs
-        self.rows: deque[Row] | None = None  # if set, each row waits here for its result
-        self._path = path or Path("/dev/stdin")
-
-    def __str__(self) -> str:
-        return str(self.path or "standard input")
-
-    @property
-    def source(self) -> Path | BinaryIO:
-        return self.path or sys.stdin.buffer
-
-    @property
-    def suffix(self) -> str:
-        return suffix(self.path) if self.path else ""
-
-    @cached_property
-    def table(self) -> Table:
-        return open_table(File(self._path, self.reading), self.columns, self.inputs)
-
-    def lines(self, *, compose: bool = True, most: int = LINES_AT_ONCE) -> Iterator[tuple[int, list[str]]]:
-        """Those that have arrived, `most` at a time, with the number of the first.
-
-        A row of a table comes as one line, with tabs between the cells that the model takes.
-        """
-        number, most = 1, max(most, 1)
-        if is_named_table(self._path, self.reading) or self.rows is not None:
-            for part in in_chunks(self._from_table(), lambda own: len(own[1]), _CHARACTERS_AT_ONCE, most):
-                yield part[0][0], [normalise(line) if compose else line for _, line in part]
-            return
-        for lines in read_line_batches(self.source, self.encoding, compose=compose):
-            for first in range(0, len(lines), most):
-                yield number + first, lines[first : first + most]
-            number += len(lines)
-
-    def warn_of_columns(self) -> None:
-        if self.suffix in (".conll", ".conllu"):
-            warn(
-                f"each line of {self} is read as one input, with all its columns. "
-                "For labelled data, use `seqsmith eval`"
-            )
-
-    def _from_table(self) -> Iterator[tuple[int, str]]:
-        table = self.table
-        places = table.inputs(self.inputs) if table.head else [0]
-        for row in table:
-            if table.header and table.width > 1 and len(row.cells) < table.width:  # an empty line is no row
-                continue
-            cells = (
-                as_text(cell, table.file.place(row.line)) for at in places for cell in row.cells[at : at + 1]
-            )
-            # One space for each character, so that offsets stay true.
-            line = "\t".join(re.sub("[\t\r\n]" if table.width > 1 else "[\r\n]", " ", cell) for cell in cells)
-            if self.rows is not None:
-                self.rows.append(row)
-            yield row.line, line
 
 
 class Budget(Protocol):
@@ -175,9 +99,16 @@ class Interface(Generic[Model]):
             results = self._model.predict(lines, **options)
             yield as_lines(to_json(result.to_json()) if as_json else result.output for result in results)
 
-    def as_cells(self, result: dict[str, Any]) -> tuple[Any, float | None]:
-        """The prediction and its probability for a table, from a result of `predict --json`."""
-        return result["output"], result.get("probability") if result["output"] else None
+    def answer(self, file: InputFile, **options: Any) -> Iterator[Answer]:
+        """For `predict --out`: one for each row."""
+        for _, lines in self.input_lines(file, options):
+            yield from map(self.as_answer, self._model.predict(lines, **options))
+
+    def as_answer(self, result: Any) -> Answer:
+        return result.output, getattr(result, "probability", None) if result.output else None
+
+    def input_lines(self, file: InputFile, options: Mapping[str, Any]) -> Iterator[tuple[int, list[Any]]]:
+        return file.lines()
 
     def score(self, file: InputFile, **options: Any) -> Iterator[list[Score]]:
         return (self._model.score(lines) for _, lines in file.lines())

@@ -322,6 +322,9 @@ def _migrate(record: dict[str, Any], checkpoint_headers: list[dict[str, Any]]) -
     if "rules" not in record:
         labels: Any = next((header["labels"] for header in checkpoint_headers if "labels" in header), [])
         record["rules"] = {"split": "position", "min_count": 1, "labels": labels, "guards_parent": False}
+        # It left more encodings undetected, and --unit byte read those raw. Only the vocabulary shows that.
+        symbols = str([header.get("vocabulary") for header in checkpoint_headers[:1]])
+        record["rules"]["raw_bytes"] = "".join(re.findall("<0x([89A-F][0-9A-F])>", symbols))
 
 
 def _read(path: Path) -> ModelFile:

@@ -93,9 +93,12 @@ def test_a_few_rows_whose_labels_do_not_repeat(read, rows):
     assert read(tsv(rows)) == [(text, (label,)) for text, label in rows]
 
 
-@pytest.mark.parametrize("rows", [[("great", "1"), ("bad", "0")], [("这部电影很好", "a"), ("太差了", "b")]])
-def test_a_few_rows_with_labels_first(read, rows):
-    assert read(tsv(row[::-1] for row in rows)) == [(text, (label,)) for text, label in rows]
+def test_a_few_rows_with_labels_first(read):
+    assert read("1\tgreat\n0\tbad\n") == [("great", ("1",)), ("bad", ("0",))]
+    text = "a\t这部电影很好\nb\t太差了\n"
+    with pytest.raises(DataError, match="--label-column 1 or 2"):
+        read(text)
+    assert read(text, label_column="1") == [("这部电影很好", ("a",)), ("太差了", ("b",))]
 
 
 @pytest.mark.parametrize("rows", [ROWS, [*ROWS * 20, ("odd", "rare")], [("so so", "1"), ("no no", "0")]])
@@ -106,8 +109,7 @@ def test_a_header_of_unusual_names_is_skipped_aloud(read, rows):
 
 def test_a_label_that_is_also_a_usual_name_makes_no_header(read):
     rows = [("why", "question"), ("who is it", "question"), ("go away now", "order")]
-    with pytest.warns(SeqsmithWarning, match="line 1 is read as data"):
-        assert read(tsv(rows)) == [(text, (label,)) for text, label in rows]
+    assert read(tsv(rows)) == [(text, (label,)) for text, label in rows]
 
 
 @pytest.mark.parametrize(

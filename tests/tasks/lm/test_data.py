@@ -94,8 +94,6 @@ def test_items_are_dealt_out_the_same_however_they_are_chunked(write, monkeypatc
     train, valid = items_of(corpus, corpus.train), items_of(corpus, corpus.valid)
     assert 6 <= len(valid) <= 18
     assert sorted(train + valid) == sorted(items)
-    monkeypatch.setattr("seqsmith.data.encodings.HEAD_BYTES", 4)
-    monkeypatch.setattr("seqsmith.data.encodings._SAMPLE_BYTES", 4)
     for size in (1, 2, 5):
         monkeypatch.setattr(streams, "CHUNK_BYTES", size)
         assert load().fingerprint == corpus.fingerprint

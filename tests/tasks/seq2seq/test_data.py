@@ -120,10 +120,10 @@ def test_a_word_that_is_also_a_column_name_is_data(read):
     assert read(tsv(pairs)) == pairs
 
 
-def test_a_doubtful_header_is_kept_with_a_warning(read):
+def test_a_doubtful_header_is_refused(read):
     text = tsv([("word", "Wort"), *PAIRS])
-    with pytest.warns(SeqsmithWarning, match="line 1 is read as data.*--source-column"):
-        assert read(text) == [("word", "Wort"), *PAIRS]
+    with pytest.raises(DataError, match=r"line 1 may be a header.*--source-column"):
+        read(text)
     assert read(text, source_column="word") == PAIRS
 
 
@@ -192,10 +192,12 @@ def test_rows_that_quotes_join_are_counted(read):
         assert read('a,b\n"c, d\ne",f\ng,h\ni,j\n')[1] == ("c, d e", "f")
 
 
-def test_a_doubtful_separator_is_announced_and_can_be_declared(read):
+def test_a_doubtful_separator_is_refused_and_can_be_declared(read):
     text = "walk V;PST,walked\nsee V;PST,saw\n"
-    with pytest.warns(SeqsmithWarning, match="sep=,"):
+    with pytest.raises(DataError, match=r"--format csv.*sep=,"):
         read(text)
+    assert read(text, format="csv")[1] == ("see V", "PST,saw")
+    assert read("one, two;eins\n1,5;anderthalb\n") == [("one, two", "eins"), ("1,5", "anderthalb")]
     assert read("sep=,\n" + text) == read("source,target\n" + text)
     assert read("sep=,\n" + text)[1] == ("see V;PST", "saw")
 

@@ -4,7 +4,7 @@ import unicodedata
 
 import pytest
 
-from seqsmith.data.records import one_line
+from seqsmith.data.cells import one_line
 from seqsmith.errors import ModelError
 from seqsmith.tasks.seq2seq.spec import Side, decomposing_helps, detect_unit, learn_side
 

@@ -133,8 +133,11 @@ def test_columns_are_chosen_by_name_or_number(read):
         read(text, token_column="2", tag_column="2")
 
 
-def test_digits_are_tokens_unless_they_count(read):
-    assert read("7 odd X\n4 even Y\n9 odd X\n") == [(["7", "4", "9"], ["X", "Y", "X"])]
+def test_digits_that_do_not_count_are_asked_about(read):
+    text = "7 odd X\n4 even Y\n9 odd X\n"
+    with pytest.raises(DataError, match="--token-column 2 or 1"):
+        read(text)
+    assert read(text, token_column="1") == [(["7", "4", "9"], ["X", "Y", "X"])]
 
 
 def test_a_wider_treebank_is_read_as_columns(read):
@@ -162,7 +165,7 @@ def test_a_sentence_may_begin_with_a_hash_whose_tag_is_rare(read, first):
 
 @pytest.mark.parametrize("text", ["# notes\na O\nb O\n", "# a = b\tc\na\tO\nb\tO\n", "#begin\na O\nb O\n"])
 def test_a_comment_that_might_be_a_token_is_counted(read, text):
-    with pytest.warns(SeqsmithWarning, match="took 1 line with # for a comment; the first is line 1"):
+    with pytest.warns(SeqsmithWarning, match="took 1 line with # for a comment; the first is at .*line 1"):
         assert read(text) == [(["a", "b"], ["O", "O"])]
 
 

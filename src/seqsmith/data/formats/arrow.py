@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from seqsmith.data.records import HEAD, File, Row, Rows, choose_split
-from seqsmith.data.streams import is_arrow_file, is_saved_data_set
+from seqsmith.data.folders import is_arrow_file, is_saved_data_set
+from seqsmith.data.inputs import File
+from seqsmith.data.records import HEAD, Row, Rows
 from seqsmith.errors import DataError
 
 MOST_BYTES = 1 << 30  # of what is unpacked at once: a row group, or a batch of rows
@@ -24,7 +25,7 @@ def read(file: File) -> Rows:
     paths = [file.path]
     if file.path.is_dir():
         splits = sorted(own.name for own in file.path.iterdir() if (own / "state.json").exists())
-        paths = sorted((file.path / choose_split(file, splits) if splits else file.path).glob("data*.arrow"))
+        paths = sorted((file.path / file.choose_split(splits) if splits else file.path).glob("data*.arrow"))
         paths = paths or sorted(file.path.glob("*.arrow"))
     parts = _parts(file, paths)
     schema, labels = next(parts)

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from seqsmith.data.cells import as_string
+from seqsmith.data.folders import is_beir_folder
 from seqsmith.data.formats import delimited, jsonl
-from seqsmith.data.records import File, Row, Rows, as_string, choose_split
-from seqsmith.data.streams import is_beir_folder
+from seqsmith.data.inputs import File
+from seqsmith.data.records import Row, Rows
 from seqsmith.errors import DataError
 
 
@@ -13,11 +15,10 @@ def is_beir(file: File) -> bool:
     """The folder, or one of its files of judgements."""
     if not file.path or file.path.is_dir():
         return bool(file.path and is_beir_folder(file.path))
-    return (
-        file.suffix != ".parquet"
-        and file.suffix in (".tsv", ".txt")
-        and "".join(file.sample[:1]).split()[:2] == ["query-id", "corpus-id"]
-    )
+    return file.suffix in (".tsv", ".txt") and "".join(file.sample[:1]).split()[:2] == [
+        "query-id",
+        "corpus-id",
+    ]
 
 
 def read(file: File) -> tuple[File, Rows]:
@@ -30,7 +31,7 @@ def read(file: File) -> tuple[File, Rows]:
             "corpus.jsonl, queries.jsonl and qrels/"
         )
     if file.path.is_dir():
-        split = choose_split(file, sorted(path.stem for path in folder.glob("qrels/*.tsv")) or ["train"])
+        split = file.choose_split(sorted(path.stem for path in folder.glob("qrels/*.tsv")) or ["train"])
         file = File(folder / "qrels" / f"{split}.tsv", file.reading)
     judged = [row for row in delimited.cut(file, "\t") if any(row.cells) and row.cells[0] != "query-id"]
     queries, corpus = (

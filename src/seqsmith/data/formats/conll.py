@@ -2,36 +2,39 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
-from seqsmith.data.formats.delimited import tidy_lines
-from seqsmith.data.records import Ahead, File, Row, Rows
+from seqsmith.data.cells import as_string, width_of
+from seqsmith.data.formats.conllu import WORD_NUMBER
+from seqsmith.data.formats.quoting import unquoted_lines
+from seqsmith.data.inputs import LONGEST_TITLE, File
+from seqsmith.data.records import Ahead, Row, Rows, Tally
 from seqsmith.data.sources import counted
-from seqsmith.data.tags import is_marked
-from seqsmith.errors import DataError, warn
+from seqsmith.data.tables import Table
+from seqsmith.data.tags import OUTSIDE, is_marked, tags_come_first
+from seqsmith.errors import DataError
 
-DOCUMENT_START = "-DOCSTART-"
-_LONGEST_TITLE = 5  # lines
+_DOCUMENT_START = "-DOCSTART-"
+_PHRASES = {"NP", "VP", "PP", "NC", "VC", "PC"}  # of the chunks that CoNLL-2003 has before its entities
 
 
 def has_columns(file: File) -> bool:
     """Rather than a sentence on each line."""
-    split = _splitter(file)
-    lines = "\n".join(file.lines.head).strip().split("\n")
-    widths = Counter(len(split(line)) for line in lines if not line.startswith(("# ", DOCUMENT_START)))
+    tabs, lines = _has_tabs(file), "\n".join(file.head).strip().split("\n")
+    widths = Counter(
+        len(_split(line, tabs)) for line in lines if not line.startswith(("# ", _DOCUMENT_START))
+    )
     breaks = widths.pop(0, 0)
     width, count = max(widths.items(), key=lambda item: item[1], default=(0, 0))
     is_regular = width > 1 and count > 0.8 * widths.total()
-    return file.suffix.startswith(".conll") or (is_regular and (breaks > 0 or split is _split_at_tabs))
+    return file.suffix.startswith(".conll") or (is_regular and (breaks > 0 or tabs))
 
 
 def read(file: File) -> Rows:
     """Without comments. A row with no cells ends a sentence."""
-    split = _splitter(file)
-    lines = tidy_lines(file) if split is _split_at_tabs else enumerate(file.lines, start=1)
-    rows = Ahead(
-        Row(number, [] if line.startswith(DOCUMENT_START) else split(line)) for number, line in lines
-    )
+    tabs = _has_tabs(file)
+    rows = Ahead(Row(at, _split(line, tabs)) for at, line in (unquoted_lines(file) if tabs else file.lines()))
     filled = [row for row in rows.head if row.cells]
     plain = [row for row in filled if not row.cells[0].startswith("#")] or filled
     widths = Counter(len(row.cells) for row in plain)
@@ -44,39 +47,97 @@ def read(file: File) -> Rows:
     tags = {row.cells[-1] for row in plain if len(row.cells) == width}
     above, first = next(((at, row.line) for at, row in enumerate(plain) if len(row.cells) == width), (0, 0))
     # Only an empty line tells a title from a broken row.
-    if not 0 < above <= _LONGEST_TITLE or rows.head[first - 2].cells:
-        first = 0
-    else:
-        warn(f"{file}: skipped {counted(above, 'row')} above the table")
-    below = (row for row in rows if row.line >= first)
-    return Rows("CoNLL columns", _token_rows(file, below, width, tags, split is _split_at_tabs))
+    has_title = 0 < above <= LONGEST_TITLE and not rows.head[first - 2].cells
+    file.skipped_title(above * has_title)
+    below = (row for row in rows if row.line >= first or not has_title)
+    return Rows("CoNLL columns", _token_rows(file, below, width, tags, tabs))
 
 
-def _splitter(file: File) -> Callable[[str], list[str]]:
-    rows = [line.rstrip() for line in file.sample if not line.startswith(("# ", DOCUMENT_START))]
-    return _split_at_tabs if 2 * sum("\t" in row for row in rows) > len(rows) else _split_at_spaces
+def find_sentences(table: Table) -> tuple[Iterator[list[Row]], int, int]:
+    """With the places of their tokens and tags."""
+    table.require_rows()
+    width, named, firsts = table.width, table.named(table.columns), table.side(0)
+    is_numbered = width > 2 and named.get("token") != 0 and all(map(WORD_NUMBER.fullmatch, firsts))
+    numbers = list(map(_number, firsts))
+    if is_numbered and "token" not in named and any(b > a + 1 for a, b in pairwise(numbers)):
+        raise table.file.fault(
+            table.head[0].line,
+            "the first column may number the rows, or hold the tokens. Give --token-column 2 or 1",
+        )
+    if not named and width - is_numbered == 2:
+        named["tag"] = width - 1 - tags_come_first(table.side(width - 2), table.side(width - 1))
+    token = named.get("token", next(own for own in range(is_numbered, width) if own != named.get("tag")))
+    tag = named.get("tag", _entity_column(table, token))
+    if not is_numbered or has_gaps(table):
+        return sentences(table), token, tag
+    # Without empty lines, a sentence begins where its own number changes or that of the words falls.
+    counts_sentences = len(set(firsts)) < len(numbers) and numbers == sorted(numbers)
+    return sentences(table, 0, counts_words=not counts_sentences), token, tag
 
 
-def _split_at_tabs(line: str) -> list[str]:
-    return line.rstrip().split("\t") if line.strip() else []
+def has_gaps(table: Table) -> bool:
+    return any(below.line > above.line + 1 for above, below in pairwise(table.head))
 
 
-def _split_at_spaces(line: str) -> list[str]:
-    """Not split(): a token may be a no-break or an ideographic space."""
+def sentences(
+    rows: Iterable[Row], place: int | None = None, *, counts_words: bool = False
+) -> Iterator[list[Row]]:
+    """They end at an empty row or, if the column `place` names them, where it says so.
+
+    It may be empty after a sentence's first row.
+    """
+    sentence: list[Row] = []
+    last = ""
+    for row in rows:
+        is_gap = not width_of(row.cells) or _DOCUMENT_START in row.cells
+        name = "" if is_gap or place is None else as_string(row.cells[place]).strip()
+        is_new = (name == last or _number(name) < _number(last)) if counts_words else name != last
+        if (name and last and is_new) or (is_gap and place is None):
+            yield sentence
+            sentence = []
+        sentence += [] if is_gap else [row]
+        last = name or last
+    yield sentence
+
+
+def _number(cell: str) -> int:
+    return int(re.split("[-.]", cell)[0]) if WORD_NUMBER.fullmatch(cell) else 0
+
+
+def _entity_column(table: Table, token: int) -> int:
+    """The first column of entities, or else the last column."""
+    sides = {place: table.side(place) for place in range(table.width) if place != token}
+    marked = [
+        place
+        for place, tags in sides.items()
+        if sum(map(is_marked, tags)) > 0.9 * len(tags) and _PHRASES.isdisjoint(tag[2:] for tag in tags)
+    ]
+    return min(marked, key=lambda place: set(sides[place]) == {OUTSIDE}, default=max(sides))
+
+
+def _has_tabs(file: File) -> bool:
+    rows = [line.rstrip() for line in file.sample if not line.startswith(("# ", _DOCUMENT_START))]
+    return 2 * sum("\t" in row for row in rows) > len(rows)
+
+
+def _split(line: str, tabs: bool) -> list[str]:
+    if not line.strip() or line.startswith(_DOCUMENT_START):
+        return []
+    if tabs:
+        return line.rstrip().split("\t")
     token, mark, tag = line.partition(" -X- _ ")  # Label Studio's, whose labels may hold spaces
-    if mark:
-        return [token, "-X-", "_", tag.strip()]
-    return re.findall("[^ \t]+", line) if line.strip() else []
+    # Not split(): a token may be a no-break or an ideographic space.
+    return [token, "-X-", "_", tag.strip()] if mark else re.findall("[^ \t]+", line)
 
 
 def _token_rows(file: File, rows: Iterator[Row], width: int, tags: set[str], tabs: bool) -> Iterator[Row]:
-    is_inside, doubtful, first = False, 0, 0
+    is_inside, doubtful = False, Tally()
     for row in rows:
         cells = row.cells
         if cells and cells[0].startswith("#") and _is_comment(cells, width, tags, tabs, is_inside):
             is_plain = cells[0].startswith("# ") or (cells[0] == "#" and len(cells) > 1)
             if is_inside or len(cells) == width or not is_plain:
-                doubtful, first = doubtful + 1, first or row.line
+                doubtful.add(file.place(row.line))
             continue
         if cells and len(cells) != width:
             raise file.fault(
@@ -87,8 +148,7 @@ def _token_rows(file: File, rows: Iterator[Row], width: int, tags: set[str], tab
         if is_inside := bool(cells):
             tags.add(cells[-1])
         yield row
-    if doubtful:
-        warn(f"{file}: took {counted(doubtful, 'line')} with # for a comment; the first is line {first:,}")
+    doubtful.warn("took {} with # for a comment", "line")
 
 
 def _is_comment(cells: Sequence[str], width: int, tags: set[str], tabs: bool, is_inside: bool) -> bool:

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from seqsmith.data.formats.delimited import tidy_lines
+from seqsmith.data.formats.quoting import unquoted_lines
+from seqsmith.data.inputs import File
 from seqsmith.data.normalisation import looks_blank
-from seqsmith.data.records import File, Row
+from seqsmith.data.records import Row
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, SettingError
 
+SUFFIXES = (".conllu", ".conllup")
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 WORD_NUMBER = re.compile(r"\d{1,18}(?:[-.]\d{1,18})?")  # 7, a range such as 1-2, or a node such as 1.1
 _DECLARATION = re.compile(r"#\s*global\.columns\s*=(.*)")
@@ -36,6 +38,10 @@ def conllu_column(name: str, names: Sequence[str] = CONLLU_COLUMNS) -> int:
     raise SettingError(f"this CoNLL-U has no column {name!r:.40}; give one of {', '.join(names)}")
 
 
+def entity_column(names: Sequence[str]) -> str | None:
+    return next((name for name in names if name.rpartition(":")[2] in ("ner", "ne")), None)
+
+
 def conllu_row(name: object, number: int, line: str, names: Sequence[str] = CONLLU_COLUMNS) -> Row | None:
     """None for a comment or an empty line."""
     if line.startswith("#") or looks_blank(line):
@@ -54,7 +60,7 @@ def conllu_row(name: object, number: int, line: str, names: Sequence[str] = CONL
 def sentences(file: File, names: Sequence[str]) -> Iterator[list[Row]]:
     """With their multiword tokens and empty nodes."""
     rows: list[Row] = []
-    for number, line in tidy_lines(file):
+    for number, line in unquoted_lines(file):
         row = conllu_row(file, number, line, names)
         # Where files were joined without an empty line, only the numbers show it.
         is_first = row and names[0] == "id" and row.cells[0].partition("-")[0] == "1"

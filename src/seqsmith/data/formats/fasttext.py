@@ -2,8 +2,9 @@
 
 import re
 
-from seqsmith.data.formats import delimited
-from seqsmith.data.records import File, Row, Rows
+from seqsmith.data.formats import delimited, quoting
+from seqsmith.data.inputs import File
+from seqsmith.data.records import Row, Rows
 
 PREFIX = "__label__"
 _LABEL = re.compile(rf"(?<!\S){PREFIX}(\S*?),?(?!\S)(?: ,(?= ))?")  # converters leave commas after labels
@@ -13,11 +14,11 @@ def is_fasttext(file: File) -> bool:
     """Rather than a table whose labels have the prefix."""
     lines = file.sample[:100]
     if file.suffix == ".csv":  # of one column, which is quoted where it has a comma
-        lines = [delimited.unquoted(line.rstrip(",;")) for line in lines]
+        lines = [quoting.unquoted(line.rstrip(",;")) for line in lines]
     labels = [_LABEL.findall(line) for line in lines]
     marked = sum(any(not re.search("[,;|]", label) for label in own) for own in labels)
-    has_columns = file.share_with("\t") > 0.9 or file.suffix in (".csv", ".tsv", ".xlsx")
-    return 2 * marked > len(labels) and not (has_columns and (not labels[0] or file.reading.is_chosen))
+    has_columns = file.share_with("\t") > 0.9 or file.suffix in delimited.SUFFIXES
+    return 2 * marked > len(labels) and not (has_columns and (not labels[0] or file.reading.chosen))
 
 
 def read(file: File) -> Rows:

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from seqsmith.data.decoding import joined
-from seqsmith.data.records import Ahead, File, Row, Rows, choose_split
+from seqsmith.data.inputs import File
+from seqsmith.data.records import Ahead, Row, Rows
 
-_OPENING = re.compile(r'\s*+(?:\[\s*+)?(?:\{\s*"[^"\n]*"\s*:|\[\s*"[^\t\n]*"\s*[\]}]\]?,?[ \t]*(?:\n|$))')
+SUFFIXES = (".json", ".jsonl", ".ndjson")
+OPENING = re.compile(r'\s*+(?:\[\s*+)?(?:\{\s*"[^"\n]*"\s*:|\[\s*"[^\t\n]*"\s*[\]}]\]?,?[ \t]*(?:\n|$))')
 _SPLIT = re.compile("train|test|val|dev", re.IGNORECASE)
 
 
@@ -20,7 +21,7 @@ class Number(str):
 
 def is_json(file: File) -> bool:
     # The first column of a TSV file may hold JSON.
-    return bool(_OPENING.match("\n".join(file.sample[:9]))) and file.share_with("\t") <= 0.9
+    return bool(OPENING.match("\n".join(file.sample[:9]))) and file.share_with("\t") <= 0.9
 
 
 def read(file: File) -> Rows:
@@ -29,10 +30,10 @@ def read(file: File) -> Rows:
 
 def records(file: File) -> Iterator[tuple[int, Any]]:
     """With their lines or, in one document, their numbers."""
-    lines: Iterable[tuple[int, str]] = enumerate(file.lines, start=1)
+    lines: Iterable[tuple[int, str]] = file.lines()
     is_document = len(file.sample) == 1
     if file.sample and re.fullmatch(r"\{|.*[\[,]|\[\s*+\{.*", file.sample[0].strip()):
-        lines, is_document = [(1, joined(file.lines, file, "\n"))], True
+        lines, is_document = [(1, file.whole())], True
     decode = json.JSONDecoder(parse_float=Number, parse_int=Number, strict=False).decode
     for number, line in lines:
         if not line.strip():
@@ -68,6 +69,8 @@ def as_rows(file: File, numbered: Iterable[tuple[int, Any]], form: str) -> Rows:
 
 def _members(file: File, document: Any) -> list[Any]:
     """The records of [...], of {"data": [...]} or of {"train": [...], "test": [...]}."""
+    if isinstance(document, dict) and isinstance(rasa := document.get("rasa_nlu_data"), dict):
+        document = rasa.get("common_examples") or []  # its JSON, before it had YAML
     if isinstance(document, list):
         return document
     if isinstance(document, dict) and file.suffix == ".json" and (rows := _transposed(document)):
@@ -84,7 +87,7 @@ def _members(file: File, document: Any) -> list[Any]:
         and all(isinstance(item, dict | list | None) for item in value)
     ]
     if len(lists) == 1 or any(map(_SPLIT.match, lists)):
-        return [item for item in document[choose_split(file, lists)] if item is not None]
+        return [item for item in document[file.choose_split(lists)] if item is not None]
     return [document]
 
 

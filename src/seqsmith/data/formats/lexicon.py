@@ -1,18 +1,24 @@
 """Lexicons: CMUdict, Sphinx, Kaldi, the Montreal Forced Aligner, ipa-dict, and UniMorph's triples."""
 
 import re
-import statistics
 from collections.abc import Iterator
 
-from seqsmith.data.records import File, Row, Rows, mostly
+from seqsmith.data.inputs import File
+from seqsmith.data.records import Row, Rows, mostly
 
 SUFFIXES = (".dict", ".lex")
+_COMMENTS = (";;;", "# ", "## ")
 _VARIANT = re.compile(r"(?<=.)\(\d\d?\)$")  # as in read(2)
 _DECIMAL = r"\d+\.\d+(?:e-?\d+)?|\de-\d+"
 # A pronunciation's probability and, in Kaldi and MFA, three numbers for the silence around it.
-_WEIGHTED = re.compile(rf"(\S+)\s+(?:{_DECIMAL}|1)(?:(?:\s+(?:{_DECIMAL}|\d)){{3}})?\s+(\S.*)")
+_WEIGHTS = rf"(?:0\.\d+|1(?:\.0*)?|\d(?:\.\d+)?e-\d+)(?:(?:\s+(?:{_DECIMAL}|\d)){{3}})?"
+_WEIGHTED = re.compile(rf"(\S+)\s+{_WEIGHTS}\s+(\S.*)")
+_MFA = re.compile(rf"\S+ *\t\s*{_WEIGHTS} *\t\s*[^\t]+")
+# ARPAbet, or up to two letters of IPA or SAMPA with their marks, stress or tone.
+_PHONE = r"(?:[A-Z]{1,3}|[ˈˌ']?(?:[!-\u02af\u0370-\u03ff\u1d00-\u1dbf][\u02b0-\u036f\u207f]*+){1,2}+)\d?+"
+_PHONES = re.compile(rf"{_PHONE}(?:\s++{_PHONE})*+")
 _TRANSCRIPTIONS = re.compile("/[^/]+/(?:, /[^/]+/)*")
-_FEATURES = re.compile(r"[A-Z][^\sa-z]*(?:[;(][^\s]+)*")
+_FEATURES = re.compile(r"[A-Z][^\sa-z]*+(?:[;(+]\S+)?|[A-Z][^\s;]*+;\S+")
 
 
 def is_lexicon(file: File) -> bool:
@@ -20,26 +26,18 @@ def is_lexicon(file: File) -> bool:
     entries = _entries(file)
     if file.suffix in SUFFIXES or _are_weighted(entries):
         return True
-    if 2 * sum(bool(re.search("[\t,;|]", line)) for line in entries) >= len(entries):
-        words = {line.partition("\t")[0] for line in entries}
-        has_variants = any(_VARIANT.sub("", word) in words for word in words if _VARIANT.search(word))
-        is_mfa = any(re.fullmatch(rf"\S+(?:\t(?:{_DECIMAL})){{4}}\t[^\t]+", line) for line in entries)
-        sounds = [line.partition("\t")[2] for line in entries]
-        return (
-            is_mfa
-            or (has_variants and _are_symbols(sounds))
-            or mostly(map(_TRANSCRIPTIONS.fullmatch, sounds))
-        )
-    rows = [line.split(maxsplit=1) for line in entries]
-    if _has_wide_gaps(entries) or sum(len(row) > 1 for row in rows) <= 0.9 * len(rows):
-        return _has_wide_gaps(entries)
-    words, sounds = {row[0] for row in rows}, [row[1] for row in rows if row[1:]]
-    if not any(" " in own for own in sounds):
+    has_separators = 2 * sum(bool(re.search("[\t,;|]", line)) for line in entries) >= len(entries)
+    rows = [re.split("\t" if has_separators else r"\s+", line, maxsplit=1) for line in entries]
+    words, sounds = {row[0] for row in rows}, ["".join(row[1:]) for row in rows]
+    has_variants = any(_VARIANT.sub("", word) in words for word in words if _VARIANT.search(word))
+    if (has_variants and _are_phones(sounds)) or mostly(map(_TRANSCRIPTIONS.fullmatch, sounds)):
         return True
-    symbols = " ".join(sounds).split()
-    is_inventory = len(set(symbols)) <= min(500, len(symbols) / 10)
-    are_longer = statistics.fmean(map(len, words)) > 1.8 * statistics.fmean(map(len, symbols))
-    return 2 * len(words) >= len(rows) and _are_symbols(sounds) and (is_inventory or are_longer)
+    if has_separators:
+        has_plain_rows = any(line.count("\t") != 2 for line in entries)
+        weighted = [line.rpartition("\t")[2] for line in entries if _MFA.fullmatch(line)]
+        return has_plain_rows and _are_phones(weighted)
+    are_pairs = all(own and " " not in own for own in sounds)
+    return are_pairs or _has_wide_gaps(entries) or _are_phones(sounds)
 
 
 def read(file: File) -> Rows:
@@ -48,7 +46,7 @@ def read(file: File) -> Rows:
 
 def is_unimorph(file: File) -> bool:
     """Lemma, form and features, such as V;PST."""
-    rows = [line.split("\t") for line in file.sample]
+    rows = [line.rstrip().split("\t") for line in file.sample]
     are_triples = mostly(len(row) == 3 and _FEATURES.fullmatch(row[2].strip()) for row in rows)
     return are_triples and 2 * sum(";" in row[-1] for row in rows) > len(rows)
 
@@ -56,40 +54,37 @@ def is_unimorph(file: File) -> bool:
 def _rows(file: File) -> Iterator[Row]:
     entries = _entries(file)
     are_weighted = _are_weighted(entries)
-    gap = re.compile(r"\t|  +" if _has_wide_gaps(entries) else r"\s+")
-    for number, line in enumerate(map(str.strip, file.lines), start=1):
-        if not line or _is_comment(line):
+    gap = re.compile("  +" if _has_wide_gaps(entries) else r"\s+")
+    for number, written in file.lines():
+        if not (line := written.strip()) or line.startswith(_COMMENTS):
             continue
-        weighted = _WEIGHTED.fullmatch(line) if are_weighted or line.count("\t") > 1 else None
-        parts = line.split("	", 1) if "	" in line else gap.split(line, maxsplit=1)
-        word, sounds = weighted.groups() if weighted else (parts[0], "".join(parts[1:]))
+        if weighted := _WEIGHTED.fullmatch(line) if are_weighted or line.count("\t") > 1 else None:
+            word, sounds = weighted.groups()
+        else:
+            word, *rest = line.split("\t", 1) if "\t" in line else gap.split(line, maxsplit=1)
+            sounds = "".join(rest)
         # CMUdict ends some lines with a comment.
         sounds = " ".join(re.sub(" # [a-z]{3}.*", "", sounds).split())
         for own in re.split("(?<=/), (?=/)", sounds) if _TRANSCRIPTIONS.fullmatch(sounds) else [sounds]:
             yield Row(number, [_VARIANT.sub("", word.strip()), own])
 
 
-def _is_comment(line: str) -> bool:
-    return line.startswith((";;;", "# ", "## "))
-
-
 def _entries(file: File) -> list[str]:
-    return [line.strip() for line in file.sample if not _is_comment(line)]
+    return [line.strip() for line in file.sample if not line.startswith(_COMMENTS)]
 
 
 def _are_weighted(entries: list[str]) -> bool:
     found = [_WEIGHTED.fullmatch(line) for line in entries]
-    return (
-        bool(found)
-        and all(own and float(own[0].split()[1]) <= 1 for own in found)
-        and _are_symbols([own[2] for own in found if own])
-    )
+    return all(found) and _are_phones([own[2] for own in found if own])
 
 
 def _has_wide_gaps(entries: list[str]) -> bool:
     return sum(len(re.findall("  +", line)) == 1 for line in entries) > 0.9 * len(entries)
 
 
-def _are_symbols(sounds: list[str]) -> bool:
-    symbols = " ".join(sounds).split()
-    return len(symbols) > len(sounds) and statistics.fmean(map(len, symbols)) <= 3
+def _are_phones(sounds: list[str]) -> bool:
+    """A few may be other marks, such as Kaldi's `<unk> spn`."""
+    plain = (own.partition(" # ")[0].strip() for own in sounds)
+    return any(" " in own for own in sounds) and 2 * sum(map(bool, map(_PHONES.fullmatch, plain))) > len(
+        sounds
+    )

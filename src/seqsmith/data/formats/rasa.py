@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterator
 
-from seqsmith.data.decoding import joined
-from seqsmith.data.records import File, Row, Rows
+from seqsmith.data.inputs import File
+from seqsmith.data.records import Row, Rows
 
+SUFFIXES = (".yml", ".yaml")
 # [text](entity), [text](entity:value), [text]{"entity": ...} or [text][{"entity": ...}, ...]
 _ENTITY = re.compile(r"\[([^\][]+)\](?:\(([^:()]+)(?::[^()]*)?\)|(\{[^{}]*\}|\[\{[^][]*\}\]))")
 
 
 def is_rasa(file: File) -> bool:
-    return any(line.rstrip() == "nlu:" for line in file.sample) or file.suffix in (".yml", ".yaml")
+    return any(line.rstrip() == "nlu:" for line in file.sample) or file.suffix in SUFFIXES
 
 
 def read(file: File) -> Rows:
@@ -27,7 +28,7 @@ def _rows(file: File) -> Iterator[Row]:
         return next((value for name, value in pairs if name.value == key), None)
 
     try:
-        blocks = entry(yaml.compose(joined(file.lines, file, "\n"), yaml.BaseLoader), "nlu")
+        blocks = entry(yaml.compose(file.whole(), yaml.BaseLoader), "nlu")
     except (yaml.YAMLError, RecursionError) as error:
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
         raise file.fault(

@@ -1,14 +1,13 @@
 """A SMILES file: on each line a molecule and, after white space, its name or anything else."""
 
-from seqsmith.data.records import File, Row, Rows
+from seqsmith.data.inputs import File
+from seqsmith.data.records import Row, Rows
+
+SUFFIXES = (".smi", ".smiles")
 
 
 def read(file: File) -> Rows:
-    split = (
-        (number, [*line.split(maxsplit=1), "", ""][:2]) for number, line in enumerate(file.lines, start=1)
-    )
+    rows = (Row(number, [*line.split(maxsplit=1), "", ""][:2]) for number, line in file.lines())
     # No molecule is spelt like RDKit's header, or begins with a bond.
-    rows = (
-        Row(number, cells) for number, cells in split if cells[0].lower() != "smiles" and cells[0][:1] != "#"
-    )
-    return Rows("SMILES", rows, ["smiles", "id"])
+    molecules = (row for row in rows if row.cells[0].lower() != "smiles" and row.cells[0][:1] != "#")
+    return Rows("SMILES", molecules, ["smiles", "id"])

@@ -7,15 +7,17 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seqsmith.data.decoding import find_files
-from seqsmith.data.detection import format_of
-from seqsmith.data.formats import delimited
+from seqsmith.data.cells import as_list, as_string, cell_text, one_line
+from seqsmith.data.detection import format_of, is_table, read_items
+from seqsmith.data.folders import find_files, is_saved_data_set
+from seqsmith.data.formats import aligned, delimited
 from seqsmith.data.formats.fasttext import PREFIX
+from seqsmith.data.headers import Column, is_name
+from seqsmith.data.inputs import File
 from seqsmith.data.reader import ExampleReader
-from seqsmith.data.records import File, as_list, as_string, as_text, kept, one_line
+from seqsmith.data.records import kept
 from seqsmith.data.sources import Texts
-from seqsmith.data.streams import is_saved_data_set
-from seqsmith.data.tables import Column, Table, aligned, is_name, is_table, read_items, refuse_chosen
+from seqsmith.data.tables import Table
 from seqsmith.data.tokens import words
 from seqsmith.errors import DataError, collect_warnings, warn
 
@@ -30,22 +32,20 @@ class Classified(NamedTuple):
 
 
 def _spot_labels(file: File, sides: list[list[str]]) -> int:
-    """Labels repeat more than texts do, and have fewer words or are numbers."""
-    if not file.path:
-        return 1
+    """The second column, unless the first clearly holds them. Any lesser sign of that is refused."""
     kinds = [len(set(cells)) for cells in sides]
-    if max(kinds) >= max(2 * min(kinds), 3):
-        return kinds.index(min(kinds))
+    if file.in_memory or kinds[0] >= max(2 * kinds[1], 3):
+        return 1
+    are_numbers = [all(map(_NUMBER.fullmatch, cells)) for cells in sides]
+    if kinds[1] >= max(2 * kinds[0], 3) or (are_numbers == [True, False] and kinds[0] <= kinds[1]):
+        return 0
     sizes = [sum(word.isalnum() for cell in cells for word in words(cell[:200])) for cells in sides]
-    signs = {kinds.index(min(kinds))} if kinds[0] != kinds[1] else set()
-    signs |= {sizes.index(min(sizes))} if max(sizes) > 2 * min(sizes) else set()
-    if len(signs) > 1:
+    if kinds[0] < kinds[1] or 2 * sizes[0] < sizes[1]:
         raise DataError(
             f"{file}: the labels may be {sides[0][0]!r:.40} and its like, or {sides[1][0]!r:.40} and its "
             "like. Say which with --label-column 1 or 2, or add the header text,label"
         )
-    are_numbers = [all(map(_NUMBER.fullmatch, cells)) for cells in sides]
-    return signs.pop() if signs else int(are_numbers != [True, False])
+    return 1
 
 
 _TEXT = Column(
@@ -65,6 +65,7 @@ class ClassifiedReader(ExampleReader[Classified]):
     """Examples with no text or no label are dropped, and counted in a warning."""
 
     columns = (_TEXT, _LABEL)
+    marked_inputs = ("csv", "json", "fasttext", "rasa")
 
     def __iter__(self) -> Iterator[Classified]:
         self._names = self.label_names()
@@ -77,7 +78,7 @@ class ClassifiedReader(ExampleReader[Classified]):
         )
 
     def from_aligned(self, first: File, second: File) -> Iterator[Classified]:
-        table = aligned(first, second, self.columns)
+        table = aligned.read(first, second, self.columns)
         sides = [table.side(0), table.side(1)]
         if (
             not self.reading.format
@@ -95,12 +96,13 @@ class ClassifiedReader(ExampleReader[Classified]):
 
     def from_file(self, file: File) -> Iterator[Classified]:
         if format_of(file) == "fasttext":
-            refuse_chosen(file, "fastText's format")
+            file.refuse_chosen("fastText's format")
         table = self.table(file)
         text, label = table.places(self.columns)
-        if file.path and not table.header and _begins_with_names(table, label):
+        if not (file.in_memory or table.header) and _begins_with_names(table, label):
             table.skip_first_row(f"no other row has its label {table.side(label)[0]!r}")
-        table.doubt_first_row(by_shape=False)
+        else:
+            table.doubt_first_row(self.columns)
         self.note(table.form, file)
         seen = set(table.side(label)[:-1])
         for row, following in pairwise(chain(table.pick([text, label]), [None])):
@@ -115,14 +117,14 @@ class ClassifiedReader(ExampleReader[Classified]):
     def _example(self, place: str, text: Any, cell: Any) -> Classified:
         labels, separator = as_list(cell), self.reading.label_separator
         if labels is None:
-            cell = as_text(cell, place).strip()
+            cell = cell_text(cell, place).strip()
             if separator and separator != "none":
                 labels = list(filter(str.strip, cell.split(separator)))
             else:
                 labels = re.split(rf",?\s++(?={PREFIX})", cell) if PREFIX in cell else [cell]
-        plain = (one_line(as_text(label, place)).removeprefix(PREFIX) for label in labels)
+        plain = (one_line(cell_text(label, place)).removeprefix(PREFIX) for label in labels)
         return Classified(
-            one_line(as_text(text, place)),
+            one_line(cell_text(text, place)),
             tuple(dict.fromkeys(self._names.get(own, own) for own in plain)),
             place,
         )
@@ -140,32 +142,31 @@ class ClassifiedReader(ExampleReader[Classified]):
         names = [own.name if own.is_dir() else Path(own.name.removesuffix(".gz")).stem for own in paths]
         if len(set(names)) == 1 < len(names):  # as in reviews.pos and reviews.neg
             names = [own.suffix[1:] for own in paths]
-        if not self.reading.format:
-            if not is_inside or len(paths) < 2 or any(map(_NO_CLASS.match, names)):
-                return []
-            with collect_warnings([]):
-                files = [File(find_files([own])[0], self.reading) for own in paths]
-                if not all(own.suffix in (".txt", "") and not format_of(own) for own in files):
-                    return []
-                if all(
-                    len(own.sample) > 1
-                    and (is_table(own, self.columns) or delimited.find_separator(own, 0.9))
-                    for own in files
-                ):
-                    return []
-                if not paths[0].is_dir() and any(
-                    2 * len(set(own.sample)) <= len(own.sample) for own in files
-                ):
-                    return []  # those are labels
-        return list(zip(names, paths, strict=True))
+        is_named = is_inside and len(paths) > 1 and not any(map(_NO_CLASS.match, names))
+        if self.reading.format or (is_named and self._hold_texts(paths)):
+            return list(zip(names, paths, strict=True))
+        return []
+
+    def _hold_texts(self, paths: Sequence[Path]) -> bool:
+        """Rather than tables, or labels for the lines of another file."""
+        with collect_warnings([]):
+            files = [File(find_files([own])[0], self.reading) for own in paths]
+            if any(own.suffix not in (".txt", "") or format_of(own) for own in files):
+                return False
+            if all(
+                own.sample[1:] and (is_table(own, self.columns) or delimited.find_separator(own, 0.9))
+                for own in files
+            ):
+                return False
+            return paths[0].is_dir() or all(2 * len(set(own.sample)) > len(own.sample) for own in files)
 
     def _from_classes(self, classes: Sequence[tuple[str, Path]]) -> Iterator[Classified]:
         self.note(f"a class a {'folder' if classes[0][1].is_dir() else 'file'}: {classes[0][1].parent}")
         for label, path in classes:
             for file in map(self.open, find_files([path])):
-                refuse_chosen(file, "the texts of one class", ["text"])
+                file.refuse_chosen("the texts of one class", ["text"])
                 if path.is_dir():
-                    yield self._example(str(file), "\n".join(file.lines), [label])
+                    yield self._example(str(file), file.whole(), [label])
                     continue
                 texts = ((line, text) for line, text in read_items(file, _TEXT) if as_string(text).strip())
                 yield from (self._example(file.place(line), text, [label]) for line, text in texts)

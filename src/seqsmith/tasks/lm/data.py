@@ -19,7 +19,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from seqsmith.data.decoding import find_files
+from seqsmith.data.folders import find_files
 from seqsmith.data.holdout import (
     Holdout,
     split_lines,
@@ -286,7 +286,8 @@ class _Encoder:
 
     def _read(self, source: Source, reading: Reading) -> tuple[Spool, int]:
         options, spool = self._options, self._new_spool()
-        joiner = Joiner(spool, lines=options.lines, raw_bytes=self._unit == "byte", reading=reading)
+        raw_bytes = bytes.fromhex(options.rules.raw_bytes) if self._unit == "byte" else None
+        joiner = Joiner(spool, lines=options.lines, raw_bytes=raw_bytes, reading=reading)
         joiner.join(source, self._advance)
         self._has_newline |= joiner.items > 0
         return spool, joiner.items

@@ -17,7 +17,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from seqsmith import _core
-from seqsmith.data.decoding import find_files, read_chunks
+from seqsmith.data.decoding import read_chunks
+from seqsmith.data.folders import find_files
 from seqsmith.data.formats.arrow import is_arrow
 from seqsmith.data.items import all_cells
 from seqsmith.data.normalisation import normalise

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from seqsmith.data.cells import as_string, cell_text, one_line
 from seqsmith.data.formats import beir
+from seqsmith.data.headers import ROW_NUMBERS, Column
+from seqsmith.data.inputs import File
 from seqsmith.data.reader import ExampleReader
-from seqsmith.data.records import File, as_string, as_text, kept, one_line
-from seqsmith.data.sources import counted
-from seqsmith.data.tables import Column, Table, refuse_chosen
-from seqsmith.errors import DataError, warn
+from seqsmith.data.records import Tally, kept
+from seqsmith.data.tables import Table
+from seqsmith.errors import DataError
 
 _ANSWERS = dict.fromkeys(("true", "yes", "y", "relevant", "correct", "match", "positive", "pos"), True)
 _ANSWERS |= dict.fromkeys(("false", "no", "n", "irrelevant", "incorrect", "wrong", "negative", "neg"), False)
@@ -30,14 +32,17 @@ def _grade(cell: str) -> float | None:
     return _ANSWERS.get(cell)
 
 
-def _spot_labels(file: File, sides: list[list[str]]) -> int:
-    def fit(place: int) -> tuple[bool, int]:
-        """Queries and candidates may be numbers too, but seldom 0 or 1."""
-        grades = list(map(_grade, sides[place]))
-        return 2 * grades.count(None) <= len(grades), sum(map(grades.count, (-1, 0, 1)))
+def _are_grades(cells: list[str]) -> bool:
+    return 2 * sum(_grade(cell) is not None for cell in cells) > len(cells)
 
-    last = len(sides) - 1
-    return max((last, *range(last)), key=fit) if file.path else last
+
+def _spot_labels(file: File, sides: list[list[str]]) -> int:
+    """The last column of grades. Queries and candidates may be numbers too, but seldom 0 or 1."""
+
+    def fit(place: int) -> tuple[bool, int, int]:
+        return _are_grades(sides[place]), sum(_grade(own) in (-1, 0, 1) for own in sides[place]), place
+
+    return len(sides) - 1 if file.in_memory else max(range(len(sides)), key=fit)
 
 
 _QUERY = Column(
@@ -77,37 +82,32 @@ class JudgementReader(ExampleReader[Judgement]):
 
     def from_file(self, file: File) -> Iterator[Judgement]:
         if beir.is_beir(file):
-            refuse_chosen(file, "BEIR")
-            table = self.table(*beir.read(file))
-            return self._from_labels(table, [0, 1, 2])
+            file.refuse_chosen("BEIR")
+            return self._from_labels(Table(*beir.read(file), self.columns), [0, 1, 2])
         table = self.table(file)
-        others = [
-            place for place in range(table.width) if place not in table.named(self.columns[:2]).values()
-        ]
-        negatives = [place for place in others if table.header and _NEGATIVE.fullmatch(table.names[place])]
-        may_be_labels = any(
-            sum(_grade(own) is not None for own in table.side(place)) * 2 > len(table.head)
-            for place in others
-            if not table.header or table.names[place] not in ("", "id")
+        others = sorted(set(range(table.width)).difference(table.named(self.columns[:2]).values()))
+        negatives = [place for place in others if _NEGATIVE.fullmatch(table.name(place))]
+        has_grades = not table.header or any(
+            _are_grades(table.side(place)) for place in others if table.name(place) not in ROW_NUMBERS
         )
-        is_labelled = "label" in table.named(self.columns) or (
-            not negatives and table.width > 2 and (may_be_labels or not table.header)
-        )
-        if not is_labelled:
-            places = table.places(self.columns[:2])
-            table.doubt_first_row()
-            return self._from_positives(table, places + negatives)
+        if "label" not in table.named(self.columns) and (negatives or table.width < 3 or not has_grades):
+            table.doubt_first_row(self.columns[:2])
+            return self._from_positives(table, table.places(self.columns[:2]) + negatives)
         self.has_labels, places = True, table.places(self.columns)
-        grades = list(map(_grade, table.side(places[2])[:2]))
+        labels = table.side(places[2])
         is_short = all(0 < len(as_string(cell).split()) <= 3 for cell in table.head[0].cells[: table.width])
-        if file.path and not table.header and is_short and grades[0] is None and grades[-1] is not None:
-            table.skip_first_row(f"{table.side(places[2])[0]!r:.40} is no label")
-        table.doubt_first_row(by_shape=False)
+        if (
+            not (file.in_memory or table.header)
+            and is_short
+            and _grade(labels[0]) is None
+            and _are_grades(labels[1:2])
+        ):
+            table.skip_first_row(f"{labels[0]!r:.40} is no label")
         return self._from_labels(table, places)
 
     def _from_labels(self, table: Table, places: list[int]) -> Iterator[Judgement]:
         self.note(table.form, table.file)
-        graded, first = 0, ""
+        graded = Tally()
         for line, (query, candidate, label), _ in table.pick(places):
             place = table.file.place(line)
             if (grade := _grade(as_string(label))) is None:
@@ -117,13 +117,9 @@ class JudgementReader(ExampleReader[Judgement]):
                     "add the header query,positive,negative"
                 )
             if grade > 0 and grade != 1:
-                graded, first = graded + 1, first or place
+                graded.add(place)
             yield Judgement(_tidy(query, place), _tidy(candidate, place), grade > 0, place)
-        if graded:
-            warn(
-                f"every grade above 0 counts as relevant, also in {counted(graded, 'pair')} where it is not "
-                f"1; the first is at {first}"
-            )
+        graded.warn("every grade above 0 counts as relevant, also in {} where it is not 1", "pair")
 
     def _from_positives(self, table: Table, places: list[int]) -> Iterator[Judgement]:
         """The columns are of the query, the relevant candidates, and others. A cell may list several."""
@@ -137,4 +133,4 @@ class JudgementReader(ExampleReader[Judgement]):
 
 
 def _tidy(cell: object, place: str) -> str:
-    return one_line(as_text(cell, place))
+    return one_line(cell_text(cell, place))

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from seqsmith.data.cells import cell_text
+from seqsmith.data.detection import is_named_table, read_items
+from seqsmith.data.headers import Column
+from seqsmith.data.inputs import File
 from seqsmith.data.normalisation import looks_blank
-from seqsmith.data.records import File, Reading, as_text
-from seqsmith.data.tables import Column, is_named_table, read_items
+from seqsmith.data.records import Reading
 from seqsmith.errors import DataError, SettingError
 from seqsmith.settings import AUTO, option, pick, setting
 from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
 from seqsmith.tasks.encoder.settings import COLUMN_HELP, PooledSettings
 from seqsmith.tasks.interface import (
+    Answer,
     Arrays,
     Budget,
     InputFile,
@@ -22,7 +27,7 @@ from seqsmith.tasks.interface import (
     to_json,
     without_empty_columns,
 )
-from seqsmith.tasks.ranker.model import Hit, Ranker, RankerSpec, keys_of
+from seqsmith.tasks.ranker.model import Hit, Match, Ranker, RankerSpec, keys_of
 from seqsmith.terminal import as_cell
 
 _CANDIDATE = Column("candidate", "candidate candidates answer answers text passage document")
@@ -79,9 +84,34 @@ class RankerInterface(EncoderInterface[Ranker]):
 
     def predict(self, file: InputFile, as_json: bool, **options: Any) -> Iterator[str]:
         file.warn_of_columns()
-        if "candidates" in options:
-            yield from self._search(file, as_json, {"n_best": 3} | options)
+        if "candidates" not in options:
+            for matches in self._match(file, options):
+                yield as_lines(to_json(own.to_json()) if as_json else f"{own.output:.6g}" for own in matches)
             return
+
+        def shown(hits: list[Hit]) -> str:
+            if as_json:
+                return to_json(
+                    {"output": [{"text": text, "score": score, "line": at} for text, score, at in hits]}
+                )
+            return "\t".join(f"{as_cell(' '.join(text.split()))}\t{score:.6g}" for text, score, _ in hits)
+
+        yield from (as_lines(map(shown, part)) for part in self._search(file, options))
+
+    def answer(self, file: InputFile, **options: Any) -> Iterator[Answer]:
+        """The best of --candidates; or whether the pair matches, as 1 or 0. An empty side has neither."""
+        if "candidates" in options:
+            found = chain.from_iterable(self._search(file, options))
+            return ((hits[0].text, hits[0].score) if hits else ("", None) for hits in found)
+        matches = chain.from_iterable(self._match(file, options))
+        return ((int(own.output >= 0.5), own.output) if own.output else (None, None) for own in matches)
+
+    def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
+        if fields.keys() != self.request_fields.keys():
+            return None
+        return Item((fields["query"], fields["candidate"]), budget.read(fields.values(), "inputs"), number)
+
+    def _match(self, file: InputFile, options: dict[str, Any]) -> Iterator[list[Match]]:
         if "n_best" in options:
             raise SettingError("the best candidates are those of a file; add --candidates FILE")
         for first, lines in self.input_lines(file, options):
@@ -92,47 +122,24 @@ class RankerInterface(EncoderInterface[Ranker]):
                         f"{file}, line {number:,}: give a query, one tab and a candidate; or give queries "
                         "alone, with --candidates FILE"
                     )
-            matches = self.model.predict(lines, **options)
-            yield as_lines(
-                to_json(match.to_json()) if as_json else f"{match.output:.6g}" for match in matches
-            )
+            yield self.model.predict(lines, **options)
 
-    def as_cells(self, result: dict[str, Any]) -> tuple[Any, float | None]:
-        """Whether the pair matches, as 1 or 0; or the best of --candidates."""
-        if isinstance(found := result["output"], list):
-            return (found[0]["text"], found[0]["score"]) if found else ("", None)
-        return (int(found >= 0.5), found) if found else (None, None)  # an empty side has 0
-
-    def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
-        if fields.keys() != self.request_fields.keys():
-            return None
-        return Item((fields["query"], fields["candidate"]), budget.read(fields.values(), "inputs"), number)
-
-    def _search(self, file: InputFile, as_json: bool, options: dict[str, Any]) -> Iterator[str]:
+    def _search(self, file: InputFile, options: dict[str, Any]) -> Iterator[list[list[Hit]]]:
+        """Each hit's number is its line in the file of candidates."""
         if "batch" in options:
             raise SettingError("--batch does not apply with --candidates, which are encoded once; drop it")
-        path = Path(options["candidates"])
-        listed, file.inputs = File(path, Reading(file.encoding)), 1
-        if "candidate" in file.reading.columns:
-            listed.reading = Reading(file.encoding, columns={"candidate": file.reading.columns["candidate"]})
-        items = (
-            read_items(listed, _CANDIDATE)
-            if is_named_table(path, listed.reading)
-            else enumerate(listed.lines, start=1)
+        options, reading = {"n_best": 3} | options, file.file.reading
+        query, candidate = (
+            {role: own for role, own in reading.columns.items() if role == side}
+            for side in ("query", "candidate")
         )
-        texts = ((line, as_text(cell, listed.place(line))) for line, cell in items)
+        file.file.reading, file.inputs = replace(reading, columns=query), 1
+        listed = File(Path(options["candidates"]), Reading(file.encoding, columns=candidate))
+        items = read_items(listed, _CANDIDATE) if is_named_table(listed) else listed.lines()
+        texts = ((line, cell_text(cell, listed.place(line))) for line, cell in items)
         if not (rows := [(line, text) for line, text in texts if not looks_blank(text)]):
-            raise DataError(f"{path} is empty. Give a candidate on each line")
-        file.reading = replace(
-            file.reading, columns={role: own for role, own in file.reading.columns.items() if role == "query"}
-        )
+            raise DataError(f"{listed} is empty. Give a candidate on each line")
         candidates = self.model.index([text for _, text in rows])
-
-        def shown(hits: list[Hit]) -> str:
-            if as_json:
-                found = [{"text": text, "score": score, "line": rows[row][0]} for text, score, row in hits]
-                return to_json({"output": found})
-            return "\t".join(f"{as_cell(' '.join(text.split()))}\t{score:.6g}" for text, score, _ in hits)
-
         for _, queries in self.input_lines(file, options):
-            yield as_lines(shown(candidates.top(query, options["n_best"])) for query in queries)
+            found = (candidates.top(own, options["n_best"]) for own in queries)
+            yield [[hit._replace(number=rows[hit.number][0]) for hit in hits] for hits in found]

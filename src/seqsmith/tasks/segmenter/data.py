@@ -6,17 +6,19 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
-from seqsmith.data.detection import format_of
+from seqsmith.data.cells import as_string, cell_text
+from seqsmith.data.detection import format_of, read_items
 from seqsmith.data.formats import conll, conllu, delimited
-from seqsmith.data.formats.delimited import is_sheet
+from seqsmith.data.headers import Column
+from seqsmith.data.inputs import File
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.reader import ExampleReader
-from seqsmith.data.records import File, Reading, Row, as_string, as_text, mostly
-from seqsmith.data.sources import Texts, counted
-from seqsmith.data.tables import Column, Table, read_items
+from seqsmith.data.records import Reading, Row, Tally, mostly
+from seqsmith.data.sources import Texts
+from seqsmith.data.tables import Table
 from seqsmith.data.tags import Sentence, chunks
 from seqsmith.data.tokens import characters
-from seqsmith.errors import DataError, warn
+from seqsmith.errors import DataError
 
 # A character begins a word, lies in its middle, ends it, or is a word on its own.
 TAGS = ("B", "M", "E", "S")
@@ -43,21 +45,20 @@ class SegmentedReader(ExampleReader[Sentence]):
         return False
 
     def from_file(self, file: File) -> Iterator[Sentence]:
-        lost, first = 0, ""
+        lost = Tally()
         for written, words, number in self._lines(file):
-            tokens = characters(as_text(written, place := file.place(number)).split())
+            tokens = characters(cell_text(written, place := file.place(number)).split())
             ends = list(accumulate(len(token.lstrip(" ")) for token in tokens))
             cuts = {0, *accumulate(map(len, words))}
             if inside := len(cuts.difference(ends, [0])):
-                lost, first = lost + inside, first or place
+                lost.add(place, inside)
             edges = pairwise(end in cuts for end in [0, *ends])
             tags = [
                 ("S" if closes else "B") if opens else ("E" if closes else "M") for opens, closes in edges
             ]
             if tokens:
                 yield Sentence(tokens, tags, place)
-        if lost:
-            warn(f"ignored {counted(lost, 'cut')} between a letter and its marks; the first is at {first}")
+        lost.warn("ignored {} between a letter and its marks", "cut")
 
     def _lines(self, file: File) -> Iterable[_Line]:
         format = format_of(file)
@@ -70,9 +71,11 @@ class SegmentedReader(ExampleReader[Sentence]):
         sample = [line.strip() for line in file.sample] if format in (None, "csv", "tsv") else []
         if format == "conll" or mostly(map(_TAGGED_CHARACTER.fullmatch, sample[len(sample) > 2 :])):
             self.note("a character and its tag on each line", file)
-            table = Table(file, delimited.read(file) if is_sheet(file) else conll.read(file), _CHARACTER)
+            table = Table(
+                file, delimited.read(file) if delimited.is_sheet(file) else conll.read(file), _CHARACTER
+            )
             return _from_characters(file, table)
-        if format is None and not self.reading.is_chosen and _has_columns(sample):
+        if format is None and not self.reading.chosen and _has_columns(sample):
             raise DataError(
                 f"{file} is a table. Give only its sentences, one a line, with spaces between words, or name "
                 "their column with --text-column"

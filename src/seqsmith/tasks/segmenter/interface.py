@@ -11,7 +11,7 @@ import numpy as np
 from seqsmith.settings import option, pick, setting
 from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
 from seqsmith.tasks.encoder.settings import COLUMN_HELP, ChainSettings
-from seqsmith.tasks.interface import Arrays, InputFile
+from seqsmith.tasks.interface import Answer, Arrays, InputFile
 from seqsmith.tasks.segmenter.model import Boundaries, Segmenter, SegmenterSpec
 
 _DICTIONARY = option("dictionary", str, "Keep these words whole, one a line.", path="FILE")
@@ -59,6 +59,11 @@ class SegmenterInterface(EncoderInterface[Segmenter]):
     def predict(self, file: InputFile, as_json: bool, **options: Any) -> Iterator[str]:
         model = self.model.with_dictionary(options.pop("dictionary", ()), encoding=file.encoding)
         return self.print_results(model, file, as_json, lambda result: " ".join(result.output), **options)
+
+    def answer(self, file: InputFile, **options: Any) -> Iterator[Answer]:
+        model = self.model.with_dictionary(options.pop("dictionary", ()), encoding=file.encoding)
+        for _, lines in self.input_lines(file, options):
+            yield from ((result.output, None) for result in model.predict(lines, **options))
 
     def evaluate(self, data: Sequence[Path], **options: Any) -> dict[str, Any]:
         model = self.model.with_dictionary(options.pop("dictionary", ()), encoding=options["encoding"])

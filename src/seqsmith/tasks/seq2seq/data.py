@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from seqsmith.data.cells import cell_text, one_line
 from seqsmith.data.detection import format_of
-from seqsmith.data.formats import delimited, lexicon
-from seqsmith.data.formats.delimited import is_sheet
+from seqsmith.data.formats import aligned, delimited, lexicon
+from seqsmith.data.headers import Column, Names
+from seqsmith.data.inputs import File
 from seqsmith.data.reader import ExampleReader
-from seqsmith.data.records import File, Row, as_text, kept, one_line
-from seqsmith.data.tables import Column, aligned, has_header, refuse_chosen
-
-if TYPE_CHECKING:
-    pass
-
+from seqsmith.data.records import Row, kept
+from seqsmith.data.tables import Table
 
 _SOURCE = Column(
     "source",
@@ -57,27 +55,26 @@ class PairReader(ExampleReader[Pair]):
 
     def from_aligned(self, first: File, second: File) -> Iterator[Pair]:
         # In plain files, `word` and `text` may be a pair.
-        table = aligned(first, second, self.columns, may_be_named=is_sheet(first) and is_sheet(second))
+        are_sheets = delimited.is_sheet(first) and delimited.is_sheet(second)
+        table = aligned.read(first, second, self.columns, may_be_named=are_sheets)
         self.note(table.form)
         return (_pair(first, row) for row in table)
 
     def from_file(self, file: File) -> Iterator[Pair]:
         format = format_of(file)
-        is_open = format in (None, "tsv") and not self.reading.is_chosen and not self.reading.format
-        if format == "lexicon" or (
-            is_open and not has_header(file, self.columns) and lexicon.is_lexicon(file)
-        ):
-            refuse_chosen(file, "a lexicon")
+        is_open = format in (None, "tsv") and not (self.reading.chosen or self.reading.format)
+        is_open = is_open and not Names(self.columns, self.reading).head_a_line(file)
+        if format == "lexicon" or (is_open and lexicon.is_lexicon(file)):
+            file.refuse_chosen("a lexicon")
             self.note("lexicon", file)
             return (_pair(file, row) for row in lexicon.read(file).rows)
         if format == "unimorph" or (is_open and lexicon.is_unimorph(file)):
-            refuse_chosen(file, "UniMorph's triples")
-            table = self.table(
-                file, delimited.read(file)._replace(form="UniMorph", names=["source", "target", "features"])
-            )
+            file.refuse_chosen("UniMorph's triples")
+            triples = delimited.read(file)._replace(form="UniMorph", names=["source", "target", "features"])
+            table = Table(file, triples, self.columns)
         else:
             table = self.table(file)
-            table.doubt_first_row()
+            table.doubt_first_row(self.columns)
         places = table.places(self.columns)
         if not self.reading.columns:
             places += [table.names.index(name) for name in _FEATURES if name in table.names][:1]
@@ -87,5 +84,5 @@ class PairReader(ExampleReader[Pair]):
 
 def _pair(file: File, row: Row) -> Pair:
     place = file.place(row.line)
-    source, target, *features = (one_line(as_text(cell, place)) for cell in row.cells)
+    source, target, *features = (one_line(cell_text(cell, place)) for cell in row.cells)
     return Pair(source, target, file.path, row.line, "".join(features))

@@ -20,6 +20,7 @@ from seqsmith.settings import Corpus, option, pick
 from seqsmith.tasks.interface import (
     LINES_AT_ONCE,
     SYMBOLS_AT_ONCE,
+    Answer,
     Arrays,
     Budget,
     GraphCodec,
@@ -105,6 +106,20 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
             self.input_kind, self.input_form = "image", '"image": base64'
 
     def predict(self, file: InputFile, as_json: bool, **options: Any) -> Iterator[str]:
+        def shown(prediction: Prediction) -> str:
+            if as_json or options.get("alignments"):
+                return to_json(prediction.to_json())
+            if options.get("n_best", 1) == 1 or prediction.n_best == [NOTHING]:
+                return as_line(prediction.output)
+            return "\t".join(f"{as_cell(each.output)}\t{each.score:.4f}" for each in prediction.n_best)
+
+        return (as_lines(map(shown, part)) for part in self._predictions(file, options))
+
+    def answer(self, file: InputFile, **options: Any) -> Iterator[Answer]:
+        for part in self._predictions(file, options):
+            yield from ((own.output, math.exp(own.logprob) if own.output else None) for own in part)
+
+    def _predictions(self, file: InputFile, options: dict[str, Any]) -> Iterator[list[Prediction]]:
         if file.path and are_images([str(file)]):
             raise DataError(f"{file} is an image. FILE holds the inputs, one a line; to give one, pipe it in")
         model, results = self._ensemble(options), options.get("n_best", 1)
@@ -120,20 +135,13 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
             size = _size(source) + 1
             return int(results * size * (min(size, MOST_SYMBOLS) if options.get("alignments") else 1))
 
-        def shown(prediction: Prediction) -> str:
-            if as_json or options.get("alignments"):
-                return to_json(prediction.to_json())
-            if results == 1 or prediction.n_best == [NOTHING]:
-                return as_line(prediction.output)
-            return "\t".join(f"{as_cell(each.output)}\t{each.score:.4f}" for each in prediction.n_best)
-
         for first, lines in file.lines():
             sources = (
                 self._source("" if looks_blank(line) else without_empty_columns(line), file, at)
                 for at, line in enumerate(lines, first)
             )
             for inputs in in_chunks(sources, size_of, SOURCES_AT_ONCE, LINES_AT_ONCE // results):
-                yield as_lines(map(shown, model.predict(inputs, **options)))
+                yield model.predict(inputs, **options)
 
     def score(self, file: InputFile, **options: Any) -> Iterator[list[Score]]:
         def as_pair(number: int, line: str) -> tuple[str | ImagePixels, str]:
@@ -156,9 +164,6 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
     def evaluate(self, data: Sequence[Path], **options: Any) -> dict[str, Any]:
         model = self._ensemble(options)
         return model.evaluate(data, **options)
-
-    def as_cells(self, result: dict[str, Any]) -> tuple[Any, float | None]:
-        return result["output"], math.exp(result["logprob"]) if result["output"] else None
 
     def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
         if self.model.spec.source:

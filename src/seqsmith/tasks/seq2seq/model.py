@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain, starmap, zip_longest
 from typing import Any, NamedTuple, Self, overload
 
-from seqsmith.data.records import Reading, one_line
+from seqsmith.data.cells import one_line
+from seqsmith.data.records import Reading
 from seqsmith.data.scratch import (
     batched,
     column,

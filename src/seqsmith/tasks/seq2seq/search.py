@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
-from seqsmith.data.records import one_line
+from seqsmith.data.cells import one_line
 from seqsmith.data.tokenizers import UNKNOWN, utf8
 from seqsmith.errors import DataError, ModelError, SettingError, warn
 from seqsmith.machine import memory_limit, require_memory, select_kernels

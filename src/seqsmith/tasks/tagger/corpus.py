@@ -3,12 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate, chain, islice, pairwise
 
+from seqsmith.data.cells import one_line
 from seqsmith.data.labels import respellings
 from seqsmith.data.normalisation import normalise
-from seqsmith.data.records import (
-    Reading,
-    one_line,
-)
+from seqsmith.data.records import Reading
 from seqsmith.data.scratch import (
     Spooled,
     column,

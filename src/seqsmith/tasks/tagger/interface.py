@@ -1,12 +1,11 @@
 """A tagger's settings, and its use on the command line, over HTTP and in ONNX."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
 from typing import Any
 
-from seqsmith.data.decoding import read_line_batches
 from seqsmith.data.formats import conllu
 from seqsmith.data.labels import Spellings
 from seqsmith.data.normalisation import looks_blank
@@ -18,7 +17,7 @@ from seqsmith.tasks.encoder.features import Unit
 from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
 from seqsmith.tasks.encoder.settings import COLUMN_HELP, DROP_HELP, SPELLINGS_HELP, ChainSettings
 from seqsmith.tasks.encoder.spec import ChainSpec
-from seqsmith.tasks.interface import Budget, InputFile, Item, in_parts
+from seqsmith.tasks.interface import LINES_AT_ONCE, Answer, Budget, InputFile, Item, in_parts
 from seqsmith.tasks.tagger.model import Tagger, Tagging
 from seqsmith.terminal import as_cell
 
@@ -79,20 +78,25 @@ class TaggerInterface(EncoderInterface[Tagger]):
     input_form, target_form = '"source": text or tokens', (list, "[tag, ...]")
 
     def predict(self, file: InputFile, as_json: bool, **options: Any) -> Iterator[str]:
-        if not options.pop(
-            "conllu", file.suffix in (".conllu", ".conllup") or file.reading.format == "conllu"
-        ):
-            if "tag_column" in options:
-                raise SettingError("--tag-column needs CoNLL-U; add --conllu")
-            return self.print_results(self.model, file, as_json, _plain, **options)
-        if as_json:
-            raise SettingError(
-                "CoNLL-U is written back as CoNLL-U; drop --json and --out, or give a sentence on each line"
-            )
-        return self._tag_conllu(file, **options)
+        if _takes_conllu(file, options, can_be_written=not as_json):
+            return self._tag_conllu(file, **options)
+        return self.print_results(self.model, file, as_json, _plain, **options)
 
-    def as_cells(self, result: dict[str, Any]) -> tuple[Any, float | None]:
-        return result["output"], min(result["confidences"], default=None)
+    def answer(self, file: InputFile, **options: Any) -> Iterator[Answer]:
+        _takes_conllu(file, options, can_be_written=False)
+        return super().answer(file, **options)
+
+    def as_answer(self, result: Tagging) -> Answer:
+        return result.output, min(result.confidences, default=None)
+
+    def input_lines(self, file: InputFile, options: Mapping[str, Any]) -> Iterator[tuple[int, list[Any]]]:
+        """A table's cell may be a list of tokens."""
+
+        def tidy(line: str | list[str]) -> str | list[str]:
+            return line if isinstance(line, list) else "" if looks_blank(line) else line.rstrip(self.padding)
+
+        for first, lines in file.lines(compose=False, most=max(options.get("batch", 0), LINES_AT_ONCE)):
+            yield first, list(map(tidy, lines))
 
     def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
         if fields.keys() == {"source"} and isinstance(tokens := fields["source"], list):
@@ -107,10 +111,10 @@ class TaggerInterface(EncoderInterface[Tagger]):
         self, file: InputFile, tag_column: str | None = None, batch: int | None = None
     ) -> Iterator[str]:
         """Each line again, with only the tags' column changed."""
-        spec, first, line_ends = self.model.spec, 1, list[str]()
-        batches = read_line_batches(file.source, file.encoding, compose=False, line_ends=line_ends)
+        spec, first = self.model.spec, 1
         names: Sequence[str] = ()
-        for lines in _whole_sentences(batches, str(file)):
+        for written in _whole_sentences(file.file.batches, str(file)):
+            lines = [line.rstrip("\r") for line in written]
             names = names or conllu.column_names(lines)
             form, column = (
                 conllu.conllu_column("form", names),
@@ -133,16 +137,30 @@ class TaggerInterface(EncoderInterface[Tagger]):
                 if names[column] == "misc":
                     cell = _joined(row.cells[column], cell, "Tag" if spec.scheme == "plain" else "NER")
                 lines[row.line - first] = "\t".join([*row.cells[:column], cell, *row.cells[column + 1 :]])
-            end = line_ends[0] if line_ends and os.linesep == "\n" else "\n"  # Windows adds the CR itself
-            yield "".join(line + end for line in lines)
+            keeps_cr = os.linesep == "\n"  # Windows adds it itself
+            ends = ("\r\n" if keeps_cr and line.endswith("\r") else "\n" for line in written)
+            yield "".join(map(str.__add__, lines, ends))
             first += len(lines)
 
     def _column(self, names: Sequence[str]) -> str:
         """Only what was learnt from a column of CoNLL-U, or could stand in UPOS, replaces one."""
         spec = self.model.spec
         if spec.scheme != "plain" and spec.column == "upos":
-            return next((name for name in names if name.rpartition(":")[2] in ("ner", "ne")), "misc")
+            return conllu.entity_column(names) or "misc"
         return "misc" if spec.column == "upos" and all(map(str.isdecimal, spec.labels)) else spec.column
+
+
+def _takes_conllu(file: InputFile, options: dict[str, Any], *, can_be_written: bool) -> bool:
+    """Removes the option `conllu`."""
+    if not options.pop("conllu", file.file.suffix in conllu.SUFFIXES or file.file.reading.format == "conllu"):
+        if "tag_column" in options:
+            raise SettingError("--tag-column needs CoNLL-U; add --conllu")
+        return False
+    if not can_be_written:
+        raise SettingError(
+            "CoNLL-U is written back as CoNLL-U; drop --json and --out, or give a sentence on each line"
+        )
+    return True
 
 
 def _joined(misc: str, tag: str, key: str) -> str:
