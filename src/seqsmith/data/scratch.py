@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 
 SPILL_BYTES = 16 << 20
 _CHUNK = 256  # examples
-_ARRAY_CHUNK = 1 << 18  # rows
+_ARRAY_CHUNK = 1 << 16  # rows
 _SORTED_AT_ONCE = 1 << 15
 
 
@@ -44,18 +44,22 @@ class Scratch:
         self.size += len(data)
         try:
             if isinstance(self._file, io.BytesIO) and self.size > SPILL_BYTES:
-                data = self._file.getvalue() + data
+                held = self._file.getvalue()
                 # Not in the system's temporary folder, which is often held in memory.
                 cache_folder().mkdir(parents=True, exist_ok=True)
                 self._file = tempfile.TemporaryFile(buffering=0, dir=cache_folder())  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
-            while data:  # a disk that fills up takes a part, and fails only at the next call
-                data = data[self._file.write(data) :]
+                self._append(held)
+            self._append(data)
         except OSError as error:
             raise StorageError(
                 f"cannot write a scratch file in {cache_folder()}: {error.strerror or error}. "
                 "Make room there, or set SEQSMITH_CACHE to another folder"
             ) from error
+
+    def _append(self, data: bytes) -> None:
+        while data:  # a disk that fills up takes a part, and fails only at the next call
+            data = data[self._file.write(data) :]
 
     def read(self, start: int, stop: int) -> bytes:
         self._file.seek(start)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,8 +61,10 @@ class ChainDataset(EncoderDataset[Settings]):
     def _encode(self, train: Sequence[Sentence], valid: Sequence[Sentence]) -> None:
         numbers, known = {tag: number for number, tag in enumerate(self.spec.labels)}, set(self.spec.labels)
 
-        def encode_tags(part: list[list[str]]) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
-            ids = np.fromiter(map(numbers.get, chain.from_iterable(part), repeat(0)), np.int32)
+        def encode_tags(part: list[list[str]]) -> tuple[NDArray[Any], NDArray[np.float32]]:
+            ids = np.fromiter(
+                map(numbers.get, chain.from_iterable(part), repeat(0)), np.min_scalar_type(len(known))
+            )
             # A sentence with an unknown tag has no loss, but still counts in the scores.
             return ids, np.fromiter(map(known.issuperset, part), np.float32)
 

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +70,7 @@ class Examples:
         tags: Sequences | None = None,
         firsts: Longs | None = None,
     ) -> None:
-        self.items, self.texts, self.columns, self.firsts, self._tags = items, texts, columns, firsts, tags
+        self.items, self.texts, self.columns, self._firsts = items, texts, columns, firsts
         sequences = {name: Sequences(text.values, text.lengths) for name, text in texts.items()}
         self._sequences = sequences | ({"tags": tags} if tags else {})
         self._padders = {name: Padder(own, 0) for name, own in self._sequences.items()}
@@ -82,8 +81,8 @@ class Examples:
 
     def items_at(self, rows: Sequence[int]) -> list[Any]:
         """Those that begin at these rows."""
-        if self.firsts is not None:
-            rows = np.searchsorted(self.firsts, rows)[np.isin(rows, self.firsts)].tolist()
+        if self._firsts is not None:
+            rows = np.searchsorted(self._firsts, rows)[np.isin(rows, self._firsts)].tolist()
         return [self.items[row] for row in rows]
 
     def take(self, rows: Longs, pad_as: Longs) -> Arrays:
@@ -92,14 +91,19 @@ class Examples:
         arrays |= {f"{name}_lengths": text.lengths[rows] for name, text in self.texts.items()}
         for name, padder in self._padders.items():
             padded = padder.take(rows, max(int(self._sequences[name].lengths[pad_as].max()), 1))
-            arrays[name] = (self.texts[name].ids(padded) if name in self.texts else padded).astype(np.int64)
+            arrays[name] = self._ids(name, padded).astype(np.int64)
         return arrays
 
     def fingerprint(self) -> str:
-        """Of the features' ids, whatever their rows in a table."""
-        texts = (chain(map(own.ids, in_blocks(own.values)), [own.lengths]) for own in self.texts.values())
+        """Of all ids as int32, however they are stored."""
         digest = hashlib.sha256()
-        arrays: Iterable[Any] = chain(self.columns.values(), *texts, self._tags or ())
-        for array in arrays:
-            digest.update(array.data)
+        for column in self.columns.values():
+            digest.update(column.data)
+        for name, (values, lengths) in self._sequences.items():
+            for block in in_blocks(values):
+                digest.update(self._ids(name, block).astype(np.int32, copy=False).data)
+            digest.update(lengths.data)
         return digest.hexdigest()
+
+    def _ids(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
+        return self.texts[name].ids(values) if name in self.texts else values

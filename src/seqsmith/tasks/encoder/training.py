@@ -306,6 +306,7 @@ class EncoderTask(Task):
                 each = per_label(self._model.tallies(self._probes))
                 error += statistics.fmean(100 - each[label]["recall"] for label in self._data.new_labels)
             found |= rates | {"criterion": error + _TIE_BREAK * found["loss"]}
+        self._model = None  # a copy of the weights
         return found
 
     def header(self) -> dict[str, Any]:
