@@ -17,6 +17,7 @@ from benchmarks import (
     seq2seq_quality,
     serving,
     training_speed,
+    translation_speed,
     worked_methods,
 )
 from benchmarks.harness import print_hardware, shakespeare
@@ -36,6 +37,7 @@ _PARTS = {
     "gotch": lambda given: quality.gotch(given.data, given.precision),
     "g2p": lambda given: seq2seq_quality.g2p(given.data, given.runs, given.rounds),
     "multi30k": lambda given: seq2seq_quality.multi30k(given.data, given.runs, given.rounds),
+    "translation": lambda given: translation_speed.run(given.data, given.runs, given.rounds, given.model),
     "images": lambda given: seq2seq_quality.images(given.data, given.runs),
     "smoothing": lambda given: seq2seq_quality.smoothing(given.data),
     "labelling": lambda given: labelling_quality.quality(given.data, given.runs),
@@ -56,6 +58,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="shakespeare: draw loss against time into this file")
     parser.add_argument("--requests", type=int, default=100_000, help="serving: requests in the long run")
     parser.add_argument("--precision", default="fp32", help="gotch: fp32 or bf16")
+    parser.add_argument("--model", type=Path, help="translation: a German to English Transformer, in fp32")
     programs = list(worked_methods.PROGRAMS)
     parser.add_argument("--programs", nargs="+", choices=programs, default=programs, help="worked: which")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5), help="worked: a run for each")
