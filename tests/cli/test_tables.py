@@ -1,6 +1,7 @@
 """`predict` answers a table with a table, and models take DataFrames."""
 
 import csv
+import io
 import json
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pytest
 from labelling_files import conllu, written
 from pyarrow import parquet
+from workbooks import workbook
 
 import seqsmith
 from seqsmith.data.records import Reading
@@ -173,3 +175,98 @@ def test_the_advice_names_only_flags_of_predict(table):
     table.write_text("a b,c d,e f\ng h,i j,k l\n")
     with pytest.raises(DataError, match=r"with --text-column$"):
         inputs_of("classifier-cnn", table)
+
+
+@pytest.fixture
+def piped(monkeypatch):
+    def piped(name, text, **options):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        file = InputFile(None, Reading.of(**options), seqsmith.load(model(name)).reader)
+        with collect_warnings([]):
+            return [line for _, lines in file.lines() for line in lines]
+
+    return piped
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "__label__a hot, sweet tea\n__label__b iced tea\n",
+        '{"text": "hot, sweet tea", "label": "a"}\n{"text": "iced tea", "label": "b"}\n',
+        json.dumps([{"id": 1, "text": "hot, sweet tea"}, {"id": 2, "text": "iced tea"}], indent=1),
+        'id,text\n1,"hot, sweet tea"\n2,iced tea\n',
+        "text\tlabel\r\nhot, sweet tea\ta\r\niced tea\tb\r\n",
+        "sep=;\ntext;label\nhot, sweet tea;a\niced tea;b\n",
+    ],
+)
+def test_a_table_is_known_without_its_suffix(piped, tmp_path, content):
+    (path := tmp_path / "in.txt").write_text(content, newline="")
+    with collect_warnings([]):
+        assert (
+            inputs_of("classifier-cnn", path)
+            == piped("classifier-cnn", content)
+            == ["hot, sweet tea", "iced tea"]
+        )
+    assert piped("classifier-cnn", content, format="lines") == content.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("classifier-cnn", "text, label\nhello, there\n"),
+        ("classifier-cnn", "yes,no\nup,down\n"),
+        ("classifier-cnn", "text\n"),
+        ("classifier-cnn", '"so it begins\nand ends"\n'),
+        ("classifier-cnn", "what does __label__x mean\n"),
+        ("seq2seq-lstm", "word\ntext\nsource\n"),
+        ("seq2seq-lstm", '{"city": "Oslo"}\n{"city": "Rome"}\n'),
+        ("seq2seq-lstm", "__label__a tea\n"),
+        ("lm-lstm", '{"text": "tea"}\n'),
+    ],
+)
+def test_lines_that_only_look_like_a_table_stay(piped, name, content):
+    assert piped(name, content) == content.splitlines()
+
+
+def test_the_header_of_one_column(piped, table):
+    texts = ["hot, sweet tea", "iced tea"]
+    assert piped("classifier-cnn", written([own] for own in ["text", *texts])) == texts
+    table.write_text(content := written([own] for own in ["Satz", *texts]))
+    with pytest.raises(DataError, match=r"line 1 may be a header.*--text-column"):
+        inputs_of("classifier-cnn", table)
+    assert piped("classifier-cnn", content, text_column="Satz") == texts
+
+
+def test_a_listed_token_may_hold_a_space(command_line, tmp_path):
+    (path := tmp_path / "in.jsonl").write_text(json.dumps({"tokens": ["Hà Nội", "is", "far"]}))
+    found = json.loads(command_line("predict", model("tagger-lstm"), path, "--json").stdout)
+    assert (found["tokens"], len(found["output"])) == (["Hà Nội", "is", "far"], 3)
+
+
+def test_json_keeps_its_types_in_parquet(command_line, tmp_path):
+    records = [
+        {"id": 1, "text": "ab", "size": 2, "seen": True, "tags": ["a"], "odd": 1, "spans": [{"end": 1}]},
+        {"id": 2, "text": "ba", "size": 0.5, "seen": None, "tags": [], "odd": "x", "spans": []},
+    ]
+    (path := tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
+    command_line("predict", model("classifier-cnn"), path, "--out", out := tmp_path / "out.parquet")
+    found = parquet.read_table(out, columns=list(records[0])).to_pylist()
+    assert found == [records[0] | {"odd": "1", "spans": '[{"end": 1}]'}, records[1] | {"spans": "[]"}]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+def test_cells_come_back_unchanged(command_line, table, suffix, end):
+    cells = ["a\rb", "a\tb", "a\nb", "a\r\nb", "a\n\nb\r", " a ", "e\u0301"]
+    rows = "".join(f'"{cell}","{cell}"{end}' for cell in cells)
+    table.write_bytes(f"text,note{end}{rows}".encode())
+    command_line("predict", model("classifier-cnn"), table, "--out", out := table.with_name(f"out{suffix}"))
+    with out.open(encoding="utf-8", newline="") as file:
+        found = list(csv.reader(file, delimiter="," if suffix == ".csv" else "\t"))
+    assert [row[:2] for row in found[1:]] == [[cell, cell] for cell in cells]
+
+
+def test_a_workbooks_line_breaks_come_back(command_line, tmp_path):
+    (path := tmp_path / "in.xlsx").write_bytes(workbook([("text", "note"), ("a\nb", "c\nd")]))
+    command_line("predict", model("classifier-cnn"), path, "--out", out := tmp_path / "out.jsonl")
+    assert list(json.loads(out.read_text()).values())[:2] == ["a\nb", "c\nd"]

@@ -81,6 +81,22 @@ def rasa(rows):
     return lines(['version: "3.1"', "nlu:", "- synonym: x\n  examples: |\n    - y", *blocks])
 
 
+def flat_studio(rows, *, control="topic"):
+    """As its JSON-MIN and CSV have them."""
+    return [
+        {"text": text, "id": at, control: label, "annotator": 1, "annotation_id": at, "lead_time": 2.5}
+        for at, (text, label) in enumerate(rows, start=1)
+    ]
+
+
+def as_csv(records):
+    return written([sorted(records[0]), *([own[name] for name in sorted(own)] for own in records)])
+
+
+def old_rasa(examples):
+    return json.dumps({"rasa_nlu_data": {"common_examples": examples, "regex_features": []}}, indent=2)
+
+
 HEADER = ("text", "label")
 CLASSIFIED = {
     "a.csv": lambda rows: written([HEADER, *rows]),
@@ -102,6 +118,12 @@ CLASSIFIED = {
         ["text", "cats"], [(text, {"other": 0.0, label: 1.0}) for text, label in rows]
     ),
     "nlu.yml": rasa,
+    "nlu.json": lambda rows: old_rasa([{"text": a, "intent": b, "entities": []} for a, b in rows]),
+    "min.json": lambda rows: json.dumps(flat_studio(rows, control="Urteil"), indent=2),
+    "studio.csv": lambda rows: as_csv(flat_studio(rows, control="Urteil")),
+    "intents.jsonl": lambda rows: jsonl(
+        ["id", "text", "cats", "entities"], [(1, a, [b], []) for a, b in rows]
+    ),
 }
 
 
@@ -156,6 +178,12 @@ SPANS = {
         [HEADER, *((a, json.dumps(objects(b, "start", "end", "labels"))) for a, b in rows)]
     ),
     "nlu.yml": lambda rows: rasa([(marked(*row), "ask") for row in rows]),
+    "nlu.json": lambda rows: old_rasa(
+        [{"text": a, "intent": "ask", "entities": objects(b, "start", "end", "entity")} for a, b in rows]
+    ),
+    "min.json": lambda rows: json.dumps(
+        flat_studio([(a, objects(b, "start", "end", "labels")) for a, b in rows])
+    ),
 }
 
 
@@ -192,6 +220,8 @@ LEXICONS = {
     "tabs.txt": lambda word, sounds, _: f"{word} 1.0\t{sounds}",
     "silprob.txt": lambda word, sounds, _: f"{word} 1 0.2 1.31 0.9 {sounds}",
     "mfa.dict": lambda word, sounds, again: word + "\t0.99\t0.1\t1.0\t1.0" * again + f"\t{sounds}",
+    "mixed.txt": lambda word, sounds, again: word + "\t0.3" * again + f"\t{sounds}",
+    "spaces.dict": lambda word, sounds, again: word + " 0.3" * again + f" {sounds}",
     "wikipron.tsv": lambda word, sounds, _: f"{word}\t{sounds}",
 }
 
@@ -209,8 +239,15 @@ def test_pronunciations_come_back(save, name, seed):
     assert pairs(save(name, lines(LEXICONS[name](*row) for row in rows))) == [row[:2] for row in rows]
 
 
-def test_ipa_dict_lists_pronunciations(save):
-    found = pairs(save("en.txt", "either\t/ˈiðɚ/, /ˈaɪðɚ/\nox\t/ɑks/\n"))
+IPA = {"either": "/ˈiðɚ/, /ˈaɪðɚ/", "ox": "/ɑks/"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("en.txt", tsv(IPA.items())), ("en.csv", written(IPA.items())), ("en.json", json.dumps({"en": [IPA]}))],
+)
+def test_ipa_dict_lists_pronunciations(save, name, content):
+    found = pairs(save(name, content))
     assert found == [("either", "/ˈiðɚ/"), ("either", "/ˈaɪðɚ/"), ("ox", "/ɑks/")]
 
 
@@ -441,3 +478,23 @@ def test_json_by_columns(save, by_index):
     columns = {"text": ["tea", "ice", "soup"], "label": ["hot", "cold", "hot"]}
     content = pd.DataFrame(columns).to_json() if by_index else json.dumps(columns)
     assert labelled(save("a.json", content)) == list(zip(*columns.values(), strict=True))
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.csv"])
+def test_label_studios_flat_exports(save, name):
+    def export(records):
+        return save(name, as_csv(records) if name == "a.csv" else json.dumps(records))
+
+    several = {"choices": ["a", "b"]}
+    records = flat_studio([("tea", json.dumps(several) if name == "a.csv" else several), ("ice", "a")])
+    again = records[1] | {"annotator": 2, "annotation_id": 9}
+    assert labelled(export([*records, again])) == [("tea", "a", "b"), ("ice", "a")]
+    with pytest.raises(DataError, match="annotators disagree"):
+        labelled(export([*records, again | {"topic": "b"}]))
+
+
+def test_words_before_longer_symbols_need_the_flag(save):
+    source = save("a.txt", "kettle ket tle\nboiler boi ler\n")
+    with pytest.raises(DataError, match="--format lexicon"):
+        pairs(source)
+    assert pairs(source, format="lexicon") == [("kettle", "ket tle"), ("boiler", "boi ler")]

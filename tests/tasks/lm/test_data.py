@@ -11,10 +11,11 @@ import pytest
 import seqsmith
 from seqsmith.data import spool, streams
 from seqsmith.data.holdout import Holdout
-from seqsmith.data.sources import DataRules, Texts
+from seqsmith.data.sources import DataRules, Texts, rules_of
 from seqsmith.data.tokenizers import UNKNOWN, Vocabulary
-from seqsmith.errors import DataError, SeqsmithWarning, SettingError
+from seqsmith.errors import DataError, SeqsmithWarning, SettingError, collect_warnings
 from seqsmith.tasks.lm.data import load_corpus
+from seqsmith.training.runfolder import _migrate
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -204,3 +205,18 @@ def test_the_description_tells_what_was_understood():
         "vocabulary: 4 characters and the unknown symbol",
         r"example: 'a\tb'",
     ]
+
+
+def test_a_run_that_read_a_file_raw_goes_on_so(tmp_path):
+    raw, decoded = ("Balík přišel včas, stále čekám\n" * 5).encode("cp1250"), "déjà à Noël\n"
+    (tmp_path / "a").write_bytes(raw)
+    (tmp_path / "b").write_bytes(decoded.encode("cp1252"))
+    symbols = [f"<0x{byte:02X}>" for byte in sorted({*raw, *decoded.encode()}) if byte > 127]
+    _migrate(record := {}, [{"vocabulary": {"symbols": ["a", *symbols], "unit": "byte"}}])
+    with collect_warnings([]):
+        old, new = (
+            load_corpus([tmp_path], unit="byte", holdout=0, rules=rules)
+            for rules in (rules_of(record["rules"]), DataRules())
+        )
+    assert len(old.train.ids) == len(raw + decoded.encode())
+    assert len(new.train.ids) == len((raw.decode("cp1250") + decoded).encode())

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
+from seqsmith.data.formats.lexicon import are_transcriptions
 from seqsmith.data.inputs import File
 from seqsmith.data.records import Ahead, Row, Rows
 
@@ -87,7 +88,10 @@ def _members(file: File, document: Any) -> list[Any]:
         and all(isinstance(item, dict | list | None) for item in value)
     ]
     if len(lists) == 1 or any(map(_SPLIT.match, lists)):
-        return [item for item in document[file.choose_split(lists)] if item is not None]
+        items = [item for item in document[file.choose_split(lists)] if item is not None]
+        entries = items[0] if len(items) == 1 and isinstance(items[0], dict) else {}
+        is_ipa_dict = are_transcriptions(list(map(str, entries.values())))  # {"en": [{word: sounds, ...}]}
+        return [{"word": word, "ipa": sounds} for word, sounds in entries.items()] if is_ipa_dict else items
     return [document]
 
 

@@ -14,11 +14,12 @@ _DECIMAL = r"\d+\.\d+(?:e-?\d+)?|\de-\d+"
 _WEIGHTS = rf"(?:0\.\d+|1(?:\.0*)?|\d(?:\.\d+)?e-\d+)(?:(?:\s+(?:{_DECIMAL}|\d)){{3}})?"
 _WEIGHTED = re.compile(rf"(\S+)\s+{_WEIGHTS}\s+(\S.*)")
 _MFA = re.compile(rf"\S+ *\t\s*{_WEIGHTS} *\t\s*[^\t]+")
-# ARPAbet, or up to two letters of IPA or SAMPA with their marks, stress or tone.
-_PHONE = r"(?:[A-Z]{1,3}|[ˈˌ']?(?:[!-\u02af\u0370-\u03ff\u1d00-\u1dbf][\u02b0-\u036f\u207f]*+){1,2}+)\d?+"
+# ARPAbet, pinyin, or up to two letters of IPA or SAMPA with their marks and stress.
+_LETTER = r"[!-\u02af\u0370-\u03ff\u1d00-\u1dbf][\u02b0-\u036f\u207f]*+"
+_PHONE = rf"(?>(?:[A-Z]{{1,3}}\d?|[a-z]{{1,6}}\d|[ˈˌ']?(?:{_LETTER}){{1,2}}\d?)(?!\S))"
 _PHONES = re.compile(rf"{_PHONE}(?:\s++{_PHONE})*+")
 _TRANSCRIPTIONS = re.compile("/[^/]+/(?:, /[^/]+/)*")
-_FEATURES = re.compile(r"[A-Z][^\sa-z]*+(?:[;(+]\S+)?|[A-Z][^\s;]*+;\S+")
+_FEATURES = re.compile(r"[A-Z][^\sa-z;(]*+(?:[;(]\S++)?")
 
 
 def is_lexicon(file: File) -> bool:
@@ -30,18 +31,28 @@ def is_lexicon(file: File) -> bool:
     rows = [re.split("\t" if has_separators else r"\s+", line, maxsplit=1) for line in entries]
     words, sounds = {row[0] for row in rows}, ["".join(row[1:]) for row in rows]
     has_variants = any(_VARIANT.sub("", word) in words for word in words if _VARIANT.search(word))
-    if (has_variants and _are_phones(sounds)) or mostly(map(_TRANSCRIPTIONS.fullmatch, sounds)):
+    if (has_variants and _are_short(sounds)) or are_transcriptions(sounds):
         return True
     if has_separators:
         has_plain_rows = any(line.count("\t") != 2 for line in entries)
         weighted = [line.rpartition("\t")[2] for line in entries if _MFA.fullmatch(line)]
-        return has_plain_rows and _are_phones(weighted)
+        return has_plain_rows and _are_short(weighted)
     are_pairs = all(own and " " not in own for own in sounds)
-    return are_pairs or _has_wide_gaps(entries) or _are_phones(sounds)
+    are_phones = 2 * sum(bool(_PHONES.fullmatch(own)) and " " in own for own in sounds) > len(sounds)
+    return are_pairs or are_phones or _has_wide_gaps(entries)
 
 
 def read(file: File) -> Rows:
     return Rows("lexicon", _rows(file), ["word", "pronunciation"])
+
+
+def are_transcriptions(cells: list[str]) -> bool:
+    """As ipa-dict has them: between slashes."""
+    return mostly(map(_TRANSCRIPTIONS.fullmatch, cells))
+
+
+def alternatives(sounds: str) -> list[str]:
+    return re.split("(?<=/), (?=/)", sounds) if _TRANSCRIPTIONS.fullmatch(sounds) else [sounds]
 
 
 def is_unimorph(file: File) -> bool:
@@ -58,14 +69,15 @@ def _rows(file: File) -> Iterator[Row]:
     for number, written in file.lines():
         if not (line := written.strip()) or line.startswith(_COMMENTS):
             continue
-        if weighted := _WEIGHTED.fullmatch(line) if are_weighted or line.count("\t") > 1 else None:
+        weighted = _WEIGHTED.fullmatch(line)
+        if weighted and (are_weighted or line.count("\t") > 1 or "." in line.split()[1]):  # 1 may be a phone
             word, sounds = weighted.groups()
         else:
             word, *rest = line.split("\t", 1) if "\t" in line else gap.split(line, maxsplit=1)
             sounds = "".join(rest)
         # CMUdict ends some lines with a comment.
         sounds = " ".join(re.sub(" # [a-z]{3}.*", "", sounds).split())
-        for own in re.split("(?<=/), (?=/)", sounds) if _TRANSCRIPTIONS.fullmatch(sounds) else [sounds]:
+        for own in alternatives(sounds):
             yield Row(number, [_VARIANT.sub("", word.strip()), own])
 
 
@@ -75,16 +87,14 @@ def _entries(file: File) -> list[str]:
 
 def _are_weighted(entries: list[str]) -> bool:
     found = [_WEIGHTED.fullmatch(line) for line in entries]
-    return all(found) and _are_phones([own[2] for own in found if own])
+    return all(found) and _are_short([own[2] for own in found if own])
 
 
 def _has_wide_gaps(entries: list[str]) -> bool:
     return sum(len(re.findall("  +", line)) == 1 for line in entries) > 0.9 * len(entries)
 
 
-def _are_phones(sounds: list[str]) -> bool:
-    """A few may be other marks, such as Kaldi's `<unk> spn`."""
-    plain = (own.partition(" # ")[0].strip() for own in sounds)
-    return any(" " in own for own in sounds) and 2 * sum(map(bool, map(_PHONES.fullmatch, plain))) > len(
-        sounds
-    )
+def _are_short(sounds: list[str]) -> bool:
+    """As phones are, and unlike words."""
+    symbols = " ".join(sounds).split()
+    return len(symbols) > len(sounds) and len("".join(symbols)) <= 3 * len(symbols)

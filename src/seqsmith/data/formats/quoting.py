@@ -20,9 +20,9 @@ _CR = "\ud80d"  # stands in for a CR, at which `csv` would end a row; no decoded
 def parsed(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[list[str]]:
     """Each line may end in the CR of a CRLF."""
     csv.field_size_limit(2**31 - 1)  # a cell may be a whole document
-    ended = (re.sub("\r(?!\r*+$)", _CR, line) + "\n" if "\r" in line else line + "\n" for line in lines)
+    ended = (re.sub("\r(?!\r*+$)", _CR, line) + "\n" if "\r" in line[:-1] else line + "\n" for line in lines)
     for cells in csv.reader(ended, delimiter=separator, skipinitialspace=separator != " ", strict=strict):
-        yield [cell.replace(_CR, "\r") for cell in cells]
+        yield [cell.replace(_CR, "\r") for cell in cells] if _CR in "".join(cells) else cells
 
 
 def unquoted(cell: str) -> str:

@@ -79,7 +79,10 @@ class PairReader(ExampleReader[Pair]):
         if not self.reading.columns:
             places += [table.names.index(name) for name in _FEATURES if name in table.names][:1]
         self.note(table.form, file)
-        return (_pair(file, row) for row in table.pick(places))
+        pairs = (_pair(file, row) for row in table.pick(places))
+        if self.reading.format or not lexicon.are_transcriptions(table.side(places[1])):
+            return pairs
+        return (pair._replace(target=own) for pair in pairs for own in lexicon.alternatives(pair.target))
 
 
 def _pair(file: File, row: Row) -> Pair:
