@@ -498,3 +498,16 @@ def test_words_before_longer_symbols_need_the_flag(save):
     with pytest.raises(DataError, match="--format lexicon"):
         pairs(source)
     assert pairs(source, format="lexicon") == [("kettle", "ket tle"), ("boiler", "boi ler")]
+
+
+def test_a_json_document_may_be_one_long_line(save, monkeypatch):
+    monkeypatch.setattr("seqsmith.machine.LONGEST_LINE", 100)
+    rows = [(f"tea {number}", "hot") for number in range(20)]
+    assert labelled(save("a.json", json.dumps(rows))) == rows
+    with pytest.raises(DataError, match="line 1 has over 100 characters"):
+        labelled(save("a.jsonl", json.dumps(rows)))
+
+
+def test_a_header_that_lacks_the_tokens_is_no_row(save):
+    with pytest.raises(DataError, match="line 1 may be a header"):
+        tagged(save("a.csv", "sentence_id,tag\n1,B-X\n1,O\n"))

@@ -16,11 +16,13 @@ from seqsmith.data.decoding import read_lines
 from seqsmith.data.detection import read_items
 from seqsmith.data.headers import Column
 from seqsmith.data.inputs import File
+from seqsmith.data.queries import InputFile
 from seqsmith.data.records import Reading
 from seqsmith.data.word_lists import read_dictionary, read_word_list, vectors_of
 from seqsmith.errors import SeqsmithError, collect_warnings
 from seqsmith.settings import read_config
 from seqsmith.tasks.classifier.corpus import read_classified
+from seqsmith.tasks.classifier.data import ClassifiedReader
 from seqsmith.tasks.classifier.interface import ClassifierSettings
 from seqsmith.tasks.lm.data import load_corpus
 from seqsmith.tasks.ranker.corpus import read_judgements
@@ -64,6 +66,9 @@ TEXTS = [
     '{"train": [["hot soup", "a"], ["tea", "b"]], "test": [["ice", "b"]]}',
     '{"query": "who", "pos": ["Zoë"], "neg": ["rain", "snow"]}\n',
     'nlu:\n- intent: go\n  examples: |\n    - to [Rome](city)\n    - [Ann]{"entity": "who"}\n',
+    '{"rasa_nlu_data": {"common_examples": [{"text": "to Rome", "intent": "go", "entities": []}]}}',
+    'annotation_id,annotator,id,kind,text\n1,1,1,"{""choices"": [""a"", ""b""]}",tea\n2,1,2,a,ice\n',
+    '{"en": [{"ox": "/ɑks/", "a": "/ə/, /eɪ/"}]}',
     "# global.columns = ID FORM NER\n1\tAnn\tB-PER\n",
     "cat\t0.9\t0.1\t1.0\t1.0\tK AE T\ndog\tD AO G\n",
     "go\twent\tV;PST\ngo\tgoes\tV;3;SG\n",
@@ -157,6 +162,7 @@ READERS = {
     "dictionary": lambda paths, rng: read_dictionary(paths[0], None),
     "stop words": lambda paths, rng: read_word_list(paths[0], None),
     "candidates": lambda paths, rng: list(read_items(File(paths[0], Reading()), Column("text", "text"))),
+    "predict": lambda paths, rng: list(InputFile(paths[0], Reading(), ClassifiedReader).lines()),
     "vectors": lambda paths, rng: vectors_of({"the"}, paths[0], None, leading=2),
     "config": lambda paths, rng: read_config(ClassifierSettings, paths[0]),
     "input": lambda paths, rng: list(read_lines(paths[0], rng.choice([None, None, "utf-16", "cp932"]))),

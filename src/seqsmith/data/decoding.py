@@ -43,15 +43,21 @@ def read_lines(source: Path | BinaryIO, encoding: str | None = None) -> Iterator
 
 
 def read_line_batches(
-    source: Path | BinaryIO, encoding: str | None = None, *, exact: bool = False
+    source: Path | BinaryIO, encoding: str | None = None, *, exact: bool = False, is_document: bool = False
 ) -> Iterator[list[str]]:
-    """The same lines as they arrive: many at a time from a file, one at a time from a person."""
+    """The same lines as they arrive: many at a time from a file, one at a time from a person.
+
+    A document may be all one line, so that only memory limits its length.
+    """
     unfinished: list[str] = []
     done = waiting = 0  # lines, and the characters of the next
     for chunk in read_chunks(source, encoding, exact=exact):
         *lines, rest = chunk.split("\n")
         size = waiting + len(lines[0] if lines else rest)  # the other lines are shorter than a chunk
-        require_short(size, f"{source_name(source)}, line {done + 1:,}", "Split it into shorter lines")
+        if is_document:
+            _require_room(size, source_name(source))
+        else:
+            require_short(size, f"{source_name(source)}, line {done + 1:,}", "Split it into shorter lines")
         done, waiting = done + len(lines), len(rest) + (0 if lines else waiting)
         if lines:
             lines[0] = "".join([*unfinished, lines[0]])
@@ -71,6 +77,9 @@ def joined(parts: Iterable[str], name: object) -> str:
     """The text of a format that is parsed whole. Reading stops as soon as it is too much to hold."""
     text, size = io.StringIO(), 0
     for part in parts:
-        size += BYTES_A_CHARACTER * text.write(part)
-        require_memory(size, f"{name} is read whole, and its beginning alone", SMALLER)
+        _require_room(size := size + text.write(part), name)
     return text.getvalue()
+
+
+def _require_room(characters: int, name: object) -> None:
+    require_memory(BYTES_A_CHARACTER * characters, f"{name} is read whole, and its beginning alone", SMALLER)

@@ -50,7 +50,9 @@ class File:
         assert not isinstance(self.source, Texts)
         if self.sheet is not None:
             return iter([[workbook.as_line(cells)[:-1] for cells in self.sheet]])
-        return read_line_batches(self.source, self.reading.encoding, exact=True)
+        return read_line_batches(
+            self.source, self.reading.encoding, exact=True, is_document=self.suffix == ".json"
+        )
 
     @cached_property
     def sheet(self) -> list[list[str]] | None:

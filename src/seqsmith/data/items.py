@@ -1,5 +1,6 @@
 """A language model's texts, where they are a column of a table or the molecules of a SMILES file."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def has_items(path: Path, reading: Reading, lines: bool) -> bool:
 def item_texts(source: Path | Texts, reading: Reading, lines: bool) -> Iterator[str]:
     """Each with a newline after it. With `lines`, it has none inside."""
     for text in map(normalise, ItemReader([], reading).from_file(File(source, reading))):
-        yield (text.replace("\r", " ").replace("\n", " ") if lines else text.removesuffix("\n")) + "\n"
+        yield (re.sub("[\r\n]+", " ", text) if lines else text.removesuffix("\n")) + "\n"
 
 
 def all_cells(source: Path | Texts, encoding: str | None) -> Iterator[str]:

@@ -56,7 +56,9 @@ class InputFile:
                 yield part[0][0], [normalise(line) if compose else line for _, line in part]
             return
         for written in self.file.batches:
-            lines = [normalise(line.rstrip("\r")) if compose else line.rstrip("\r") for line in written]
+            lines = [line.rstrip("\r") for line in written]
+            if compose and lines:
+                lines = normalise("\n".join(lines)).split("\n")
             for first in range(0, len(lines), most):
                 yield number + first, lines[first : first + most]
             number += len(lines)

@@ -20,7 +20,7 @@ _CR = "\ud80d"  # stands in for a CR, at which `csv` would end a row; no decoded
 def parsed(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[list[str]]:
     """Each line may end in the CR of a CRLF."""
     csv.field_size_limit(2**31 - 1)  # a cell may be a whole document
-    ended = (re.sub("\r(?!\r*+$)", _CR, line) + "\n" if "\r" in line[:-1] else line + "\n" for line in lines)
+    ended = (_hiding_cr(line) + "\n" if "\r" in line[:-1] else line + "\n" for line in lines)
     for cells in csv.reader(ended, delimiter=separator, skipinitialspace=separator != " ", strict=strict):
         yield [cell.replace(_CR, "\r") for cell in cells] if _CR in "".join(cells) else cells
 
@@ -90,6 +90,11 @@ def unquoted_lines(file: File, *, one_cell: bool = False) -> Lines:
             yield at, _AMONG_TABS.sub(lambda cell: unquoted(cell[0]), own) if strips else own
 
 
+def _hiding_cr(line: str) -> str:
+    text = line.rstrip("\r")
+    return text.replace("\r", _CR) + line[len(text) :]
+
+
 def _typed_cells(line: str, separator: str) -> list[str]:
     """A person may put a space after a cell's quotes, or begin a cell with a quotation. None if unsure."""
     mark = re.escape(separator)
@@ -139,7 +144,7 @@ def _has_added_quotes(file: File, ahead: Sequence[tuple[int, str]]) -> bool:
     if re.fullmatch(r"[\s\d.-]*", rest):  # all but the numbers are quoted
         return True
     insides = list(filter(None, insides)) or insides  # a row of one empty cell is quoted too
-    if not all(re.search('[",\r\n]', inside) for inside in insides):
+    if not all(re.search('[",\r\n]', own) and '"' not in own.replace('""', "") for own in insides):
         return False
     if any(inside == "," or re.search('["\r\n]', inside) for inside in insides):
         return True

@@ -100,6 +100,7 @@ class TaggedReader(ExampleReader[Sentence | Annotated]):
             (text,) = table.named([_TEXT]).values() or table.places([_TOKEN])
             self.note(f"{table.form}, spans of characters", file)
             return _from_spans(file, table.pick([text, place]))
+        table.doubt_first_row(self.columns)
         token, tag = table.places(self.columns)
         if not any(map(_are_several, table.side(tag))) and format != "json":
             self.note(f"{table.form}, a token a row", file)
