@@ -9,6 +9,9 @@ namespace {
 
 thread_local Buffer normal_buffer, projected_buffer, attended_buffer, expanded_buffer;
 
+// The encoder takes about this many positions through all its layers at a time.
+constexpr Index rows_in_cache = 96;
+
 // Sines, then cosines, of wavelengths up to 10,000 · 2π.
 std::vector<float> position_code(Index position, Index width) {
   std::vector<float> code(std::size_t(width), 0.0f);
@@ -106,20 +109,29 @@ struct TransformerBody : Body {
           kernels.add(code.data(), stream[in.start(sequence) + position], shape.hidden);
       }
     }
+    for (Index first = 0, last = 0; first < in.count(); first = last) {
+      while (last < in.count() && in.start(last) - in.start(first) < rows_in_cache) ++last;
+      encode_part(stream, std::span(in.starts).subspan(std::size_t(first), std::size_t(last - first + 1)));
+    }
+    return in;
+  }
+
+  // The sequences that lie between these `starts`, in place.
+  void encode_part(Matrix<float> all, std::span<const Index> starts) const {
+    const Matrix<float> stream = all.row_range(starts.front(), starts.back() - starts.front());
     const Matrix<float> attended = scratch_matrix(attended_buffer, stream.rows, shape.hidden);
     for (const Layer& layer : encoder) {
       const Block& block = layer.attention;
       const auto rows = row_pointers(block.inward.apply(block.norm.apply(stream), projected_buffer));
-      for (Index sequence = 0; sequence < in.count(); ++sequence) {
-        for (Index row = in.start(sequence); row < in.start(sequence + 1); ++row)
-          attend_to_self(rows[std::size_t(row)], rows.data() + in.start(sequence), in.length(sequence),
-                         shape.hidden, attended[row]);
+      for (std::size_t sequence = 0; sequence + 1 < starts.size(); ++sequence) {
+        const Index first = starts[sequence] - starts.front(), count = starts[sequence + 1] - starts[sequence];
+        for (Index row = first; row < first + count; ++row)
+          attend_to_self(rows[std::size_t(row)], rows.data() + first, count, shape.hidden, attended[row]);
       }
       block.outward.add(attended, stream);
       layer.feed_forward(stream);
     }
     encoder_norm.write(stream, stream);
-    return in;
   }
 
   std::unique_ptr<Decoder> start(const Sequences& encoded) const override;
