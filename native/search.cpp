@@ -72,10 +72,15 @@ void for_each_group(const Decoding& decoding, Length length, Job job) {
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](Index a, Index b) { return length(a) > length(b); });
   const Threads threads{int(std::clamp<Index>(count / sources_a_thread, 1, decoding.threads))};
-  const Index size = std::min(decoding.group_size, divide_up(count, threads.count));
-  parallel_for(threads, divide_up(count, size), [&](Index number) {
-    const auto group = std::span<const Index>(order).subspan(
-        std::size_t(number * size), std::size_t(std::min(size, count - number * size)));
+  // Each round's sources are dealt out in turn, a group for each thread, so that the threads end together
+  // too.
+  const Index rounds = divide_up(divide_up(count, threads.count), decoding.group_size);
+  parallel_for(threads, rounds * threads.count, [&](Index number) {
+    const Index round = number / threads.count, last = (round + 1) * count / rounds;
+    std::vector<Index> group;
+    for (Index rank = round * count / rounds + number % threads.count; rank < last; rank += threads.count)
+      group.push_back(order[std::size_t(rank)]);
+    if (group.empty()) return;
     Ensemble scorer(decoding, group);
     job(group, scorer);
   });

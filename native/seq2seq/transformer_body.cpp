@@ -124,7 +124,8 @@ struct TransformerBody : Body {
       const Block& block = layer.attention;
       const auto rows = row_pointers(block.inward.apply(block.norm.apply(stream), projected_buffer));
       for (std::size_t sequence = 0; sequence + 1 < starts.size(); ++sequence) {
-        const Index first = starts[sequence] - starts.front(), count = starts[sequence + 1] - starts[sequence];
+        const Index first = starts[sequence] - starts.front(),
+                    count = starts[sequence + 1] - starts[sequence];
         for (Index row = first; row < first + count; ++row)
           attend_to_self(rows[std::size_t(row)], rows.data() + first, count, shape.hidden, attended[row]);
       }

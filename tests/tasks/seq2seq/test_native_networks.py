@@ -102,6 +102,12 @@ def test_no_bit_depends_on_the_batch_the_neighbours_or_the_threads(file, int8, i
     assert threaded.score([pairs[i] for i in picks]) == [alone[i] for i in picks]
 
 
+def test_a_group_that_is_encoded_in_parts_gives_the_same():
+    model = Seq2SeqModel(random_file(**SHAPES["transformer"]), threads=1)
+    pairs = [("bad café " * count + "a", "xyz") for count in (30, 1, 10, 0, 11, 4, 4, 4)]
+    assert model.score(pairs) == [model.score(*pair) for pair in pairs]
+
+
 @pytest.mark.parametrize("shape", ["lstm", "transformer"])
 def test_threads_may_share_a_model(shape):
     model = random_model(**SHAPES[shape])

@@ -118,6 +118,24 @@ def test_a_narrow_beam_loses_nothing_by_stopping_early(width, n_best, penalty):
         assert [each[2] for each in found] == pytest.approx([score for score, _ in wanted], abs=1e-4)
 
 
+@pytest.mark.parametrize("symbols", [32, 64, 101])
+@pytest.mark.parametrize("spacing", [0.25, 2**-23])
+def test_the_beam_takes_the_likeliest_of_many_symbols_and_of_equals_the_first(symbols, spacing):
+    first = (1 + spacing * np.random.default_rng(symbols).integers(0, 40, (30, symbols))).astype(np.float32)
+    first[:, END] = -9
+    ending = np.where(np.arange(symbols) == END, 0, -np.inf).astype(np.float32)
+
+    def open_group(group):
+        return lambda step, parents, _: np.tile(ending, (len(parents), 1)) if step else first[group]
+
+    reading = _core.Reading.from_function(open_group, len(first), symbols)
+    results = _core.search(
+        [reading], _core.Search(5, 5, 0, 0, [], None), [(3, [], 0)] * len(first), END, 4, 3
+    )
+    chosen = [[ids[0] for ids, *_ in found] for found in results]
+    assert chosen == np.argsort(-first, kind="stable")[:, :5].tolist()
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(("penalty", "greedy_first"), [(0, False), (0, True), (1, False)])
 def test_the_benchmarks_baseline_finds_the_same(shape, penalty, greedy_first):
