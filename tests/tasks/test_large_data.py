@@ -72,6 +72,7 @@ def test_a_growing_vocabulary_is_counted_and_encoded_in_level_memory(monkeypatch
     monkeypatch.setattr(scratch, "_CHUNK", 16)
     monkeypatch.setattr(features, "_COUNTED_AT_ONCE", 500)
     monkeypatch.setattr(encoding, "_TYPES_REMEMBERED", 500)
+    monkeypatch.setattr(features, "_MOST_REMEMBERED", 500)
 
     def peak(count):
         texts = scratch.Spooled(["the", f"word{number}"] for number in range(count))

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import Literal, NamedTuple
 
@@ -26,6 +27,7 @@ class Chunk(NamedTuple):
     end: int
 
 
+@lru_cache(4096)
 def role_and_label(tag: str) -> tuple[str, str]:
     """B, I, E, S or O, and the kind of entity. A tag of no scheme is an entity on its own."""
     if tag == OUTSIDE:

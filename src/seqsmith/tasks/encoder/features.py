@@ -6,6 +6,7 @@ import struct
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, repeat
 from typing import Any, Literal, Self, TypeVar
 
@@ -43,8 +44,8 @@ _COUNTED_AT_ONCE = 1 << 16  # different tokens; the counts then go to a scratch 
 class Memo(dict[str, Value]):
     """A function of tokens that remembers its results, in bounded memory."""
 
-    def __init__(self, function: Callable[[str], Value], most: int = _MOST_REMEMBERED) -> None:
-        self._function, self._most = function, most
+    def __init__(self, function: Callable[[str], Value], most: int | None = None) -> None:
+        self._function, self._most = function, most or _MOST_REMEMBERED
 
     def __missing__(self, token: str) -> Value:
         value = self._function(token)
@@ -88,6 +89,33 @@ def _character_features(token: str, spacing: bool) -> list[str]:
     ]
 
 
+def _count_some(
+    parts: Iterator[list[tuple[str, Sequence[str]]]], min_count: int, names_of: Callable[[str], list[str]]
+) -> list[_Count]:
+    """Takes parts until it has met enough tokens. Each token's features are worked out once."""
+    tokens: Counter[str] = Counter()
+    seen_tokens, seen_names = Sightings(min_count), Sightings(min_count)
+    for part in parts:
+        tokens.update(chain.from_iterable(text for _, text in part))
+        for row, text in part:
+            if not seen_tokens.common.issuperset(text):
+                seen_tokens.add(row, text)
+        if len(tokens) >= _COUNTED_AT_ONCE:
+            break
+    counts: defaultdict[str, int] = defaultdict(int)
+    for token, count in tokens.items():
+        for name in (names := names_of(token)):
+            counts[name] += count
+        if token in seen_tokens.common:
+            seen_names.common.update(names)
+        for key in seen_tokens.rare.get(token, ()):
+            seen_names.add_key(key, names)
+    return [
+        (name, count, () if name in seen_names.common else seen_names.rare[name])
+        for name, count in counts.items()
+    ]
+
+
 class Features:
     """The known features. A token of the unit `char` may carry a leading space, which counts if `spacing`."""
 
@@ -104,7 +132,7 @@ class Features:
         self.columns = self.slots + bool(vector_words)  # of an encoding
         self._rows = {name: row for row, name in enumerate(names, start=self.slots)}
         self._vector_rows = {word: row for row, word in enumerate(vector_words, start=1)}
-        self._packed_rows, self._forms = Memo(self.packed_ids), Memo(form_of)
+        self.packed_ids, self._forms = Memo(self._look_up), Memo(form_of)
 
     def __len__(self) -> int:
         return self.slots + len(self.names)
@@ -121,10 +149,11 @@ class Features:
         A feature is kept if `min_count` different rows hold it, on one of the `sides` of a pair. By default
         each text is a row.
         """
-        common = {name for side in sides for name, _, is_common in self._count(side, min_count) if is_common}
+        counted = partial(self._count, min_count=min_count, own=Memo(self._own))
+        common = {name for side in sides for name, _, is_common in counted(side) if is_common}
         new = (
             (-count, name)
-            for name, count, is_common in self._count((("".join(text), text) for text in texts), min_count)
+            for name, count, is_common in counted(("".join(text), text) for text in texts)
             # What was seen once says no more than the token's own row.
             if name not in self._rows and (count > 1 or name[0] == "w")
             if (name in common if sides else is_common) or is_character(name.partition(":")[2])
@@ -132,44 +161,23 @@ class Features:
         names = [*self.names, *(name for _, name in heapq.nsmallest(most - len(self.names), new))]
         return Features(self.unit, names, spacing=self.spacing, vector_words=self.vector_words)
 
-    def _count(self, rows: TextRows, min_count: int) -> Iterator[tuple[str, int, bool]]:
+    def _count(self, rows: TextRows, min_count: int, own: Memo[list[str]]) -> Iterator[tuple[str, int, bool]]:
         """Each feature, its exact count, and whether `min_count` rows hold it, in bounded memory."""
         if self.unit == "char":
             rows = ((row, [*text, *self._pairs(text)]) for row, text in rows)
+
+        def names_of(token: str) -> list[str]:
+            return [token] if self.unit == "char" and token.startswith("b:") else own[token]
+
         parts = batched(rows)
-        runs = iter(lambda: self._count_some(parts, min_count), [])
+        runs = iter(lambda: _count_some(parts, min_count, names_of), [])
         for group in merge_groups(runs):
             names, counts, keys = zip(*group, strict=True)
             yield names[0], sum(counts), () in keys or len(set(chain(*keys))) >= min_count
 
-    def _count_some(self, parts: Iterator[list[tuple[str, Sequence[str]]]], min_count: int) -> list[_Count]:
-        """Takes parts until it has met enough tokens. Each token's features are worked out once."""
-        tokens: Counter[str] = Counter()
-        seen_tokens, seen_names = Sightings(min_count), Sightings(min_count)
-        for part in parts:
-            tokens.update(chain.from_iterable(text for _, text in part))
-            for row, text in part:
-                if not seen_tokens.common.issuperset(text):
-                    seen_tokens.add(row, text)
-            if len(tokens) >= _COUNTED_AT_ONCE:
-                break
-        counts: defaultdict[str, int] = defaultdict(int)
-        for token, count in tokens.items():
-            names = [token] if self.unit == "char" and token.startswith("b:") else self._own(token)
-            for name in names:
-                counts[name] += count
-            if token in seen_tokens.common:
-                seen_names.common.update(names)
-            for key in seen_tokens.rare.get(token, ()):
-                seen_names.add_key(key, names)
-        return [
-            (name, count, () if name in seen_names.common else seen_names.rare[name])
-            for name, count in counts.items()
-        ]
-
     def encode(self, texts: Sequence[Sequence[str]]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """Ids [tokens, slots] with the texts end to end, and their lengths. Vectors add a last column."""
-        packed = bytearray().join(self._packed_rows.of_each(texts))
+        packed = bytearray().join(self.packed_ids.of_each(texts))
         lengths = list(map(len, texts))
         ids = np.ndarray((sum(lengths), self.columns), np.int32, packed)
         if self.unit == "char":
@@ -186,8 +194,8 @@ class Features:
         """The features that do not depend on a neighbour."""
         return _word_features(token) if self.unit == "word" else _character_features(token, self.spacing)
 
-    def packed_ids(self, token: str) -> bytes:
-        """As int32, with room for a pair's."""
+    def _look_up(self, token: str) -> bytes:
+        """Its ids, packed as int32, with room for a pair's."""
         names = self._own(token)
         rows = [self._rows.get(name, slot) for slot, name in enumerate(names)]
         rows += [0] * (self.slots - len(rows))
