@@ -3,6 +3,7 @@
 import dataclasses
 import statistics
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,7 +20,7 @@ from seqsmith.tasks.encoder.training import EncoderDataset, shortened
 
 Pooled = TypeVar("Pooled", bound=PooledSettings)
 
-_TEXTS_SAMPLED = 1000
+_TEXTS_SAMPLED, _TEXTS_REMEMBERED = 1000, 256
 
 
 class PooledDataset(EncoderDataset[Pooled]):
@@ -36,7 +37,9 @@ class PooledDataset(EncoderDataset[Pooled]):
             self.spec, phrases=tuple(dict.fromkeys([*self.spec.phrases, *listed]))
         )
         self._fixed |= {"unit": unit}
-        self._tokenizer, self._longest = TextTokenizer(unit, self.spec.phrases), settings.longest
+        # A query comes again with each of its candidates.
+        self._tokenizer = lru_cache(_TEXTS_REMEMBERED)(TextTokenizer(unit, self.spec.phrases))
+        self._longest = settings.longest
         self._long: set[int] = set()  # hashes of the texts that a warning has counted
         tokens = self._tokenize(texts)
         if not any(tokens):
@@ -46,8 +49,7 @@ class PooledDataset(EncoderDataset[Pooled]):
     def _tokens(self, text: str) -> list[str]:
         if len(tokens := self._tokenizer(text)) > self._longest:
             self._long.add(hash(text))
-            del tokens[self._longest :]
-        return tokens
+        return tokens[: self._longest]
 
     def _tokenize(self, texts: Iterable[str]) -> Sequence[list[str]]:
         before = len(self._long)
