@@ -15,7 +15,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from seqsmith.errors import ModelError, NewerFormatError, warn
-from seqsmith.files import write_atomically
+from seqsmith.files import replacing
 
 FORMAT_VERSION = 1
 MODEL_NAME, PREVIOUS_NAME, RECORD_NAME = "model.safetensors", "previous.safetensors", "run.json"  # of a run
@@ -44,6 +44,16 @@ class ModelFile:
     tensors: Arrays
 
     def to_bytes(self) -> bytes:
+        return b"".join(self._parts())
+
+    def write(self, path: Path, source: Path | None = None) -> None:
+        """A new file is as private as its `source`."""
+        parts = self._parts()
+        with replacing(path, source) as file:
+            file.writelines(parts)
+
+    def _parts(self) -> list[bytes | memoryview]:
+        """The index, and views of the tensors: the library would make two copies of them all."""
         tensors = {name: np.asarray(tensor, order="C") for name, tensor in self.tensors.items()}
         header = sealed(self.header, FORMAT_VERSION, tensor_bytes(tensors))
         # One key only: safetensors writes several in a random order, and equal models must be equal files.
@@ -54,10 +64,18 @@ class ModelFile:
                 f"the model's header would take {size / 1e6:,.0f} MB, and a safetensors file allows "
                 "100 MB; use fewer words or vectors, a smaller unit or, in a custom task, smaller details"
             )
-        return safetensors.numpy.save(tensors, metadata)
-
-    def write(self, path: Path) -> None:
-        write_atomically(path, self.to_bytes())
+        # From empty stand-ins, it still gives the tensors' order and the names of their types.
+        empty = safetensors.numpy.save(
+            {name: np.empty(0, own.dtype) for name, own in tensors.items()}, metadata
+        )
+        index, end = json.loads(empty[8:]), 0
+        names = [name for name in index if name in tensors]
+        for name in names:
+            start, end = end, end + tensors[name].nbytes
+            index[name] |= {"shape": tensors[name].shape, "data_offsets": [start, end]}
+        text = json.dumps(index, separators=(",", ":"), ensure_ascii=False).encode()
+        text += b" " * (-len(text) % 8)
+        return [len(text).to_bytes(8, "little"), text, *(tensors[name].data for name in names)]
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "ModelFile":

@@ -1,5 +1,6 @@
 """Saves a run's state, and returns to it: after a stop, for a larger budget, or when training diverges."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -83,7 +84,7 @@ class Checkpointer:
         good = self.group.model_from_main(lambda: self.folder.newest(progress.good_step))
         if good is None:
             return None
-        present = self.capture(progress)
+        present = copy.deepcopy(self.capture(progress))
         self.restore(good)
         measured = measure()
         self.restore(present)
@@ -134,9 +135,12 @@ class Checkpointer:
             )
 
     def capture(self, progress: Progress) -> ModelFile:
+        """On a CPU, the optimiser's state is not copied, and changes with the next step."""
         self.stepper.gather_carry()
         model = self.model({"step": progress.step})
-        tensors = dict(model.tensors) | _to_arrays(self.stepper.state(), f"{TRAINING}/")
+        tensors = dict(model.tensors) | {
+            f"{TRAINING}/{name}": own.numpy(force=True) for name, own in self.stepper.state().items()
+        }
         for kind, state in self.device.generator_states().items():
             for rank in range(self.group.size):
                 content = self.group.broadcast_bytes(state.numpy().tobytes(), rank)
@@ -196,8 +200,8 @@ def _as_new_start(checkpoint: ModelFile, abandoned: Progress) -> Progress:
     )
 
 
-def _to_arrays(tensors: Mapping[str, Tensor], prefix: str = "") -> dict[str, NDArray[Any]]:
-    return {prefix + name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
+def _to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
+    return {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
 
 
 @torch.no_grad()

@@ -278,7 +278,7 @@ class RunFolder:
             if not _is_saved(path):
                 _keep_copy(path)
         # Whoever has made the model private means its checkpoints too.
-        write_atomically(path, checkpoint.to_bytes(), self._model if self._model.exists() else None)
+        checkpoint.write(path, self._model if self._model.exists() else None)
 
     def newest(self, at_most: float = math.inf, *, undecayed: bool = False) -> ModelFile | None:
         """The latest whole checkpoint up to step `at_most`; if `undecayed`, from before the rate fell."""
