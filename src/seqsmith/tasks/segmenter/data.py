@@ -25,7 +25,7 @@ TAGS = ("B", "M", "E", "S")
 
 _TEXT = Column("text", "segmented segmentation words tokens sentence sentences text")
 _CHARACTER = (Column("token", "char character token"), Column("tag", "tag label"))
-_TAGGED_CHARACTER = re.compile(r"\S+?[ \t,;]+[BMIES](?:-\S+)?")
+_TAGGED_CHARACTER = re.compile(r"\S{1,40}?[ \t,;]++[BMIES](?:-\S+)?")
 _WORD_TAG = re.compile(r"(?<=\S)/[A-Za-z]+(?!\S)")
 
 _Line = tuple[str, list[str], int]  # as it is written, its words, and its number
