@@ -22,7 +22,8 @@ add_library(core STATIC native/attention.cpp native/buffer.cpp native/dense.cpp 
             native/guidance/automaton.cpp native/guidance/constraints.cpp native/guidance/guide.cpp
             native/guidance/originals.cpp
             native/labelling/crf.cpp native/labelling/encoder.cpp native/labelling/matching.cpp
-            native/language_model.cpp native/linear.cpp native/parallel.cpp native/recurrent.cpp
+            native/lm/model.cpp native/lm/ngrams.cpp native/lm/training.cpp
+            native/linear.cpp native/parallel.cpp native/recurrent.cpp
             native/recurrent_layers.cpp native/rows.cpp native/sampling.cpp native/search.cpp
             native/seq2seq/body.cpp native/seq2seq/images.cpp native/seq2seq/model.cpp
             native/seq2seq/recurrent_body.cpp native/seq2seq/transformer_body.cpp)
@@ -59,7 +60,8 @@ else()
   find_package(nanobind CONFIG REQUIRED)
   nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS native/bindings/guidance.cpp
                       native/bindings/inference.cpp
-                      native/bindings/labelling.cpp native/bindings/module.cpp native/bindings/seq2seq.cpp
+                      native/bindings/labelling.cpp native/bindings/lm_training.cpp
+                      native/bindings/module.cpp native/bindings/seq2seq.cpp
                       native/bindings/training.cpp)
   target_link_libraries(_core PRIVATE core)
   install(TARGETS _core LIBRARY DESTINATION seqsmith)

@@ -17,7 +17,7 @@ constexpr Index cache_line = 64, huge_page = 1 << 21;
 struct Pool {
   std::mutex mutex;
   std::vector<std::unique_ptr<Buffer>> idle;  // the one returned last is likeliest to be in cache
-  static constexpr std::size_t most_idle = 64;
+  std::size_t lent = 0, most_idle = 64;  // it grows to hold all that a step borrows at once
 };
 
 // Never destroyed: tensors may outlive the static objects.
@@ -52,6 +52,7 @@ std::unique_ptr<Buffer> borrow_buffer(Index count) {
   count = round_up(std::max<Index>(count, 1), Index(std::bit_floor(std::size_t(count / 4 + 1))));
   {
     const std::lock_guard lock(pool().mutex);
+    pool().most_idle = std::max(pool().most_idle, ++pool().lent);
     auto& idle = pool().idle;
     auto fits = [&](const auto& buffer) {
       return count <= buffer->capacity() && buffer->capacity() < 2 * count;
@@ -75,7 +76,8 @@ std::unique_ptr<Buffer> borrow_buffer(Index count) {
 void return_buffer(std::unique_ptr<Buffer> buffer) noexcept {
   const std::lock_guard lock(pool().mutex);
   auto& idle = pool().idle;
-  if (idle.size() == Pool::most_idle) idle.erase(idle.begin());
+  --pool().lent;
+  if (idle.size() >= pool().most_idle) idle.erase(idle.begin());
   try {
     idle.push_back(std::move(buffer));
   } catch (const std::bad_alloc&) {

@@ -82,9 +82,9 @@ void adam(const Kernels& kernels, Threads threads, const AdamStep& step, const f
 }
 
 void dropout(const Kernels& kernels, Threads threads, const float* in, float* out, Index size, float rate,
-             std::uint64_t key) {
+             std::uint64_t key, Index first) {
   parallel_ranges(threads.worth(element_cost * double(size)), size, 64, [&](Index begin, Index end) {
-    kernels.dropout(in + begin, out + begin, end - begin, rate, key, std::uint32_t(begin));
+    kernels.dropout(in + begin, out + begin, end - begin, rate, key, std::uint32_t(first + begin));
   });
 }
 

@@ -36,8 +36,9 @@ void scatter_sums(const Kernels& kernels, Matrix<const float> in, Matrix<const s
 void adam(const Kernels& kernels, Threads threads, const AdamStep& step, const float* gradient, float* mean,
           float* square, float* weight, Index size);
 
-// The same key gives the same mask, whatever the threads and the instruction set.
+// The same key gives the same mask, whatever the threads and the instruction set. `first` is the
+// place of `in` within the whole that is masked.
 void dropout(const Kernels& kernels, Threads threads, const float* in, float* out, Index size, float rate,
-             std::uint64_t key);
+             std::uint64_t key, Index first = 0);
 
 }  // namespace seqsmith

@@ -96,6 +96,7 @@ inline int thread_count(int count) {
 }
 
 void bind_training(nb::module_& module);
+void bind_lm_training(nb::module_& module);
 void bind_inference(nb::module_& module);
 void bind_seq2seq(nb::module_& module);
 void bind_labelling(nb::module_& module);

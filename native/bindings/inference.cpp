@@ -1,11 +1,12 @@
 // The language model and the sampler.
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/guidance.h"
 #include "bindings/weights.h"
 #include "dispatch.h"
-#include "language_model.h"
+#include "lm/model.h"
 
 namespace seqsmith::bindings {
 namespace {
@@ -13,14 +14,16 @@ namespace {
 using std::optional;
 
 void create_model(LanguageModel* place, Cell cell, const optional<Grid<const float>>& embedding,
-                  const std::vector<std::pair<Linear, Linear>>& layers, const std::vector<Linear>& head) {
+                  const std::vector<std::pair<Linear, Linear>>& layers, const std::vector<Linear>& head,
+                  std::shared_ptr<const Ngrams> ngrams, const optional<Linear>& gates) {
   std::vector<LayerWeights> layer_views;
   for (const auto& [input, recurrent] : layers) layer_views.push_back({input.view(), recurrent.view()});
   std::vector<Weights> head_views;
   for (const Linear& linear : head) head_views.push_back(linear.view());
   optional<Matrix<const float>> table;
   if (embedding) table = matrix(*embedding, "embedding");
-  new (place) LanguageModel(active_kernels(), cell, table, layer_views, head_views);
+  new (place) LanguageModel(active_kernels(), cell, table, layer_views, head_views,
+                            {std::move(ngrams), gates ? gates->view() : Weights{}});
 }
 
 void create_sampling(Sampling* place, float temperature, Index top_k, float top_p, std::uint64_t seed,
@@ -112,7 +115,8 @@ void bind_inference(nb::module_& module) {
       .def("sample", sample_rows, "logits"_array, "numbers"_array, "position"_a, "out"_array, WithoutGil());
 
   nb::class_<LanguageModel>(module, "LanguageModel")
-      .def("__init__", create_model, "cell"_a, "embedding"_array.none(), "layers"_a, "head"_a)
+      .def("__init__", create_model, "cell"_a, "embedding"_array.none(), "layers"_a, "head"_a,
+           "ngrams"_a.none() = nb::none(), "gates"_a.none() = nb::none())
       .def_prop_ro("state_size", &LanguageModel::state_size)
       .def("read", read, "previous"_array, "states"_array.none(), "ids"_array, "lengths"_array,
            "out"_array.none(), "threads"_a, "table"_array.none() = nb::none(), WithoutGil())

@@ -33,6 +33,7 @@ NB_MODULE(_core, module) {
       nb::arg("work"), nb::arg("pause"));
 
   bindings::bind_training(module);
+  bindings::bind_lm_training(module);
   bindings::bind_inference(module);
   bindings::bind_seq2seq(module);
   bindings::bind_labelling(module);

@@ -2,7 +2,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "attention.h"
-#include "bindings/arrays.h"
+#include "bindings/backend.h"
 #include "dispatch.h"
 #include "labelling/crf.h"
 #include "recurrent.h"
@@ -71,13 +71,10 @@ struct HeldAttention : Attention {
   }
 };
 
-struct Backend {
-  Threads threads;
-  Format format;
-
+struct Backend : Resources {
   Backend(int count, std::uintptr_t openmp, bool bf16)
-      : threads{thread_count(count), reinterpret_cast<OpenMpEntry>(openmp)},
-        format(bf16 ? Format::bf16 : Format::fp32) {}
+      : Resources{{thread_count(count), reinterpret_cast<OpenMpEntry>(openmp)},
+                  bf16 ? Format::bf16 : Format::fp32} {}
 
   void product(const Grid<const float>& a, const Grid<const float>& b, const Grid<float>& out,
                const optional<Vector<const float>>& bias, bool accumulate) const {
@@ -216,7 +213,8 @@ void bind_training(nb::module_& module) {
       .def(nb::init<Values, Values, Values, const Ids&, const Ids&, Index, bool>(), "queries"_array,
            "keys"_array, "values"_array, "query_lengths"_array, "key_lengths"_array, "heads"_a, "causal"_a)
       .def_prop_ro("weight_count", [](const HeldAttention& attention) { return attention.weight_count(); });
-  nb::class_<Backend>(module, "Backend")
+  nb::class_<Resources>(module, "Resources");
+  nb::class_<Backend, Resources>(module, "Backend")
       .def(nb::init<int, std::uintptr_t, bool>(), "threads"_a, "openmp"_a = 0, "bf16"_a = false)
       .def("matmul", &Backend::product, "a"_array, "b"_array, "out"_array, "bias"_array.none() = nb::none(),
            "accumulate"_a = false, WithoutGil())

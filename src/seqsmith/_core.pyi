@@ -110,6 +110,33 @@ class Backend:
     ) -> None: ...
     def dropout(self, values: _Floats, out: _Floats, rate: float, key: int) -> None: ...
 
+class Ngrams:
+    def __init__(
+        self,
+        symbols: NDArray[np.uint32],
+        children: NDArray[np.uint32],
+        codes: NDArray[np.uint8],
+        own: NDArray[np.uint8],
+        orders: int,
+        vocabulary: int,
+    ) -> None: ...
+
+def language_loss(
+    backend: Backend,
+    cell: Cell,
+    names: Sequence[str],
+    weights: Sequence[_Floats],
+    ngrams: Ngrams | None,
+    symbols: _Longs,
+    states: _Floats,
+    contexts: _Floats,
+    counted: _Floats | None,
+    dropout: float,
+    weight_dropout: float,
+    keys: Sequence[int],
+    gradient: _Floats | None,
+) -> float: ...
+
 class Linear:
     @staticmethod
     def fp32(weight: _Floats, bias: _Floats | None) -> Linear: ...
@@ -173,6 +200,8 @@ class LanguageModel:
         embedding: _Floats | None,
         layers: Sequence[tuple[Linear, Linear]],
         head: Sequence[Linear],
+        ngrams: Ngrams | None = None,
+        gates: Linear | None = None,
     ) -> None: ...
     @property
     def state_size(self) -> int: ...

@@ -195,5 +195,8 @@ def _average_checkpoints(run: Path, count: int) -> ModelFile:
             f"{len(paths)}; ask for fewer, or train with a larger --keep or a smaller --checkpoint-every"
         )
     files = [load_model(path).file for path in paths]
-    tensors = {name: np.mean([file.tensors[name] for file in files], axis=0) for name in files[-1].tensors}
+    tensors = {
+        name: np.mean([file.tensors[name] for file in files], axis=0) if last.dtype.kind == "f" else last
+        for name, last in files[-1].tensors.items()
+    }
     return ModelFile(files[-1].header, tensors)

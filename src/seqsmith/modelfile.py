@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from seqsmith.errors import ModelError, NewerFormatError, warn
 from seqsmith.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest; a header that needs more than version 1 says so itself
 MODEL_NAME, PREVIOUS_NAME, RECORD_NAME = "model.safetensors", "previous.safetensors", "run.json"  # of a run
 # A checkpoint is a model file with more: this key in the header, and tensors named "training/...".
 TRAINING = "training"
@@ -55,7 +55,7 @@ class ModelFile:
     def _parts(self) -> list[bytes | memoryview]:
         """The index, and views of the tensors: the library would make two copies of them all."""
         tensors = {name: np.asarray(tensor, order="C") for name, tensor in self.tensors.items()}
-        header = sealed(self.header, FORMAT_VERSION, tensor_bytes(tensors))
+        header = sealed(self.header, self.header.get("format_version", 1), tensor_bytes(tensors))
         # One key only: safetensors writes several in a random order, and equal models must be equal files.
         metadata = {_METADATA_KEY: json.dumps(header, sort_keys=True)}
         # The index of the tensors shares the limit.
@@ -121,15 +121,15 @@ class ModelFile:
         weight = self.tensors[name]
         return weight * self.tensors[name + SCALE_SUFFIX][:, None] if weight.dtype == np.int8 else weight
 
-    def check_tensors(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
-        """Raises ModelError unless the tensors are exactly these, in fp32 or int8, and finite."""
+    def check_tensors(self, shapes: Mapping[str, tuple[int, ...]], others: Iterable[str] = ()) -> None:
+        """Raises ModelError unless the tensors but for `others` are these, in fp32 or int8, and finite."""
         expected: dict[str, tuple[type, tuple[int, ...]]] = {}
         for name, shape in shapes.items():
             if len(shape) == 2 and name + SCALE_SUFFIX in self.tensors:
                 expected |= {name: (np.int8, shape), name + SCALE_SUFFIX: (np.float32, shape[:1])}
             else:
                 expected[name] = (np.float32, shape)
-        if odd := sorted(expected.keys() ^ self.tensors.keys()):
+        if odd := sorted(expected.keys() ^ (self.tensors.keys() - others)):
             raise ModelError(f"its tensor {odd[0]!r} is {'missing' if odd[0] in expected else 'unexpected'}")
         for name, (dtype, shape) in expected.items():
             array = self.tensors[name]
@@ -244,8 +244,8 @@ def peek_at_header(path: Path) -> dict[str, Any] | None:
     return None
 
 
-def tensor_bytes(tensors: Arrays) -> Iterator[memoryview]:
-    return (tensors[name].data for name in sorted(tensors))
+def tensor_bytes(tensors: Arrays) -> list[memoryview]:
+    return [tensors[name].data for name in sorted(tensors)]
 
 
 def _header_in(index: bytes) -> dict[str, Any]:
@@ -303,17 +303,21 @@ def sealed(header: Mapping[str, Any], version: int, contents: Iterable[memoryvie
     return {**plain, "checksum": checksum_of(plain, contents)}
 
 
-def unseal(header: dict[str, Any], version: int, contents: Iterable[memoryview] = ()) -> None:
+def unseal(header: dict[str, Any], version: int, contents: Sequence[memoryview] = ()) -> None:
     """Takes out the checksum, which is optional. Raises ValueError if the file is damaged."""
     found, checksum = header.get("format_version"), header.pop("checksum", None)
     if type(found) is not int or found < 1:
         raise ValueError("it has no valid format version")
-    fits = checksum is not None and checksum == checksum_of(header | {"format_version": version}, contents)
-    # If the checksum fits our version and the file names another, it is that number which is damaged.
-    if found > version and not fits:
+    readable = range(1, version + 1)
+    fitting = (own for own in sorted(readable, key=found.__ne__) if checksum is not None)
+    # If the checksum fits one of our versions and the file names another, it is that number which is damaged.
+    fit = next(
+        (own for own in fitting if checksum == checksum_of(header | {"format_version": own}, contents)), None
+    )
+    if found > version and not fit:
         raise NewerFormatError(
-            f"its format version is {found}, and this Seqsmith reads version {version}; "
+            f"its format version is {found}, and this Seqsmith reads up to version {version}; "
             "install a newer Seqsmith"
         )
-    if found != version or (checksum is not None and not fits):
+    if checksum is not None and fit != found:
         raise ValueError("its checksum does not match")

@@ -70,7 +70,9 @@ class Model:
             "format_version": header.get("format_version"),
             **architecture,
             "parameters": sum(
-                array.size for name, array in tensors.items() if not name.endswith(SCALE_SUFFIX)
+                array.size
+                for name, array in tensors.items()
+                if not name.endswith(SCALE_SUFFIX) and array.dtype.kind != "u"  # scales and counts
             ),
             "weights": "int8" if self.file.is_int8 else "fp32",
             **details,

@@ -130,9 +130,8 @@ class Checkpointer:
 
     def model(self, metrics: Mapping[str, float]) -> ModelFile:
         with self.stepper.shipped_weights():
-            return ModelFile(
-                self._header | {"metrics": dict(metrics)}, _to_arrays(self.task.network.state_dict())
-            )
+            tensors = {**_to_arrays(self.task.network.state_dict()), **self.task.constants}
+        return ModelFile(self._header | {"metrics": dict(metrics)}, tensors)
 
     def capture(self, progress: Progress) -> ModelFile:
         """On a CPU, the optimiser's state is not copied, and changes with the next step."""

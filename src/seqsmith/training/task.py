@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from seqsmith.modelfile import CUSTOM_TASK, ModelFile
+from seqsmith.modelfile import CUSTOM_TASK, Arrays, ModelFile
 
 # Tensors with one example a row. The trainer cuts them by rows: between processes, to add up gradients
 # part by part, and when memory runs out.
@@ -53,6 +53,7 @@ class Task(ABC):
     steps_per_epoch: int
     counted: str = "examples"  # what `Loss.count` counts, in the plural
     parent_competes = True  # whether the untouched model of --from may stay the best
+    constants: Arrays = MappingProxyType({})  # what the model file holds beside the network's tensors
     extras: Sequence[str] = ()  # the names under which `Loss.extras` are logged, each divided by the count
 
     @abstractmethod

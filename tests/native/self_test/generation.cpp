@@ -1,6 +1,6 @@
 // A language model's reading and guided writing.
 #include "checks.h"
-#include "language_model.h"
+#include "lm/model.h"
 
 namespace seqsmith {
 namespace {

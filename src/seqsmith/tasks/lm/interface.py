@@ -42,7 +42,7 @@ class _Codec(GraphCodec):
 class LanguageInterface(Interface[LanguageModel]):
     model_type, settings, codec = LanguageModel, LanguageModelSettings, _Codec
     dataset = "seqsmith.tasks.lm.training:LanguageDataset"
-    engine = "seqsmith.tasks.lm.network:TorchEngine"
+    engine = "seqsmith.tasks.lm.engine:TorchEngine"
     graph = "seqsmith.tasks.lm.graph:write"
     summary = "Train a language model on text files or folders."
     example = "input.txt --out runs/play --time 60s"

@@ -26,6 +26,7 @@ from seqsmith.tasks.lm.generation import (
     as_corpus,
     read_scores,
 )
+from seqsmith.tasks.lm.ngrams import TENSORS, NgramTable
 from seqsmith.tasks.lm.settings import (
     DEFAULT_NOVEL_SPAN,
     LONGEST_NOVEL_SPAN,
@@ -92,8 +93,10 @@ class LanguageModel(Model):
     def __init__(self, file: ModelFile, *, threads: int | None = None) -> None:
         super().__init__(file, threads=threads)
         self.spec = LanguageModelSpec.from_header(file.header)
-        file.check_tensors(self.spec.architecture.shapes(len(self.spec.vocabulary)))
-        self.engine = native_engine(self.spec.architecture, file)
+        shape, symbols = self.spec.architecture, len(self.spec.vocabulary)
+        self.ngrams = NgramTable.from_tensors(file.tensors, shape.ngrams, symbols) if shape.ngrams else None
+        file.check_tensors(shape.shapes(symbols), others=TENSORS if shape.ngrams else ())
+        self.engine = native_engine(shape, file, self.ngrams)
         self._automata = Automata(self.spec)
 
     def __repr__(self) -> str:
@@ -104,6 +107,7 @@ class LanguageModel(Model):
     def info(self) -> dict[str, Any]:
         spec = self.spec
         details = {"unit": spec.vocabulary.unit, "symbols": len(spec.vocabulary), "lines": spec.lines}
+        details["stored_ngrams"] = len(self.ngrams or ())
         return self._info(dataclasses.asdict(spec.architecture), details)
 
     @overload

@@ -1,25 +1,36 @@
-"""The language model's network in PyTorch, and the engine that runs it on a GPU."""
+"""The language model's network in PyTorch. On a CPU, its whole loss and gradient are one native call."""
 
 import math
-from collections.abc import Iterator
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqsmith._core import Ending, Guide, Sampling
-from seqsmith.nn.ops import IGNORE, dropout, is_native, linear, output_loss, require_room
+from seqsmith import _core
+from seqsmith.nn.ops import (
+    IGNORE,
+    array,
+    as_gradients,
+    backend,
+    dropout,
+    is_native,
+    linear,
+    optional_array,
+    require_room,
+)
 from seqsmith.nn.recurrent import Layout, RecurrentLayer, Symbols
-from seqsmith.tasks.lm.model import LanguageModel
+from seqsmith.tasks.lm.ngram_layer import NgramLayer
+from seqsmith.tasks.lm.ngrams import NgramTable
 from seqsmith.tasks.lm.settings import Init
-from seqsmith.tasks.lm.spec import Architecture, Floats, Ids, Longs
-from seqsmith.tasks.training import full_precision, loaded_network
+from seqsmith.tasks.lm.spec import Architecture
 
-# Bounds on one pass, whatever the text: positions, and positions times symbols.
-_POSITIONS_AT_ONCE = 1 << 16
-_LOGITS_AT_ONCE = 1 << 26
-_STEPS_AT_ONCE = 1024
+
+class State(NamedTuple):
+    recurrent: Tensor  # [sequences, layers, 2, hidden]: h, then c
+    contexts: Tensor  # [sequences, orders]: the n-grams' nodes, as floats
 
 
 class LanguageNetwork(nn.Module):
@@ -27,13 +38,14 @@ class LanguageNetwork(nn.Module):
         self,
         architecture: Architecture,
         symbols: int,
+        table: NgramTable | None = None,
         *,
         dropout: float = 0.0,
         weight_dropout: float = 0.0,
         init: Init = "standard",
     ) -> None:
         super().__init__()
-        self.architecture, self.dropout = architecture, dropout
+        self.architecture, self.dropout, self.weight_dropout = architecture, dropout, weight_dropout
         shapes, hidden = architecture.shapes(symbols), architecture.hidden
         require_room(shapes)
 
@@ -51,6 +63,7 @@ class LanguageNetwork(nn.Module):
         self.output_bias = nn.Parameter(torch.zeros(symbols))
         if init != "standard":
             self._initialise_as_published(init)
+        self.ngrams = None if table is None else NgramLayer(table, hidden)
 
     def _initialise_as_published(self, init: Init) -> None:
         for name, parameter in self.named_parameters():
@@ -60,164 +73,83 @@ class LanguageNetwork(nn.Module):
                 bound = math.sqrt(3 / self.architecture.hidden) if name == "output_weight" else 0.08
                 nn.init.uniform_(parameter, -bound, bound)
 
-    def zero_state(self, sequences: int) -> Tensor:
-        return self.output_bias.new_zeros(sequences, self.architecture.layers, 2, self.architecture.hidden)
+    def zero_state(self, sequences: int) -> State:
+        shape, zeros = self.architecture, self.output_bias.new_zeros
+        return State(zeros(sequences, shape.layers, 2, shape.hidden), zeros(sequences, shape.ngrams))
 
-    def forward(self, ids: Tensor, layout: Layout, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """ids [positions] -> features [positions, width] and the state [sequences, layers, 2, hidden]."""
-        values: Tensor | Symbols = Symbols(ids, self.embedding)
+    def forward(self, ids: Tensor, layout: Layout, state: State) -> tuple[Tensor, Tensor, State]:
+        """ids [sequences, steps] -> outputs [positions, hidden], contexts [positions, orders], the state."""
+        values: Tensor | Symbols = Symbols(layout.flatten(ids), self.embedding)
         states = []
         for depth, layer in enumerate(self.layers):
-            output, last = layer(values, layout, None if state is None else state[:, depth])
+            output, last = layer(values, layout, state.recurrent[:, depth])
             values = output = dropout(output, self.dropout, self.training)
             states.append(last)
-        features = output if self.projection is None else linear(output, self.projection)
-        return features, torch.stack(states, dim=1)
+        recurrent, before = torch.stack(states, dim=1), state.contexts
+        if not self.ngrams:
+            return output, before, State(recurrent, before)
+        contexts = self.ngrams.walk(ids, before)
+        ends = (slice(None), -1) if layout.lengths is None else (torch.arange(len(ids)), layout.lengths - 1)
+        return output, layout.flatten(contexts), State(recurrent, contexts[ends].to(before.dtype))
 
-    def logits(self, features: Tensor) -> Tensor:
-        return linear(features, self._output_weight(), self.output_bias)
-
-    def loss(
-        self, symbols: Tensor, state: Tensor | None = None, *, padded: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """The summed loss of predicting each of `symbols` [sequences, steps + 1] from those before it.
-
-        If `padded`, rows may end in IGNORE, and the state that is returned means nothing.
-        """
-        inputs, targets = symbols[:, :-1], symbols[:, 1:]
-        native = is_native(self.output_bias)
-        # Elsewhere the padding is computed and ignored: lengths would have to be read from the device.
-        lengths = (targets != IGNORE).sum(dim=1) if padded and native else None
-        layout = Layout(len(inputs), inputs.shape[1], lengths, native=native)
-        ids = layout.flatten(inputs)
-        features, state = self(ids.clamp(min=0) if padded else ids, layout, state)
-        return output_loss(features, self._output_weight(), self.output_bias, layout.flatten(targets)), state
-
-    def _output_weight(self) -> Tensor:
+    def plain_logits(self, outputs: Tensor) -> Tensor:
+        """Without the n-grams' terms."""
         weight = self.embedding if self.architecture.tie else self.output_weight
         assert weight is not None
-        return weight
+        features = outputs if self.projection is None else linear(outputs, self.projection)
+        return linear(features, weight, self.output_bias).to(weight.dtype)
 
+    def logits(self, outputs: Tensor, contexts: Tensor, left_out: Tensor | None = None) -> Tensor:
+        logits = self.plain_logits(outputs)
+        return self.ngrams(logits, outputs, contexts, left_out) if self.ngrams else logits
 
-class TorchEngine:
-    """Scores on a GPU, for the native sampler. Int8 weights are expanded to fp32."""
+    def loss(
+        self, symbols: Tensor, state: State | None = None, counted: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        """The summed loss of predicting each of `symbols` [sequences, steps + 1] from those before it.
 
-    def __init__(self, model: LanguageModel, device: torch.device) -> None:
-        architecture, symbols = model.spec.architecture, len(model.spec.vocabulary)
-        self._network = network = loaded_network(
-            lambda: LanguageNetwork(architecture, symbols), model.file, device
-        )
-        self._device = device
-        self._state_shape = network.zero_state(1).shape[1:]
-        self._positions = max(1, min(_POSITIONS_AT_ONCE, _LOGITS_AT_ONCE // symbols))
-        self.state_size = self._state_shape.numel()
-
-    def read(
-        self,
-        previous: Ids,
-        states: Floats | None,
-        ids: Ids,
-        lengths: Longs,
-        out: Floats | None,
-        threads: int,
-        table: Floats | None = None,
-    ) -> None:
-        for _, places, inside, logits in self._scan(previous, states, ids, lengths, logits=True):
-            if out is not None:
-                chosen = logits.log_softmax(dim=2).gather(2, self._send(ids[places])[..., None])
-                out[places[inside]] = chosen[..., 0].cpu().numpy()[inside]
-            if table is not None:
-                table[places[inside]] = logits.log_softmax(dim=2).cpu().numpy()[inside]
-
-    def pool(
-        self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, out: Floats, threads: int
-    ) -> None:
-        out[:] = 0
-        for rows, _, inside, outputs in self._scan(previous, states, ids, lengths, logits=False):
-            padding = torch.from_numpy(~inside).to(self._device)[..., None]
-            out[rows] += outputs.masked_fill(padding, 0).sum(dim=1).cpu().numpy()
-
-    def write(
-        self,
-        previous: Ids,
-        states: Floats | None,
-        sampling: Sampling,
-        numbers: Longs,
-        position: int,
-        stop: int,
-        out: Ids,
-        lengths: Longs,
-        threads: int,
-        table: Floats | None = None,
-        guide: Guide | None = None,
-    ) -> None:
-        rows = np.arange(len(previous))
-        state = self._initial(states, rows)
-        lengths[:] = 0
-        for step in range(out.shape[1]):
-            if not len(rows):
-                break
-            logits, state = self._advance(previous[rows, None], state, None)
-            if table is not None:
-                table[rows * out.shape[1] + step] = logits[:, 0].log_softmax(dim=1).cpu().numpy()
-            drawn = np.empty(len(rows), np.int32)
-            scores, streams = logits[:, 0].cpu().numpy(), numbers[rows]
-            if guide:
-                guide.draw(sampling, scores, streams, drawn)
-                going = np.array([guide.ending(number) is Ending.none for number in streams.tolist()])
-            else:
-                sampling.sample(scores, streams, position + step, drawn)
-                going = drawn != stop
-            previous[rows] = out[rows, step] = drawn
-            lengths[rows] += drawn >= 0  # a guide may end a text without a symbol
-            going &= step + 1 < out.shape[1]
-            if not going.all():
-                if states is not None:
-                    states[rows] = state.flatten(1).cpu().numpy()
-                rows, state = rows[going], state[torch.from_numpy(going).to(self._device)]
-
-    def _scan(
-        self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, *, logits: bool
-    ) -> Iterator[tuple[Longs, Longs, NDArray[np.bool_], Tensor]]:
-        """Reads block by block. Yields the streams, places in `ids`, which of those are real, and scores."""
-        starts = np.cumsum(lengths) - lengths
-        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]  # longest first
-        while len(order):
-            steps = min(int(lengths[order[0]]), _STEPS_AT_ONCE, self._positions)
-            rows, order = np.split(order, [self._positions // steps])
-            state = self._initial(states, rows)
-            for done in range(0, int(lengths[rows[0]]), steps):
-                rows = rows[lengths[rows] > done]
-                taken = np.minimum(lengths[rows] - done, steps)
-                inside = np.arange(taken[0]) < taken[:, None]  # [rows, steps]
-                places = np.where(inside, starts[rows, None] + done + np.arange(taken[0]), 0)
-                inputs = np.column_stack([previous[rows], ids[places[:, :-1]]])
-                scores, state = self._advance(inputs, state[: len(rows)], taken, logits)
-                yield rows, places, inside, scores
-                previous[rows] = ids[starts[rows] + done + taken - 1]
-                if states is not None:
-                    states[rows] = state.flatten(1).cpu().numpy()
-
-    def _send(self, ids: Ids) -> Tensor:
-        return torch.from_numpy(ids.astype(np.int64)).to(self._device)
-
-    def _initial(self, states: Floats | None, rows: Longs) -> Tensor:
-        if states is None:
-            return self._network.zero_state(len(rows))
-        return torch.from_numpy(states[rows]).to(self._device).view(-1, *self._state_shape)
-
-    @torch.no_grad()
-    def _advance(
-        self, inputs: Ids, state: Tensor, lengths: Longs | None, logits: bool = True
-    ) -> tuple[Tensor, Tensor]:
-        """inputs [rows, steps] -> logits [rows, steps, symbols], and the state after `lengths` steps.
-
-        Without `logits`, the last layer's outputs [rows, steps, hidden] take their place.
+        A row may end in IGNORE; its state then means nothing. `counted` [sequences] is 1 for a row that the
+        n-grams were counted on, which must be predicted without its own part in the counts.
         """
-        rows, steps = inputs.shape
-        layout = Layout(
-            rows, steps, None if lengths is None else torch.from_numpy(lengths), native=is_native(state)
-        )
-        with full_precision():
-            features, state = self._network(layout.flatten(self._send(inputs)), layout, state)
-            return layout.pad(self._network.logits(features) if logits else features), state
+        state = state or self.zero_state(len(symbols))
+        if is_native(self.output_bias):
+            names, weights = zip(*self.named_parameters(), strict=True)
+            after = State(*(own.clone(memory_format=torch.contiguous_format) for own in state))
+            inputs = self, names, symbols, after, counted, torch.is_grad_enabled()
+            return _NativeLoss.apply(inputs, *weights), after  # type: ignore[no-untyped-call]
+        # The padding is computed and ignored: lengths would have to be read from the device.
+        layout = Layout(len(symbols), symbols.shape[1] - 1, None, native=False)
+        outputs, contexts, state = self(symbols[:, :-1].clamp(min=0), layout, state)
+        targets = symbols[:, 1:]
+        left_out = None if counted is None else targets.where(counted[:, None] > 0, IGNORE).flatten()
+        logits = self.logits(outputs, contexts, left_out)
+        # On a GPU, the built-in reduction runs in a single block.
+        return F.cross_entropy(logits, targets.flatten(), ignore_index=IGNORE, reduction="none").sum(), state
+
+
+class _NativeLoss(torch.autograd.Function):
+    """Works out the gradients in the forward pass, and updates the state in place."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: tuple[Any, ...], *weights: Tensor) -> Tensor:
+        network, names, symbols, state, counted, train = inputs
+        rates = (network.weight_dropout * network.training, network.dropout * network.training)
+        # The keys come from PyTorch's generator, whose state checkpoints hold.
+        keys = [int(torch.randint(2**63 - 1, ())) if rate else 0 for _ in network.layers for rate in rates]
+        arrays = list(map(array, weights))
+        gradient = _core.pooled_matrix(1, sum(own.size for own in arrays))[0] if train else None
+        total = _core.language_loss(
+            backend(), _core.Cell[network.architecture.arch], names, arrays,
+            network.ngrams.table.native if network.ngrams else None, np.ascontiguousarray(array(symbols)),
+            array(state.recurrent).reshape(len(symbols), -1), array(state.contexts), optional_array(counted),
+            rates[1], rates[0], keys, gradient,
+        )  # fmt: skip
+        ctx.gradient, ctx.shapes = gradient, [own.shape for own in arrays]
+        return torch.from_numpy(np.array(total, np.float32))
+
+    @staticmethod
+    def backward(ctx: Any, d_total: Tensor) -> tuple[Tensor | None, ...]:
+        gradient = ctx.gradient if (scale := d_total.item()) == 1 else ctx.gradient * scale
+        bounds = pairwise(accumulate(map(math.prod, ctx.shapes), initial=0))
+        parts = (gradient[slice(*own)].reshape(shape) for own, shape in zip(bounds, ctx.shapes, strict=True))
+        return as_gradients(None, *parts)

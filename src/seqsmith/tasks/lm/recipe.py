@@ -68,7 +68,7 @@ def choose_recipe(corpus: Corpus, given: Settings, resources: Resources, novelty
 
 def _with_architecture(settings: Settings, vocabulary: int, layers: int, units: int) -> Settings:
     settings = with_defaults(
-        settings, arch="lstm", layers=layers if settings.hidden is None else 1, hidden=units
+        settings, arch="lstm", ngrams=7, layers=layers if settings.hidden is None else 1, hidden=units
     )
     settings = with_defaults(settings, tie=vocabulary >= _LARGE_VOCABULARY and settings.embedding != 0)
     width = max(32, settings.hidden // 64 * 16) if settings.tie else 64

@@ -16,10 +16,12 @@ from seqsmith.errors import ModelError
 from seqsmith.machine import select_kernels
 from seqsmith.modelfile import ModelFile
 from seqsmith.nn import CellName
+from seqsmith.tasks.lm.ngrams import NgramTable
 from seqsmith.tasks.lm.settings import GenerationSettings, LanguageModelSettings
 from seqsmith.tasks.model import (
     NORMALISATION,
     check_header,
+    linear_shapes,
     native_linear,
     reading_header,
     recurrent_shapes,
@@ -33,7 +35,7 @@ _LONGEST_DEFAULT = 1_000_000
 Ids = NDArray[np.int32]
 Longs = NDArray[np.int64]
 Floats = NDArray[np.float32]
-# Advances streams of symbols: see native/language_model.h. `previous` [streams] holds each one's last symbol,
+# Advances streams of symbols: see native/lm/model.h. `previous` [streams] holds each one's last symbol,
 # and `states` [streams, state_size] what came before it. Both are updated in place.
 Engine = _core.LanguageModel
 
@@ -47,10 +49,13 @@ class Architecture:
     layers: int
     embedding: int
     tie: bool
+    ngrams: int = 0
 
     @classmethod
     def of(cls, settings: LanguageModelSettings) -> "Architecture":
-        return cls(*(getattr(settings, name) for name in cls.__match_args__))
+        return cls(
+            **{name: own for name in cls.__match_args__ if (own := getattr(settings, name)) is not None}
+        )
 
     @property
     def projects(self) -> bool:
@@ -68,6 +73,8 @@ class Architecture:
             shapes["projection"] = (self.embedding, self.hidden)
         if not self.tie:
             shapes["output_weight"] = (symbols, self.hidden)
+        if self.ngrams:
+            shapes |= linear_shapes("ngrams.", 2 * self.ngrams, self.hidden + 2 * self.ngrams)
         return shapes
 
 
@@ -84,9 +91,13 @@ class LanguageModelSpec:
         return sum(map(math.prod, self.architecture.shapes(len(self.vocabulary)).values()))
 
     def to_header(self) -> dict[str, Any]:
+        sizes = dataclasses.asdict(self.architecture)
+        if not self.architecture.ngrams:  # such a file keeps to version 1, which earlier releases read
+            del sizes["ngrams"]
         return {
             "task": "lm",
-            "architecture": dataclasses.asdict(self.architecture),
+            **({"format_version": 2} if self.architecture.ngrams else {}),
+            "architecture": sizes,
             "vocabulary": self.vocabulary.to_json(),
             "normalisation": NORMALISATION,
             "lines": self.lines,
@@ -122,7 +133,7 @@ class LanguageModelSpec:
         return spec
 
 
-def native_engine(architecture: Architecture, file: ModelFile) -> Engine:
+def native_engine(architecture: Architecture, file: ModelFile, table: NgramTable | None) -> Engine:
     linear = functools.partial(native_linear, file)
     select_kernels()
     layers = [
@@ -135,7 +146,12 @@ def native_engine(architecture: Architecture, file: ModelFile) -> Engine:
     head = [linear("projection")] if architecture.projects else []
     head.append(linear("embedding" if architecture.tie else "output_weight", "output_bias"))
     embedding = file.in_fp32("embedding") if architecture.embedding else None
-    return _core.LanguageModel(_core.Cell[architecture.arch], embedding, layers, head)
+    cell = _core.Cell[architecture.arch]
+    if table is None:
+        return _core.LanguageModel(cell, embedding, layers, head)
+    # In fp32: the gates are few, and their inputs are of unlike sizes.
+    gates = _core.Linear.fp32(file.in_fp32("ngrams.weight"), file.tensors["ngrams.bias"])
+    return _core.LanguageModel(cell, embedding, layers, head, table.native, gates)
 
 
 class Stream:

@@ -20,9 +20,10 @@ from seqsmith.modelfile import ModelFile
 from seqsmith.nn.ops import IGNORE, is_native
 from seqsmith.nn.recurrent import Layout
 from seqsmith.tasks.batching import longest_first
+from seqsmith.tasks.lm.counting import count_ngrams, is_counted
 from seqsmith.tasks.lm.data import Corpus, Split, load_corpus
 from seqsmith.tasks.lm.model import LanguageModel
-from seqsmith.tasks.lm.network import LanguageNetwork
+from seqsmith.tasks.lm.network import LanguageNetwork, State
 from seqsmith.tasks.lm.recipe import LONGEST_ITEM, choose_recipe, examples_per_epoch
 from seqsmith.tasks.lm.settings import GenerationSettings, LanguageModelSettings
 from seqsmith.tasks.lm.spec import Architecture, LanguageModelSpec, Longs
@@ -141,16 +142,22 @@ class Windows:
             # shorter than their spacing, so the borders of the windows move from epoch to epoch.
             firsts = (rows * len(text.ids) // settings.batch + step * settings.window) % len(text.ids)
             keep = np.random.default_rng([settings.seed, step]).random(settings.batch) >= settings.reset
-            return {
+            batch = {
                 "symbols": text.windows(firsts, settings.window),
                 "keep": text.send(keep.astype(np.float32)),
             }
+            return batch | self._counted(firsts)
         epoch, number = divmod(step, self.steps_per_epoch)
         chosen = self._shuffle.take(epoch, number * settings.batch, settings.batch)
-        if settings.lines:
-            return {"symbols": text.items(chosen, settings.window)}
-        stride = 1 if settings.windows == "offsets" else settings.window
-        return {"symbols": text.windows(chosen * stride, settings.window)}
+        if text.starts is not None:
+            return {"symbols": text.items(chosen, settings.window)} | self._counted(text.starts[chosen])
+        firsts = chosen * (1 if settings.windows == "offsets" else settings.window)
+        return {"symbols": text.windows(firsts, settings.window)} | self._counted(firsts)
+
+    def _counted(self, firsts: Longs) -> dict[str, Tensor]:
+        if not self._settings.ngrams:
+            return {}
+        return {"counted": self._text.send(is_counted(firsts, len(self._text.ids)).astype(np.float32))}
 
 
 class LanguageTask(Task):
@@ -170,6 +177,7 @@ class LanguageTask(Task):
         self._windows = Windows(corpus.train, settings, device)
         self._valid = Text(corpus.valid, device) if corpus.valid else None
         self.network = network.to(device)
+        self.constants = network.ngrams.table.to_tensors() if network.ngrams else {}
         self.steps_per_epoch = self._windows.steps_per_epoch
         self.counted = UNIT_NOUNS[spec.vocabulary.unit] + "s"
 
@@ -177,14 +185,20 @@ class LanguageTask(Task):
         return self._windows.batch(step)
 
     def initial_carry(self) -> Batch:
-        return {"state": self.network.zero_state(self._settings.batch)} if self._windows.carried else {}
+        return self._as_carry(self.network.zero_state(self._settings.batch))
 
     def loss(self, batch: Batch, carry: Batch) -> Loss:
-        symbols, padded = batch["symbols"], self._spec.lines
-        state = carry["state"] * batch["keep"][:, None, None, None] if carry else None
-        total, state = self.network.loss(symbols, state, padded=padded)
-        count = _targets(symbols) if padded else symbols[:, 1:].numel()
-        return Loss(total, count, {"state": state} if carry else {})
+        symbols, state = batch["symbols"], None
+        if carry:
+            keep = batch["keep"][:, None]
+            state = State(carry["state"] * keep[..., None, None], carry.get("contexts", keep[:, :0]) * keep)
+        total, state = self.network.loss(symbols, state, batch.get("counted"))
+        count = _targets(symbols) if self._spec.lines else len(symbols) * (symbols.shape[1] - 1)
+        return Loss(total, count, self._as_carry(state))
+
+    def _as_carry(self, state: State) -> Batch:
+        contexts = {"contexts": state.contexts} if self.network.ngrams else {}
+        return {"state": state.recurrent, **contexts} if self._windows.carried else {}
 
     def hidden_matrices(self) -> Iterable[Tensor]:
         # With one-hot input, the first layer's input weights are an embedding.
@@ -200,7 +214,7 @@ class LanguageTask(Task):
 
     def measure(self, batch: Batch) -> Mapping[str, Tensor]:
         symbols = batch["symbols"]
-        return {"nats": self.network.loss(symbols, padded=True)[0], "symbols": _targets(symbols)}
+        return {"nats": self.network.loss(symbols)[0], "symbols": _targets(symbols)}
 
     def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
         return {"loss": sums["nats"] / sums["symbols"], "symbols": int(sums["symbols"])}
@@ -290,9 +304,13 @@ class LanguageDataset(TaskDataset[LanguageModel]):
     def task(self, settings: LanguageModelSettings, device: torch.device) -> LanguageTask:
         corpus, vocabulary = self._corpus, self._corpus.vocabulary
         architecture = Architecture.of(settings)
+        table, inherited = None, self._parent.ngrams if self._parent else None
+        if architecture.ngrams:
+            table = count_ngrams(corpus.train, architecture.ngrams, len(vocabulary), inherited)
         network = LanguageNetwork(
             architecture,
             len(vocabulary),
+            table,
             dropout=settings.dropout,
             weight_dropout=settings.weight_dropout,
             init=settings.init,
@@ -338,7 +356,7 @@ def _inherit(network: LanguageNetwork, parent: LanguageModel, corpus: Corpus) ->
     # A trained model puts the average symbol far below the likely ones; the new biases make up for that.
     ids = torch.from_numpy(corpus.train.ids[:_CALIBRATION_SYMBOLS].astype(np.int64))
     layout = Layout(1, len(ids), None, native=is_native(network.output_bias))
-    logits = network.logits(network.eval()(ids, layout)[0])
+    logits = network.plain_logits(network.eval()(ids[None], layout, network.zero_state(1))[0])
     network.train()
     handicap = (logits[:, :known].logsumexp(dim=1) - logits[:, known]).mean()
     shares = _frequencies(corpus)

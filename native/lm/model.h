@@ -1,10 +1,12 @@
 // A recurrent language model for inference. It is immutable: callers own all state.
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "dense.h"
 #include "guidance/guide.h"
+#include "lm/ngrams.h"
 #include "recurrent.h"
 #include "sampling.h"
 
@@ -12,6 +14,11 @@ namespace seqsmith {
 
 struct LayerWeights {
   Weights input, recurrent;
+};
+
+struct NgramWeights {
+  std::shared_ptr<const Ngrams> table;
+  Weights gates;
 };
 
 // The texts being read or written. `previous` is each one's last symbol, which `states` has not yet seen.
@@ -25,11 +32,12 @@ class LanguageModel {
   // With no embedding the input is one-hot. `head` leads from the last layer to the logits.
   // Throws std::invalid_argument unless the shapes fit together.
   LanguageModel(const Kernels& kernels, Cell cell, std::optional<Matrix<const float>> embedding,
-                const std::vector<LayerWeights>& layers, const std::vector<Weights>& head);
+                const std::vector<LayerWeights>& layers, const std::vector<Weights>& head,
+                const NgramWeights& ngrams = {});
 
   Index symbols() const { return head_.back().outputs(); }
   Index hidden() const { return hidden_; }
-  Index state_size() const { return Index(layers_.size()) * 2 * hidden_; }
+  Index state_size() const { return recurrent_size() + (ngrams_ ? ngrams_->orders() : 0); }
 
   // Reads lengths[s] symbols of `ids` into each stream s, and writes their log-probabilities unless null.
   // `table`, unless null, gets a row for each position, with the log-probabilities of all symbols.
@@ -53,9 +61,10 @@ class LanguageModel {
     Dense recurrent;
   };
 
+  Index recurrent_size() const { return Index(layers_.size()) * 2 * hidden_; }
   void build_table(const Weights& input, std::optional<Matrix<const float>> embedding);
   Matrix<float> advance(std::span<const std::int32_t> ids, Matrix<float> states, bool backwards) const;
-  Matrix<float> logits(Matrix<float> top, bool backwards) const;
+  Matrix<float> logits(Matrix<float> top, Matrix<float> states, bool backwards) const;
   template <class Visit>
   void scan(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids, bool need_logits,
             int threads, Visit visit) const;
@@ -69,6 +78,8 @@ class LanguageModel {
   Matrix<float> table_;  // a row for each symbol: its input term, or its embedding
   std::vector<Layer> layers_;
   std::vector<Dense> head_;
+  std::shared_ptr<const Ngrams> ngrams_;
+  std::optional<Dense> gates_;
 };
 
 }  // namespace seqsmith

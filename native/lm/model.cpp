@@ -1,4 +1,4 @@
-#include "language_model.h"
+#include "lm/model.h"
 
 #include <algorithm>
 #include <atomic>
@@ -37,13 +37,15 @@ void log_softmax(const Kernels& kernels, const float* logits, float* out, Index 
   for (Index id = 0; id < size; ++id) out[id] = (logits[id] - largest) - log_sum;
 }
 
-thread_local Buffer state_buffer, embedded_buffer, input_buffer, recurrent_buffer, head_buffers[2];
+thread_local Buffer state_buffer, embedded_buffer, input_buffer, recurrent_buffer, head_buffers[2],
+    gate_buffers[2];
 
 }  // namespace
 
 LanguageModel::LanguageModel(const Kernels& kernels, Cell cell, std::optional<Matrix<const float>> embedding,
-                             const std::vector<LayerWeights>& layers, const std::vector<Weights>& head)
-    : kernels_(kernels), cell_(cell) {
+                             const std::vector<LayerWeights>& layers, const std::vector<Weights>& head,
+                             const NgramWeights& ngrams)
+    : kernels_(kernels), cell_(cell), ngrams_(ngrams.table) {
   check_shapes(cell, embedding, layers, head);
   hidden_ = layers.front().recurrent.columns();
   for (const Weights& weights : head) {
@@ -60,6 +62,11 @@ LanguageModel::LanguageModel(const Kernels& kernels, Cell cell, std::optional<Ma
     } else {
       layers_.back().input.emplace(kernels, layer.input);
     }
+  }
+  if (ngrams_) {
+    if (ngrams_->symbols() != symbols()) throw std::invalid_argument("the n-grams are of another vocabulary");
+    require_shape(ngrams.gates, ngrams_->gates(), hidden_ + ngrams_->gates());
+    gates_.emplace(kernels, ngrams.gates);
   }
   if (layers_.front().input) {
     table_ = scratch_matrix(table_memory_, symbols(), embedding->columns);
@@ -80,10 +87,13 @@ void LanguageModel::build_table(const Weights& input, std::optional<Matrix<const
   }
 }
 
-// Feeds one symbol to each row of `states`, [rows, layers · (h, c)], and returns the last layer's h.
+// Feeds one symbol to each row of `states`, [rows, layers · (h, c), contexts], and returns the last layer's
+// h.
 Matrix<float> LanguageModel::advance(std::span<const std::int32_t> ids, Matrix<float> states,
                                      bool backwards) const {
   const Index rows = Index(ids.size());
+  for (Index row = 0; ngrams_ && row < rows; ++row)
+    ngrams_->advance(states[row] + recurrent_size(), ids[std::size_t(row)]);
   Matrix<float> below;
   if (layers_.front().input) {
     below = scratch_matrix(embedded_buffer, rows, table_.columns);
@@ -104,9 +114,19 @@ Matrix<float> LanguageModel::advance(std::span<const std::int32_t> ids, Matrix<f
   return below;
 }
 
-Matrix<float> LanguageModel::logits(Matrix<float> top, bool backwards) const {
-  for (std::size_t i = 0; i < head_.size(); ++i) top = head_[i].apply(top, head_buffers[i % 2], backwards);
-  return top;
+Matrix<float> LanguageModel::logits(Matrix<float> top, Matrix<float> states, bool backwards) const {
+  Matrix<float> scores = top;
+  for (std::size_t i = 0; i < head_.size(); ++i)
+    scores = head_[i].apply(scores, head_buffers[i % 2], backwards);
+  if (!ngrams_) return scores;
+  const Matrix<float> contexts = states.column_range(recurrent_size(), ngrams_->orders());
+  const Matrix<float> inputs = scratch_matrix(gate_buffers[0], top.rows, hidden_ + ngrams_->gates());
+  for (Index row = 0; row < top.rows; ++row)
+    ngrams_->describe(contexts[row], Ngrams::nothing, std::copy_n(top[row], hidden_, inputs[row]));
+  const Matrix<float> gates = gates_->apply(inputs, gate_buffers[1]);
+  for (Index row = 0; row < top.rows; ++row)
+    ngrams_->add_terms(contexts[row], Ngrams::nothing, gates[row], scores[row]);
+  return scores;
 }
 
 // Advances every stream until next(stream, step, logits) says that it has ended. Each thread fills a slot
@@ -139,7 +159,7 @@ void LanguageModel::run(Streams streams, Index steps, bool need_logits, int thre
       if (used == 0) return;
 
       Matrix<float> scores = advance({ids, std::size_t(used)}, states, backwards);
-      if (need_logits) scores = logits(scores, backwards);
+      if (need_logits) scores = logits(scores, states, backwards);
       // Last to first, so that the slot moved into a gap has already had its turn.
       for (Index slot = used - 1; slot >= 0; --slot) {
         const Index stream = stream_of[slot];
