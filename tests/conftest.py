@@ -11,6 +11,8 @@ import pytest
 from seqsmith import _core
 from seqsmith.data.tokenizers import Vocabulary
 from seqsmith.modelfile import ModelFile
+from seqsmith.tasks.lm.counting import count_ngrams
+from seqsmith.tasks.lm.data import Split
 from seqsmith.tasks.lm.settings import GenerationSettings
 from seqsmith.tasks.lm.spec import Architecture, LanguageModelSpec
 
@@ -61,13 +63,17 @@ def random_model_file():
 
     def make(symbols="\n abcdefgé", *, lines=False, **changes):
         vocabulary = symbols if isinstance(symbols, Vocabulary) else Vocabulary.from_symbols("char", symbols)
-        usual = {"arch": "lstm", "hidden": 19, "layers": 1, "embedding": 7, "tie": False}
+        usual = {"arch": "lstm", "hidden": 19, "layers": 1, "embedding": 7, "tie": False, "ngrams": 3}
         architecture = Architecture(**usual | changes)
         generator = np.random.default_rng(0)
         tensors = {
             name: generator.normal(0, shape[-1] ** -0.5, shape).astype(np.float32)
             for name, shape in architecture.shapes(len(vocabulary)).items()
         }
+        if architecture.ngrams:
+            # Each symbol's chance depends on the one before, so that the counts differ widely.
+            text = generator.geometric(0.35, 20_000).cumsum() % len(vocabulary)
+            tensors |= count_ngrams(Split(text, None), architecture.ngrams, len(vocabulary)).to_tensors()
         spec = LanguageModelSpec(architecture, vocabulary, lines, vocabulary.newline, GenerationSettings())
         return ModelFile(spec.to_header(), tensors)
 

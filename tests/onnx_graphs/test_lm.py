@@ -8,7 +8,9 @@ from seqsmith.data.tokenizers import Subwords, train_subwords
 
 TEXTS = ["a", "", "a bad café\nfaded", "unseen", "beef cabbage " * 40]
 OPTIONS = {
-    "plain": {},
+    "plain": {"ngrams": 0},
+    "one-order": {"ngrams": 1},
+    "long": {"ngrams": 9},
     "one-hot": {"embedding": 0, "layers": 2},
     "tied": {"tie": True, "embedding": 19},
     "projected": {"tie": True, "layers": 3},

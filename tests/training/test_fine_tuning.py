@@ -23,11 +23,12 @@ def new_data(tmp_path):
 
 def logits(model, text):
     vocabulary = model.spec.vocabulary
-    network = LanguageNetwork(model.spec.architecture, len(vocabulary))
-    network.load_state_dict({name: torch.tensor(array) for name, array in model.file.tensors.items()})
+    network = LanguageNetwork(model.spec.architecture, len(vocabulary), model.ngrams)
+    network.load_state_dict({name: torch.tensor(model.file.tensors[name]) for name in network.state_dict()})
     ids = torch.tensor(vocabulary.encode(text).astype(np.int64))
     with torch.no_grad():
-        return network.logits(network(ids, Layout(1, len(ids), None, native=True))[0])
+        outputs, *_ = network(ids[None], Layout(1, len(ids), None, native=True), network.zero_state(1))
+        return network.plain_logits(outputs)
 
 
 @pytest.mark.parametrize(

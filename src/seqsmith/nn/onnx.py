@@ -216,10 +216,10 @@ def linear(values: Value, prefix: str) -> Value:
     return product + graph.weight(f"{prefix}bias") if f"{prefix}bias" in graph.file.tensors else product
 
 
-def logprobs(features: Value, weight: str, bias: str) -> Value:
+def logits(features: Value, weight: str, bias: str) -> Value:
     """The weights keep a row for each symbol, so that an embedding that is tied to them is stored once."""
     graph = features.graph
-    return (features @ graph.weight(weight).permute(1, 0) + graph.weight(bias)).op("LogSoftmax", axis=-1)
+    return features @ graph.weight(weight).permute(1, 0) + graph.weight(bias)
 
 
 def real_steps(lengths: Value, steps: Value) -> Value:

@@ -5,7 +5,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -114,6 +114,10 @@ class Task(ABC):
                 if hashed > _FINGERPRINT_BYTES:
                     break
         return digest.hexdigest()
+
+    def as_parent(self) -> AbstractContextManager[None]:
+        """Within this, before the first step, the task has nothing that the model of --from lacks."""
+        return nullcontext()
 
     def header(self) -> dict[str, Any]:
         """The model file's header. Its tensors are the network's `state_dict`."""

@@ -51,6 +51,7 @@ class Trainer:
         """`started` is the `time.monotonic()` from which this command's share of --time counts."""
         self._settings, self._group, self._folder, self._display = settings, group, folder, display
         self._validates_parent = bool(settings.from_) and task.parent_competes
+        self._as_parent = task.as_parent
         self._stepper = Stepper(task, settings, device, group)
         self._validator = Validator(task, device, group)
         self._checkpointer = Checkpointer(task, settings, device, group, self._stepper, folder)
@@ -111,7 +112,8 @@ class Trainer:
         """Takes one step and does whatever falls due after it, or finishes the run."""
         progress, scheduler = self._progress, self._scheduler
         if self._validates_parent and not progress.history:
-            self._validate()  # fine-tuning must not ship a model worse than the one it began with
+            with self._as_parent():  # fine-tuning must not ship a model worse than the one it began with
+                self._validate()
         # The processes agree on the time and on any signal, so that they all decide alike.
         progress.elapsed, signal = self._group.maximum(time.monotonic() - self._origin, interrupts.received)
         if signal:

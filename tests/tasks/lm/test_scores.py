@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from ngram_kit import counts_in, terms
 from torch import nn
 
 from seqsmith import DataError, LanguageModel, SeqsmithWarning, SettingError
@@ -20,6 +21,8 @@ TEXT = "a bad café\nbeef faded\n\ngaff cabbage\n"
 HAN = "".join(map(chr, range(0x4E00, 0x4E00 + 8300)))
 ARCHITECTURES = {
     "lstm": {},
+    "no n-grams": {"ngrams": 0},
+    "long n-grams": {"ngrams": 9},
     "gru": {"arch": "gru", "layers": 2},
     "rnn": {"arch": "rnn", "layers": 2},
     "3 layers": {"layers": 3},
@@ -36,7 +39,7 @@ each_architecture = pytest.mark.parametrize("changes", ARCHITECTURES.values(), i
 def reference(model, ids, first=None):
     """The log-probability of each of `ids`, read after `first`."""
     shape = model.spec.architecture
-    weights = {name: torch.tensor(array).double() for name, array in model.file.tensors.items()}
+    weights = {name: torch.tensor(array.astype(np.float64)) for name, array in model.file.tensors.items()}
     inputs = [model.spec.start if first is None else first, *ids[:-1]]
     values = (weights["embedding"] if shape.embedding else torch.eye(len(model.spec.vocabulary)))[inputs]
     kind = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}[shape.arch]
@@ -45,10 +48,15 @@ def reference(model, ids, first=None):
         part, side, layer = name.split("_")
         ours = f"layers.{layer[1:]}.{'input' if side == 'ih' else 'recurrent'}_{part}"
         parameter.copy_(weights.get(ours, 0))
-    features = module(values.double())[0]
+    features = outputs = module(values.double())[0]
     if "projection" in weights:
         features = features @ weights["projection"].T
     logits = features @ weights["embedding" if shape.tie else "output_weight"].T + weights["output_bias"]
+    counts = counts_in(model.file.tensors) if shape.ngrams else {}
+    for at in range(len(ids)) if shape.ngrams else ():
+        logits[at] += torch.from_numpy(
+            terms(model.file.tensors, counts, inputs[: at + 1], outputs[at].numpy())
+        )
     return logits.log_softmax(dim=1)[range(len(ids)), ids].numpy()
 
 

@@ -6,7 +6,7 @@ import torch
 
 from seqsmith import LanguageModel
 from seqsmith.nn.ops import kernels
-from seqsmith.tasks.lm import network as engine
+from seqsmith.tasks.lm import engine
 
 pytestmark = pytest.mark.usefixtures("torch_threads")
 
@@ -25,7 +25,12 @@ def moved(request, monkeypatch):
 
 @pytest.mark.parametrize(
     "changes",
-    [{"layers": 2}, {"arch": "gru", "tie": True}, {"arch": "rnn", "embedding": 0}, {"lines": True}],
+    [
+        {"layers": 2},
+        {"arch": "gru", "tie": True},
+        {"arch": "rnn", "embedding": 0, "ngrams": 0},
+        {"lines": True},
+    ],
     ids=str,
 )
 def test_same_scores_losses_and_texts(random_model_file, moved, changes):
@@ -44,7 +49,7 @@ def test_same_scores_losses_and_texts(random_model_file, moved, changes):
 
 @pytest.mark.parametrize("lines", [False, True])
 def test_same_guided_texts_states_and_embeddings(random_model_file, moved, lines):
-    model = LanguageModel(random_model_file(lines=lines, layers=2), threads=1)
+    model = LanguageModel(random_model_file(lines=lines, layers=2, tie=lines), threads=1)
     twin = moved(model)
     settings = {"regex": "([a-e]{3} )+", "stop": "g", "novel": LINES, "novel_span": 3, "min_p": 0.05}
     settings |= {"repetition_penalty": 1.2, "count": 6, "length": 42, "seed": 1, "logprobs": 2}

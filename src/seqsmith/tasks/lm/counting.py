@@ -54,8 +54,8 @@ def _levels(
     contexts = np.zeros(len(text), np.int64)  # numbered within their level, which begins at the node `first`
     first, size = ROOT, 1
     inherited = np.zeros(1, np.int64)  # the same numbers for the parent's contexts
-    old_parents = parent.parents if parent else inherited
-    for old in parent.levels() if parent else [None] * (orders + 1):
+    old_parents = parent.parents if parent is not None else inherited
+    for old in parent.levels() if parent is not None else [None] * (orders + 1):
         going = text[places] != _GAP
         places = places[going]
         keys, places = _sorted(contexts[going] * vocabulary + text[places], places)
@@ -68,7 +68,7 @@ def _levels(
         )
         codes = (np.searchsorted(COUNTS, counts, "right") - 1).astype(np.uint8)
         numbers, own = np.arange(len(keys)), np.ones(len(keys), bool)
-        if parent and old:
+        if parent is not None and old:
             rows = slice(old.start - FIRST_NODE, old.stop - FIRST_NODE)
             old_keys = inherited[old_parents[rows] - (old.start - len(inherited))] * vocabulary
             old_keys += parent.symbols[rows]

@@ -32,7 +32,7 @@ class TorchEngine:
         self._device = device
         self._state_shape = network.zero_state(1).recurrent.shape[1:]
         self.state_size = self._state_shape.numel() + architecture.ngrams
-        width = symbols + (4 * sum(model.ngrams.widths()) if model.ngrams else 0)
+        width = symbols + (4 * sum(model.ngrams.widths()) if model.ngrams is not None else 0)
         self._positions = max(1, min(_POSITIONS_AT_ONCE, _LOGITS_AT_ONCE // width))
 
     def read(

@@ -33,11 +33,11 @@ class NgramLayer(nn.Module):
         self.table = table
         self.weight = nn.Parameter(torch.zeros(2 * table.orders, hidden + 2 * table.orders))
         self.bias = nn.Parameter(torch.tensor([0, _FIRST_SLOPE / TERM_SCALE]).repeat(table.orders))
-        self._arrays = functools.cache(functools.partial(_arrays_on, table))
+        self._arrays = functools.cache(_arrays_on)
 
     def walk(self, ids: Tensor, before: Tensor) -> Tensor:
         """ids [rows, steps] and the contexts before them [rows, orders] -> those at each step."""
-        keys = self._arrays(ids.device, self.weight.dtype).keys
+        keys = self._arrays(self.table, ids.device, self.weight.dtype).keys
         parents, found = torch.full_like(ids, ROOT), []
         for earlier in before.long().unbind(1):
             wanted = parents * self.table.vocabulary + ids
@@ -48,7 +48,7 @@ class NgramLayer(nn.Module):
 
     def forward(self, logits: Tensor, outputs: Tensor, contexts: Tensor, left_out: Tensor | None) -> Tensor:
         """Adds to `logits`. `left_out` [positions] has each target that the counts include, or else -1."""
-        table = self._arrays(logits.device, logits.dtype)
+        table = self._arrays(self.table, logits.device, logits.dtype)
         children = table.first_children[contexts][:, table.orders] + table.ranks  # [positions, columns]
         children = children * (children < table.first_children[contexts + 1][:, table.orders])
         symbols = table.keys[children] % self.table.vocabulary

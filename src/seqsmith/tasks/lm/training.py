@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from seqsmith.tasks.lm.counting import count_ngrams, is_counted
 from seqsmith.tasks.lm.data import Corpus, Split, load_corpus
 from seqsmith.tasks.lm.model import LanguageModel
 from seqsmith.tasks.lm.network import LanguageNetwork, State
+from seqsmith.tasks.lm.ngrams import NgramTable
 from seqsmith.tasks.lm.recipe import LONGEST_ITEM, choose_recipe, examples_per_epoch
 from seqsmith.tasks.lm.settings import GenerationSettings, LanguageModelSettings
 from seqsmith.tasks.lm.spec import Architecture, LanguageModelSpec, Longs
@@ -162,6 +164,7 @@ class Windows:
 
 class LanguageTask(Task):
     network: LanguageNetwork
+    inherited: NgramTable | None = None  # of the model of --from
 
     def __init__(
         self,
@@ -177,7 +180,7 @@ class LanguageTask(Task):
         self._windows = Windows(corpus.train, settings, device)
         self._valid = Text(corpus.valid, device) if corpus.valid else None
         self.network = network.to(device)
-        self.constants = network.ngrams.table.to_tensors() if network.ngrams else {}
+        self._use(network.ngrams.table if network.ngrams else None)
         self.steps_per_epoch = self._windows.steps_per_epoch
         self.counted = UNIT_NOUNS[spec.vocabulary.unit] + "s"
 
@@ -218,6 +221,19 @@ class LanguageTask(Task):
 
     def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
         return {"loss": sums["nats"] / sums["symbols"], "symbols": int(sums["symbols"])}
+
+    @contextmanager
+    def as_parent(self) -> Iterator[None]:
+        own = self.network.ngrams.table if self.network.ngrams else None
+        self._use(self.inherited)
+        try:
+            yield
+        finally:
+            self._use(own)
+
+    def _use(self, table: NgramTable | None) -> None:
+        if table is not None and self.network.ngrams:
+            self.network.ngrams.table, self.constants = table, table.to_tensors()
 
     def header(self) -> dict[str, Any]:
         reading = choices_to_remember(self._settings)
@@ -330,6 +346,8 @@ class LanguageDataset(TaskDataset[LanguageModel]):
         decoding = GenerationSettings(length=max(500, 2 * settings.window) if settings.lines else 500)
         spec = LanguageModelSpec(architecture, vocabulary, settings.lines, start, decoding)
         task = LanguageTask(corpus, spec, network, settings, device, self._holdout.header())
+        if inherited is not None:
+            task.inherited = dataclasses.replace(inherited, vocabulary=len(vocabulary))
         task.parent_competes = self._holdout.is_fair_to_parent
         return task
 

@@ -15,7 +15,7 @@ from seqsmith.nn.onnx import (
     attend,
     bidirectional,
     linear,
-    logprobs,
+    logits,
     mean_over_steps,
     real_steps,
     recurrent,
@@ -56,7 +56,7 @@ def write(graph: Graph, spec: Seq2SeqSpec) -> None:
     memory, state = graph.either(is_first, begin, lambda: [given_memory, given_state])
     step = body.step(embed(previous.unsqueeze(1), "target.weight"), memory, real_positions(memory), state)
 
-    scores = logprobs(step.features.squeeze(1), "target.weight", "target.bias")
+    scores = logits(step.features.squeeze(1), "target.weight", "target.bias").op("LogSoftmax", axis=-1)
     graph.output("logprobs", scores, FLOAT, ["batch", len(spec.target)])
     graph.output("next_memory", memory, FLOAT, ["batch", "positions", body.memory_size])
     graph.output("next_state", step.state, FLOAT, ["batch", "entries", body.state_size])
