@@ -23,7 +23,7 @@ add_library(core STATIC native/attention.cpp native/buffer.cpp native/dense.cpp 
             native/guidance/originals.cpp
             native/labelling/crf.cpp native/labelling/encoder.cpp native/labelling/matching.cpp
             native/lm/model.cpp native/lm/ngrams.cpp native/lm/training.cpp
-            native/linear.cpp native/parallel.cpp native/recurrent.cpp
+            native/linear.cpp native/muon.cpp native/parallel.cpp native/recurrent.cpp
             native/recurrent_layers.cpp native/rows.cpp native/sampling.cpp native/search.cpp
             native/seq2seq/body.cpp native/seq2seq/images.cpp native/seq2seq/model.cpp
             native/seq2seq/recurrent_body.cpp native/seq2seq/transformer_body.cpp)

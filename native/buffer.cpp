@@ -17,7 +17,7 @@ constexpr Index cache_line = 64, huge_page = 1 << 21;
 struct Pool {
   std::mutex mutex;
   std::vector<std::unique_ptr<Buffer>> idle;  // the one returned last is likeliest to be in cache
-  std::size_t lent = 0, most_idle = 64;  // it grows to hold all that a step borrows at once
+  std::size_t lent = 0, most_idle = 64;       // it grows to hold all that a step borrows at once
 };
 
 // Never destroyed: tensors may outlive the static objects.

@@ -1,6 +1,7 @@
 // Matrix products: against weights that are packed once, and between any two matrices.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "buffer.h"
@@ -27,6 +28,25 @@ inline Matrix<float> scratch_matrix(Buffer& buffer, Index rows, Index columns) {
   const Index stride = padded_stride(columns);
   return {buffer.reserve<float>(rows * stride), rows, columns, stride};
 }
+
+// Contiguous matrices from the pool, which go back when their owner ends.
+class Scratch {
+ public:
+  ~Scratch() {
+    for (auto& buffer : lent_) return_buffer(std::move(buffer));
+  }
+  Matrix<float> matrix(Index rows, Index columns) {
+    return {lent_.emplace_back(borrow_buffer(rows * columns))->data<float>(), rows, columns, columns};
+  }
+  Matrix<float> zeros(Index rows, Index columns) {
+    const Matrix<float> result = matrix(rows, columns);
+    std::fill_n(result.data, rows * columns, 0.0f);
+    return result;
+  }
+
+ private:
+  std::vector<std::unique_ptr<Buffer>> lent_;
+};
 
 struct ProductOptions {
   const float* bias = nullptr;

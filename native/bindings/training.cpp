@@ -5,6 +5,7 @@
 #include "bindings/backend.h"
 #include "dispatch.h"
 #include "labelling/crf.h"
+#include "muon.h"
 #include "recurrent.h"
 #include "rows.h"
 
@@ -184,6 +185,18 @@ struct Backend : Resources {
          vector(square, "square", size).data(), vector(weight, "weight", size).data(), size);
   }
 
+  void update_matrix(const Vector<float>& gradient, const Vector<float>& velocity,
+                     const Vector<float>& weight, Index rows, float gradient_scale, float momentum,
+                     float step, float shrink) const {
+    const Index size = Index(gradient.size());
+    require(rows > 0 && size > 0 && size % rows == 0, "rows", "must divide the size");
+    const Index columns = size / rows;
+    muon(active_kernels(), format, threads, {gradient_scale, momentum, step, shrink},
+         {vector(gradient, "gradient").data(), rows, columns, columns},
+         vector(velocity, "velocity", size).data(),
+         {vector(weight, "weight", size).data(), rows, columns, columns});
+  }
+
   void drop(const Vector<const float>& values, const Vector<float>& out, float rate,
             std::uint64_t key) const {
     require(0 <= rate && rate < 1, "rate", "must be at least 0 and under 1");
@@ -238,6 +251,8 @@ void bind_training(nb::module_& module) {
       .def("adam", &Backend::update, "gradient"_array, "mean"_array, "square"_array, "weight"_array,
            "gradient_scale"_a, "mean_weight"_a, "square_weight"_a, "epsilon"_a, "step"_a, "shrink"_a,
            WithoutGil())
+      .def("muon", &Backend::update_matrix, "gradient"_array, "velocity"_array, "weight"_array, "rows"_a,
+           "gradient_scale"_a, "momentum"_a, "step"_a, "shrink"_a, WithoutGil())
       .def("dropout", &Backend::drop, "values"_array, "out"_array, "rate"_a, "key"_a, WithoutGil());
 }
 

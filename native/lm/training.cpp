@@ -13,25 +13,6 @@ constexpr Index logits_at_once = 1 << 19, fewest_rows_at_once = 192;
 // A thread with fewer rows would wait for the weights, so the threads then share each product instead.
 constexpr Index fewest_rows = 6;
 
-// Memory from the pool, which goes back when its owner ends.
-class Scratch {
- public:
-  ~Scratch() {
-    for (auto& buffer : lent_) return_buffer(std::move(buffer));
-  }
-  Matrix<float> matrix(Index rows, Index columns) {
-    return {lent_.emplace_back(borrow_buffer(rows * columns))->data<float>(), rows, columns, columns};
-  }
-  Matrix<float> zeros(Index rows, Index columns) {
-    const Matrix<float> result = matrix(rows, columns);
-    std::fill_n(result.data, rows * columns, 0.0f);
-    return result;
-  }
-
- private:
-  std::vector<std::unique_ptr<Buffer>> lent_;
-};
-
 Index length_of(const std::int64_t* row, Index columns) {
   return std::max<Index>(std::find_if(row, row + columns, [](Index id) { return id < 0; }) - row - 1, 0);
 }

@@ -108,6 +108,17 @@ class Backend:
         step: float,
         shrink: float,
     ) -> None: ...
+    def muon(
+        self,
+        gradient: _Floats,
+        velocity: _Floats,
+        weight: _Floats,
+        rows: int,
+        gradient_scale: float,
+        momentum: float,
+        step: float,
+        shrink: float,
+    ) -> None: ...
     def dropout(self, values: _Floats, out: _Floats, rate: float, key: int) -> None: ...
 
 class Ngrams:

@@ -7,12 +7,13 @@ which takes as long as importing PyTorch itself.
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from seqsmith.nn.ops import array, backend, is_native, product
+from seqsmith.nn.ops import Floats, array, backend, is_native
 from seqsmith.training.settings import TrainingSettings
 
 # A number on a CPU, where reading one is free; a tensor elsewhere, so that a step needs no host.
@@ -57,9 +58,9 @@ class _Group:
         `live` is 1, or 0 with a zeroed gradient to leave all as it was.
         """
         rate = self.rate * factor * live
-        fusable = self.rule == "adamw" or (self.rule == "adam" and not settings.weight_decay)
+        fusable = self.rule in ("adamw", "muon") or (self.rule == "adam" and not settings.weight_decay)
         if fusable and not isinstance(rate, Tensor) and self._is_plain:
-            self._fused_adam(settings, float(scale), rate, float(steps))
+            self._update_natively(settings, float(scale), rate, float(steps))
             return
         self.gradient.mul_(scale)
         if settings.weight_decay:
@@ -73,29 +74,33 @@ class _Group:
         rate = rate * self._to_direction(settings, live, steps)
         for parameter, direction in zip(self.parameters, self.gradients, strict=True):
             if self.rule == "muon":
-                rows = len(direction)
-                direction = orthogonalise(direction.view(rows, -1))
-                _add_scaled(
-                    parameter,
-                    direction.reshape_as(parameter),
-                    -rate * math.sqrt(max(1, rows / direction.shape[1])),
-                )
+                direction = orthogonalise(direction.flatten(1)).reshape_as(parameter)
+                _add_scaled(parameter, direction, -rate * _muon_gain(parameter))
             else:
                 _add_scaled(parameter, direction, -rate)
 
-    def _fused_adam(self, settings: TrainingSettings, scale: float, rate: float, steps: float) -> None:
-        """One pass over memory instead of eight."""
-        core, start = backend(), 0
-        gradient, mean, square = map(array, (self.gradient, self.state["mean"], self.state["square"]))
+    def _update_natively(self, settings: TrainingSettings, scale: float, rate: float, steps: float) -> None:
+        """One call for each parameter, and for Adam one pass over memory instead of eight."""
+        core, momentum = backend(), settings.momentum
         epsilon, correction = _bias_corrections(settings, steps)
-        for parameter in self.parameters:
-            weight = array(parameter)
-            part, start = slice(start, start + weight.size), start + weight.size
-            shrink = 1 - rate * settings.weight_decay if weight.ndim > 1 else 1.0
-            core.adam(
-                gradient[part], mean[part], square[part], weight.ravel(), scale, 1 - settings.momentum,
-                1 - settings.beta2, epsilon, rate * correction, shrink,
-            )  # fmt: skip
+        for parameter, arrays in zip(self.parameters, self._arrays, strict=True):
+            shrink = 1 - rate * settings.weight_decay if parameter.ndim > 1 else 1.0
+            gradient, mean, *square = arrays
+            weight = array(parameter).ravel()
+            if square:
+                moves = 1 - momentum, 1 - settings.beta2
+                core.adam(
+                    gradient, mean, square[0], weight, scale, *moves, epsilon, rate * correction, shrink
+                )
+            else:
+                step = rate * _muon_gain(parameter)
+                core.muon(gradient, mean, weight, len(parameter), scale, momentum, step, shrink)
+
+    @cached_property
+    def _arrays(self) -> list[list[Floats]]:
+        """Each parameter's stretch of the gradient and of the moments."""
+        views = (_views(flat, self.parameters) for flat in (self.gradient, *self.state.values()))
+        return [[array(view).ravel() for view in own] for own in zip(*views, strict=True)]
 
     def _to_direction(self, settings: TrainingSettings, live: Scalar, steps: Scalar) -> Scalar:
         """Turns the gradient into the direction of the update, and returns a factor on the rate."""
@@ -118,6 +123,11 @@ class _Group:
         epsilon, correction = _bias_corrections(settings, torch.as_tensor(steps, dtype=gradient.dtype))
         torch.div(mean, torch.sqrt(square, out=gradient).add_(epsilon), out=gradient)
         return correction
+
+
+def _muon_gain(weight: Tensor) -> float:
+    """A tall matrix's orthogonal update has short rows."""
+    return math.sqrt(max(1, len(weight) ** 2 / weight.numel()))
 
 
 def _bias_corrections(settings: TrainingSettings, steps: Number) -> tuple[Number, Number]:
@@ -209,39 +219,23 @@ class Optimizer:
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """Newton-Schulz iteration. X -> X·p(XᵀX) is followed on the small Gram matrix, and applied once."""
+    """Newton-Schulz iteration, X -> X·p(XᵀX).
+
+    native/muon.cpp follows it on the small Gram matrix alone. Rounding in TF32 would give that negative
+    eigenvalues, which its own iteration blows up.
+    """
     wide = matrix.shape[0] < matrix.shape[1]
     tall = matrix.T if wide else matrix
-    gram = _multiply(tall.T, tall)
+    gram = tall.T @ tall
     # The Gram matrix's norm bounds the top singular value more tightly than the matrix's own does,
     # which saves an iteration. Dividing by its trace first keeps the squares within fp32's range.
     trace = gram.trace().clamp(min=1e-30)
     norm: Tensor = torch.linalg.matrix_norm(gram.div_(trace)).clamp(min=1e-6)
     gram /= norm
-    if tall.is_cpu:
-        transform = _transform(gram).mul_((trace * norm).rsqrt())
-        return _multiply(transform.T, matrix) if wide else _multiply(matrix, transform)
-    # Rounding in TF32 gives the Gram matrix negative eigenvalues, which its own iteration would blow up.
     tall = tall * (trace * norm).rsqrt()
     for iteration in range(ITERATIONS):
-        tall = tall @ _polynomial(tall.T @ tall if iteration else gram)
+        gram = tall.T @ tall if iteration else gram
+        tall = torch.addmm(
+            tall, tall, torch.addmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC), beta=_LINEAR
+        )
     return tall.T if wide else tall
-
-
-def _transform(gram: Tensor) -> Tensor:
-    transform = factor = _polynomial(gram)
-    for _ in range(ITERATIONS - 1):
-        gram = _multiply(_multiply(factor, gram, exact=True), factor, exact=True)
-        factor = _polynomial(gram)
-        transform = _multiply(transform, factor, exact=True)
-    return transform
-
-
-def _polynomial(gram: Tensor) -> Tensor:
-    result = _multiply(gram, gram, exact=True).mul_(_QUINTIC).add_(gram, alpha=_CUBIC)
-    result.diagonal().add_(_LINEAR)
-    return result
-
-
-def _multiply(a: Tensor, b: Tensor, *, exact: bool = False) -> Tensor:
-    return torch.from_numpy(product(backend(exact=exact), array(a), array(b))) if is_native(a) else a @ b
