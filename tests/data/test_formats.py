@@ -19,7 +19,7 @@ from seqsmith.errors import DataError
 from seqsmith.tasks.classifier.corpus import read_classified
 from seqsmith.tasks.classifier.data import ClassifiedReader
 from seqsmith.tasks.lm.data import load_corpus
-from seqsmith.tasks.lm.generation import Originals
+from seqsmith.tasks.lm.novelty import Originals
 from seqsmith.tasks.ranker.corpus import by_query, read_judgements
 from seqsmith.tasks.seq2seq.corpus import read_pairs
 from seqsmith.tasks.seq2seq.data import PairReader

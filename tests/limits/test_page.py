@@ -19,8 +19,7 @@ from seqsmith.tasks.classifier.training import LABELS_WITHOUT_DOUBT
 from seqsmith.tasks.encoder import model as chain
 from seqsmith.tasks.encoder.spec import MOST_TAGS
 from seqsmith.tasks.interface import LINES_AT_ONCE
-from seqsmith.tasks.lm import generation as originals
-from seqsmith.tasks.lm import generation as patterns
+from seqsmith.tasks.lm import novelty, patterns
 from seqsmith.tasks.lm import training as rows
 from seqsmith.tasks.lm.recipe import LONGEST_ITEM
 from seqsmith.tasks.lm.settings import LanguageModelSettings
@@ -46,7 +45,7 @@ def test_each_number_in_the_tables_is_a_constant():
         ("An image's width", MOST_SYMBOLS * POSITION_WIDTH),
         ("A workbook", workbooks._MOST_BYTES / 2**30),
         ("Parquet", arrow.MOST_BYTES / 2**30, arrow.HEAD),
-        ("The corpus", pytest.approx(originals._LARGEST_CORPUS / 2**30)),
+        ("The corpus", pytest.approx(novelty._LARGEST_CORPUS / 2**30)),
         ("An item", LONGEST_ITEM),
         ("A side of a pair", Seq2SeqSettings.longest, most("longest", Seq2SeqSettings)),
         ("A labelled text", TaggerSettings.longest, most("longest", TaggerSettings, ClassifierSettings)),

@@ -9,7 +9,7 @@ from limits_kit import MODELS, repeated
 from seqsmith import DataError, Originals
 from seqsmith import machine as limits
 from seqsmith.data.decoding import read_lines
-from seqsmith.tasks.lm import generation as originals
+from seqsmith.tasks.lm import novelty
 
 READERS = [("score", "lm"), ("predict", "seq2seq"), ("score", "seq2seq"), ("predict", "classifier")]
 
@@ -155,7 +155,7 @@ def test_an_image_is_read_up_to_16384_columns(capped, tmp_path):
 
 
 def test_the_corpus_of_novel_has_a_largest_size(monkeypatch):
-    monkeypatch.setattr(originals, "_LARGEST_CORPUS", 1000)
+    monkeypatch.setattr(novelty, "_LARGEST_CORPUS", 1000)
     assert "a" * 900 in Originals(["a" * 900])
     with pytest.raises(DataError, match="has over 2 GB of text"):
         Originals(["a" * 900, "b" * 900])

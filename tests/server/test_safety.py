@@ -18,7 +18,7 @@ import seqsmith
 from seqsmith import _core
 from seqsmith.modelfile import ModelFile
 from seqsmith.server import create_app
-from seqsmith.tasks.lm import generation as patterns
+from seqsmith.tasks.lm import patterns
 
 UNLIMITED = [
     word for limit in ("tokens", "work", "beam", "search", "inputs") for word in (f"--max-{limit}", 10**15)

@@ -13,7 +13,7 @@ import pytest
 from seqsmith import LanguageModel, SeqsmithWarning, SettingError, _core
 from seqsmith.data.sources import DataRules, Texts
 from seqsmith.settings import spelling
-from seqsmith.tasks.lm import generation
+from seqsmith.tasks.lm import generation, patterns
 from seqsmith.tasks.lm.data import load_corpus
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*had not ended")
@@ -240,9 +240,9 @@ def test_a_kept_refusal_names_the_setting_as_each_caller_spells_it(model_of):
 
 
 def test_patterns_and_refusals_are_kept_but_only_so_many(model_of, monkeypatch):
-    compiled, compile_pattern = [], generation.compile_pattern
+    compiled, compile_pattern = [], patterns.compile_pattern
     monkeypatch.setattr(
-        generation,
+        patterns,
         "compile_pattern",
         lambda *arguments: compiled.append(arguments[0]) or compile_pattern(*arguments),
     )
@@ -255,7 +255,7 @@ def test_patterns_and_refusals_are_kept_but_only_so_many(model_of, monkeypatch):
     for number in range(64):
         model.generate(stop=str(number), length=1)
     model.generate(regex="bad")
-    monkeypatch.setattr(generation, "_KEPT_BYTES", 10)
+    monkeypatch.setattr(patterns, "_KEPT_BYTES", 10)
     assert model.generate(regex="fed") == model.generate(regex="fed") == "fed"
     assert compiled == ["bad", "Z", "bad", "fed", "fed"]
 

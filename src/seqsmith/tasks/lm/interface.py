@@ -12,8 +12,8 @@ from seqsmith.data.normalisation import normalise
 from seqsmith.errors import DataError, SettingError
 from seqsmith.settings import Corpus, option, pick
 from seqsmith.tasks.interface import Arrays, Budget, GraphCodec, InputFile, Interface, Item, padded, to_json
-from seqsmith.tasks.lm.generation import Originals
 from seqsmith.tasks.lm.model import LanguageModel
+from seqsmith.tasks.lm.novelty import Originals
 from seqsmith.tasks.lm.settings import GenerationSettings, LanguageModelSettings
 from seqsmith.tasks.lm.spec import LanguageModelSpec
 from seqsmith.tasks.model import Score, as_text

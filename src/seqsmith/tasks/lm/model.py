@@ -17,16 +17,10 @@ from seqsmith.data.tokenizers import UNKNOWN
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.modelfile import ModelFile
 from seqsmith.settings import parse_values, whole_number
-from seqsmith.tasks.lm.generation import (
-    SCORES_AT_ONCE,
-    Automata,
-    Originals,
-    Piece,
-    Sampler,
-    as_corpus,
-    read_scores,
-)
+from seqsmith.tasks.lm.generation import SCORES_AT_ONCE, Piece, Sampler, read_scores
 from seqsmith.tasks.lm.ngrams import TENSORS, NgramTable
+from seqsmith.tasks.lm.novelty import Originals, as_corpus
+from seqsmith.tasks.lm.patterns import Automata
 from seqsmith.tasks.lm.settings import (
     DEFAULT_NOVEL_SPAN,
     LONGEST_NOVEL_SPAN,

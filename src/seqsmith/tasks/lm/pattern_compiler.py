@@ -1,4 +1,4 @@
-"""Turns a regular expression into an automaton over bytes. A script, run by `generation.compile_pattern`.
+"""Turns a regular expression into an automaton over bytes. A script, run by `patterns.compile_pattern`.
 
 Rust's regex-automata builds the automaton, through outlines-core. That work can be neither bounded nor
 interrupted from outside, so it has a process of its own, which dies at the limits that it sets itself.
