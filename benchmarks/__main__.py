@@ -56,7 +56,7 @@ def main() -> None:
         "--seconds", type=float, nargs="+", default=[10, 20, 90, 180], help="shakespeare: budgets"
     )
     parser.add_argument("--plot", type=Path, help="shakespeare: draw loss against time into this file")
-    parser.add_argument("--requests", type=int, default=100_000, help="serving: requests in the long run")
+    parser.add_argument("--requests", type=int, default=30_000, help="serving: requests in the long run")
     parser.add_argument("--precision", default="fp32", help="gotch: fp32 or bf16")
     parser.add_argument("--model", type=Path, help="translation: a German to English Transformer, in fp32")
     programs = list(worked_methods.PROGRAMS)

@@ -78,7 +78,7 @@ def _speed(folder: Path, rounds: int) -> None:
             return own.rate
 
         # The first pass warms each up, and finds how many requests take it about three seconds.
-        counts = {key: CLIENTS * max(round(3 * measure(key, 4 * CLIENTS) / CLIENTS), 8) for key in groups}
+        counts = {key: CLIENTS * max(round(3 * measure(key, CLIENTS) / CLIENTS), 2) for key in groups}
         loads = {key: Load() for key in groups}
         samples = interleave({key: partial(measure, key, counts[key]) for key in groups}, rounds)
         memory = {
@@ -133,7 +133,7 @@ def _long_run(model: Path, requests: int) -> None:
 def run(data: Path, rounds: int, requests: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        shape = {"arch": "lstm", "layers": 1, "hidden": 256, "embedding": 0}
+        shape = {"arch": "lstm", "layers": 1, "hidden": 256, "embedding": 0, "ngrams": 0}  # as the baseline
         model = seqsmith.train("lm", shakespeare(data), out=folder / "run", steps=100, quiet=True, **shape)
         model.file.model_only().write(folder / "fp32.safetensors")
         seqsmith.export(folder / "run", folder / "int8.safetensors", int8=True)

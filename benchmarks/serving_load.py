@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-CLIENTS = 8
+CLIENTS = 32
 PROMPT, LENGTH = "ROMEO:", 200
 
 _CONTENT_LENGTH = re.compile(rb"(?i)\r\ncontent-length: (\d+)")

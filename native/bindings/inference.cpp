@@ -1,6 +1,7 @@
 // The language model and the sampler.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/guidance.h"
@@ -61,18 +62,28 @@ void pool(const LanguageModel& model, const Vector<std::int32_t>& previous,
              matrix(out, "out", Index(previous.size()), model.hidden()), thread_count(threads));
 }
 
-void write(const LanguageModel& model, const Vector<std::int32_t>& previous,
-           const optional<Grid<float>>& states, const Sampling& sampling,
-           const Vector<const std::int64_t>& numbers, std::int64_t position, std::int32_t stop,
-           const Grid<std::int32_t>& out, const Vector<std::int64_t>& lengths, int threads,
-           const optional<Grid<float>>& table, Guide* guide) {
-  const Index count = Index(previous.size());
-  const auto streams = vector(numbers, "numbers", count);
-  indexes(std::span(sampling.banned), "banned", model.symbols());
-  if (guide) check_guide(*guide, model.symbols(), streams);
-  model.write(streams_of(model, previous, states), sampling, streams.data(), position, stop,
-              matrix(out, "out", count), vector(lengths, "lengths", count).data(), thread_count(threads),
-              matrix(table, "table", Index(out.size()), model.symbols()), guide);
+// The fields of `Writing` in tasks/lm/spec.py.
+using WritingFields = std::tuple<Vector<std::int32_t>, optional<Grid<float>>, Sampling,
+                                 Vector<const std::int64_t>, std::int64_t, std::int32_t, Grid<std::int32_t>,
+                                 Vector<std::int64_t>, optional<Grid<float>>, Guide*>;
+
+void write(const LanguageModel& model, const std::vector<WritingFields>& given, Index steps, int threads) {
+  require(steps >= 0, "steps", "must be at least 0");
+  std::vector<Writing> writings;
+  for (const auto& [previous, states, sampling, numbers, position, stop, out, lengths, table, guide] :
+       given) {
+    const Index count = Index(previous.size());
+    const auto streams = vector(numbers, "numbers", count);
+    indexes(std::span(sampling.banned), "banned", model.symbols());
+    if (guide) {
+      check_guide(*guide, model.symbols(), streams);
+      for (const Writing& other : writings) require(other.guide != guide, "guide", "is given twice");
+    }
+    writings.push_back({streams_of(model, previous, states), sampling, streams.data(), position, stop,
+                        matrix(out, "out", count), vector(lengths, "lengths", count).data(),
+                        matrix(table, "table", Index(out.size()), model.symbols()), guide});
+  }
+  model.write(writings, steps, thread_count(threads));
 }
 
 void sample_rows(const Sampling& sampling, const Grid<float>& logits,
@@ -122,9 +133,7 @@ void bind_inference(nb::module_& module) {
            "out"_array.none(), "threads"_a, "table"_array.none() = nb::none(), WithoutGil())
       .def("pool", pool, "previous"_array, "states"_array.none(), "ids"_array, "lengths"_array, "out"_array,
            "threads"_a, WithoutGil())
-      .def("write", write, "previous"_array, "states"_array.none(), "sampling"_a, "numbers"_array,
-           "position"_a, "stop"_a, "out"_array, "lengths"_array, "threads"_a,
-           "table"_array.none() = nb::none(), "guide"_a.none() = nb::none(), WithoutGil());
+      .def("write", write, "writings"_array, "steps"_a, "threads"_a, WithoutGil());
 
   bind_guidance(module);
 }

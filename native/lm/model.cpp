@@ -129,31 +129,34 @@ Matrix<float> LanguageModel::logits(Matrix<float> top, Matrix<float> states, boo
   return scores;
 }
 
-// Advances every stream until next(stream, step, logits) says that it has ended. Each thread fills a slot
-// with a new stream as soon as one ends, so streams of any lengths run at the speed of full batches.
-template <class IsEmpty, class Next>
-void LanguageModel::run(Streams streams, Index steps, bool need_logits, int thread_count, IsEmpty is_empty,
+// Advances each row, which is the stream `index` of its `streams`, until next(row, step, logits) says that it
+// has ended. Each thread fills a slot with a new row as soon as one ends, so rows of any lengths run at the
+// speed of full batches.
+template <class Row, class Next>
+void LanguageModel::run(const std::vector<Row>& rows, Index steps, bool need_logits, int thread_count,
                         Next next) const {
-  const Index count = Index(streams.previous.size());
+  const Index count = Index(rows.size());
   const Threads threads = Threads{thread_count}.worth(double(steps) * double(weight_count_));
   const Index slots = std::min(most_slots, divide_up(count, threads.count));
   std::atomic<Index> waiting = 0;
 
   parallel_for(threads, std::min<Index>(threads.count, count), [&](Index) {
     const Matrix<float> states = scratch_matrix(state_buffer, slots, state_size());
-    Index stream_of[most_slots], step_of[most_slots], used = 0;
+    const Row* row_of[most_slots];
+    Index step_of[most_slots], used = 0;
     std::int32_t ids[most_slots];
     for (bool backwards = false;; backwards = !backwards) {
       while (used < slots && waiting.load(std::memory_order_relaxed) < count) {
-        const Index stream = waiting++;
-        if (stream >= count || is_empty(stream)) continue;
-        if (streams.states.data) {
-          std::copy_n(streams.states[stream], states.columns, states[used]);
+        const Index taken = waiting++;
+        if (taken >= count) break;
+        const Row& row = rows[std::size_t(taken)];
+        if (row.streams->states.data) {
+          std::copy_n(row.streams->states[row.index], states.columns, states[used]);
         } else {
           std::fill_n(states[used], states.columns, 0.0f);
         }
-        ids[used] = streams.previous[std::size_t(stream)];
-        stream_of[used] = stream;
+        ids[used] = row.streams->previous[std::size_t(row.index)];
+        row_of[used] = &row;
         step_of[used++] = 0;
       }
       if (used == 0) return;
@@ -162,16 +165,17 @@ void LanguageModel::run(Streams streams, Index steps, bool need_logits, int thre
       if (need_logits) scores = logits(scores, states, backwards);
       // Last to first, so that the slot moved into a gap has already had its turn.
       for (Index slot = used - 1; slot >= 0; --slot) {
-        const Index stream = stream_of[slot];
-        const auto [id, ended] = next(stream, step_of[slot]++, scores[slot]);
+        const Row& row = *row_of[slot];
+        const auto [id, ended] = next(row, step_of[slot]++, scores[slot]);
         ids[slot] = id;
         if (!ended) continue;
-        streams.previous[std::size_t(stream)] = id;
-        if (streams.states.data) std::copy_n(states[slot], states.columns, streams.states[stream]);
+        row.streams->previous[std::size_t(row.index)] = id;
+        if (row.streams->states.data)
+          std::copy_n(states[slot], states.columns, row.streams->states[row.index]);
         if (slot == --used) continue;
         std::copy_n(states[used], states.columns, states[slot]);
         ids[slot] = ids[used];
-        stream_of[slot] = stream_of[used];
+        row_of[slot] = row_of[used];
         step_of[slot] = step_of[used];
       }
     }
@@ -182,16 +186,22 @@ void LanguageModel::run(Streams streams, Index steps, bool need_logits, int thre
 template <class Visit>
 void LanguageModel::scan(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
                          bool need_logits, int threads, Visit visit) const {
-  std::vector<Index> bounds{0};
-  for (const Index length : lengths) bounds.push_back(bounds.back() + length);
-  const Index* starts = bounds.data();
-  auto is_empty = [&](Index stream) { return starts[stream] == starts[stream + 1]; };
-  auto next = [&](Index stream, Index step, float* scores) {
-    const Index position = starts[stream] + step;
-    visit(stream, position, scores);
-    return std::pair{ids[position], position + 1 == starts[stream + 1]};
+  struct Row {
+    const Streams* streams;
+    Index index, start, end;
   };
-  run(streams, bounds.back(), need_logits, threads, is_empty, next);
+  std::vector<Row> rows;
+  Index positions = 0;
+  for (Index stream = 0; const Index length : lengths) {
+    if (length) rows.push_back({&streams, stream, positions, positions + length});
+    positions += length;
+    ++stream;
+  }
+  run(rows, positions, need_logits, threads, [&](const Row& row, Index step, float* scores) {
+    const Index position = row.start + step;
+    visit(row.index, position, scores);
+    return std::pair{ids[position], position + 1 == row.end};
+  });
 }
 
 void LanguageModel::read(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
@@ -213,24 +223,34 @@ void LanguageModel::pool(Streams streams, std::span<const std::int64_t> lengths,
        [&](Index stream, Index, float* top) { kernels_.add(top, sums[stream], hidden_); });
 }
 
-void LanguageModel::write(Streams streams, const Sampling& sampling, const std::int64_t* numbers,
-                          Index position, std::int32_t stop, Matrix<std::int32_t> out, std::int64_t* lengths,
-                          int threads, Matrix<float> table, Guide* guide) const {
-  std::fill_n(lengths, out.rows, 0);
-  auto is_empty = [&](Index) { return out.columns == 0; };
-  auto next = [&](Index stream, Index step, float* logits) {
-    if (table.data) log_softmax(kernels_, logits, table[stream * out.columns + step], symbols());
+void LanguageModel::write(std::span<const Writing> writings, Index steps, int threads) const {
+  struct Row {
+    const Streams* streams;
+    Index index, steps;
+    const Writing* writing;
+  };
+  std::vector<Row> rows;
+  Index positions = 0;
+  for (const Writing& writing : writings) {
+    std::fill_n(writing.lengths, writing.out.rows, 0);
+    const Index own_steps = std::min(steps, writing.out.columns);
+    for (Index stream = 0; own_steps > 0 && stream < writing.out.rows; ++stream)
+      rows.push_back({&writing.streams, stream, own_steps, &writing});
+    positions += writing.out.rows * own_steps;
+  }
+  run(rows, positions, true, threads, [&](const Row& row, Index step, float* logits) {
+    const auto& [streams, sampling, numbers, position, stop, out, lengths, table, guide] = *row.writing;
+    if (table.data) log_softmax(kernels_, logits, table[row.index * out.columns + step], symbols());
     const std::span scores{logits, std::size_t(symbols())};
-    const Index number = numbers[stream];
+    const Index number = numbers[row.index];
     const std::int32_t id =
         guide ? guide->draw(kernels_, sampling, scores, number)
               : sample(kernels_, sampling, scores, std::uint64_t(number), std::uint64_t(position + step));
-    out[stream][step] = id;
-    const bool ended = (guide ? !guide->is_running(number) : id == stop) || step + 1 == out.columns;
-    if (ended) lengths[stream] = step + (id != Guide::nothing);
+    out[row.index][step] = id;
+    const bool ended = (guide ? !guide->is_running(number) : id == stop) || step + 1 == row.steps;
+    if (ended) lengths[row.index] = step + (id != Guide::nothing);
     return std::pair{id, ended};
-  };
-  run(streams, out.rows * out.columns, true, threads, is_empty, next);
+  });
 }
 
 }  // namespace seqsmith

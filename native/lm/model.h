@@ -27,6 +27,19 @@ struct Streams {
   Matrix<float> states;  // [streams, state_size], updated; null starts from zeros and keeps nothing
 };
 
+// One request's streams, to be written on. Each fills its row of `out`, or stops after writing `stop`.
+struct Writing {
+  Streams streams;
+  Sampling sampling;
+  const std::int64_t* numbers;  // which streams these are to the sampler
+  Index position;               // and how far they have come
+  std::int32_t stop;
+  Matrix<std::int32_t> out;
+  std::int64_t* lengths;     // gets how much of each row was written
+  Matrix<float> table = {};  // unless null, gets a row of log-probabilities for each cell of `out`
+  Guide* guide = nullptr;    // takes over the drawing, and the choice of when to stop
+};
+
 class LanguageModel {
  public:
   // With no embedding the input is one-hot. `head` leads from the last layer to the logits.
@@ -48,12 +61,8 @@ class LanguageModel {
   void pool(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
             Matrix<float> sums, int threads) const;
 
-  // Fills each stream's row of `out`, or stops after writing `stop`. `numbers` and `position` tell the
-  // sampler which streams these are and how far they have come. `table` has a row for each cell of `out`.
-  // A `guide` takes over the drawing, and the choice of when to stop.
-  void write(Streams streams, const Sampling& sampling, const std::int64_t* numbers, Index position,
-             std::int32_t stop, Matrix<std::int32_t> out, std::int64_t* lengths, int threads,
-             Matrix<float> table = {}, Guide* guide = nullptr) const;
+  // Advances the streams of all `writings` as one batch, by `steps` symbols at most.
+  void write(std::span<const Writing> writings, Index steps, int threads) const;
 
  private:
   struct Layer {
@@ -68,8 +77,8 @@ class LanguageModel {
   template <class Visit>
   void scan(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids, bool need_logits,
             int threads, Visit visit) const;
-  template <class IsEmpty, class Next>
-  void run(Streams streams, Index steps, bool need_logits, int threads, IsEmpty is_empty, Next next) const;
+  template <class Row, class Next>
+  void run(const std::vector<Row>& rows, Index steps, bool need_logits, int threads, Next next) const;
 
   const Kernels& kernels_;
   Cell cell_;

@@ -204,6 +204,9 @@ class Guide:
     def ending(self, number: int) -> Ending: ...
     def held(self, number: int) -> int: ...
 
+# The fields of `Writing` in tasks/lm/spec.py.
+_Writing = tuple[_Ids, _Floats | None, Sampling, _Longs, int, int, _Ids, _Longs, _Floats | None, Guide | None]
+
 class LanguageModel:
     def __init__(
         self,
@@ -229,20 +232,7 @@ class LanguageModel:
     def pool(
         self, previous: _Ids, states: _Floats | None, ids: _Ids, lengths: _Longs, out: _Floats, threads: int
     ) -> None: ...
-    def write(
-        self,
-        previous: _Ids,
-        states: _Floats | None,
-        sampling: Sampling,
-        numbers: _Longs,
-        position: int,
-        stop: int,
-        out: _Ids,
-        lengths: _Longs,
-        threads: int,
-        table: _Floats | None = None,
-        guide: Guide | None = None,
-    ) -> None: ...
+    def write(self, writings: Sequence[_Writing], steps: int, threads: int) -> None: ...
 
 # (step, parents, symbols) -> logits; see Scorer in native/search.h.
 _Scorer = Callable[[int, list[int], list[int]], _Floats]

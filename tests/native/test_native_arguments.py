@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from seqsmith import _core
+from seqsmith.tasks.lm.spec import Writing
 
 CORE = _core.Backend(1)
 LSTM = _core.Cell.lstm
@@ -98,7 +99,10 @@ def good_calls():
             guide().draw,
             {"sampling": sampling(), "logits": floats(2, SYMBOLS), "numbers": longs(0, 1), "out": ints(0, 0)},
         ),
-        "write": (model.write, streams | draws | write | {"table": floats(6, SYMBOLS)}),
+        "write": (
+            lambda threads, copies=1, **fields: model.write([Writing(**fields)] * copies, 3, threads),
+            streams | draws | write | {"table": floats(6, SYMBOLS)},
+        ),
         "sample": (sampling([4]).sample, draws | {"logits": floats(2, SYMBOLS), "out": ints(0, 0)}),
     }
 
@@ -166,6 +170,12 @@ def test_numbers_out_of_range_are_refused(call, change, message):
     function, arguments = good_calls()[call]
     with pytest.raises(ValueError, match=message):
         function(**arguments | change)
+
+
+def test_a_guide_serves_one_writing_of_a_call():
+    write, arguments = good_calls()["write"]
+    with pytest.raises(ValueError, match="given twice"):
+        write(**arguments, guide=guide(), copies=2)
 
 
 def test_a_model_needs_layers():

@@ -112,10 +112,11 @@ def _add_computing(
         """Continue prompts with a language model, by OpenAI's protocol."""
         served = registry.find(body.model)
         completion = Completion(served, body, Budget(limits), corpora.get(served.name), metrics.symbols)
+        warnings, key = completion.warnings, completion.batch_key
         if not body.stream:
-            answer = await workers.finish(request, completion.whole(), completion.warnings)
+            answer = await workers.finish(request, completion.whole(), warnings, key)
             return Response(answer, headers=served.headers, media_type=_JSON)
-        turns = workers.turns(request, completion.events(), completion.warnings, eager=True)
+        turns = workers.turns(request, completion.events(), warnings, key, eager=True)
         first = await anext(turns)  # before the status, so that bad settings get their 400
         headers = served.headers | {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         return StreamingResponse(event_stream(first, turns), headers=headers, media_type=EVENTS)

@@ -17,9 +17,12 @@ from seqsmith.server.registry import Served
 from seqsmith.server.requests import Budget, CompletionRequest, EmbeddingRequest
 from seqsmith.server.workers import Work
 from seqsmith.tasks.interface import in_parts
+from seqsmith.tasks.model import Step
 
 _USUAL_LENGTH = 16  # the protocol's
 _PASSED_ON = ("top_k", "min_p", "repetition_penalty", "repetition_window", "regex", "novel_span")
+# A request joins a batch only if it would not hold the others up. It reads its prompt and stop strings alone.
+_JOINED_CHARACTERS, _JOINED_CHOICES = 256, 8
 _BYTES = {f"<0x{value:02X}>": bytes([value]) for value in range(256)}  # a subword model has ASCII ones too
 
 
@@ -40,7 +43,7 @@ class Completion:
         self._count = body.n or 1
         length = min(_USUAL_LENGTH, budget.limits.max_tokens) if body.max_tokens is None else body.max_tokens
         self._check(budget, length)
-        self._settings = _settings(body, corpus) | {"length": length}
+        self._settings: dict[str, Any] = _settings(body, corpus) | {"length": length}
         self._head = {
             "id": f"cmpl-{os.urandom(12).hex()}",
             "object": "text_completion",
@@ -49,20 +52,27 @@ class Completion:
         }
         self._read = self._written = 0
         self.warnings: list[str] = []
+        self.batch_key = self._interface if self._may_join() else None
 
     def whole(self) -> Work:
         choices = [_Choice(index) for index in range(len(self._prompts) * self._count)]
         for part in self._choices():
-            choices[part["index"]].add(part)
-            yield b""
+            if isinstance(part, Step):
+                yield part
+            else:
+                choices[part["index"]].add(part)
+                yield b""
         rest = to_json(self._head | {"usage": self._usage()} | warnings_field(self.warnings))
         yield b'%b,"choices":[%b]}' % (rest[:-1], b",".join(map(_Choice.to_json, choices)))
 
     def events(self) -> Work:
         counted = self._body.stream_options and self._body.stream_options.include_usage
         head = self._head | ({"usage": None} if counted else {})
-        for choice in self._choices():
-            yield _event(head | {"choices": [choice]} | warnings_field(self.warnings))
+        for part in self._choices():
+            if isinstance(part, Step):
+                yield part
+            else:
+                yield _event(head | {"choices": [part]} | warnings_field(self.warnings))
         if counted:
             yield _event(head | {"choices": [], "usage": self._usage()})
         yield b"data: [DONE]\n\n"
@@ -81,11 +91,21 @@ class Completion:
             # Each symbol has an entry in each of four lists.
             budget.numbers(size * (4 + body.logprobs), "logprobs")
 
-    def _choices(self) -> Iterator[dict[str, Any]]:
-        """Parts of choices, as a stream sends them."""
+    def _may_join(self) -> bool:
+        body, texts = self._body, [*self._prompts, *self._settings.get("stop", ())]
+        return (
+            body.regex is None
+            and body.logprobs is None
+            and not body.novel
+            and len(self._prompts) * self._count <= _JOINED_CHOICES
+            and sum(map(len, texts)) <= _JOINED_CHARACTERS
+        )
+
+    def _choices(self) -> Iterator[dict[str, Any] | Step]:
+        """Parts of choices, as a stream sends them, and between them the steps that write them."""
         model, wanted = self._interface.model, self._body.logprobs
         for number, prompt in enumerate(self._prompts):
-            pieces = model.compose(prompt, count=self._count, logprobs=wanted, **self._settings)
+            pieces = model.compose_in_steps(prompt, self._count, wanted, **self._settings)
             self._read += self._interface.count_symbols([prompt])
             first = number * self._count
             offsets = [] if wanted is None else [_Offsets(len(prompt)) for _ in range(self._count)]
@@ -94,6 +114,9 @@ class Completion:
                 for index in range(first, first + self._count):
                     yield {"index": index, "text": prompt, "logprobs": scored, "finish_reason": None}
             for piece in pieces:
+                if isinstance(piece, Step):
+                    yield piece
+                    continue
                 self._written += piece.written
                 self._symbols.inc(piece.written)
                 scored = None if wanted is None else _logprobs(piece, offsets[piece.index])

@@ -144,6 +144,13 @@ def sampling_seed(given: int | None) -> int:
     return int.from_bytes(os.urandom(8)) if given is None else given
 
 
+class Step(NamedTuple):
+    """Work that a generator leaves to its caller, who may batch it with other steps of the same model."""
+
+    run: Callable[[list[Any]], None]  # takes the parts of all the steps
+    part: Any
+
+
 class Sequences(NamedTuple):
     """End to end: ids [symbols], or the columns of images [columns, height]."""
 

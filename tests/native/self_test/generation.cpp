@@ -58,8 +58,9 @@ void check_guide(const Kernels& kernels) {
   std::vector<std::int32_t> previous(streams, 1), ids(streams * length);
   std::vector<std::int64_t> numbers(streams), lengths(streams);
   std::iota(numbers.begin(), numbers.end(), 0);
-  model.write({previous, {}}, {}, numbers.data(), 0, -1, {ids.data(), streams, length, length},
-              lengths.data(), 2, {}, &guide);
+  const Writing writing{{previous, {}}, {}, numbers.data(), 0, -1, {ids.data(), streams, length, length},
+                        lengths.data(), {}, &guide};
+  model.write({&writing, 1}, length, 2);
   for (Index stream = 0; stream < streams; ++stream) {
     std::string text;
     for (Index step = 0; step < lengths[stream]; ++step) text += spellings[ids[stream * length + step]];

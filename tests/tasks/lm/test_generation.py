@@ -11,6 +11,7 @@ import pytest
 from seqsmith import DataError, LanguageModel, SeqsmithWarning, SettingError, _core
 from seqsmith.data.sources import Texts
 from seqsmith.tasks.lm.data import load_corpus
+from seqsmith.tasks.lm.spec import Writing
 
 DRAWS = 20_000
 PROBABILITIES = np.array([0.3, 0.02, 0.25, 0.08, 0.15, 0.001, 0.199])
@@ -173,7 +174,8 @@ def test_pieces_join_to_the_text_of_the_drawn_symbols(random_model_file, unit):
     model = LanguageModel(random_model_file(vocabulary), threads=1)
     ids, one = np.empty((1, 3000), np.int32), np.zeros(1, np.int64)
     sampling = _core.Sampling(1, 0, 1, 3, [0])
-    model.engine.write(np.int32([vocabulary.newline]), None, sampling, one, 0, -1, ids, one.copy(), 1)
+    writing = Writing(np.int32([vocabulary.newline]), None, sampling, one, 0, -1, ids, one.copy())
+    model.engine.write([writing], 3000, 1)
     assert model.generate(length=3000, seed=3) == vocabulary.decode(ids[0])
 
 

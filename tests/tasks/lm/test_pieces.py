@@ -1,11 +1,14 @@
 """Text in pieces, with the scores that the model gives when it reads that text."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from seqsmith import LanguageModel, SeqsmithWarning, SettingError
 from seqsmith.tasks.lm import generation
 from seqsmith.tasks.lm import model as lm
+from seqsmith.tasks.model import Step
 
 
 def joined(pieces, index, field):
@@ -66,3 +69,35 @@ def test_composing_checks_at_once_and_writes_on_demand(random_model_file):
         model.compose(logprobs=-1)
     assert next(model.compose(count=10**12, length=10**12, seed=0)).text == model.generate(length=32, seed=0)
     assert list(model.compose(length=0, logprobs=1)) == [(0, "", [], [], [], "length", 0)]
+
+
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("shape", [{}, {"arch": "gru", "layers": 2, "ngrams": 0}, {"lines": True}])
+def test_a_batch_of_unlike_requests_changes_no_bit(
+    instruction_set, random_model_file, monkeypatch, shape, int8
+):
+    file = random_model_file(hidden=40, **shape)
+    model = LanguageModel(file.to_int8() if int8 else file, threads=1)
+    unlike = [{}, {"greedy": True}, {"top_k": 3}, {"top_p": 0.7}, {"stop": "ab"}, {"repetition_penalty": 1.2}]
+    requests = [
+        ("cab"[: seed % 4], 1 + seed % 5, {"seed": seed, "length": 9 * seed, **unlike[seed % len(unlike)]})
+        for seed in range(24)
+    ]
+    alone = [list(model.compose(prompt, count=count, logprobs=3, **own)) for prompt, count, own in requests]
+
+    monkeypatch.setattr(generation, "_WORK_AT_ONCE", 0)
+    monkeypatch.setattr(generation, "_LEAST_WORK", 11 * model.spec.parameters)  # cuts the pieces elsewhere
+    running = [(model.compose_in_steps(prompt, count, 3, **own), []) for prompt, count, own in requests]
+
+    def next_step(steps, pieces):
+        for step in steps:
+            if isinstance(step, Step):
+                return step
+            pieces.append(step)
+        return None
+
+    while batch := [step for own in running if (step := next_step(*own))]:
+        batch[0].run([step.part for step in batch])
+    for (_, count, _), right, (_, pieces) in zip(requests, alone, running, strict=True):
+        for index, field in itertools.product(range(count), ("text", "logprobs", "alternatives")):
+            assert joined(pieces, index, field) == joined(right, index, field)

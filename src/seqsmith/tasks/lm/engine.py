@@ -1,18 +1,18 @@
 """Runs a trained language model on a GPU."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqsmith._core import Ending, Guide, Sampling
+from seqsmith._core import Ending
 from seqsmith.nn.ops import is_native
 from seqsmith.nn.recurrent import Layout
 from seqsmith.tasks.lm.model import LanguageModel
 from seqsmith.tasks.lm.network import LanguageNetwork, State
-from seqsmith.tasks.lm.spec import Floats, Ids, Longs
+from seqsmith.tasks.lm.spec import Floats, Ids, Longs, Writing
 from seqsmith.tasks.training import full_precision, loaded_network
 
 # Bounds on one pass, whatever the text: positions, and positions times symbols.
@@ -60,24 +60,16 @@ class TorchEngine:
             padding = torch.from_numpy(~inside).to(self._device)[..., None]
             out[rows] += outputs.masked_fill(padding, 0).sum(dim=1).cpu().numpy()
 
-    def write(
-        self,
-        previous: Ids,
-        states: Floats | None,
-        sampling: Sampling,
-        numbers: Longs,
-        position: int,
-        stop: int,
-        out: Ids,
-        lengths: Longs,
-        threads: int,
-        table: Floats | None = None,
-        guide: Guide | None = None,
-    ) -> None:
+    def write(self, writings: Sequence[Writing], steps: int, threads: int) -> None:
+        for writing in writings:
+            self._write(writing, min(steps, writing.out.shape[1]))
+
+    def _write(self, writing: Writing, steps: int) -> None:
+        previous, states, sampling, numbers, position, stop, out, lengths, table, guide = writing
         rows = np.arange(len(previous))
         state = self._initial(states, rows)
         lengths[:] = 0
-        for step in range(out.shape[1]):
+        for step in range(steps):
             if not len(rows):
                 break
             logits, state = self._advance(previous[rows, None], state, None)
@@ -93,7 +85,7 @@ class TorchEngine:
                 going = drawn != stop
             previous[rows] = out[rows, step] = drawn
             lengths[rows] += drawn >= 0  # a guide may end a text without a symbol
-            going &= step + 1 < out.shape[1]
+            going &= step + 1 < steps
             if not going.all():
                 if states is not None:
                     states[rows] = state.cpu().numpy()

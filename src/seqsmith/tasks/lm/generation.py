@@ -13,8 +13,8 @@ from seqsmith.settings import flag
 from seqsmith.tasks.lm.novelty import as_corpus
 from seqsmith.tasks.lm.patterns import Automata
 from seqsmith.tasks.lm.settings import DEFAULT_NOVEL_SPAN, GenerationSettings, span_needs_corpus
-from seqsmith.tasks.lm.spec import Engine, Floats, Ids, LanguageModelSpec, Stream
-from seqsmith.tasks.model import Model, name_unseen, sampling_seed
+from seqsmith.tasks.lm.spec import Floats, Ids, LanguageModelSpec, Stream, Writing
+from seqsmith.tasks.model import Model, Step, name_unseen, sampling_seed
 
 Finish = Literal["stop", "length"]
 
@@ -156,8 +156,7 @@ class Sampler:
         logprobs: int | None,
     ) -> None:
         spec: LanguageModelSpec = model.spec
-        self._spec, self._threads, self._logprobs = spec, model.threads, logprobs
-        self._engine: Engine = model.engine
+        self._model, self._spec, self._logprobs = model, spec, logprobs
         ids = spec.vocabulary.encode(prompt)
         if UNKNOWN in ids:
             warn(f"{name_unseen(spec.vocabulary.unseen(prompt))}; it reads the prompt without them")
@@ -177,21 +176,31 @@ class Sampler:
         if logprobs is not None:
             self._at_once = max(1, min(_SYMBOLS_AT_ONCE, SCORES_AT_ONCE // len(spec.vocabulary)))
 
-        self._prompt = Stream(self._engine, spec.start)
+        self._prompt = Stream(model.engine, spec.start)
         if len(ids):
             self._prompt.read(ids)
 
+    def steps(self, count: int) -> Iterator[Piece | Step]:
+        """As `pieces`, but the caller runs each `Step` before it goes on."""
+        for streams in self._groups(count, _STREAMS_A_THREAD * self._model.threads):
+            yield from self._write(streams)
+
     def pieces(self, count: int) -> Iterator[Piece]:
         """Each text's pieces come in order, between those of its neighbours."""
-        for streams in self._groups(count, _STREAMS_A_THREAD * self._threads):
-            work = max(_WORK_AT_ONCE // len(streams), _LEAST_WORK)
-            yield from self._write(streams, min(_LARGEST_PIECE, max(1, work // self._spec.parameters)))
+        for step in self.steps(count):
+            if isinstance(step, Step):
+                step.run([step.part])
+            else:
+                yield step
 
     def texts(self, count: int) -> Iterator[str]:
         for streams in self._groups(count, _STREAMS_AT_ONCE):
             parts: list[list[str]] = [[] for _ in streams]
-            for piece in self._write(streams, _LARGEST_PIECE):
-                parts[piece.index - streams.start].append(piece.text)
+            for step in self._write(streams):
+                if isinstance(step, Step):
+                    self._model.engine.write([step.part], _LARGEST_PIECE, self._model.threads)
+                else:
+                    parts[step.index - streams.start].append(step.text)
             yield from map("".join, parts)
 
     def warnings(self) -> Iterator[str]:
@@ -208,7 +217,12 @@ class Sampler:
         size = min(most, _STREAMS_AT_ONCE, self._at_once)
         return (range(first, min(first + size, count)) for first in range(0, count, size))
 
-    def _write(self, streams: range, largest: int) -> Iterator[Piece]:
+    def _advance(self, writings: list[Writing]) -> None:
+        """Any samplers' writings, as one batch, for a few milliseconds."""
+        work = max(_WORK_AT_ONCE // sum(len(own.numbers) for own in writings), _LEAST_WORK)
+        self._model.engine.write(writings, max(1, work // self._spec.parameters), self._model.threads)
+
+    def _write(self, streams: range) -> Iterator[Piece | Step]:
         vocabulary, guide = self._spec.vocabulary, self._guide
         texts: dict[int, _Detokenizer] = {}
         numbers = np.arange(streams.start, streams.stop, dtype=np.int64)
@@ -218,16 +232,16 @@ class Sampler:
             guide.start(streams.start, len(streams))
         position, size, table = 0, _FIRST_PIECE, None
         while True:
-            size = min(size, largest, self._at_once // len(numbers), self._length - position)
+            size = min(size, _LARGEST_PIECE, self._at_once // len(numbers), self._length - position)
             out = np.empty((len(numbers), size), np.int32)
             lengths = np.empty(len(numbers), np.int64)
             if self._logprobs is not None:
                 table = np.empty((out.size, len(vocabulary)), np.float32)
             draw = self._sampling, numbers, position, self._end
-            self._engine.write(previous, states, *draw, out, lengths, self._threads, table, guide)
-            position += size
-            going = []
-            results = zip(numbers.tolist(), lengths.tolist(), previous.tolist(), strict=True)
+            yield Step(self._advance, Writing(previous, states, *draw, out, lengths, table, guide))
+            written, going = lengths.tolist(), []
+            position += max(written)  # which is that of each stream that goes on
+            results = zip(numbers.tolist(), written, previous.tolist(), strict=True)
             for row, (number, length, last) in enumerate(results):
                 has_end = last == self._end and self._spec.lines and length > 0
                 finish: Finish | None = "stop" if has_end else "length" if position == self._length else None

@@ -28,7 +28,7 @@ from seqsmith.tasks.lm.settings import (
     span_needs_corpus,
 )
 from seqsmith.tasks.lm.spec import Engine, Floats, Ids, LanguageModelSpec, Longs, Stream, native_engine
-from seqsmith.tasks.model import Model, Score, name_unseen, takes_frames
+from seqsmith.tasks.model import Model, Score, Step, name_unseen, takes_frames
 
 if TYPE_CHECKING:
     from seqsmith.tasks.lm.data import Split
@@ -139,6 +139,12 @@ class LanguageModel(Model):
         if logprobs is not None:
             logprobs = whole_number("logprobs", logprobs, least=0)
         return self._sampler(prompt, settings, logprobs).pieces(count)
+
+    def compose_in_steps(
+        self, prompt: str, count: int, logprobs: int | None, **settings: Any
+    ) -> Iterator[Piece | Step]:
+        """`compose` for a server, which runs each `Step` before it goes on. Batching changes no text."""
+        return self._sampler(prompt, settings, logprobs).steps(count)
 
     def annotate(self, text: str, alternatives: int = 0) -> Piece:
         """A given text as `compose` describes its own. Unlike `score`, it adds no end symbol."""

@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -152,6 +152,21 @@ def native_engine(architecture: Architecture, file: ModelFile, table: NgramTable
     # In fp32: the gates are few, and their inputs are of unlike sizes.
     gates = _core.Linear.fp32(file.in_fp32("ngrams.weight"), file.tensors["ngrams.bias"])
     return _core.LanguageModel(cell, embedding, layers, head, table.native, gates)
+
+
+class Writing(NamedTuple):
+    """One request's share of a call to `Engine.write`, which updates the arrays in place."""
+
+    previous: Ids  # [streams]
+    states: Floats | None  # [streams, state_size]
+    sampling: _core.Sampling
+    numbers: Longs  # which streams these are to the sampler
+    position: int  # and how far they have come
+    stop: int  # the symbol that ends a stream, or -1
+    out: Ids  # [streams, most symbols]
+    lengths: Longs  # gets how much of each row of `out` was written
+    table: Floats | None = None  # gets a row of log-probabilities for each cell of `out`
+    guide: _core.Guide | None = None  # takes over the drawing, and the choice of when to stop
 
 
 class Stream:
