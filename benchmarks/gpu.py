@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -12,7 +13,7 @@ import seqsmith
 from benchmarks import stock
 from benchmarks.harness import TRAINED, interleave, median, print_hardware, print_table, ratio, shakespeare
 from benchmarks.labelling_sets import data_set, train_labelling
-from benchmarks.quality import train_for
+from benchmarks.quality import loss_against_time
 from benchmarks.seq2seq_quality import g2p_files, train_pairs
 from benchmarks.training_speed import PUBLISHED_SHAPES, trainer_speed
 
@@ -27,11 +28,12 @@ def _rows(text: Path, device: str) -> Iterator[list[object]]:
         contenders = {
             "stock": partial(stock.AdamLoop(ids, shape, device).characters_per_second, _STEPS),
             "graphs": ours,
+            "fallback": mock.patch("seqsmith.training.step.MOST_SHAPES", 0)(lambda run=ours: run()),
             "eager": partial(ours, graphs=False),
         }
         samples = interleave(contenders, 3)
-        ratios = [ratio(samples[name], samples["stock"]) for name in ("graphs", "eager")]
-        yield [shape, median(samples["stock"]), median(samples["graphs"]), ratios[0], target, ratios[1]]
+        ratios = [ratio(samples[name], samples["stock"]) for name in ("graphs", "fallback", "eager")]
+        yield [shape, median(samples["stock"]), median(samples["graphs"]), ratios[0], target, *ratios[1:]]
 
 
 def _labelling(data: Path, device: str) -> Iterator[list[object]]:
@@ -44,12 +46,17 @@ def _labelling(data: Path, device: str) -> Iterator[list[object]]:
 
 def main(data: Path, device: str = "cuda") -> None:
     print_hardware()
-    header = ["Layers×units/window/batch", "Stock", "Seqsmith", "Ratio", "Target", "Ratio without graphs"]
+    header = [
+        "Layers×units/window/batch",
+        "Stock",
+        "Seqsmith",
+        "Ratio",
+        "Target",
+        "Falling back",
+        "`--no-graphs`",
+    ]
     print_table("Training step, characters a second", header, _rows(shakespeare(data), device))
-    with tempfile.TemporaryDirectory() as run:
-        wall, loss = train_for(shakespeare(data), Path(run), 20, "--device", device)
-    header = ["Start to exit, s", "Loss at context 256", "Target"]
-    print_table("Tiny Shakespeare, defaults, `--time 20s`", header, [[f"{wall:.1f}", f"{loss:.4f}", 1.4697]])
+    loss_against_time(data, [5, 10, 20], None, device)
     with tempfile.TemporaryDirectory() as run:
         train, dev, test = g2p_files(data, "fre")
         row = train_pairs(Path(run), "30s", [train], [dev], device)

@@ -40,6 +40,7 @@ def settings_for(shape: Shape) -> dict[str, Any]:
     """The baseline's network and optimiser. Logging, the norm of the gradient and its checks stay on."""
     return shape._asdict() | {
         "embedding": 0,
+        "ngrams": 0,
         "dropout": 0,
         "weight_dropout": 0,
         "windows": "offsets",

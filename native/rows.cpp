@@ -74,6 +74,16 @@ void scatter_sums(const Kernels& kernels, Matrix<const float> in, Matrix<const s
   }
 }
 
+double norm(const Kernels& kernels, Threads threads, const float* values, Index size) {
+  constexpr Index chunk = 1 << 14;  // fixed, so that the threads change no bit
+  std::vector<float> squares(std::size_t(divide_up(size, chunk)));
+  parallel_for(threads.worth(double(size)), Index(squares.size()), [&](Index job) {
+    const float* own = values + job * chunk;
+    kernels.dots(own, {&own, 1, 0, std::min(chunk, size - job * chunk)}, &squares[std::size_t(job)]);
+  });
+  return std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
+}
+
 void adam(const Kernels& kernels, Threads threads, const AdamStep& step, const float* gradient, float* mean,
           float* square, float* weight, Index size) {
   parallel_ranges(threads.worth(2 * element_cost * double(size)), size, 64, [&](Index begin, Index end) {

@@ -33,6 +33,8 @@ void gather_sums(const Kernels& kernels, Threads threads, Matrix<const float> ta
 void scatter_sums(const Kernels& kernels, Matrix<const float> in, Matrix<const std::int64_t> ids,
                   Matrix<float> table);
 
+double norm(const Kernels& kernels, Threads threads, const float* values, Index size);
+
 void adam(const Kernels& kernels, Threads threads, const AdamStep& step, const float* gradient, float* mean,
           float* square, float* weight, Index size);
 

@@ -13,21 +13,23 @@ namespace {
 using std::optional;
 using Tensor = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
 
-// Takes tensors by their names in a model file, and gives each a stretch of the flat gradient.
+using Sums = std::vector<Vector<float>>;
+
+// Takes tensors by their names in a model file, each with the sum of its gradient or all without.
 class Parameters {
  public:
   LanguageWeights<const float> weights;
   LanguageWeights<float> gradients;
 
   Parameters(Cell cell, const std::vector<std::string>& names, const std::vector<Tensor>& tensors,
-             const Ngrams* ngrams, std::span<float> gradient) {
+             const Ngrams* ngrams, const Sums& sums) {
     require(names.size() == tensors.size(), "weights", "has the wrong length");
-    std::size_t size = 0;
+    require(sums.empty() || sums.size() == tensors.size(), "gradients", "has the wrong length");
     for (std::size_t i = 0; i < names.size(); ++i) {
       require(tensors[i].ndim() >= 1 && tensors[i].size() > 0, "weights", "must not be empty");
-      require(gradient.empty() || size + tensors[i].size() <= gradient.size(), "gradient", "is too short");
-      left_[names[i]] = {&tensors[i], gradient.empty() ? nullptr : gradient.data() + size};
-      size += tensors[i].size();
+      left_[names[i]] = {&tensors[i], sums.empty()
+                                          ? nullptr
+                                          : vector(sums[i], "gradients", Index(tensors[i].size())).data()};
     }
     const Index symbols = width("output_bias"), hidden = width("layers.0.recurrent_weight");
     const Index terms = gate_count(cell) * hidden, embedding = has("embedding") ? width("embedding") : 0;
@@ -81,11 +83,10 @@ class Parameters {
 double language_loss(const Resources& backend, Cell cell, const std::vector<std::string>& names,
                      const std::vector<Tensor>& tensors, const Ngrams* ngrams,
                      const Grid<const std::int64_t>& symbols, const Grid<float>& states,
-                     const Grid<float>& contexts, const optional<Vector<const float>>& counted, float dropout,
-                     float weight_dropout, const std::vector<std::uint64_t>& keys,
-                     const optional<Vector<float>>& gradient) {
-  const std::span<float> flat = vector(gradient, "gradient");
-  const Parameters parameters(cell, names, tensors, ngrams, flat);
+                     const Grid<float>& contexts, const optional<Vector<const float>>& counted,
+                     float weight_dropout, float dropout, const std::vector<std::uint64_t>& keys,
+                     const Sums& gradients) {
+  const Parameters parameters(cell, names, tensors, ngrams, gradients);
   const auto& layers = parameters.weights.layers;
   const auto ids = matrix(symbols, "symbols");
   for (Index row = 0; row < ids.rows; ++row) {
@@ -103,7 +104,7 @@ double language_loss(const Resources& backend, Cell cell, const std::vector<std:
                             vector(counted, "counted", ids.rows).data()};
   const LanguagePass pass{active_kernels(), backend.format, cell,           parameters.weights,
                           ngrams,           dropout,        weight_dropout, keys.data()};
-  return pass.run(backend.threads, batch, flat, parameters.gradients);
+  return pass.run(backend.threads, batch, gradients.empty() ? nullptr : &parameters.gradients);
 }
 
 void create_ngrams(Ngrams* place, const Vector<const std::uint32_t>& symbols,
@@ -123,7 +124,7 @@ void bind_lm_training(nb::module_& module) {
            "orders"_a, "vocabulary"_a);
   module.def("language_loss", language_loss, "backend"_a, "cell"_a, "names"_a, "weights"_array,
              "ngrams"_a.none(), "symbols"_array, "states"_array, "contexts"_array, "counted"_array.none(),
-             "dropout"_a, "weight_dropout"_a, "keys"_a, "gradient"_array.none(), WithoutGil());
+             "weight_dropout"_a, "dropout"_a, "keys"_a, "gradients"_array, WithoutGil());
 }
 
 }  // namespace seqsmith::bindings

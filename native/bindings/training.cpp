@@ -176,6 +176,10 @@ struct Backend : Resources {
                matrix(d_transitions, "d_transitions", crf.tags() + 1, crf.tags() + 1));
   }
 
+  double length(const Vector<const float>& values) const {
+    return norm(active_kernels(), threads, vector(values, "values").data(), Index(values.size()));
+  }
+
   void update(const Vector<const float>& gradient, const Vector<float>& mean, const Vector<float>& square,
               const Vector<float>& weight, float gradient_scale, float mean_weight, float square_weight,
               float epsilon, float step, float shrink) const {
@@ -248,6 +252,7 @@ void bind_training(nb::module_& module) {
       .def("scatter_sums", &Backend::spread, "values"_array, "ids"_array, "table"_array, WithoutGil())
       .def("crf_loss", &Backend::crf_loss, "crf"_a, "scores"_array, "tags"_array, "lengths"_array,
            "losses"_array, "d_scores"_array, "d_transitions"_array, WithoutGil())
+      .def("norm", &Backend::length, "values"_array, WithoutGil())
       .def("adam", &Backend::update, "gradient"_array, "mean"_array, "square"_array, "weight"_array,
            "gradient_scale"_a, "mean_weight"_a, "square_weight"_a, "epsilon"_a, "step"_a, "shrink"_a,
            WithoutGil())

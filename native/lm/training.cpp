@@ -248,20 +248,21 @@ class Block {
   std::vector<Saved> saved_;
 };
 
-// The same views into another copy of the flat gradient.
-LanguageWeights<float> moved(LanguageWeights<float> parts, const float* from, float* to) {
-  auto move = [&](auto&... views) { ((views.data = views.data ? to + (views.data - from) : nullptr), ...); };
-  move(parts.embedding, parts.projection, parts.output, parts.output_bias, parts.gates, parts.gate_bias);
-  for (auto& layer : parts.layers) move(layer.input, layer.input_bias, layer.recurrent, layer.recurrent_bias);
-  return parts;
+std::vector<Matrix<float>*> views_of(LanguageWeights<float>& all) {
+  std::vector views{&all.embedding,   &all.projection, &all.output,
+                    &all.output_bias, &all.gates,      &all.gate_bias};
+  for (auto& layer : all.layers)
+    views.insert(views.end(), {&layer.input, &layer.input_bias, &layer.recurrent, &layer.recurrent_bias});
+  std::erase_if(views, [](const Matrix<float>* view) { return !view->data; });
+  return views;
 }
 
 }  // namespace
 
 // Each thread takes its own rows all the way, to a gradient of its own, so the threads meet only at the end.
-double LanguagePass::run(Threads threads, const LanguageBatch& batch, std::span<float> gradient,
-                         const LanguageWeights<float>& parts) const {
-  const Index rows = batch.symbols.rows, size = Index(gradient.size());
+double LanguagePass::run(Threads threads, const LanguageBatch& batch,
+                         const LanguageWeights<float>* sums) const {
+  const Index rows = batch.symbols.rows;
   const Index blocks = rows >= fewest_rows * threads.count ? threads.count : 1;
   std::vector<Index> offsets{0};
   for (Index row = 0; row < rows; ++row)
@@ -271,22 +272,31 @@ double LanguagePass::run(Threads threads, const LanguageBatch& batch, std::span<
            offsets.begin();
   };
 
+  LanguageWeights<float> targets = sums ? *sums : LanguageWeights<float>{};
+  Index size = 0;
+  for (const Matrix<float>* view : views_of(targets)) size += view->rows * view->columns;
   Scratch scratch;
-  const Matrix<float> others = scratch.matrix(blocks - 1, size);
+  const Matrix<float> gradients = scratch.matrix(blocks, size);
   std::vector<double> losses(static_cast<std::size_t>(blocks));
   parallel_for(threads, blocks, [&](Index block) {
     const Index first = first_row(block), count = first_row(block + 1) - first;
-    float* const own = block ? others[block - 1] : gradient.data();
-    std::fill_n(own, size, 0.0f);
-    const LanguageWeights<float> views = moved(parts, gradient.data(), own);
+    LanguageWeights<float> own = targets;
+    float* place = gradients[block];
+    for (Matrix<float>* view : views_of(own))
+      place = std::fill_n(view->data = place, view->rows * view->columns, 0.0f);
     const LanguageBatch part{batch.symbols.row_range(first, count), batch.states.row_range(first, count),
                              batch.contexts.row_range(first, count),
                              batch.counted ? batch.counted + first : nullptr};
     losses[std::size_t(block)] = Block(*this, blocks > 1 ? Threads{} : threads, part,
-                                       offsets[std::size_t(first)], size ? &views : nullptr)
+                                       offsets[std::size_t(first)], sums ? &own : nullptr)
                                      .run();
   });
-  add_rows(kernels, threads, others, nullptr, {gradient.data(), 1, size, size});
+  Index start = 0;
+  for (const Matrix<float>* view : views_of(targets)) {
+    const Index count = view->rows * view->columns;
+    add_rows(kernels, threads, gradients.column_range(start, count), nullptr, {view->data, 1, count, count});
+    start += count;
+  }
   return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 

@@ -34,9 +34,8 @@ struct LanguagePass {
   float dropout, weight_dropout;
   const std::uint64_t* keys;  // of each layer's two masks: that of its weights, then that of its output
 
-  // Returns the summed loss. Unless `gradient` is empty, it is written too. `parts` are views into it.
-  double run(Threads threads, const LanguageBatch& batch, std::span<float> gradient,
-             const LanguageWeights<float>& parts) const;
+  // Returns the summed loss. Its gradient is added to `sums`, unless null; if this throws, nothing is.
+  double run(Threads threads, const LanguageBatch& batch, const LanguageWeights<float>* sums) const;
 };
 
 }  // namespace seqsmith

@@ -108,6 +108,7 @@ class Backend:
         step: float,
         shrink: float,
     ) -> None: ...
+    def norm(self, values: _Floats) -> float: ...
     def muon(
         self,
         gradient: _Floats,
@@ -142,10 +143,10 @@ def language_loss(
     states: _Floats,
     contexts: _Floats,
     counted: _Floats | None,
-    dropout: float,
     weight_dropout: float,
+    dropout: float,
     keys: Sequence[int],
-    gradient: _Floats | None,
+    gradients: Sequence[_Floats],
 ) -> float: ...
 
 class Linear:

@@ -51,7 +51,7 @@ def test_graphs_match_eager_steps(data, tmp_path, task, network):
         train(task, data, tmp_path / "eager", graphs=False, **changes)
         assert replay.call_count == 0
         train(task, data, tmp_path / "graphs", **changes)
-        assert replay.call_count == SMALL["steps"]
+        assert replay.call_count == 2 * SMALL["steps"]
     eager, replayed = (last_checkpoint(tmp_path / name).model_only().tensors for name in ("eager", "graphs"))
     torch.testing.assert_close(replayed, eager, rtol=0, atol=2e-4)
     assert records(tmp_path / "graphs", "loss") == pytest.approx(

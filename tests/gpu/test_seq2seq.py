@@ -86,7 +86,7 @@ def test_graphs_match_eager_steps_under_changing_weights(pairs, tmp_path, varian
         train(pairs, tmp_path / "eager", **noisy(variant, graphs=False))
         assert replay.call_count == 0
         train(pairs, tmp_path / "graphs", **noisy(variant))
-        assert replay.call_count == SMALL["steps"]
+        assert replay.call_count == 2 * SMALL["steps"]
     eager, replayed = (last_checkpoint(tmp_path / name).model_only().tensors for name in ("eager", "graphs"))
     torch.testing.assert_close(replayed, eager, rtol=0, atol=2e-4)
     for name in ("loss", "cross_entropy", "sequence_weight", "sampling_probability"):

@@ -129,7 +129,7 @@ def test_graphs_match_eager_steps_under_a_changing_rate(data, tmp_path, replays,
     train(data, tmp_path / "eager", graphs=False, **NOISY | variant)
     assert not replays
     train(data, tmp_path / "graphs", **NOISY | variant)
-    assert len(replays) == 60
+    assert len(replays) == 2 * 60
     eager, replayed = (last_checkpoint(tmp_path / name).model_only().tensors for name in ("eager", "graphs"))
     torch.testing.assert_close(replayed, eager, rtol=0, atol=2e-4)
 
@@ -185,7 +185,7 @@ def test_a_replayed_update_that_is_not_finite_is_voided(data, gpu, replays):
     assert all(map(torch.equal, task.network.parameters(), before))
     stepper.step(6, 1.0)
     interval = stepper.read_interval()
-    assert (interval.steps, interval.updates, len(replays)) == (7, 6, 7)
+    assert (interval.steps, interval.updates, len(replays)) == (7, 6, 2 * 7)
 
 
 def test_a_real_lack_of_memory_splits_the_batch(data, tmp_path):
@@ -227,7 +227,7 @@ def test_lower_precision_learns_as_well(data, tmp_path, replays, precision):
     rounded = train(data, tmp_path / precision, steps=200, precision=precision).info()["metrics"]["loss"]
     assert rounded == pytest.approx(exact, abs=0.05)
     assert rounded != exact < 1.3
-    assert len(replays) == 400
+    assert len(replays) == 2 * 400
 
 
 @pytest.mark.parametrize("variant", VARIANTS[:4], ids=str)

@@ -185,21 +185,21 @@ class Mirror(ProcessGroup):
 
 @pytest.mark.filterwarnings("error::seqsmith.errors.SeqsmithWarning")
 @pytest.mark.parametrize(
-    ("variant", "graphs_a_step"),
+    "variant",
     [
-        ({"optimizer": "muon"}, 1),
-        ({"arch": "gru", "accumulate": 2}, 1),
-        ({"lines": True, "window": 64, "optimizer": "rmsprop"}, 1),
-        ({"group": Mirror(0, 2)}, 2),
+        {"optimizer": "muon", "ngrams": 3},
+        {"arch": "gru", "accumulate": 2},
+        {"lines": True, "window": 64, "optimizer": "rmsprop", "ngrams": 3},
+        {"group": Mirror(0, 2)},
     ],
     ids=str,
 )
-def test_replayed_steps_equal_eager_ones_under_a_changing_rate(data, variant, graphs_a_step):
+def test_replayed_steps_equal_eager_ones_under_a_changing_rate(data, variant):
     recorder = TapeRecorder()
     torch.testing.assert_close(
         run_steps(data, recorder, **variant), run_steps(data, None, **variant), rtol=0, atol=0
     )
-    assert recorder.replays == 12 * graphs_a_step
+    assert recorder.replays == 2 * 12
 
 
 def reads_the_host(task):
@@ -219,13 +219,14 @@ def fits_in_halves(task):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [(reads_the_host, "not permitted"), (fits_in_halves, "out of memory")]
+    ("fault", "cause", "updates_replayed"),
+    [(reads_the_host, "not permitted", 12), (fits_in_halves, "out of memory", 1)],
 )
-def test_a_step_that_cannot_be_recorded_runs_eagerly(data, fault, cause):
+def test_a_step_that_cannot_be_recorded_runs_eagerly(data, fault, cause, updates_replayed):
     recorder = TapeRecorder()
     with pytest.warns(SeqsmithWarning, match=f"without CUDA graphs.*{cause}") as caught:
         state = run_steps(data, recorder, fault=fault)
-    assert (len(caught), recorder.recordings) == (1, 0)
+    assert (len(caught), recorder.replays) == (1, updates_replayed)
     torch.testing.assert_close(state, run_steps(data, None, fault=fault), rtol=0, atol=0)
 
 

@@ -34,6 +34,7 @@ from training_kit import (
 import seqsmith
 from seqsmith import ModelError, SeqsmithWarning, _core
 from seqsmith.modelfile import TRAINING, ModelFile, read_file, sealed
+from seqsmith.nn import openmp
 from seqsmith.nn import ops as backend
 from seqsmith.tasks.lm.data import Split
 from seqsmith.tasks.lm.settings import LanguageModelSettings
@@ -209,11 +210,13 @@ def test_only_public_names_of_pytorch_and_numpy_are_used():
     assert set(filter(private.fullmatch, names)) == {"torch._C", "torch._C.__file__"}
 
 
-def test_training_does_without_pytorchs_private_library(data, out, twin, monkeypatch):
+def test_training_does_without_pytorchs_private_library(data, out, twin, monkeypatch, request):
     train(data, twin, threads=2)
     monkeypatch.delattr(torch._C, "__file__")
     monkeypatch.setattr(backend, "_backend", backend._backend.__wrapped__)
-    assert backend._openmp_entry() == 0
+    openmp.entry_address.cache_clear()
+    request.addfinalizer(openmp.entry_address.cache_clear)
+    assert openmp.entry_address() == 0
     train(data, out, threads=2)
     assert outcome(out) == outcome(twin)
 

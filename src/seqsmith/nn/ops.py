@@ -1,6 +1,5 @@
 """Linear maps, dropout and the output loss: native kernels on a CPU, and PyTorch elsewhere."""
 
-import ctypes
 import functools
 import math
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from seqsmith._core import Backend, pooled_matrix
 from seqsmith.errors import SettingError
 from seqsmith.machine import require_memory, select_kernels
 from seqsmith.modelfile import Shapes
+from seqsmith.nn.openmp import entry_address
 
 Floats = NDArray[np.float32]
 
@@ -49,25 +49,14 @@ def is_native(tensor: Tensor) -> bool:
     return tensor.is_cpu and tensor.dtype == torch.float32 and _native.get()
 
 
-def backend(*, exact: bool = False) -> _core.Backend:
-    """`exact` asks for fp32 whatever the precision in force."""
-    return _backend(torch.get_num_threads(), _bf16.get() and not exact)
+def backend() -> _core.Backend:
+    return _backend(torch.get_num_threads(), _bf16.get())
 
 
 @functools.cache
 def _backend(threads: int, bf16: bool) -> _core.Backend:
     select_kernels()
-    return _core.Backend(threads, _openmp_entry(), bf16)
-
-
-def _openmp_entry() -> int:
-    """The address through which the kernels borrow PyTorch's OpenMP threads; 0 if it has none."""
-    try:
-        # A look-up in a loaded library also searches those that it links to.
-        entry = ctypes.CDLL(torch._C.__file__).GOMP_parallel
-    except (OSError, AttributeError):
-        return 0
-    return ctypes.cast(entry, ctypes.c_void_p).value or 0
+    return _core.Backend(threads, entry_address(), bf16)
 
 
 def array(tensor: Tensor) -> NDArray[Any]:

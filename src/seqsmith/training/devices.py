@@ -19,6 +19,7 @@ from torch import Tensor
 from seqsmith import _core
 from seqsmith.errors import DeviceError
 from seqsmith.machine import select_kernels
+from seqsmith.nn.openmp import sharing_cores
 from seqsmith.nn.ops import kernels
 from seqsmith.training.settings import Precision
 from seqsmith.training.task import cut
@@ -174,6 +175,7 @@ class Device:
         with ExitStack() as stack:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
+            stack.enter_context(sharing_cores(threads))
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             torch.set_default_dtype(torch.float32)
             stack.enter_context(torch.enable_grad())

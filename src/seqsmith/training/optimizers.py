@@ -22,6 +22,7 @@ Number = TypeVar("Number", float, Tensor)
 
 # The gradient's buffer ends in this many slots, and a task's extras, that are summed over processes with it.
 TALLIES = 3
+_FILLED_ALONE = 1 << 18  # for fewer values, waking other threads costs more than it saves
 
 # Jordan et al.'s quintic: steep at 0, at the price of leaving singular values between 0.7 and 1.2.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
@@ -176,24 +177,31 @@ class Optimizer:
         }
         return moments | {"steps": self._steps}
 
+    def clear(self) -> None:
+        """Zeroes the gradient and the tallies."""
+        if is_native(self.buffer) and len(self.buffer) < _FILLED_ALONE:
+            array(self.buffer).fill(0)
+        else:
+            self.buffer.zero_()
+
     @torch.no_grad()
     def step(self, factor: Scalar, loss: Scalar, count: Scalar) -> tuple[Scalar, Scalar]:
         """Updates by the summed gradient over `count`, at `factor` times the rate.
 
         Returns 1 and the gradient's norm or, if it or `loss` is not finite and nothing was changed, 0 and 0.
         """
-        norm: Scalar = torch.linalg.vector_norm(self.gradient)
+        norm: Scalar
         live: Scalar
         steps: Scalar
         if isinstance(factor, Tensor):
-            norm = norm / count
+            norm = torch.linalg.vector_norm(self.gradient) / count
             finite = torch.isfinite(norm + torch.as_tensor(loss))
             count = torch.where(finite, count, 1.0)
             self.gradient.masked_fill_(~finite, 0)
             live, norm = finite.to(factor.dtype), torch.where(finite, norm, 0)
             steps = self._steps.add_(live).clamp(min=1)
         else:
-            live, norm = 1.0, float(norm) / count if count else math.nan
+            live, norm = 1.0, self._norm() / count if count else math.nan
             if not math.isfinite(norm + loss):
                 return 0.0, 0.0
             steps = self._steps.add_(1).item()
@@ -201,6 +209,11 @@ class Optimizer:
         for group in self._groups:
             group.update(self._settings, scale, factor, live, steps)
         return live, norm
+
+    def _norm(self) -> float:
+        if is_native(self.gradient):
+            return backend().norm(array(self.gradient))
+        return float(torch.linalg.vector_norm(self.gradient))
 
     def _clip(self, norm: Scalar, count: Scalar) -> Scalar:
         """Returns the factor that turns the summed gradient into the clipped mean."""

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from seqsmith.errors import warn
+from seqsmith.nn.ops import array
 from seqsmith.training.devices import Device, Recorder, Splitter, no_splitting
 from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.optimizers import Optimizer, Scalar
@@ -30,6 +33,9 @@ class Stepper:
         self._optimizer = Optimizer(
             task.network.parameters(), task.hidden_matrices(), settings, len(task.extras)
         )
+        gradients = dict(zip(self._optimizer.parameters, self._optimizer.gradients, strict=True))
+        self._tallies = self._optimizer.tallies.unbind()
+        self._direct_pass = task.direct_pass(gradients)
         self._splitter = Splitter(settings.accumulate)
         self._carry = {
             name: state.to(device.target, copy=True) for name, state in task.initial_carry().items()
@@ -50,11 +56,11 @@ class Stepper:
         self._controls = self._optimizer.buffer.new_zeros(2)  # the rate's factor and the EMA's weight
         self._replayers: list[Replayer] = []
         if settings.graphs and device.recorder:
-            # With several processes the sum between the two halves stays eager, so that one rank can give
-            # up its graphs, or split its batch, without leaving the others waiting.
-            halves = [self._gradients, self._update_on_device] if group.size > 1 else [self._whole_step]
+            # A graph for each half. The update keeps its own when the passes have to run eagerly, and one
+            # process can give up its graphs, or split its batch, without leaving the others waiting.
             self._replayers = [
-                Replayer(half, self._tensors_changed_by_a_step(), device, device.recorder) for half in halves
+                Replayer(half, self._tensors_changed_by_a_step(), device, device.recorder)
+                for half in (self._gradients, self._update_on_device)
             ]
 
     @property
@@ -72,13 +78,12 @@ class Stepper:
             return
         self._controls[0].fill_(factor)
         self._controls[1].fill_(ema_weight)
-        if not self._replayers or self.row_limit:  # graphs need memory of their own, and fixed parts
-            self._whole_step(batch)
-            return
-        self._replayers[0](batch)
-        if self._group.size > 1:
-            self._all_reduce()
-            self._replayers[1]({})
+        halves: Sequence[Callable[[Batch], None]] = self._replayers
+        if not halves or self.row_limit:  # graphs need memory of their own, and fixed parts
+            halves = self._gradients, self._update_on_device
+        halves[0](batch)
+        self._all_reduce()
+        halves[1]({})
 
     def read_interval(self) -> Interval:
         """The only place where training waits for the device."""
@@ -135,11 +140,6 @@ class Stepper:
             self._optimizer.buffer,
         ]
 
-    def _whole_step(self, batch: Batch) -> None:
-        self._gradients(batch)
-        self._all_reduce()
-        self._update_on_device({})
-
     def _all_reduce(self) -> None:
         self._group.all_reduce(self._optimizer.buffer)
         for tensor in self._statistics:
@@ -147,34 +147,36 @@ class Stepper:
 
     def _gradients(self, batch: Batch) -> None:
         """Leaves this process's summed gradient, loss, count and skipped examples in the buffer."""
-        optimizer = self._optimizer
-        optimizer.buffer.zero_()
+        self._optimizer.clear()
         for earlier, tensor in zip(self._earlier_statistics, self._statistics, strict=True):
             earlier.copy_(tensor)
-        total, count, skipped, *extras = optimizer.tallies
+        rows = self._group.own_rows(row_count(batch))
+        if left_out := self._splitter.run(rows, partial(self._add_part, batch)):
+            self._optimizer.tallies[2] += left_out
 
-        def add_part(rows: range) -> None:
-            carry = take_rows(self._carry, rows)
-            with self._device.autocast():
-                loss = self._task.loss(take_rows(batch, rows), carry)
-            # Not backward(): if memory runs out half way, nothing has been added yet.
-            gradients = torch.autograd.grad(loss.total, optimizer.parameters, allow_unused=True)
-            for summed, gradient in zip(optimizer.gradients, gradients, strict=True):
-                if gradient is not None:
-                    summed.add_(gradient)
-            total.add_(loss.total.detach())
-            count.add_(loss.count)
-            for summed, extra in zip(extras, loss.extras, strict=True):
-                summed.add_(extra.detach())
-            # A state that is not finite would spoil every later step of its stream. All are read before any
-            # is written, since a new one may be another's old tensor.
-            states = {name: tensor.detach().nan_to_num(0.0, 0.0, 0.0) for name, tensor in loss.carry.items()}
-            for name, tensor in states.items():
-                carry[name].copy_(tensor)
-            self._keep_statistics_in_place()
-
-        if left_out := self._splitter.run(self._group.own_rows(row_count(batch)), add_part):
-            skipped.add_(left_out)
+    def _add_part(self, batch: Batch, rows: range) -> None:
+        optimizer, batch, carry = self._optimizer, take_rows(batch, rows), take_rows(self._carry, rows)
+        if self._direct_pass:
+            array(optimizer.tallies)[:2] += self._direct_pass(batch, carry)
+            return
+        with self._device.autocast():
+            loss = self._task.loss(batch, carry)
+        # Not backward(): if memory runs out half way, nothing has been added yet.
+        gradients = torch.autograd.grad(loss.total, optimizer.parameters, allow_unused=True)
+        for summed, gradient in zip(optimizer.gradients, gradients, strict=True):
+            if gradient is not None:
+                summed.add_(gradient)
+        total, count, _, *extras = self._tallies
+        total.add_(loss.total.detach())
+        count.add_(loss.count)
+        for summed, extra in zip(extras, loss.extras, strict=True):
+            summed.add_(extra.detach())
+        # A state that is not finite would spoil every later step of its stream. All are read before any
+        # is written, since a new one may be another's old tensor.
+        states = {name: tensor.detach().nan_to_num(0.0, 0.0, 0.0) for name, tensor in loss.carry.items()}
+        for name, tensor in states.items():
+            carry[name].copy_(tensor)
+        self._keep_statistics_in_place()
 
     def _keep_statistics_in_place(self) -> None:
         """`self.mean = 0.9 * self.mean + ...` puts a new tensor where ours was."""
@@ -184,7 +186,7 @@ class Stepper:
                 setattr(module, name, ours.copy_(found.detach()))
 
     def _update_on_device(self, _: Batch) -> None:
-        self._update(*self._controls, *self._optimizer.tallies)
+        self._update(*self._controls, *self._tallies)
 
     @torch.no_grad()
     def _update(
@@ -207,7 +209,7 @@ class Stepper:
             self._interval += torch.stack([torch.as_tensor(value) for value in sums])
         else:
             values = [total, count, norm, 1, 1, skipped, *extras] if live else [0, 0, 0, 0, 1, skipped]
-            self._interval[: len(values)] += self._interval.new_tensor(values)
+            array(self._interval)[: len(values)] += np.float32(values)
 
 
 @dataclass
@@ -235,7 +237,7 @@ class Replayer:
         graph = self._graphs.get(shape)
         if graph and not graph.checks_left:
             self._replay(graph, batch)
-        elif self._given_up or (graph is None and len(self._graphs) >= MOST_SHAPES):
+        elif self._given_up or (batch and graph is None and len(self._graphs) >= MOST_SHAPES):
             self._function(batch)
         elif trouble := self._try_graph(shape, batch):
             self._given_up = True

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -19,6 +19,9 @@ from seqsmith.modelfile import CUSTOM_TASK, Arrays, ModelFile
 # Tensors with one example a row. The trainer cuts them by rows: between processes, to add up gradients
 # part by part, and when memory runs out.
 Batch = Mapping[str, Tensor]
+# Does what `Task.loss` and autograd would, given a batch and its carry, which it updates. Returns the summed
+# loss and its count. If memory runs out, it has changed nothing.
+DirectPass = Callable[[Batch, Batch], tuple[float, int]]
 
 # The report looks at the clock after this many outcomes, so it is a good number to work out together.
 OUTCOMES_AT_ONCE = 16
@@ -63,6 +66,10 @@ class Task(ABC):
     @abstractmethod
     def loss(self, batch: Batch, carry: Batch) -> Loss:
         """Changes nothing but `statistics` and, so that a GPU can replay it, reads no device value."""
+
+    def direct_pass(self, gradients: Mapping[Tensor, Tensor]) -> DirectPass | None:
+        """For a task that can do without autograd. `gradients` has the sum to add to for each parameter."""
+        return None
 
     def initial_carry(self) -> Batch:
         """State that each row of a batch hands to the same row of the next."""

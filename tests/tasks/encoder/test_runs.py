@@ -130,7 +130,7 @@ def test_replayed_steps_equal_eager_ones(task, network):
     recorder = TapeRecorder()
     replayed, eager = (run_steps(task, own, noisy(task, network)) for own in (recorder, None))
     torch.testing.assert_close(replayed, eager, rtol=0, atol=0)
-    assert recorder.replays == 6 >= 3 * recorder.recordings
+    assert recorder.replays == 2 * 6 >= 3 * recorder.recordings
 
 
 def fine_tune(task, data, base, out, **changes):

@@ -66,4 +66,4 @@ def test_replayed_steps_equal_eager_ones_under_changing_weights(images, changes)
     data, recorder = data_for(changes, images), TapeRecorder()
     replayed, eager = (run_steps(data, own, changes) for own in (recorder, None))
     torch.testing.assert_close(replayed, eager, rtol=0, atol=0)
-    assert recorder.replays == STEPS >= 4 * recorder.recordings
+    assert recorder.replays == 2 * STEPS >= 4 * recorder.recordings

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsmith.tasks.lm.data import Split
+from seqsmith.errors import SettingError
+from seqsmith.tasks.lm.data import Corpus, Split
 from seqsmith.tasks.lm.ngrams import COUNTS, FIRST_NODE, ROOT, NgramTable
 from seqsmith.tasks.model import Longs
 
@@ -19,6 +20,13 @@ _MOST_NGRAMS = 1 << 20  # beyond this, the rarest go
 _PASSAGE = 32  # symbols that do not come twice by chance; a power of two
 _GAP = -1  # no n-gram spans it
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def frequencies(corpus: Corpus) -> NDArray[np.float64]:
+    """Each symbol's share of the training text's beginning; never 0."""
+    counts = np.bincount(corpus.train.ids[: _STRETCH << 8], minlength=len(corpus.vocabulary)) + 0.5
+    shares: NDArray[np.float64] = counts / counts.sum()
+    return shares
 
 
 def is_counted(places: Longs, size: int) -> NDArray[np.bool_]:
@@ -35,6 +43,8 @@ def count_ngrams(split: Split, orders: int, vocabulary: int, parent: NgramTable 
 
     A sum would count twice the text that the parent was trained on, and training could not leave it out.
     """
+    if vocabulary > MOST_SYMBOLS:
+        raise SettingError(f"--ngrams takes at most {MOST_SYMBOLS:,} symbols; lower --vocabulary-size")
     text = _sample(split.ids)
     text = _without_repeats(text) if split.starts is None else _distinct_items(text, int(split.ids[0]))
     levels = list(_levels(np.append(text, _GAP), orders, vocabulary, parent))

@@ -1,24 +1,16 @@
-"""The language model's network in PyTorch. On a CPU, its whole loss and gradient are one native call."""
+"""The language model's network in PyTorch. It trains on a GPU, and is the reference for the native pass."""
 
 import math
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seqsmith import _core
 from seqsmith.nn.ops import (
     IGNORE,
-    array,
-    as_gradients,
-    backend,
     dropout,
-    is_native,
     linear,
-    optional_array,
     require_room,
 )
 from seqsmith.nn.recurrent import Layout, RecurrentLayer, Symbols
@@ -112,11 +104,6 @@ class LanguageNetwork(nn.Module):
         n-grams were counted on, which must be predicted without its own part in the counts.
         """
         state = state or self.zero_state(len(symbols))
-        if is_native(self.output_bias):
-            names, weights = zip(*self.named_parameters(), strict=True)
-            after = State(*(own.clone(memory_format=torch.contiguous_format) for own in state))
-            inputs = self, names, symbols, after, counted, torch.is_grad_enabled()
-            return _NativeLoss.apply(inputs, *weights), after  # type: ignore[no-untyped-call]
         # The padding is computed and ignored: lengths would have to be read from the device.
         layout = Layout(len(symbols), symbols.shape[1] - 1, None, native=False)
         outputs, contexts, state = self(symbols[:, :-1].clamp(min=0), layout, state)
@@ -125,31 +112,3 @@ class LanguageNetwork(nn.Module):
         logits = self.logits(outputs, contexts, left_out)
         # On a GPU, the built-in reduction runs in a single block.
         return F.cross_entropy(logits, targets.flatten(), ignore_index=IGNORE, reduction="none").sum(), state
-
-
-class _NativeLoss(torch.autograd.Function):
-    """Works out the gradients in the forward pass, and updates the state in place."""
-
-    @staticmethod
-    def forward(ctx: Any, inputs: tuple[Any, ...], *weights: Tensor) -> Tensor:
-        network, names, symbols, state, counted, train = inputs
-        rates = (network.weight_dropout * network.training, network.dropout * network.training)
-        # The keys come from PyTorch's generator, whose state checkpoints hold.
-        keys = [int(torch.randint(2**63 - 1, ())) if rate else 0 for _ in network.layers for rate in rates]
-        arrays = list(map(array, weights))
-        gradient = _core.pooled_matrix(1, sum(own.size for own in arrays))[0] if train else None
-        total = _core.language_loss(
-            backend(), _core.Cell[network.architecture.arch], names, arrays,
-            network.ngrams.table.native if network.ngrams else None, np.ascontiguousarray(array(symbols)),
-            array(state.recurrent).reshape(len(symbols), -1), array(state.contexts), optional_array(counted),
-            rates[1], rates[0], keys, gradient,
-        )  # fmt: skip
-        ctx.gradient, ctx.shapes = gradient, [own.shape for own in arrays]
-        return torch.from_numpy(np.array(total, np.float32))
-
-    @staticmethod
-    def backward(ctx: Any, d_total: Tensor) -> tuple[Tensor | None, ...]:
-        gradient = ctx.gradient if (scale := d_total.item()) == 1 else ctx.gradient * scale
-        bounds = pairwise(accumulate(map(math.prod, ctx.shapes), initial=0))
-        parts = (gradient[slice(*own)].reshape(shape) for own, shape in zip(bounds, ctx.shapes, strict=True))
-        return as_gradients(None, *parts)

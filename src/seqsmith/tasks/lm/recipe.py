@@ -7,7 +7,10 @@ import dataclasses
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from seqsmith.errors import warn
+from seqsmith.tasks.lm.counting import MOST_SYMBOLS, frequencies
 from seqsmith.tasks.lm.data import Corpus, Split
 from seqsmith.tasks.lm.settings import LanguageModelSettings as Settings
 from seqsmith.tasks.lm.spec import Architecture
@@ -32,7 +35,10 @@ _LARGE_VOCABULARY = 400
 # The activations of this many units × symbols stay in a CPU's last cache.
 _CACHED_ACTIVATIONS = 1.2e6
 # What a step costs whatever its size: the interpreter on a CPU, kernel launches on a GPU.
-_OVERHEAD_SECONDS = 0.0015
+_CPU_OVERHEAD_SECONDS, _GPU_OVERHEAD_SECONDS = 0.0005, 0.0015
+# A context whose symbols, taken one by one, carry more information than this seldom comes twice.
+_CONTEXT_NATS, _MOST_ORDERS = 22, 12
+_OPERATIONS_PER_ORDER = 10_000  # that take as long as a symbol's look-ups in the table
 
 
 class _Plan(NamedTuple):
@@ -48,6 +54,7 @@ def choose_recipe(corpus: Corpus, given: Settings, resources: Resources, novelty
     if given.lines:
         longest = max(int(lengths.max()) for lengths in corpus.train.item_lengths())
         given = with_defaults(given, window=min(longest, LONGEST_ITEM))
+    given = with_defaults(given, ngrams=_ngram_orders(corpus))
     # Processes on a CPU were measured with their own share of the threads.
     speed = None if resources.seconds is None else measure_speed(resources.device) * resources.processes
     # A wide network overfits a small corpus faster than dropout can stop it.
@@ -66,9 +73,17 @@ def choose_recipe(corpus: Corpus, given: Settings, resources: Resources, novelty
     return _with_the_rest(plan, corpus, resources, novelty)
 
 
+def _ngram_orders(corpus: Corpus) -> int:
+    if len(corpus.vocabulary) > MOST_SYMBOLS:
+        return 0
+    shares = frequencies(corpus)
+    entropy = -(shares * np.log(shares)).sum()
+    return min(round(_CONTEXT_NATS / max(float(entropy), 1)), _MOST_ORDERS)
+
+
 def _with_architecture(settings: Settings, vocabulary: int, layers: int, units: int) -> Settings:
     settings = with_defaults(
-        settings, arch="lstm", ngrams=7, layers=layers if settings.hidden is None else 1, hidden=units
+        settings, arch="lstm", layers=layers if settings.hidden is None else 1, hidden=units
     )
     settings = with_defaults(settings, tie=vocabulary >= _LARGE_VOCABULARY and settings.embedding != 0)
     width = max(32, settings.hidden // 64 * 16) if settings.tie else 64
@@ -92,7 +107,8 @@ def _plan(corpus: Corpus, settings: Settings, resources: Resources, speed: float
         elif settings.epochs is not None:
             symbols = settings.epochs * examples_per_epoch(corpus.train, shaped) * step_symbols / shaped.batch
         elif resources.seconds is not None and speed is not None:
-            step_seconds = _OVERHEAD_SECONDS + (step_symbols * operations + muon) / speed
+            overhead = _CPU_OVERHEAD_SECONDS if resources.device.type == "cpu" else _GPU_OVERHEAD_SECONDS
+            step_seconds = overhead + (step_symbols * operations + muon) / speed
             steps = max(resources.seconds / step_seconds, 1)
             symbols = min(steps * step_symbols, _MOST_EPOCHS * size)
             # Where the output layer takes most of the time, more units cost few steps.
@@ -109,7 +125,8 @@ def _operations(architecture: Architecture, symbols: int) -> float:
     looked_up = {"layers.0.input_weight"} | (set() if architecture.tie else {"embedding"})
     shapes = architecture.shapes(symbols).items()
     weights = sum(math.prod(dims) for name, dims in shapes if len(dims) == 2 and name not in looked_up)
-    return operations_per_symbol(weights, architecture.layers * architecture.hidden, symbols)
+    network = operations_per_symbol(weights, architecture.layers * architecture.hidden, symbols)
+    return network + _OPERATIONS_PER_ORDER * architecture.ngrams
 
 
 def examples_per_epoch(split: Split, settings: Settings) -> int:
@@ -128,7 +145,7 @@ def _example_symbols(train: Split, settings: Settings) -> float:
 def _with_batches(settings: Settings, corpus: Corpus, symbols: float, least_rows: int) -> Settings:
     """Longer runs take larger steps. Both the window and the batch shrink to fit a small corpus."""
     train, size = corpus.train, len(corpus.train.ids)
-    wanted = 2048 * max(symbols / 2e6, 0.4) ** 0.33
+    wanted = 1024 * max(symbols / 2e6, 0.4) ** 0.4
     wanted /= 2 if len(corpus.vocabulary) >= _LARGE_VOCABULARY else 1
     window = 16 if size < 2000 else 32 if symbols < 5e6 else 48 if symbols < 1e8 else 96
     settings = with_defaults(settings, window=window)

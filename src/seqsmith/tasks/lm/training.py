@@ -18,12 +18,13 @@ from seqsmith.data.sources import counted
 from seqsmith.data.tokenizers import UNIT_NOUNS
 from seqsmith.errors import collect_warnings, warn
 from seqsmith.modelfile import ModelFile
-from seqsmith.nn.ops import IGNORE, is_native
+from seqsmith.nn.ops import IGNORE, array, is_native, optional_array
 from seqsmith.nn.recurrent import Layout
 from seqsmith.tasks.batching import longest_first
-from seqsmith.tasks.lm.counting import count_ngrams, is_counted
+from seqsmith.tasks.lm.counting import count_ngrams, frequencies, is_counted
 from seqsmith.tasks.lm.data import Corpus, Split, load_corpus
 from seqsmith.tasks.lm.model import LanguageModel
+from seqsmith.tasks.lm.native_pass import NativePass
 from seqsmith.tasks.lm.network import LanguageNetwork, State
 from seqsmith.tasks.lm.ngrams import NgramTable
 from seqsmith.tasks.lm.recipe import LONGEST_ITEM, choose_recipe, examples_per_epoch
@@ -32,7 +33,7 @@ from seqsmith.tasks.lm.spec import Architecture, LanguageModelSpec, Longs
 from seqsmith.tasks.training import TaskDataset, copy_weights
 from seqsmith.training.job import Job
 from seqsmith.training.recipe import Resources, with_defaults
-from seqsmith.training.task import Batch, Loss, Task
+from seqsmith.training.task import Batch, DirectPass, Loss, Task, row_count
 
 # Validation reads running text as `eval --context 1024` does.
 VALIDATION_CONTEXT = 1024
@@ -41,7 +42,6 @@ _VALIDATION_BATCH_SYMBOLS = 1 << 14
 _MOST_SYMBOLS_ON_DEVICE = 1 << 28
 _SHUFFLED_AT_ONCE = 1 << 14
 _SAMPLED_ITEMS = 5
-_COUNTED_SYMBOLS = 1 << 21
 _CALIBRATION_SYMBOLS = 512
 _CHECKED_SYMBOLS = 10_000_000  # of each split; `check` holds their lines in memory
 
@@ -199,6 +199,24 @@ class LanguageTask(Task):
         count = _targets(symbols) if self._spec.lines else len(symbols) * (symbols.shape[1] - 1)
         return Loss(total, count, self._as_carry(state))
 
+    def direct_pass(self, gradients: Mapping[Tensor, Tensor]) -> DirectPass | None:
+        if not is_native(self.network.output_bias):
+            return None
+        native = NativePass(self.network, gradients)
+        zeros = list(map(array, self.network.zero_state(self._settings.batch)))
+
+        def run(batch: Batch, carry: Batch) -> tuple[float, int]:
+            symbols, carried = array(batch["symbols"]), list(map(array, carry.values()))
+            state = [own[: len(symbols)].copy() for own in zeros]
+            for own, before in zip(state, carried, strict=False):
+                np.multiply(before.T, array(batch["keep"]), out=own.T)
+            total = native(symbols, state[0], state[1], optional_array(batch.get("counted")))
+            for own, after in zip(state, carried, strict=False):
+                after[:] = own if math.isfinite(total) else 0
+            return total, np.count_nonzero(symbols[:, 1:] != IGNORE)
+
+        return run
+
     def _as_carry(self, state: State) -> Batch:
         contexts = {"contexts": state.contexts} if self.network.ngrams else {}
         return {"state": state.recurrent, **contexts} if self._windows.carried else {}
@@ -215,9 +233,13 @@ class LanguageTask(Task):
             for symbols in self._valid.validation_batches(self._settings.valid_symbols, longest):
                 yield {"symbols": symbols}
 
-    def measure(self, batch: Batch) -> Mapping[str, Tensor]:
-        symbols = batch["symbols"]
-        return {"nats": self.network.loss(symbols)[0], "symbols": _targets(symbols)}
+    def measure(self, batch: Batch) -> Mapping[str, Tensor | float]:
+        symbols, state = batch["symbols"], self.network.zero_state(row_count(batch))
+        if is_native(state.recurrent):
+            nats: Tensor | float = NativePass(self.network)(array(symbols), *map(array, state))
+        else:
+            nats = self.network.loss(symbols, state)[0]
+        return {"nats": nats, "symbols": _targets(symbols)}
 
     def metrics(self, sums: Mapping[str, float]) -> dict[str, float]:
         return {"loss": sums["nats"] / sums["symbols"], "symbols": int(sums["symbols"])}
@@ -314,7 +336,7 @@ class LanguageDataset(TaskDataset[LanguageModel]):
         return Rows("line" if running else "item", train, lines(corpus.valid), compared)
 
     def recipe(self, settings: LanguageModelSettings, resources: Resources) -> LanguageModelSettings:
-        novelty = _frequencies(self._corpus)[len(self._parent.spec.vocabulary) :].sum() if self._parent else 1
+        novelty = frequencies(self._corpus)[len(self._parent.spec.vocabulary) :].sum() if self._parent else 1
         return choose_recipe(self._corpus, with_defaults(settings, **self._fixed), resources, float(novelty))
 
     def task(self, settings: LanguageModelSettings, device: torch.device) -> LanguageTask:
@@ -338,7 +360,7 @@ class LanguageDataset(TaskDataset[LanguageModel]):
             start = self._parent.spec.start
         elif settings.init == "standard":
             # Otherwise the first steps bend the hidden layers into doing the output bias's job.
-            network.output_bias.data.copy_(torch.from_numpy(np.log(_frequencies(corpus))))
+            network.output_bias.data.copy_(torch.from_numpy(np.log(frequencies(corpus))))
         if settings.lines:
             _warn_of_cuts("training", corpus.train, settings.window)
             if corpus.valid:
@@ -357,13 +379,6 @@ def _warn_of_cuts(use: str, split: Split, limit: int) -> None:
         warn(f"{use} reads only the first {limit:,} symbols of {counted(cut, 'line')}; raise --window")
 
 
-def _frequencies(corpus: Corpus) -> NDArray[np.float64]:
-    """Each symbol's share of the training text's beginning; never 0."""
-    counts = np.bincount(corpus.train.ids[:_COUNTED_SYMBOLS], minlength=len(corpus.vocabulary)) + 0.5
-    shares: NDArray[np.float64] = counts / counts.sum()
-    return shares
-
-
 @torch.no_grad()
 def _inherit(network: LanguageNetwork, parent: LanguageModel, corpus: Corpus) -> None:
     """Old symbols keep their ids and weights. A new one starts as the average symbol, at its frequency."""
@@ -377,5 +392,5 @@ def _inherit(network: LanguageNetwork, parent: LanguageModel, corpus: Corpus) ->
     logits = network.plain_logits(network.eval()(ids[None], layout, network.zero_state(1))[0])
     network.train()
     handicap = (logits[:, :known].logsumexp(dim=1) - logits[:, known]).mean()
-    shares = _frequencies(corpus)
+    shares = frequencies(corpus)
     network.output_bias[known:] += handicap + torch.from_numpy(np.log(shares[known:] / shares[:known].sum()))
