@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 
 from benchmarks import (
+    busy_cores,
     corpus,
     growth,
     inference_speed,
@@ -25,11 +26,12 @@ from seqsmith import SeqsmithWarning
 
 _PARTS = {
     "training": lambda given: training_speed.run(given.data, given.rounds),
+    "busy": lambda given: busy_cores.run(given.data, given.rounds),
     "inference": lambda given: inference_speed.run(given.data, given.rounds),
     "memory": lambda given: memory.run(given.data),
     "scaling": lambda given: scaling.run(given.data),
     "serving": lambda given: serving.run(given.data, given.rounds, given.requests),
-    "shakespeare": lambda given: quality.loss_against_time(given.data, given.seconds, given.plot),
+    "shakespeare": lambda given: quality.beside_peers(given.data, given.seconds, given.plot),
     "names": lambda given: quality.names(given.data),
     "untuned": lambda given: quality.untuned(given.data),
     "corpus": lambda given: corpus.run(given.data),
@@ -53,7 +55,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=["training", "inference", "memory"])
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
     parser.add_argument(
-        "--seconds", type=float, nargs="+", default=[10, 20, 90, 180], help="shakespeare: budgets"
+        "--seconds", type=float, nargs="+", default=[10, 20, 60, 180], help="shakespeare: budgets"
     )
     parser.add_argument("--plot", type=Path, help="shakespeare: draw loss against time into this file")
     parser.add_argument("--requests", type=int, default=30_000, help="serving: requests in the long run")

@@ -56,7 +56,7 @@ def main(data: Path, device: str = "cuda") -> None:
         "`--no-graphs`",
     ]
     print_table("Training step, characters a second", header, _rows(shakespeare(data), device))
-    loss_against_time(data, [5, 10, 20], None, device)
+    loss_against_time(data, [5, 10, 20], device)
     with tempfile.TemporaryDirectory() as run:
         train, dev, test = g2p_files(data, "fre")
         row = train_pairs(Path(run), "30s", [train], [dev], device)

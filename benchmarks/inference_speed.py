@@ -30,6 +30,7 @@ from benchmarks.harness import (
     ratio,
     shakespeare,
 )
+from benchmarks.quality import last_tenth, train_for
 
 _HIDDEN = 256
 _LINES = 10_000
@@ -116,8 +117,9 @@ def _generation(paths: dict[str, Path], network: stock.Network, folder: Path, ro
         for on in (True, False)
     }
     for kind, session in onnx_sessions(network, folder).items():
-        model = seqsmith.load(paths[kind], threads=1)
         contenders[f"onnx {kind}"] = per_second(10_000, partial(onnx_generate, session, 10_000))
+    for kind, path in paths.items():
+        model = seqsmith.load(path, threads=1)
         contenders[kind] = per_second(50_000, partial(model.generate, length=50_000, seed=0))
     samples = interleave(contenders, rounds)
     torch.set_num_threads(threads)
@@ -125,6 +127,7 @@ def _generation(paths: dict[str, Path], network: stock.Network, folder: Path, ro
         ("fp32", "PyTorch loop", "pytorch"),
         ("fp32", "ONNX Runtime fp32", "onnx fp32"),
         ("int8", "ONNX Runtime int8", "onnx int8"),
+        ("default int8", "ONNX Runtime int8", "onnx int8"),
     ]
     print_table(
         "Generation, one stream on one thread, characters a second",
@@ -194,14 +197,18 @@ def run(data: Path, rounds: int) -> None:
     text = shakespeare(data).read_text()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        shape = {"arch": "lstm", "layers": 1, "hidden": _HIDDEN, "embedding": 0}
+        shape = {"arch": "lstm", "layers": 1, "hidden": _HIDDEN, "embedding": 0, "ngrams": 0}
         model = seqsmith.train("lm", shakespeare(data), out=folder / "run", time=15, quiet=True, **shape)
+        train_for(shakespeare(data), folder / "default", 20, "--device", "cpu")
         paths = {"fp32": folder / "run", "int8": folder / "int8.safetensors"}
         seqsmith.export(paths["fp32"], paths["int8"], int8=True)
+        defaults = {"default fp32": folder / "default", "default int8": folder / "default.safetensors"}
+        seqsmith.export(*defaults.values(), int8=True)
         network = stock_twin(model)
-        _generation(paths, network, folder, rounds)
-        held_out = [text[int(0.9 * len(text)) :]]
-        fp32, int8 = (seqsmith.load(path).evaluate(held_out, context=256)["loss"] for path in paths.values())
-        print(f"\nHeld-out loss: {fp32:.4f} in fp32, {int8:.4f} in int8 ({int8 - fp32:+.4f}).")
+        _generation(paths | defaults, network, folder, rounds)
+        print()
+        for kind, path in (paths | defaults).items():
+            loss = seqsmith.load(path).evaluate([last_tenth(text)], context=256)["loss"]
+            print(f"Held-out loss, {kind}: {loss:.4f}")
         _scoring(paths, network, text, rounds)
         _start_up(paths["fp32"], rounds)

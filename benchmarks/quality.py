@@ -4,17 +4,20 @@ import random
 import statistics
 import sysconfig
 import tempfile
+import time
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import seqsmith
 from benchmarks import stock
 from benchmarks.harness import print_table, records, run_command, shakespeare
+from benchmarks.stock_gpt import loss_curve
+from benchmarks.stock_ngrams import kneser_ney_loss
+from seqsmith.modelfile import MODEL_NAME
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-# From nanoGPT's README.
-_NANOGPT = {"nanoGPT, 3 min on an A100 (published)": 1.4697}
+Curve = list[tuple[float, float]]  # seconds and loss
 
 
 def last_tenth(text: str) -> str:
@@ -29,46 +32,71 @@ def train_for(text: Path, run: Path, seconds: float, *flags: object) -> tuple[fl
 
 def _shape(run: Path) -> str:
     config = tomllib.loads((run / "config.toml").read_text())
-    return "{layers}×{hidden}/{window}/{batch}, {precision}".format(**config)
+    return "{layers}×{hidden}/{window}/{batch}, {ngrams} orders, {precision}".format(**config)
 
 
-def loss_against_time(data: Path, budgets: Sequence[float], plot: Path | None) -> None:
-    curves = {}
+def loss_against_time(data: Path, budgets: Sequence[float], device: str = "cpu") -> Curve:
+    curve = []
 
     def rows() -> Iterator[list[object]]:
         for seconds in budgets:
             with tempfile.TemporaryDirectory() as name:
                 run = Path(name)
-                wall, loss = train_for(shakespeare(data), run, seconds, "--device", "cpu")
-                curves[seconds] = wall, loss
-                steps = records(run, "loss")[-1]["step"]
-                yield [f"{seconds:g}s", f"{wall:.1f}", _shape(run), f"{steps:,}", f"{loss:.4f}"]
+                wall, loss = train_for(shakespeare(data), run, seconds, "--device", device)
+                curve.append((wall, loss))
+                steps, size = records(run, "loss")[-1]["step"], (run / MODEL_NAME).stat().st_size / 1e6
+                yield [
+                    f"{seconds:g}s",
+                    f"{wall:.1f}",
+                    _shape(run),
+                    f"{steps:,}",
+                    f"{size:.1f}",
+                    f"{loss:.4f}",
+                ]
 
-    print_table(
-        "Tiny Shakespeare, defaults",
-        ["`--time`", "Start to exit, s", "Chosen", "Steps", "Loss at context 256"],
-        rows(),
+    header = ["`--time`", "Start to exit, s", "Chosen", "Steps", "File, MB", "Loss at context 256"]
+    print_table("Tiny Shakespeare, defaults", header, rows())
+    return curve
+
+
+def beside_peers(data: Path, budgets: Sequence[float], plot: Path | None) -> None:
+    ours, ids = loss_against_time(data, budgets), stock.encode(shakespeare(data).read_text())
+    train, valid = ids.tensor_split([int(0.9 * len(ids))])
+    # Like Seqsmith's best model, the order is picked on the held-out tenth.
+    counted = []
+    for order in range(4, 11):
+        began = time.perf_counter()
+        loss = kneser_ney_loss(train.numpy(), valid.numpy(), order, 256)
+        counted.append((loss, time.perf_counter() - began, order))
+    loss, seconds, order = min(counted)
+    peers = {
+        f"Kneser-Ney, {order}-grams": [(seconds, loss)],
+        "nanoGPT's CPU recipe": loss_curve(train, valid),
+    }
+    rows = (
+        [label, f"{seconds:.1f}", f"{loss:.4f}"] for label, curve in peers.items() for seconds, loss in curve
     )
+    print_table("Peers, with start-up left out", ["Model", "Seconds", "Loss"], rows)
     if plot:
-        draw(list(curves.values()), plot)
+        draw({"Seqsmith, a run a point": ours, **peers}, plot)
 
 
-def draw(points: Sequence[tuple[float, float]], path: Path) -> None:
+def draw(curves: Mapping[str, Curve], path: Path) -> None:
     import matplotlib.pyplot as plt
 
-    figure, axes = plt.subplots(figsize=(6.4, 3.6), layout="constrained")
-    axes.plot(*zip(*points, strict=True), "o-", label="Seqsmith, two CPU cores (measured, a run a point)")
-    for label, loss in _NANOGPT.items():
-        axes.axhline(loss, color="grey", linestyle="--", label=label)
+    figure, axes = plt.subplots(figsize=(6.4, 3.8), layout="constrained")
+    for label, curve in curves.items():
+        axes.plot(*zip(*curve, strict=True), "o-", label=label)
+    # From nanoGPT's README.
+    axes.axhline(1.4697, color="grey", linestyle="--", label="nanoGPT, 3 min on an A100 (published)")
     axes.set(
         xscale="log",
-        xlabel="seconds, from start to exit",
+        xlabel="seconds on two CPU cores",
         ylabel="held-out loss, nats a character",
-        title="Tiny Shakespeare, context 256",
+        title="Tiny Shakespeare",
     )
-    axes.set_xticks([seconds for seconds, _ in points], [f"{seconds:.0f}" for seconds, _ in points])
-    axes.minorticks_off()
-    axes.legend(frameon=False)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.legend(frameon=False, loc="upper left")
     figure.savefig(path, dpi=110)
 
 

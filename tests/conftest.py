@@ -11,7 +11,7 @@ import pytest
 from seqsmith import _core
 from seqsmith.data.tokenizers import Vocabulary
 from seqsmith.modelfile import ModelFile
-from seqsmith.tasks.lm.counting import count_ngrams
+from seqsmith.tasks.lm.counting import Sample, count_ngrams
 from seqsmith.tasks.lm.data import Split
 from seqsmith.tasks.lm.settings import GenerationSettings
 from seqsmith.tasks.lm.spec import Architecture, LanguageModelSpec
@@ -73,7 +73,9 @@ def random_model_file():
         if architecture.ngrams:
             # Each symbol's chance depends on the one before, so that the counts differ widely.
             text = generator.geometric(0.35, 20_000).cumsum() % len(vocabulary)
-            tensors |= count_ngrams(Split(text, None), architecture.ngrams, len(vocabulary)).to_tensors()
+            tensors |= count_ngrams(
+                Sample(Split(text, None)), architecture.ngrams, len(vocabulary)
+            ).to_tensors()
         spec = LanguageModelSpec(architecture, vocabulary, lines, vocabulary.newline, GenerationSettings())
         return ModelFile(spec.to_header(), tensors)
 

@@ -83,7 +83,7 @@ class Parameters {
 double language_loss(const Resources& backend, Cell cell, const std::vector<std::string>& names,
                      const std::vector<Tensor>& tensors, const Ngrams* ngrams,
                      const Grid<const std::int64_t>& symbols, const Grid<float>& states,
-                     const Grid<float>& contexts, const optional<Vector<const float>>& counted,
+                     const Grid<float>& contexts, const optional<Grid<const bool>>& counted,
                      float weight_dropout, float dropout, const std::vector<std::uint64_t>& keys,
                      const Sums& gradients) {
   const Parameters parameters(cell, names, tensors, ngrams, gradients);
@@ -101,7 +101,7 @@ double language_loss(const Resources& backend, Cell cell, const std::vector<std:
   const Index state_size = 2 * Index(layers.size()) * layers.front().recurrent.columns;
   const LanguageBatch batch{ids, matrix(states, "states", ids.rows, state_size),
                             matrix(contexts, "contexts", ids.rows, ngrams ? ngrams->orders() : 0),
-                            vector(counted, "counted", ids.rows).data()};
+                            matrix(counted, "counted", ids.rows, ids.columns - 1)};
   const LanguagePass pass{active_kernels(), backend.format, cell,           parameters.weights,
                           ngrams,           dropout,        weight_dropout, keys.data()};
   return pass.run(backend.threads, batch, gradients.empty() ? nullptr : &parameters.gradients);

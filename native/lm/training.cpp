@@ -77,10 +77,10 @@ class Block {
   void find_contexts() {
     contexts_ = scratch_.matrix(positions_, pass_.ngrams->orders());
     for (Index row = 0, position = 0; row < Index(lengths_.size()); ++row) {
-      const bool is_counted = rows_.counted && rows_.counted[row] != 0;
       for (Index step = 0; step < lengths_[std::size_t(row)]; ++step) {
         pass_.ngrams->advance(rows_.contexts[row], std::int32_t(rows_.symbols[row][step]));
         std::copy_n(rows_.contexts[row], contexts_.columns, contexts_[position++]);
+        const bool is_counted = rows_.counted.data && rows_.counted[row][step];
         left_out_.push_back(is_counted ? std::int32_t(rows_.symbols[row][step + 1]) : Ngrams::nothing);
       }
     }
@@ -285,8 +285,7 @@ double LanguagePass::run(Threads threads, const LanguageBatch& batch,
     for (Matrix<float>* view : views_of(own))
       place = std::fill_n(view->data = place, view->rows * view->columns, 0.0f);
     const LanguageBatch part{batch.symbols.row_range(first, count), batch.states.row_range(first, count),
-                             batch.contexts.row_range(first, count),
-                             batch.counted ? batch.counted + first : nullptr};
+                             batch.contexts.row_range(first, count), batch.counted.row_range(first, count)};
     losses[std::size_t(block)] = Block(*this, blocks > 1 ? Threads{} : threads, part,
                                        offsets[std::size_t(first)], sums ? &own : nullptr)
                                      .run();

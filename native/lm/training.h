@@ -22,7 +22,7 @@ struct LanguageBatch {
   Matrix<const std::int64_t> symbols;  // [rows, steps + 1]; a row ends at its first negative one
   Matrix<float> states;                // [rows, layers · (h, c)], updated
   Matrix<float> contexts;              // [rows, orders], updated
-  const float* counted;                // [rows], unless null: whether the n-grams' counts include the row
+  Matrix<const bool> counted;  // [rows, steps], unless null: whether the n-grams' counts include the target
 };
 
 struct LanguagePass {

@@ -142,7 +142,7 @@ def language_loss(
     symbols: _Longs,
     states: _Floats,
     contexts: _Floats,
-    counted: _Floats | None,
+    counted: NDArray[np.bool_] | None,
     weight_dropout: float,
     dropout: float,
     keys: Sequence[int],

@@ -25,11 +25,6 @@ INPUTS_AT_ONCE = 1024
 CHARACTERS_AT_ONCE = 1 << 17
 
 _SURELY_THERE = 32 << 20  # bytes that are not worth asking the system about
-# By a control group's controller, in versions 2 and 1: where it is mounted, and the file of its limit.
-_GROUP_LIMITS = {
-    "": ("sys/fs/cgroup", "memory.max"),
-    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes"),
-}
 
 OLDEST_TORCH = (2, 11)
 _REMEDY = 'Run `pip install "torch>={}.{}"`'.format(*OLDEST_TORCH)
@@ -55,10 +50,30 @@ def select_kernels() -> None:
 def usable_cores() -> int:
     """The cores that this process may use, within a container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # no control group, or a quota of "max"
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    return math.ceil(min(cores, control_group_cores(Path("/"))))
+
+
+def control_group_cores(root: Path) -> float:
+    shares = [math.inf]
+    for folder in _control_groups(root, "cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # the other version, or a quota of "max"
+                quota, period = map(int, "".join((folder / name).read_text() for name in names).split())
+                shares += [quota / period] if quota > 0 else []
+    return min(shares)
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's group and of those above it, in versions 2 and 1.
+
+    A container's limit is in the top group; that of a job under Slurm or systemd is further down.
+    """
+    with suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own, mount = Path(group.lstrip("/")), root / "sys/fs/cgroup" / (controllers and controller)
+                yield from (mount / folder for folder in (own, *own.parents))
 
 
 def processor_name() -> str:
@@ -101,17 +116,11 @@ def _machine_memory() -> float:
 
 
 def control_group_memory(root: Path) -> float:
-    """A container's limit is in the top group; that of a job under Slurm or systemd is further down."""
     limit = math.inf
-    with suppress(OSError, ValueError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controller, group = line.split(":", 2)
-            if controller in _GROUP_LIMITS:
-                mount, name = _GROUP_LIMITS[controller]
-                own = Path(group.lstrip("/"))
-                for folder in (own, *own.parents):
-                    with suppress(OSError, ValueError):  # not mounted here, or a limit of "max"
-                        limit = min(limit, int((root / mount / folder / name).read_text()))
+    for folder in _control_groups(root, "memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # the other version, or a limit of "max"
+                limit = min(limit, int((folder / name).read_text()))
     return limit
 
 

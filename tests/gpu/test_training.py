@@ -32,12 +32,12 @@ SMALL = {
     "valid_symbols": 5000, "optimizer": "muon", "rate": 0.01, "adam_rate": 0.005, "weight_decay": 0.01,
     "average": 0.0, "accumulate": 1, "schedule": "linear", "warmup": 5, "decay": 0.5, "steps": 60,
     "valid_every": 20, "log_every": 10, "checkpoint_every": 10, "precision": "fp32", "threads": 1,
-    "quiet": True,
+    "ngrams": 4, "quiet": True,
 }  # fmt: skip
 NOISY = {"dropout": 0.2, "weight_dropout": 0.1}
 VARIANTS = [
     {},
-    {"arch": "gru", "embedding": 0, "windows": "chunks", "optimizer": "adam"},
+    {"arch": "gru", "embedding": 0, "windows": "chunks", "optimizer": "adam", "ngrams": 0},
     {"arch": "rnn", "tie": True, "windows": "offsets", "optimizer": "rmsprop", "rate": 0.001},
     {"lines": True, "average": 0.3, "accumulate": 2},
     {"batch": 128},  # past 3,072 positions, CUDA's embedding gradient takes another algorithm

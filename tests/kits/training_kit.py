@@ -36,7 +36,7 @@ TINY = {
     "optimizer": "adam", "rate": 0.01, "adam_rate": 0.005, "momentum": 0.9, "beta2": 0.99,
     "weight_decay": 0.0, "average": 0.0, "accumulate": 1, "schedule": "linear", "warmup": 2, "decay": 0.5,
     "steps": 40, "valid_every": 10, "log_every": 5, "checkpoint_every": 10, "sample_length": 20,
-    "device": "cpu", "threads": 1, "precision": "fp32", "quiet": True,
+    "ngrams": 3, "device": "cpu", "threads": 1, "precision": "fp32", "quiet": True,
 }  # fmt: skip
 TIMEOUT = 180
 

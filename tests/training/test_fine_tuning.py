@@ -10,7 +10,7 @@ from seqsmith.errors import ModelError, RunError, SettingError
 from seqsmith.nn.recurrent import Layout
 from seqsmith.tasks.lm.network import LanguageNetwork
 
-INHERITED = dict.fromkeys(("arch", "hidden", "layers", "embedding", "tie"))
+INHERITED = dict.fromkeys(("arch", "hidden", "layers", "embedding", "tie", "ngrams"))
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 import torch
 from training_kit import tiny
 
+from seqsmith import _core
 from seqsmith.tasks.lm.settings import LanguageModelSettings
 from seqsmith.training import optimizers as muon
 from seqsmith.training.optimizers import Optimizer
@@ -126,20 +127,32 @@ def test_muon_drives_hidden_matrices_and_adamw_the_rest(scalar):
     torch.testing.assert_close(parameters, twins, rtol=0, atol=1e-5)
 
 
+def orthogonalise_natively(matrix):
+    velocity, weight = torch.zeros(2, matrix.numel())
+    arrays = (own.numpy() for own in (matrix.flatten().clone(), velocity, weight))
+    _core.Backend(2).muon(*arrays, len(matrix), gradient_scale=1, momentum=0, step=-1, shrink=1)
+    return weight.view_as(matrix)
+
+
+both_forms = pytest.mark.parametrize("orthogonalise", [muon.orthogonalise, orthogonalise_natively])
+
+
+@both_forms
 @pytest.mark.parametrize("scale", [1e-8, 1.0, 1e8])
-@pytest.mark.parametrize("shape", [(64, 16), (16, 64), (1, 9), (9, 1)])
-def test_orthogonalise_at_any_scale(shape, scale):
+@pytest.mark.parametrize("shape", [(64, 16), (16, 64), (1, 9), (9, 1), (1100, 275), (70, 300)])
+def test_orthogonalise_at_any_scale(orthogonalise, shape, scale):
     torch.manual_seed(0)
     matrix = torch.randn(shape) * scale
-    result = muon.orthogonalise(matrix)
+    result = orthogonalise(matrix)
     torch.testing.assert_close(result.double(), newton_schulz(matrix), rtol=0, atol=2e-4)
     singular_values = torch.linalg.svdvals(result)
     assert 0.6 < singular_values.min() <= singular_values.max() < 1.3
 
 
-def test_orthogonalise_invents_no_direction():
+@both_forms
+def test_orthogonalise_invents_no_direction(orthogonalise):
     torch.manual_seed(0)
-    assert not muon.orthogonalise(torch.zeros(8, 4)).any()
-    singular_values = torch.linalg.svdvals(muon.orthogonalise(torch.randn(32, 2) @ torch.randn(2, 16)))
+    assert not orthogonalise(torch.zeros(8, 4)).any()
+    singular_values = torch.linalg.svdvals(orthogonalise(torch.randn(32, 2) @ torch.randn(2, 16)))
     assert singular_values[1] > 0.6
     assert singular_values[2] < 0.01

@@ -17,6 +17,7 @@ from seqsmith.nn.ops import kernels
 from seqsmith.nn.recurrent import Layout
 from seqsmith.tasks.lm import counting
 from seqsmith.tasks.lm.data import Split
+from seqsmith.tasks.lm.native_pass import NativePass
 from seqsmith.tasks.lm.network import LanguageNetwork
 from seqsmith.tasks.lm.spec import Architecture
 
@@ -39,7 +40,7 @@ def brute_force(texts, orders):
 
 def counted(ids, orders, symbols, parent=None, *, items=False):
     table = counting.count_ngrams(
-        Split(np.array(ids), np.zeros(1) if items else None), orders, symbols, parent
+        counting.Sample(Split(np.array(ids), np.zeros(1) if items else None)), orders, symbols, parent
     )
     return counts_in(table.to_tensors())
 
@@ -72,11 +73,19 @@ def test_a_repeated_item_counts_once_and_no_ngram_spans_two_items():
     assert_same_counts(found, wanted | {(1,): found[1,]})
 
 
+def test_a_third_copy_is_predicted_from_counts_that_include_it():
+    passage, places = random_ids(40, 9).tolist(), np.arange(123)
+    text = counting.Sample(Split(np.array([*passage, 9, *passage, 10, *passage, 11]), None))
+    assert text.leaves_out(places).tolist() == [True] * 82 + [False] * 40 + [True]
+    items = counting.Sample(Split(np.array([1, 2, 1, 2, 1, 3, 1, 2, 1]), np.zeros(1)))
+    assert items.leaves_out(places[:8]).tolist() == [True] * 6 + [False] * 2
+
+
 def test_of_a_large_corpus_only_the_marked_stretches_are_counted(monkeypatch):
     monkeypatch.setattr(counting, "_STRETCH", 50)
     monkeypatch.setattr(counting, "_STRETCHES", 7)
     ids = random_ids(1000, 4)
-    marks = counting.is_counted(np.arange(len(ids)), len(ids))
+    marks = counting.Sample(Split(ids, None)).leaves_out(np.arange(len(ids)))
     edges = np.flatnonzero(np.diff(marks)) + 1
     assert marks.sum() == 350
     assert_same_counts(
@@ -95,9 +104,9 @@ def test_a_full_table_drops_the_rarest(monkeypatch):
 
 def test_fine_tuning_keeps_the_larger_count_of_each_ngram():
     old, new = random_ids(200, 4), random_ids(200, 6, seed=1)
-    parent = counting.count_ngrams(Split(old, None), 3, 4)
+    parent = counting.count_ngrams(counting.Sample(Split(old, None)), 3, 4)
     ours, theirs = (Counter(brute_force([ids.tolist()], 3)) for ids in (new, old))
-    table = counting.count_ngrams(Split(new, None), 3, 6, parent)
+    table = counting.count_ngrams(counting.Sample(Split(new, None)), 3, 6, parent)
     found = counts_in(table.to_tensors())
     assert_same_counts(found, ours | theirs)
     assert table.own.tolist() == [ours[ngram] >= theirs[ngram] for ngram in found]
@@ -107,13 +116,17 @@ def test_fine_tuning_keeps_the_larger_count_of_each_ngram():
 @pytest.mark.parametrize("native", [True, False])
 def test_a_position_is_trained_on_counts_that_lack_it(native):
     ids, orders = random_ids(150, 4), 4
-    table = counting.count_ngrams(Split(ids, None), orders, 4)
+    table = counting.count_ngrams(counting.Sample(Split(ids, None)), orders, 4)
     torch.manual_seed(0)
     network = LanguageNetwork(Architecture("lstm", 5, 1, 3, False, orders), 4, table)
     torch.nn.init.normal_(network.ngrams.weight)
     symbols, tensors = torch.from_numpy(ids)[None], {k: v.numpy() for k, v in network.state_dict().items()}
     with torch.no_grad(), kernels(native=native):
-        found = network.loss(symbols, counted=torch.ones(1))[0]
+        every_target, state = torch.ones(1, 149, dtype=torch.bool), network.zero_state(1)
+        if native:
+            found = NativePass(network)(*(own.numpy() for own in (symbols, *state, every_target)))
+        else:
+            found = network.loss(symbols, state, every_target)[0]
         outputs, *_ = network(symbols[:, :-1], Layout(1, 149, None, native=native), network.zero_state(1))
         logits = network.plain_logits(outputs).double()
     every, text = Counter(brute_force([ids.tolist()], orders)), ids.tolist()

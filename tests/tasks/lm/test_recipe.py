@@ -154,6 +154,6 @@ def test_a_long_line_is_counted_and_does_not_pad_the_validation_batches(tmp_path
 def test_new_symbols_start_at_their_frequencies(tmp_path):
     quiet = {"quiet": True, "threads": 1, "holdout": 0}
     seqsmith.train("lm", ["abcd" * 500], out=tmp_path / "base", steps=60, hidden=16, **quiet)
-    text = "".join(random.Random(0).choices("αβγδεζηθ", k=4000))
+    text, other = ("".join(random.Random(seed).choices("αβγδεζηθ", k=4000)) for seed in (0, 1))
     model = seqsmith.train("lm", [text], out=tmp_path / "tuned", from_=tmp_path / "base", steps=0, **quiet)
-    assert model.evaluate([text])["loss"] == pytest.approx(math.log(8), abs=0.05)
+    assert model.evaluate([other])["loss"] == pytest.approx(math.log(8), abs=0.06)

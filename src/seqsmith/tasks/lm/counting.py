@@ -21,6 +21,9 @@ _PASSAGE = 32  # symbols that do not come twice by chance; a power of two
 _GAP = -1  # no n-gram spans it
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
+# A text without its repeats, and for each place of the whole whether it is in a third or later copy.
+_Distinct = tuple[NDArray[np.int32], NDArray[np.bool_]]
+
 
 def frequencies(corpus: Corpus) -> NDArray[np.float64]:
     """Each symbol's share of the training text's beginning; never 0."""
@@ -29,25 +32,45 @@ def frequencies(corpus: Corpus) -> NDArray[np.float64]:
     return shares
 
 
-def is_counted(places: Longs, size: int) -> NDArray[np.bool_]:
-    """Whether the table has seen the text at these places of a corpus."""
-    return places % _spacing(size) < _STRETCH
+class Sample:
+    """The text that is counted: all of a corpus, or evenly spread stretches, with no passage or item twice.
+
+    A text's second copy would vouch for all that is in the first, and teach the model to recite.
+    """
+
+    def __init__(self, split: Split) -> None:
+        ids = split.ids
+        self._spacing = max(-(-len(ids) // _STRETCHES), _STRETCH)
+        gap = [_GAP] * (self._spacing > _STRETCH)
+        self._stride = _STRETCH + len(gap)
+        stretches = (
+            ids[first : first + _STRETCH].astype(np.int32) for first in range(0, len(ids), self._spacing)
+        )
+        text = np.concatenate([part for own in stretches for part in (own, np.array(gap, np.int32))])
+        self.text, self._is_stock = (
+            _without_repeats(text) if split.starts is None else _distinct_items(text, int(ids[0]))
+        )
+
+    def leaves_out(self, places: Longs) -> NDArray[np.bool_]:
+        """Whether what follows these places must be predicted without its own part in the counts.
+
+        Not so for a third or later copy: new text will have such stock passages too, and find them counted.
+        """
+        stretch, offset = np.divmod(places, self._spacing)
+        is_stock = self._is_stock.take(stretch * self._stride + offset, mode="clip")
+        return np.logical_and(offset < _STRETCH, ~is_stock)
 
 
-def _spacing(size: int) -> int:
-    return max(-(-size // _STRETCHES), _STRETCH)
-
-
-def count_ngrams(split: Split, orders: int, vocabulary: int, parent: NgramTable | None = None) -> NgramTable:
+def count_ngrams(
+    sample: Sample, orders: int, vocabulary: int, parent: NgramTable | None = None
+) -> NgramTable:
     """Those seen twice or more. An n-gram that `parent` has too keeps the larger count.
 
     A sum would count twice the text that the parent was trained on, and training could not leave it out.
     """
     if vocabulary > MOST_SYMBOLS:
         raise SettingError(f"--ngrams takes at most {MOST_SYMBOLS:,} symbols; lower --vocabulary-size")
-    text = _sample(split.ids)
-    text = _without_repeats(text) if split.starts is None else _distinct_items(text, int(split.ids[0]))
-    levels = list(_levels(np.append(text, _GAP), orders, vocabulary, parent))
+    levels = list(_levels(np.append(sample.text, _GAP), orders, vocabulary, parent))
     parents, symbols, codes, own = map(np.concatenate, zip(*levels, strict=True))
     # No n-gram is commoner than its beginning, so what is kept is still a trie.
     commoner = len(codes) - np.bincount(codes).cumsum()
@@ -101,40 +124,33 @@ def _sorted(keys: Longs, places: NDArray[np.int32]) -> tuple[Longs, NDArray[np.i
     return packed.view(np.int64), places
 
 
-def _sample(ids: NDArray[Any]) -> NDArray[np.int32]:
-    if (spacing := _spacing(len(ids))) == _STRETCH:
-        return ids.astype(np.int32)
-    stretches = (ids[first : first + _STRETCH] for first in range(0, len(ids), spacing))
-    return np.concatenate([part for own in stretches for part in (own, [_GAP])], dtype=np.int32)
-
-
-# A text's second copy would vouch for all that is in the first, and teach the model to recite.
-
-
-def _without_repeats(text: NDArray[np.int32]) -> NDArray[np.int32]:
+def _without_repeats(text: NDArray[np.int32]) -> _Distinct:
     """With gaps in place of the passages that came before."""
     hashes, size = text.astype(np.uint64), 1
     while size < _PASSAGE:
         hashes = _mixed(hashes[:-size]) + hashes[size:]
         size *= 2
-    edges = np.zeros(len(text) + 1, np.int8)
-    repeats = _repeats(hashes)
-    edges[repeats] = 1
-    edges[repeats + _PASSAGE] -= 1
-    return np.where(edges[:-1].cumsum(dtype=np.int8) > 0, _GAP, text)
+
+    def covered(firsts: NDArray[np.int32]) -> NDArray[np.bool_]:
+        edges = np.zeros(len(text) + 1, np.int8)
+        edges[firsts] = 1
+        edges[firsts + _PASSAGE] -= 1
+        return edges[:-1].cumsum(dtype=np.int8) > 0
+
+    is_repeat, is_stock = map(covered, _repeats(hashes))
+    return np.where(is_repeat, _GAP, text), is_stock
 
 
-def _distinct_items(text: NDArray[np.int32], newline: int) -> NDArray[np.int32]:
+def _distinct_items(text: NDArray[np.int32], newline: int) -> _Distinct:
     """Each between newlines of its own, and then a gap."""
     starts = np.union1d(np.flatnonzero(text == newline), 0)
     sizes = np.diff(starts, append=len(text))
     offsets = np.arange(len(text)) - starts.repeat(sizes)
     hashes = np.add.reduceat(_mixed(_mixed(offsets.view(np.uint64)) + text.astype(np.uint64)), starts)
-    is_new = np.ones(len(starts), bool)
-    is_new[_repeats(hashes)] = False
-    ends = sizes[is_new].cumsum()[:-1]
-    text = np.insert(text[is_new.repeat(sizes)], ends.repeat(2), np.tile([newline, _GAP], len(ends)))
-    return text[: (1 << _PLACE_BITS) - 1]
+    is_repeat, is_stock = (np.bincount(own, minlength=len(starts)) > 0 for own in _repeats(hashes))
+    ends = sizes[~is_repeat].cumsum()[:-1]
+    text = np.insert(text[~is_repeat.repeat(sizes)], ends.repeat(2), np.tile([newline, _GAP], len(ends)))
+    return text[: (1 << _PLACE_BITS) - 1], is_stock.repeat(sizes)
 
 
 def _mixed(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
@@ -144,7 +160,7 @@ def _mixed(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return values ^ values >> np.uint64(32)
 
 
-def _repeats(hashes: NDArray[np.uint64]) -> NDArray[np.int32]:
-    """The places of those that came before."""
+def _repeats(hashes: NDArray[np.uint64]) -> list[NDArray[np.int32]]:
+    """The places of those that came before, and of those that came twice before."""
     keys, places = _sorted(_mixed(hashes).view(np.int64), np.arange(len(hashes), dtype=np.int32))
-    return places[1:].compress(keys[1:] == keys[:-1])
+    return [places[times:].compress(keys[times:] == keys[:-times]) for times in (1, 2)]

@@ -22,7 +22,7 @@ class NativePass:
         self._gradients = [array(gradients[weight]).ravel() for weight in weights] if gradients else []
 
     def __call__(
-        self, symbols: NDArray[Any], recurrent: Floats, contexts: Floats, counted: Floats | None = None
+        self, symbols: NDArray[Any], recurrent: Floats, contexts: Floats, counted: NDArray[Any] | None = None
     ) -> float:
         """`recurrent` and `contexts` are the fields of a `State`, and are updated."""
         network = self._network

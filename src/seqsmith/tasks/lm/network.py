@@ -100,15 +100,15 @@ class LanguageNetwork(nn.Module):
     ) -> tuple[Tensor, State]:
         """The summed loss of predicting each of `symbols` [sequences, steps + 1] from those before it.
 
-        A row may end in IGNORE; its state then means nothing. `counted` [sequences] is 1 for a row that the
-        n-grams were counted on, which must be predicted without its own part in the counts.
+        A row may end in IGNORE; its state then means nothing. `counted` [sequences, steps] marks the
+        targets that must be predicted without their own part in the n-grams' counts.
         """
         state = state or self.zero_state(len(symbols))
         # The padding is computed and ignored: lengths would have to be read from the device.
         layout = Layout(len(symbols), symbols.shape[1] - 1, None, native=False)
         outputs, contexts, state = self(symbols[:, :-1].clamp(min=0), layout, state)
         targets = symbols[:, 1:]
-        left_out = None if counted is None else targets.where(counted[:, None] > 0, IGNORE).flatten()
+        left_out = None if counted is None else targets.where(counted, IGNORE).flatten()
         logits = self.logits(outputs, contexts, left_out)
         # On a GPU, the built-in reduction runs in a single block.
         return F.cross_entropy(logits, targets.flatten(), ignore_index=IGNORE, reduction="none").sum(), state

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from seqsmith.nn.ops import is_native
 from seqsmith.tasks.lm.ngrams import FIRST_NODE, LOG_COUNT_SCALE, ROOT, TERM_SCALE, NgramTable
 
 _FIRST_SLOPE = 0.2  # of a logit in each context's log count
@@ -34,6 +35,12 @@ class NgramLayer(nn.Module):
         self.weight = nn.Parameter(torch.zeros(2 * table.orders, hidden + 2 * table.orders))
         self.bias = nn.Parameter(torch.tensor([0, _FIRST_SLOPE / TERM_SCALE]).repeat(table.orders))
         self._arrays = functools.cache(_arrays_on)
+
+    def use(self, table: NgramTable) -> None:
+        """Sends it to the device now, since a step must not touch the host."""
+        self.table = table
+        if not is_native(self.weight):
+            self._arrays(table, self.weight.device, self.weight.dtype)
 
     def walk(self, ids: Tensor, before: Tensor) -> Tensor:
         """ids [rows, steps] and the contexts before them [rows, orders] -> those at each step."""

@@ -21,7 +21,7 @@ from seqsmith.modelfile import ModelFile
 from seqsmith.nn.ops import IGNORE, array, is_native, optional_array
 from seqsmith.nn.recurrent import Layout
 from seqsmith.tasks.batching import longest_first
-from seqsmith.tasks.lm.counting import count_ngrams, frequencies, is_counted
+from seqsmith.tasks.lm.counting import Sample, count_ngrams, frequencies
 from seqsmith.tasks.lm.data import Corpus, Split, load_corpus
 from seqsmith.tasks.lm.model import LanguageModel
 from seqsmith.tasks.lm.native_pass import NativePass
@@ -129,8 +129,14 @@ class Shuffle:
 class Windows:
     """Which stretches of a corpus make up each batch. All is a function of the step, in level memory."""
 
-    def __init__(self, split: Split, settings: LanguageModelSettings, device: torch.device) -> None:
-        self._text, self._settings = Text(split, device), settings
+    def __init__(
+        self,
+        split: Split,
+        settings: LanguageModelSettings,
+        device: torch.device,
+        sample: Sample | None = None,
+    ) -> None:
+        self._text, self._sample, self._settings = Text(split, device), sample, settings
         examples = examples_per_epoch(split, settings)
         self._shuffle = Shuffle(examples, settings.seed)
         self.steps_per_epoch = examples // settings.batch  # a last, partial batch is left out
@@ -148,18 +154,18 @@ class Windows:
                 "symbols": text.windows(firsts, settings.window),
                 "keep": text.send(keep.astype(np.float32)),
             }
-            return batch | self._counted(firsts)
-        epoch, number = divmod(step, self.steps_per_epoch)
-        chosen = self._shuffle.take(epoch, number * settings.batch, settings.batch)
-        if text.starts is not None:
-            return {"symbols": text.items(chosen, settings.window)} | self._counted(text.starts[chosen])
-        firsts = chosen * (1 if settings.windows == "offsets" else settings.window)
-        return {"symbols": text.windows(firsts, settings.window)} | self._counted(firsts)
-
-    def _counted(self, firsts: Longs) -> dict[str, Tensor]:
-        if not self._settings.ngrams:
-            return {}
-        return {"counted": self._text.send(is_counted(firsts, len(self._text.ids)).astype(np.float32))}
+        else:
+            epoch, number = divmod(step, self.steps_per_epoch)
+            chosen = self._shuffle.take(epoch, number * settings.batch, settings.batch)
+            if text.starts is None:
+                firsts = chosen * (1 if settings.windows == "offsets" else settings.window)
+                batch = {"symbols": text.windows(firsts, settings.window)}
+            else:
+                firsts, batch = text.starts[chosen], {"symbols": text.items(chosen, settings.window)}
+        if self._sample:
+            places = firsts[:, None] + np.arange(batch["symbols"].shape[1] - 1)
+            batch["counted"] = text.send(self._sample.leaves_out(places % len(text.ids)))
+        return batch
 
 
 class LanguageTask(Task):
@@ -169,6 +175,7 @@ class LanguageTask(Task):
     def __init__(
         self,
         corpus: Corpus,
+        sample: Sample | None,
         spec: LanguageModelSpec,
         network: LanguageNetwork,
         settings: LanguageModelSettings,
@@ -177,7 +184,7 @@ class LanguageTask(Task):
     ) -> None:
         self._header = {**spec.to_header(), **held_out}
         self._spec, self._settings = spec, settings
-        self._windows = Windows(corpus.train, settings, device)
+        self._windows = Windows(corpus.train, settings, device, sample)
         self._valid = Text(corpus.valid, device) if corpus.valid else None
         self.network = network.to(device)
         self._use(network.ngrams.table if network.ngrams else None)
@@ -255,7 +262,8 @@ class LanguageTask(Task):
 
     def _use(self, table: NgramTable | None) -> None:
         if table is not None and self.network.ngrams:
-            self.network.ngrams.table, self.constants = table, table.to_tensors()
+            self.network.ngrams.use(table)
+            self.constants = table.to_tensors()
 
     def header(self) -> dict[str, Any]:
         reading = choices_to_remember(self._settings)
@@ -342,9 +350,9 @@ class LanguageDataset(TaskDataset[LanguageModel]):
     def task(self, settings: LanguageModelSettings, device: torch.device) -> LanguageTask:
         corpus, vocabulary = self._corpus, self._corpus.vocabulary
         architecture = Architecture.of(settings)
-        table, inherited = None, self._parent.ngrams if self._parent else None
-        if architecture.ngrams:
-            table = count_ngrams(corpus.train, architecture.ngrams, len(vocabulary), inherited)
+        inherited = self._parent.ngrams if self._parent else None
+        sample = Sample(corpus.train) if architecture.ngrams else None
+        table = count_ngrams(sample, architecture.ngrams, len(vocabulary), inherited) if sample else None
         network = LanguageNetwork(
             architecture,
             len(vocabulary),
@@ -367,7 +375,7 @@ class LanguageDataset(TaskDataset[LanguageModel]):
                 _warn_of_cuts("validation", corpus.valid, max(settings.window, LONGEST_ITEM))
         decoding = GenerationSettings(length=max(500, 2 * settings.window) if settings.lines else 500)
         spec = LanguageModelSpec(architecture, vocabulary, settings.lines, start, decoding)
-        task = LanguageTask(corpus, spec, network, settings, device, self._holdout.header())
+        task = LanguageTask(corpus, sample, spec, network, settings, device, self._holdout.header())
         if inherited is not None:
             task.inherited = dataclasses.replace(inherited, vocabulary=len(vocabulary))
         task.parent_competes = self._holdout.is_fair_to_parent
