@@ -10,7 +10,7 @@ KEY_VARIABLE = "SEQSMITH_API_KEY"
 @dataclass(frozen=True, kw_only=True)
 class ServingSettings:
     workers: int | None = setting(
-        None, "Requests computed at the same moment; one a core by default.", least=1, most=1024
+        None, "Requests or batches computed at once; one a core by default.", least=1, most=1024
     )
     queue: int = setting(64, "Further requests that may be in progress; any more get 429.", least=0)
     client_timeout: Seconds = setting(
