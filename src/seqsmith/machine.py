@@ -1,5 +1,6 @@
 """What this computer offers (instruction sets, cores, memory, PyTorch), and work kept within that."""
 
+import ctypes
 import functools
 import importlib.util
 import math
@@ -122,6 +123,13 @@ def control_group_memory(root: Path) -> float:
             with suppress(OSError, ValueError):  # the other version, or a limit of "max"
                 limit = min(limit, int((folder / name).read_text()))
     return limit
+
+
+def release_memory() -> None:
+    """Gives the system what the core's pool and glibc's heap hold idle."""
+    _core.empty_pool()
+    with suppress(OSError, AttributeError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def require_memory(

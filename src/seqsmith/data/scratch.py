@@ -22,7 +22,7 @@ from seqsmith.errors import StorageError
 
 Item = TypeVar("Item")
 
-SPILL_BYTES = 16 << 20
+SPILL_BYTES = 4 << 20
 _CHUNK = 256  # examples
 _ARRAY_CHUNK = 1 << 16  # rows
 _SORTED_AT_ONCE = 1 << 15

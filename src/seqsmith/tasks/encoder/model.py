@@ -10,9 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
-from seqsmith.data.scratch import (
-    batched,
-)
+from seqsmith.data.scratch import batched
 from seqsmith.data.sources import counted
 from seqsmith.data.tags import Sentence
 from seqsmith.errors import DataError, ModelError, warn

@@ -7,9 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
-from seqsmith.data.scratch import (
-    Spooled,
-)
+from seqsmith.data.scratch import Spooled
 from seqsmith.data.sources import counted
 from seqsmith.data.tokens import TextTokenizer, words
 from seqsmith.data.word_lists import read_word_list

@@ -19,6 +19,9 @@ _SIZES = [(32, 64, 1), (48, 128, 1), (64, 192, 1), (64, 256, 1), (96, 320, 2), (
 _FILTER_SIZES = [(32, 32, 0), (48, 64, 0), (64, 96, 0), (96, 128, 0), (128, 192, 0), (192, 384, 0)]
 # A word's nine features blur each other in a narrow sum. _FILTER_SIZES allows for that already.
 _WORD_WIDENING = 2.5
+# On a CPU, training holds each weight about eight times over, and every step passes through all of them.
+# So the embedding is narrowed to keep the network this small.
+_MOST_WEIGHTS, _NARROWEST = 5_500_000, 40
 _FEWEST_STEPS = 400
 _EFFICIENCY = 0.75
 _OVERHEAD_SECONDS = 0.004
@@ -83,10 +86,15 @@ class Recipe:
         return max(usual, _FEWEST_STEPS / steps_per_epoch)
 
     def _with_architecture(self, settings: Settings, embedding: int, units: int, layers: int) -> Settings:
-        if settings.arch == "cnn":
-            return with_defaults(settings, embedding=embedding, hidden=units, widths=self.tuning.widths)
-        widening = _WORD_WIDENING if self.spec.features.unit == "word" else 1
-        return with_defaults(settings, embedding=round(embedding * widening), hidden=units, layers=layers)
+        if settings.arch != "cnn" and self.spec.features.unit == "word":
+            embedding = round(embedding * _WORD_WIDENING)
+        body = {"widths": self.tuning.widths} if settings.arch == "cnn" else {"layers": layers}
+        settings = with_defaults(settings, hidden=units, **body)
+        if self.resources.device.type == "cpu":
+            wide = Architecture.of(with_defaults(settings, embedding=embedding))
+            room = _MOST_WEIGHTS - sum(map(math.prod, wide.body_shapes(self.spec.vector_width).values()))
+            embedding = min(embedding, max(room // len(self.spec.features) // 8 * 8, _NARROWEST))
+        return with_defaults(settings, embedding=embedding)
 
     def _plan(self, settings: EncoderSettings) -> _Plan:
         tokens, resources = self.tokens, self.resources

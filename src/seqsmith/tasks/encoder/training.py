@@ -20,12 +20,10 @@ from seqsmith.data.findings import Row, Rows
 from seqsmith.data.holdout import Holdout, apart
 from seqsmith.data.labels import Spellings
 from seqsmith.data.records import choices_to_remember
-from seqsmith.data.scratch import (
-    Spooled,
-    batched,
-)
+from seqsmith.data.scratch import Spooled, batched
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, ModelError
+from seqsmith.machine import release_memory
 from seqsmith.modelfile import ModelFile
 from seqsmith.tasks.batching import Arrays, Buckets, longest_first, send
 from seqsmith.tasks.encoder.examples import Examples
@@ -54,7 +52,7 @@ _SHOWN = 100  # characters of an example
 _RARE = 3.0
 # A factor on the chances. New text has many unknown words and pairs of characters, but few unknown shapes.
 _SLOT_FACTORS = {"word": {"w": 3.0, "k": 0.2}, "char": {"k": 0.2, "b": 3.0}}
-_VALIDATION_BATCH_TOKENS = 4096
+_VALIDATION_BATCH_TOKENS = 1024  # about a training batch, so that validation takes no more memory
 _SAMPLES = 3
 # Among models with the same score, the loss decides.
 _TIE_BREAK = 1e-4
@@ -123,6 +121,7 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
         return recipe.choose(with_defaults(settings, **self._fixed))
 
     def task(self, settings: Settings, device: torch.device) -> "EncoderTask":
+        release_memory()  # of reading and counting
         spec, parent = dataclasses.replace(self.spec, architecture=Architecture.of(settings)), self._parent
         with torch.no_grad():
             network = self._network(spec, settings)
@@ -279,6 +278,7 @@ class EncoderTask(Task):
     def validation_batches(self) -> Iterator[Batch]:
         if not (valid := self._data.valid):
             return
+        release_memory()  # the steps' buffers make room for copies of the weights
         # The runtime predicts, so the metrics are those of the model as it ships.
         weights = {name: tensor.numpy(force=True) for name, tensor in self.network.state_dict().items()}
         self._model = None
@@ -307,6 +307,7 @@ class EncoderTask(Task):
                 error += statistics.fmean(100 - each[label]["recall"] for label in self._data.new_labels)
             found |= rates | {"criterion": error + _TIE_BREAK * found["loss"]}
         self._model = None  # a copy of the weights
+        release_memory()
         return found
 
     def header(self) -> dict[str, Any]:
