@@ -270,3 +270,41 @@ def test_a_workbooks_line_breaks_come_back(command_line, tmp_path):
     (path := tmp_path / "in.xlsx").write_bytes(workbook([("text", "note"), ("a\nb", "c\nd")]))
     command_line("predict", model("classifier-cnn"), path, "--out", out := tmp_path / "out.jsonl")
     assert list(json.loads(out.read_text()).values())[:2] == ["a\nb", "c\nd"]
+
+
+def test_a_records_own_prediction_is_kept(command_line, tmp_path):
+    records = [{"text": "ab"}, {"text": "ba", "prediction": {"by": "hand"}}]
+    (path := tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
+    command_line("predict", model("classifier-cnn"), path, "--out", out := tmp_path / "out.jsonl")
+    found = list(map(json.loads, out.read_text().splitlines()))
+    assert [list(own) for own in found] == [[*own, "prediction_2", "probability"] for own in records]
+    assert found[1]["prediction"] == {"by": "hand"}
+
+
+@pytest.mark.parametrize("series", [pd.Series, pl.Series])
+def test_a_column_with_a_missing_value(series):
+    classifier = seqsmith.load(model("classifier-cnn"))
+    assert classifier.predict(series(["ab", None])) == classifier.predict(["ab", ""])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.iob2", "# id = 1\n1\tEva\tB-P\t-\n2\tran\tO\t-\n\n1\tLi\tO\t-\n"), ("a.conll", "Eva\nran\n\nLi\n")],
+)
+def test_a_tagger_answers_each_sentence_of_conll(command_line, tmp_path, name, content):
+    (path := tmp_path / name).write_text(content)
+    found = command_line("predict", model("tagger-lstm"), path, "--json").stdout.splitlines()
+    assert [json.loads(own)["tokens"] for own in found] == [["Eva", "ran"], ["Li"]]
+
+
+def test_conllu_is_known_without_its_suffix(command_line, tmp_path):
+    for name in ("a.conllu", "a.txt"):
+        (tmp_path / name).write_text(conllu("1 Eva PROPN x SpaceAfter=No", ""))
+    found = {command_line("predict", model("tagger-lstm"), path).stdout for path in tmp_path.glob("a.*")}
+    assert [own[:6] for own in found] == ["1\tEva\t"]
+
+
+def test_a_ranker_is_measured_on_answers_alone(tmp_path):
+    (path := tmp_path / "faq.csv").write_text("question,answer\nwhy,because\nwhen,at noon\n")
+    with pytest.warns(match="answers of other queries are drawn"):
+        assert seqsmith.load(model("ranker-cnn")).evaluate(path)["queries"] == 2

@@ -15,7 +15,7 @@ from seqsmith.data.formats import arrow
 from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
 from seqsmith.data.word_lists import read_dictionary
-from seqsmith.errors import DataError
+from seqsmith.errors import DataError, collect_warnings
 from seqsmith.tasks.classifier.corpus import read_classified
 from seqsmith.tasks.classifier.data import ClassifiedReader
 from seqsmith.tasks.lm.data import load_corpus
@@ -54,8 +54,8 @@ def pairs(source, **options):
     return [each[:2] for each in read_pairs(source, Reading.of(**options)).items]
 
 
-def judged(source):
-    return [each[:3] for each in read_judgements(source)[0]]
+def judged(source, **options):
+    return [each[:3] for each in read_judgements(source, Reading.of(**options))[0]]
 
 
 def items(source, **options):
@@ -405,7 +405,14 @@ def test_answers_alone_are_each_others_wrong_ones(save):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("a.smi", "SMILES Name\nC#N acid 1\nCCO\t2\n"), ("a.csv", 'name,SMILES,logP\nacid,"C#N",1\nb,CCO,2\n')],
+    [
+        ("a.smi", "SMILES Name\nC#N acid 1\nCCO\t2\n"),
+        ("a.csv", 'name,SMILES,logP\nacid,"C#N",1\nb,CCO,2\n'),
+        ("a.smi", "id smiles\n1 C#N\n2 CCO\n"),
+        ("a.smi", "SMILES,ID\nC#N,1\nCCO,2\n"),
+        ("a.txt", "chembl_id\tcanonical_smiles\n1\tC#N\n2\tCCO\n"),
+        ("a.csv", "name,IsomericSMILES\na,C#N\nb,CCO\n"),
+    ],
 )
 def test_molecules_alone(save, name, content):
     assert items(save(name, content)) == ["C#N", "CCO"]
@@ -511,3 +518,225 @@ def test_a_json_document_may_be_one_long_line(save, monkeypatch):
 def test_a_header_that_lacks_the_tokens_is_no_row(save):
     with pytest.raises(DataError, match="line 1 may be a header"):
         tagged(save("a.csv", "sentence_id,tag\n1,B-X\n1,O\n"))
+
+
+def test_a_folder_from_the_hub_keeps_its_splits_apart(save, tmp_path):
+    for name, text in (
+        ("train-00000-of-00002", "a"),
+        ("train-00001-of-00002", "b"),
+        ("test-00000-of-00001", "c"),
+    ):
+        save(f"set/data/{name}.parquet", as_parquet(pa.table({"text": [text], "label": ["x"]})))
+    save("set/README.md", "# A data set\n")
+    assert labelled([tmp_path / "set"]) == [("a", "x"), ("b", "x")]
+    assert labelled([tmp_path / "set"], split="test") == [("c", "x")]
+
+
+def test_translations_in_parquet(save):
+    table = pa.Table.from_pylist([{"id": "7", "translation": {"de": "Tee", "en": "tea"}}])
+    source = save("a.parquet", as_parquet(table))
+    assert pairs(source) == [("Tee", "tea")]
+    assert pairs(source, source_column="en") == [("tea", "Tee")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "id,data,label\n1,hot tea,a\n2,ice,b\n"),
+        (
+            "a.jsonl",
+            jsonl(["id", "data", "label", "Comments"], [(1, "hot tea", ["a"], []), (2, "ice", ["b"], [])]),
+        ),
+        ("a.csv", "text,label,answer\nhot tea,a,accept\nfog,a,reject\nice,b,accept\n"),
+        (
+            "a.jsonl",
+            jsonl(
+                [*HEADER, "accept", "answer"], [("hot tea", "a", [], "accept"), ("ice", "a", ["b"], "accept")]
+            ),
+        ),
+        ("a.json", json.dumps({"test": {}, "train": {"text": ["hot tea", "ice"], "label": ["a", "b"]}})),
+        ("a.json", pd.DataFrame({"label": ["a", "b"], "text": ["hot tea", "ice"]}).to_json(orient="split")),
+        (
+            "a.json",
+            json.dumps(
+                [studio("", choice(b)) | {"data": {"Satz": a}} for a, b in (("hot tea", "a"), ("ice", "b"))]
+            ),
+        ),
+    ],
+)
+def test_other_spellings_of_exports(save, name, content):
+    assert labelled(save(name, content)) == [("hot tea", "a"), ("ice", "b")]
+
+
+def test_label_studios_annotation_counts_and_not_an_imported_label(save):
+    rating = {"from_name": "stars", "value": {"rating": 4}}
+    tasks = [studio("", *results) | {"data": {"text": "tea", "label": "old"}} for results in ([], [rating])]
+    assert labelled(save("a.json", json.dumps(tasks))) == [("tea", "4")]
+
+
+def test_prodigys_rejected_spans_are_no_entities(save):
+    found = objects([(0, 3, "P", "accept"), (4, 7, "P", "reject")], "start", "end", "label", "answer")
+    source = save("a.jsonl", json.dumps({"text": "Eva ran", "spans": found, "answer": "accept"}))
+    assert tagged(source) == [(["Eva", "ran"], ["B-P", "O"])]
+
+
+def test_spacys_json_for_training(save):
+    tokens = objects([("Eva", "NNP", "U-P"), ("ran", "VBD", "O")], "orth", "tag", "ner")
+    cats = objects([("sport", 1.0), ("food", 0.0)], "label", "value")
+    paragraph = {"raw": "Eva ran", "sentences": [{"tokens": tokens}], "cats": cats}
+    source = save("a.json", json.dumps([{"id": 0, "paragraphs": [paragraph] * 2}], indent=1))
+    assert labelled(source) == [("Eva ran", "sport")] * 2
+    assert tagged(source) == [(["Eva", "ran"], ["U-P", "O"])] * 2
+
+
+def test_spans_may_begin_late_or_be_written_by_pandas(save):
+    rows = [("no one", [])] * 1001 + [("Eva", [[0, 3, "P"]])]
+    assert tagged(save("a.jsonl", jsonl(HEADER, rows)))[-1] == (["Eva"], ["B-P"])
+    cell = str([{"start": 0, "end": 2, "label": "P", "text": "O'"}])
+    assert tagged(save("a.csv", written([("text", "spans"), ("O'", cell)]))) == [(["O", "'"], ["B-P", "I-P"])]
+
+
+def test_annotated_translations_are_alternatives(save):
+    expected = [("hi", "hallo"), ("hi", "moin"), ("bye", "bis bald")]
+    assert (
+        pairs(save("a.jsonl", jsonl(HEADER, [("hi", ["hallo", "moin"]), ("bye", ["bis bald"])]))) == expected
+    )
+    task = studio("hi", {"from_name": "german", "value": {"text": ["hallo", "moin"]}})
+    assert pairs(save("a.json", json.dumps([task]))) == expected[:2]
+    assert pairs(save("b.jsonl", jsonl(HEADER, [("ox", ["AA", "K", "S"])]))) == [("ox", "AA K S")]
+
+
+@pytest.mark.parametrize("cells", [("[a, b]", "[a]"), ("('a', 'b')", "('a',)"), ("{a,b}", "{a}")])
+def test_labels_in_brackets_are_asked_about(save, cells):
+    source = save("a.csv", written([HEADER, *zip(("tea", "ice"), cells, strict=True)]))
+    with pytest.raises(DataError, match="--label-separator ','"):
+        labelled(source)
+    assert labelled(source, label_separator=",") == [("tea", "a", "b"), ("ice", "a")]
+
+
+def test_a_one_or_zero_for_each_label(save):
+    source = save("a.jsonl", jsonl(HEADER, [("tea", [1, 0, 1]), ("ice", [0.0, 1.0, 0.0])]))
+    assert labelled(source) == [("tea", "0", "2"), ("ice", "1")]
+    assert labelled(source, label_names="hot,cold,wet") == [("tea", "hot", "wet"), ("ice", "cold")]
+
+
+def test_classes_may_repeat_their_texts_and_have_a_readme(save, tmp_path):
+    for count, name in enumerate(("parties", "trains", "tests_of_will"), start=3):
+        save(f"set/{name}.txt", f"{name}\n" * count)
+    save("set/README.md", "Three classes, in files.\n")
+    assert set(labelled([tmp_path / "set"])) == {(own, own) for own in ("parties", "trains", "tests_of_will")}
+    for split in ("train", "dev", "test"):
+        save(f"splits/{split}/hot/1.txt", "tea")
+    with pytest.raises(DataError, match="give the folder that holds them, with --format classes"):
+        labelled([tmp_path / "splits"])
+
+
+@pytest.mark.parametrize(
+    ("rows", "tags"),
+    [
+        ("B-P Eva NNP\nI-P Li NNP\nO ran VBD\n", ["B-P", "I-P", "O"]),
+        ("Eva B NNP\nLi I NNP\nran O VBD\n", ["B", "I", "O"]),
+        ("Eva B-P -\nLi B-VC -\nran O -\n", ["B-P", "B-VC", "O"]),
+        (
+            "# global.columns = ID FORM CLASS MISC\n1\tEva\tx\t_\n2\tLi\tx\t_\n3\tran\ty\tA=B\n",
+            ["x", "x", "y"],
+        ),
+    ],
+)
+def test_tags_in_other_columns(save, rows, tags):
+    assert tagged(save("a.txt", f"{rows}\n{rows}")) == [(["Eva", "Li", "ran"], tags)] * 2
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_the_names_of_sentences_are_no_tokens(save, gap):
+    source = save("a.tsv", f"s1\tEva\tB-P\ns1\tran\tO\n{gap}s2\tLi\tB-P\ns2\tsat\tO\n")
+    with pytest.raises(DataError, match=r"line 1: 's1' may name a sentence.*--token-column"):
+        tagged(source)
+    assert [tokens for tokens, _ in tagged(source, token_column=2)] == [["Eva", "ran"], ["Li", "sat"]]
+
+
+def test_a_hashtag_in_conllu_plus_is_no_comment(save):
+    source = save("a.conllup", "# global.columns = FORM NER\n# sent_id = 1\n#tea\tO\nEva\tB-P\n")
+    assert tagged(source) == [(["#tea", "Eva"], ["O", "B-P"])]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        (
+            "a.dict",
+            "ice tea\t0.9\t0.1\t1.0\t1.0\taj s\nox\t0\t.5\tɒ k s\n",
+            [("ice tea", "aj s"), ("ox", "ɒ k s")],
+        ),
+        ("a.txt", "ox 1.0\tAA1_B K_I S_E\na 0.5\tEY1_S\n", [("ox", "AA1_B K_I S_E"), ("a", "EY1_S")]),
+        ("a.txt", "ox\t/ɑks/,/ɒks/\na\t/ə/\n", [("ox", "/ɑks/"), ("ox", "/ɒks/"), ("a", "/ə/")]),
+    ],
+)
+def test_no_number_or_alternative_stays_in_a_pronunciation(save, name, content, expected):
+    assert pairs(save(name, content)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "anchor,positive,negative\nwhy,because,at noon\n"),
+        ("a.csv", "query,pos,neg\nwhy,['because'],['at noon']\n"),
+        ("a.jsonl", jsonl(["query", "positive", "negative", "label"], [("why", "because", "at noon", -1.5)])),
+        (
+            "a.jsonl",
+            jsonl(
+                ["query_id", "query", "positive_passages", "negative_passages"],
+                [(1, "why", [{"text": "because"}], [{"title": "at", "text": "noon"}])],
+            ),
+        ),
+    ],
+)
+def test_other_spellings_of_triplets(save, name, content):
+    assert judged(save(name, content)) == [("why", "because", True), ("why", "at noon", False)]
+
+
+def test_ids_and_counts_beside_answers_are_no_labels(save):
+    rows, expected = "0,why,because\n12,when,now\n", [("why", "because", True), ("when", "now", True)]
+    assert judged(save("a.csv", f"question_id,question,answer\n{rows}")) == expected
+    source = save("a.csv", f"views,question,answer\n{rows}")
+    with pytest.raises(DataError, match=r"'views' may hold labels.*--label-column none"):
+        judged(source)
+    assert judged(source, label_column="none") == expected
+    labels = save("b.csv", "query,candidate,label\nwhy,now,0\n")
+    remembered = Reading.recalled({"reading": {"label_column": "none"}})
+    assert [own.relevant for path in (source, labels) for own in read_judgements(path, remembered)[0]] == [
+        1,
+        1,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", jsonl(["query-id", "corpus-id", "score"], [("q1", "d1", 1)])),
+        ("a.csv", "qid,docid,relevance\nq1,d1,1\n"),
+        ("qrels.train.tsv", "17\t4\t1\n"),
+    ],
+)
+def test_ids_are_no_texts(save, name, content):
+    with pytest.raises(DataError, match="ids of queries and documents, not their texts"):
+        judged(save(name, content))
+
+
+def test_beir_counts_unknown_ids_and_names_another_split(save, tmp_path):
+    save("set/qrels/test.tsv", "query-id\tcorpus-id\tscore\n1\ta\t1\n1\tlost\t1\n")
+    save("set/queries.jsonl", jsonl(["_id", "text"], [("1", "why")]))
+    save("set/corpus.jsonl", jsonl(["_id", "text"], [("a", "because")]))
+    with collect_warnings(said := []):
+        assert judged([tmp_path / "set"]) == [("why", "because", True)]
+    assert "no split 'train'" in said[0]
+    assert said[1].startswith("dropped 1 pair with an id")
+
+
+def test_a_message_names_the_record_or_row_where_there_are_no_lines(save):
+    records = [{"text": "tea", "label": "a"}, {"text": ["hot tea", "ice"], "label": "b"}]
+    with pytest.raises(DataError, match=r"a\.json, record 2: "):
+        labelled(save("a.json", json.dumps(records, indent=1)))
+    with pytest.raises(DataError, match=r"a\.parquet, row 1: "):
+        labelled(save("a.parquet", as_parquet(pa.Table.from_pylist(records[1:]))))

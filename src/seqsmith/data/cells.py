@@ -40,8 +40,8 @@ def cell_text(cell: Any, place: str) -> str:
         items = as_list(cell)
         if items is None or (len(items) > 1 and any(" " in item.strip() for item in items)):
             raise DataError(
-                f"{place}: {cell!s:.80} is neither a text nor a list of tokens. Give each alternative a "
-                "record of its own"
+                f"{place}: {cell!s:.80} is neither a text nor a list of tokens. Choose another column, or "
+                "give each text a record of its own"
             )
         cell = " ".join(items)
     text = as_string(cell)
@@ -74,6 +74,6 @@ def _unquoted(item: str) -> str:
 def width_of(cells: Sequence[Any]) -> int:
     """Without the empty cells that trailing separators leave."""
     width = len(cells)
-    while width and not as_string(cells[width - 1]).strip():
+    while width and not (own if type(own := cells[width - 1]) is str else as_string(own)).strip():
         width -= 1
     return width

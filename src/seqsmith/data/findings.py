@@ -8,11 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsmith.data.scratch import (
-    Spooled,
-    column,
-    first_rows,
-)
+from seqsmith.data.scratch import Spooled, column, first_rows
 from seqsmith.data.sources import counted
 
 RARE_BELOW = 5  # training examples

@@ -9,6 +9,8 @@ from seqsmith.data.sources import counted
 from seqsmith.data.streams import as_argument, open_file, read_bytes, reading, suffix
 from seqsmith.errors import DataError, warn
 
+_SHARDS = "*-?????-of-?????*.parquet"
+
 
 def find_files(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
     """The files that `paths` name. A folder stands for the text files under it, sorted by path.
@@ -21,7 +23,7 @@ def find_files(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
         with reading(path):
             if not path.exists():
                 raise DataError(f"{path} does not exist. Check the path")
-            if not path.is_dir() or is_saved_data_set(path) or is_beir_folder(path):
+            if not path.is_dir() or saved_splits(path) or is_beir_folder(path):
                 files.append(path)
                 continue
             found_before = len(files)
@@ -49,11 +51,16 @@ def is_arrow_file(path: Path) -> bool:
     )
 
 
-def is_saved_data_set(path: Path) -> bool:
-    """A folder that Hugging Face's `save_to_disk` wrote."""
-    return (path / "dataset_dict.json").exists() or all(
-        (path / name).exists() for name in ("state.json", "dataset_info.json")
-    )
+def saved_splits(folder: Path) -> dict[str, list[Path]]:
+    """The files of a Hugging Face data set, from `save_to_disk` or as the hub has it. None of another."""
+    if (folder / "dataset_dict.json").exists():
+        parts = sorted(own.parent for own in folder.glob("*/state.json"))
+    else:
+        parts = [folder] * all((folder / name).exists() for name in ("state.json", "dataset_info.json"))
+    splits = {own.name: sorted(own.glob("data*.arrow")) or sorted(own.glob("*.arrow")) for own in parts}
+    for path in sorted([*folder.glob(_SHARDS), *folder.glob(f"data/{_SHARDS}")]) if not splits else ():
+        splits.setdefault(path.name.partition("-")[0], []).append(path)
+    return splits
 
 
 def is_beir_folder(path: Path) -> bool:

@@ -108,7 +108,10 @@ class Names:
         others = names - self._known(names)
         if len(names) < 2:
             return False
-        if len(names - others) > 1 and (not others or len(names) > count):
+        are_new = all(map(is_name, others)) and others.isdisjoint(
+            as_name(cell) for row in rows[1:] for cell in row.cells
+        )
+        if len(names - others) > 1 and (are_new or len(names) > count):
             return True
         # As pandas, R and Excel number the columns that have no names.
         if opening := re.fullmatch("(column_?|col_?|field_?|v)[01]|0", cells[0]):
@@ -117,16 +120,12 @@ class Names:
             return not is_like_data and cells == [f"{stem}{start + place}" for place in range(len(cells))]
         # As in `text,gold`: all but one have a plain name. The vaguer ones, like `question`, are labels too.
         plain = sum(not names.isdisjoint(own.names[:3]) for own in self._columns)
-        lacks_one = any(own.spot for own in self._columns) and plain + 1 >= count == len(names)
+        lacks_one = any(own.spot for own in self._columns) and plain + 1 >= count == len(names - {"id"})
         # As in `id,text`.
         has_more = self._cover(names, self._columns[:1]) and bool(
             len(names) > count or names & {"id", "index"}
         )
-        return (
-            (lacks_one or has_more)
-            and all(map(is_name, others))
-            and others.isdisjoint(as_name(cell) for row in rows[1:] for cell in row.cells)
-        )
+        return (lacks_one or has_more) and are_new
 
     def _find_single_name(self, rows: Sequence[Row]) -> tuple[int, bool]:
         """Among single words, `word` may be one of them, unless it is first or set off from a title."""

@@ -12,11 +12,7 @@ from numpy.typing import NDArray
 
 from seqsmith.data.folders import find_files
 from seqsmith.data.normalisation import INVISIBLE
-from seqsmith.data.scratch import (
-    batched,
-    concatenated,
-    select,
-)
+from seqsmith.data.scratch import batched, concatenated, select
 from seqsmith.data.sources import DataRules, Source, Texts, counted, name_of
 from seqsmith.data.spool import Spool, as_text
 from seqsmith.errors import DataError, collect_warnings

@@ -33,13 +33,14 @@ class File:
         self.path = source if isinstance(source, Path) else None
         self.in_memory = isinstance(source, Texts)
         self.suffix = suffix(self.path) if self.path else ""
+        self.numbered = "line"  # what a row's number counts; formats without lines set another
         self._name = "the data in memory" if isinstance(source, Texts) else source_name(source)
 
     def __str__(self) -> str:
         return self._name
 
     def place(self, line: int) -> str:
-        return f"example {line:,}" if self.in_memory else f"{self}, line {line:,}"
+        return f"example {line:,}" if self.in_memory else f"{self}, {self.numbered} {line:,}"
 
     def fault(self, line: int, message: str) -> DataError:
         return DataError(f"{self.place(line)}: {message}")
@@ -102,9 +103,11 @@ class File:
 
     def choose_split(self, names: Sequence[str]) -> str:
         """Training takes `train`, --valid takes `validation`, and `eval` takes `test`."""
-        if len(names) == 1:
-            return names[0]
         split = self.reading.split
+        if len(names) == 1:
+            if any(names[0].lower() in own for name, own in _SPLITS.items() if name != split):
+                warn(f"{self} has no split {split!r}, so its only one, {names[0]!r}, is read")
+            return names[0]
         if not (found := next((name for name in names if name.lower() in _SPLITS[split]), None)):
             raise DataError(
                 f"{self} holds {', '.join(names):.200}, and no split {split!r}. Give one part alone"

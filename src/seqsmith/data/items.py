@@ -7,15 +7,16 @@ from pathlib import Path
 from seqsmith.data.cells import as_string, cell_text, one_line
 from seqsmith.data.detection import is_named_table, open_table, read_items
 from seqsmith.data.formats import delimited, smiles
-from seqsmith.data.headers import Column
+from seqsmith.data.headers import Column, as_name
 from seqsmith.data.inputs import File
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.reader import ExampleReader
 from seqsmith.data.records import Reading
 from seqsmith.data.sources import Texts
+from seqsmith.data.streams import read_bytes
 from seqsmith.errors import collect_warnings
 
-_TEXT = Column("text", "smiles canonical_smiles text name names word words item items")
+_TEXT = Column("text", f"{smiles.NAMES} text name names word words item items")
 
 
 class ItemReader(ExampleReader[str]):
@@ -26,9 +27,19 @@ class ItemReader(ExampleReader[str]):
         return (cell_text(cell, file.place(line)) for line, cell in read_items(file, _TEXT))
 
 
+def _open(source: Path | Texts, reading: Reading) -> File:
+    """ChEMBL and PubChem give their tables of molecules the suffix .txt."""
+    file = File(source, reading)
+    if file.path and file.suffix == ".txt" and file.path.is_file():
+        header = next(read_bytes(file.path), b"").partition(b"\n")[0].decode("latin-1").split("\t")
+        if header[1:] and set(smiles.NAMES.split()).intersection(map(as_name, header)):
+            file.suffix = ".tsv"
+    return file
+
+
 def has_items(path: Path, reading: Reading, lines: bool) -> bool:
     """Rather than text to be learnt as it stands, as JSON without a text and a sheet as running text are."""
-    file = File(path, reading)
+    file = _open(path, reading)
     if reading.format or reading.chosen:
         return is_named_table(file)
     if file.suffix in (".jsonl", ".ndjson"):
@@ -42,13 +53,13 @@ def has_items(path: Path, reading: Reading, lines: bool) -> bool:
 
 def item_texts(source: Path | Texts, reading: Reading, lines: bool) -> Iterator[str]:
     """Each with a newline after it. With `lines`, it has none inside."""
-    for text in map(normalise, ItemReader([], reading).from_file(File(source, reading))):
+    for text in map(normalise, ItemReader([], reading).from_file(_open(source, reading))):
         yield (re.sub("[\r\n]+", " ", text) if lines else text.removesuffix("\n")) + "\n"
 
 
 def all_cells(source: Path | Texts, encoding: str | None) -> Iterator[str]:
     """Whatever training may have taken as an item, with a newline after it. Nothing for plain text."""
-    file = File(source, Reading(encoding))
+    file = _open(source, Reading(encoding))
     if not file.in_memory and (file.suffix == ".json" or not is_named_table(file)):
         return iter(())
     with collect_warnings([]):  # the file's own text is read as well

@@ -7,9 +7,7 @@ from itertools import chain
 from typing import Literal, get_args
 
 from seqsmith.data.normalisation import INVISIBLE
-from seqsmith.data.scratch import (
-    batched,
-)
+from seqsmith.data.scratch import batched
 from seqsmith.data.sources import counted
 from seqsmith.data.tags import OUTSIDE, is_marked
 from seqsmith.errors import DataError, SettingError, warn

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from seqsmith.data.detection import is_named_table, open_table
-from seqsmith.data.formats import delimited, jsonl, lexicon, quoting, rasa
+from seqsmith.data.formats import conll, conllu, delimited, jsonl, lexicon, quoting, rasa
 from seqsmith.data.formats.fasttext import PREFIX
 from seqsmith.data.headers import Names, as_name, stands_out
 from seqsmith.data.inputs import File
@@ -64,7 +64,7 @@ class InputFile:
             number += len(lines)
 
     def warn_of_columns(self) -> None:
-        if self.file.suffix in (".conll", ".conllu"):
+        if self.file.suffix in (*conll.SUFFIXES, *conllu.SUFFIXES) and not self.reader.takes_tokens:
             warn(
                 f"each line of {self} is read as one input, with all its columns. "
                 "For labelled data, use `seqsmith eval`"

@@ -25,6 +25,7 @@ class ExampleReader(Generic[Item]):
 
     columns: ClassVar[Sequence[Column]]
     inputs = 1  # how many of them, from the first, a model is given
+    takes_tokens = False  # whether `predict` reads CoNLL's sentences, and not its lines
     marked_inputs: Sequence[str] = ("csv", "json")  # the formats that `predict` knows by their opening
 
     def __init__(self, source: Source, reading: Reading | None = None) -> None:
@@ -104,18 +105,11 @@ class ExampleReader(Generic[Item]):
         """Of annotation tools' exports, only the finished records."""
         if isinstance(file.source, Texts) and file.source.names is None:
             self._check_tuples(file.source)
-        format = format_of(file)
-        table = Table(
-            file, annotations.read(file) if format == "json" else read_rows(file, format), self.columns
-        )
-        if format != "json" and table.header and annotations.is_flat_export(table.header):
-            records = (
-                (row.line, dict(zip(table.header, row.cells, strict=False))) for row in table if row.cells
-            )
-            return Table(
-                file, annotations.read_flat_export(file, records, "Label Studio's CSV"), self.columns
-            )
-        return table
+        if (format := format_of(file)) == "json":
+            return Table(file, annotations.read(file), self.columns)
+        table = Table(file, read_rows(file, format), self.columns)
+        export = annotations.read_table(table)
+        return Table(file, export, self.columns) if export else table
 
     def label_names(self) -> dict[str, str]:
         """By their numbers, from --label-names."""

@@ -41,7 +41,8 @@ def write_table(path: Path, table: Table, answered: Iterable[Answered]) -> None:
     own = [*header, *[""] * (width - len(header))] if any(header) or width > 1 else [table.columns[0].role]
     if suffix in (".jsonl", ".parquet") or not any(own):
         own = _distinct([name or f"column_{place}" for place, name in enumerate(own, start=1)])
-    names = [*own, *_distinct([*own, *_ADDED])[width:]]
+    keys = [key for row, *_ in ahead.head for key in row.record or () if key in _ADDED]
+    names = [*own, *_distinct([*own, *set(keys).difference(own), *_ADDED])[-len(_ADDED) :]]
 
     def cells(row: Row) -> list[Any]:
         if any(map(as_string, row.cells[width:])):
@@ -64,6 +65,8 @@ def write_table(path: Path, table: Table, answered: Iterable[Answered]) -> None:
         for row, prediction, probability in ahead:
             if suffix == ".jsonl":
                 record = row.record or dict(zip(own, cells(row), strict=True))
+                if taken := record.keys() & names[width:]:
+                    raise table.file.fault(row.line, f"its key {min(taken)!r} would be replaced. Rename it")
                 record = _plain(record) | dict(zip(names[width:], (prediction, probability), strict=True))
                 text.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
             else:

@@ -53,6 +53,7 @@ def as_source(data: Data) -> Source:
         return [Path(data)]
     if is_frame(data):
         return _from_frame(data)
+    data = without_nulls(data)
     if not isinstance(data, Iterable) or isinstance(data, bytes):
         raise DataError(f"data must be a path, or a list of paths or of strings, not {type(data).__name__}")
     if isinstance(data, Mapping):  # iterating gives only the keys
@@ -77,6 +78,13 @@ def as_source(data: Data) -> Source:
 
 def is_frame(data: object) -> bool:
     return hasattr(data, "columns")
+
+
+def without_nulls(data: Any) -> Any:
+    """A frame's column as a list, with an empty text for each missing value. Other data stays as it is."""
+    if is_frame(data) or not hasattr(data, "to_frame"):
+        return data
+    return ["" if cell is None else cell for (cell,) in _from_frame(data.to_frame()).items]
 
 
 def _from_frame(frame: Any) -> Texts:

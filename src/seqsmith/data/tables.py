@@ -47,13 +47,13 @@ class Table:
             if not self._is_named and width > 1 and row.cells == self.header:
                 repeats.add(self.file.place(row.line))
                 row = Row(row.line, [])
-            elif not self._is_named and width > max(self.width, len(self.header or ())):
+            elif width > self.width and not self._is_named and width > len(self.header or ()):
                 raise self.file.fault(
                     row.line,
                     f"{width} cells where the other rows have {self.width}. Take the separator out of the "
                     "text, or put that cell in double quotes",
                 )
-            elif width or len(row.cells) > 1:
+            elif len(row.cells) < self.width and (width or len(row.cells) > 1):
                 row.cells.extend([""] * (self.width - len(row.cells)))
             yield row
         repeats.warn("skipped {} of the header", "repeat")
@@ -106,7 +106,7 @@ class Table:
         if self.header and len(free) > len(missing):
             free = [place for place in free if self.names[place] not in ROW_NUMBERS]
         if len(free) > len(missing):
-            free = [place for place in free if any(self.side(place))]
+            free = [place for place in free if set(self.side(place)) - {"", "[]"}]
         if self.width < len(columns):
             roles = ", ".join(column.role for column in columns)
             raise DataError(f"{self.file}: {self._described}. It needs one for each of {roles}")

@@ -7,9 +7,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import Literal, NamedTuple
 
-from seqsmith.data.scratch import (
-    column,
-)
+from seqsmith.data.scratch import column
 from seqsmith.errors import warn
 
 Scheme = Literal["plain", "iob1", "bio", "bioes"]

@@ -14,7 +14,7 @@ from seqsmith import _core
 from seqsmith.data.items import ItemReader
 from seqsmith.data.reader import ExampleReader
 from seqsmith.data.records import Reading
-from seqsmith.data.sources import Texts, as_source, is_frame
+from seqsmith.data.sources import Texts, as_source, is_frame, without_nulls
 from seqsmith.errors import DataError, ModelError, SettingError
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import SCALE_SUFFIX, ModelFile, Shapes, are_numbers
@@ -42,7 +42,7 @@ def takes_frames(method: Method) -> Method:
                 model.reader.from_frame(frame, reading, with_answers=method.__name__ == "score"),
                 *inputs[1:],
             )
-        return method(model, *inputs, **keywords)
+        return method(model, *map(without_nulls, inputs), **keywords)
 
     return cast(Method, wrapper)
 

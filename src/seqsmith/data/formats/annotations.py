@@ -7,37 +7,54 @@ from typing import Any
 
 from seqsmith.data.formats import jsonl
 from seqsmith.data.inputs import File
-from seqsmith.data.records import Ahead, Rows, Tally
+from seqsmith.data.records import Ahead, Row, Rows, Tally
+from seqsmith.data.tables import Table
 from seqsmith.errors import DataError
 
 Record = dict[str, Any]
 
 # What Label Studio's JSON-MIN and CSV add to a task's data and answers.
-_BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
+_FLAT_EXPORT = {"id", "annotator", "annotation_id"}
+_BOOKKEEPING = {*_FLAT_EXPORT, "created_at", "updated_at", "lead_time", "agreement"}
 _DISAGREEMENT = "its annotators disagree. Mark one annotation as the ground truth, or delete the others"
 
 
 def read(file: File) -> Rows:
     """Any other JSON, such as doccano's, is read as it is."""
-    ahead = Ahead((line, _from_spacy(record)) for line, record in jsonl.records(file))
+    records = jsonl.records(file)
+    ahead = Ahead((line, _from_spacy(own)) for line, record in records for own in _paragraphs(record))
     head = [record if isinstance(record, dict) else {} for _, record in ahead.head] or [{}]
-    answered = [own for own in head if "answer" in own]
-    if all(own["answer"] in ("accept", "reject", "ignore") for own in answered) and any(
-        own.keys() & {"label", "accept", "spans", "_input_hash"} for own in answered
-    ):
+    if _are_prodigys(head):
         return _converted(file, ahead, _from_prodigy, "Prodigy's JSONL", "not accepted")
     if all(isinstance(own.get("data"), dict) and own.keys() & {"annotations", "completions"} for own in head):
         return _converted(file, ahead, _from_label_studio, "Label Studio's JSON", "not annotated")
-    if any(map(is_flat_export, head)):
-        return read_flat_export(file, ahead, "Label Studio's JSON-MIN")
+    if any(own.keys() >= _FLAT_EXPORT for own in head):
+        return _read_flat_export(file, ahead, "Label Studio's JSON-MIN")
     return jsonl.as_rows(file, ahead, "JSONL")
 
 
-def is_flat_export(names: Iterable[str]) -> bool:
-    return {"id", "annotator", "annotation_id"} <= set(names)
+def read_table(table: Table) -> Rows | None:
+    """Of an export that was saved as a table, or loaded into a frame. None for any other."""
+
+    def records(rows: Iterable[Row]) -> Iterator[tuple[int, Record]]:
+        return ((line, dict(zip(names, cells, strict=False))) for line, cells, _ in rows if cells)
+
+    names = table.header or []
+    if set(names) >= _FLAT_EXPORT:
+        return _read_flat_export(table.file, records(table), "Label Studio's CSV")
+    if _are_prodigys([own for _, own in records(table.head)]):
+        return _converted(table.file, records(table), _from_prodigy, "Prodigy's rows", "not accepted")
+    return None
 
 
-def read_flat_export(file: File, records: Iterable[tuple[int, Any]], form: str) -> Rows:
+def _are_prodigys(records: list[Record]) -> bool:
+    answered = [own for own in records if own.get("answer")]
+    return all(own["answer"] in ("accept", "reject", "ignore") for own in answered) and any(
+        own.keys() & {"label", "accept", "spans", "_input_hash"} for own in answered
+    )
+
+
+def _read_flat_export(file: File, records: Iterable[tuple[int, Any]], form: str) -> Rows:
     """Label Studio's JSON-MIN and CSV have a record for each annotation, and those of a task are adjacent."""
     last: Record = {}
 
@@ -74,9 +91,28 @@ def _converted(
                 dropped.add(file.place(line))
             else:
                 yield line, found
-        dropped.warn(f"dropped {{}} that were {fault}", "record")
+        dropped.warn(f"dropped {{}} as {fault}", "record")
 
     return jsonl.as_rows(file, converted(), form)
+
+
+def _paragraphs(record: Any) -> list[Any]:
+    """Of a document in spaCy's JSON for training. Any other record stands for itself."""
+
+    def convert(paragraph: Record) -> Record:
+        tokens = [token for sentence in paragraph.get("sentences", ()) for token in sentence["tokens"]]
+        return {
+            "text": paragraph.get("raw") or [token["orth"] for token in tokens],
+            "cats": {own["label"]: own["value"] for own in paragraph.get("cats", ())},
+            "tokens": [token["orth"] for token in tokens],
+            "tags": [token.get("ner") or token.get("tag") for token in tokens],
+        }
+
+    if isinstance(record, dict) and "paragraphs" in record:
+        with suppress(KeyError, TypeError, AttributeError):
+            if all(own.keys() & {"raw", "sentences"} for own in record["paragraphs"]):
+                return list(map(convert, record["paragraphs"]))
+    return [record]
 
 
 def _from_spacy(record: Any) -> Any:
@@ -111,7 +147,9 @@ def _choices(cell: Any) -> Any:
 def _from_prodigy(record: Record) -> Record | None:
     if record.get("answer") != "accept":
         return None
-    chosen = {"label": record["accept"]} if "accept" in record else {}
+    chosen = {"label": record["accept"] or record.get("label")} if "accept" in record else {}
+    if isinstance(spans := record.get("spans"), list):
+        chosen["spans"] = [own for own in spans if own.get("answer", "accept") == "accept"]
     return {name: own for name, own in record.items() if name not in ("answer", "tokens")} | chosen
 
 
@@ -122,7 +160,10 @@ def _from_label_studio(task: Record) -> Record | None:
     answers = [_answers(own["result"]) for own in [own for own in done if own.get("ground_truth")] or done]
     if any(own != answers[0] for own in answers):
         raise DataError(_DISAGREEMENT)
-    return task["data"] | answers[0] if answers else None
+    # A label that was imported with the task is no annotation.
+    data = {"data.label" if name == "label" else name: own for name, own in task["data"].items()}
+    only = {"text": next(iter(data.values()))} if len(data) == 1 else {}
+    return data | only | answers[0] if answers else None
 
 
 def _answers(results: list[Record]) -> Record:
@@ -135,6 +176,8 @@ def _answers(results: list[Record]) -> Record:
             spans += [span] * ("labels" in value)
         elif labels := value.get("choices") or ["/".join(own) for own in value.get("taxonomy", ())]:
             controls["label"][result["from_name"]] = sorted(labels)
+        elif "rating" in value:
+            controls["label"][result["from_name"]] = value["rating"]
         elif "text" in value:
             controls["target"][result["from_name"]] = value["text"]
     named = {name: own for kind in controls.values() for name, own in kind.items()}

@@ -1,11 +1,12 @@
-"""Parquet, Arrow, and the folder in which Hugging Face's `datasets` saves to disk."""
+"""Parquet, Arrow, and the folder of a Hugging Face data set."""
 
 import json
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from seqsmith.data.folders import is_arrow_file, is_saved_data_set
+from seqsmith.data.folders import is_arrow_file, saved_splits
 from seqsmith.data.inputs import File
 from seqsmith.data.records import HEAD, Row, Rows
 from seqsmith.errors import DataError
@@ -14,20 +15,18 @@ MOST_BYTES = 1 << 30  # of what is unpacked at once: a row group, or a batch of 
 
 
 def is_arrow(path: Path) -> bool:
-    return is_saved_data_set(path) or is_arrow_file(path)
+    return bool(saved_splits(path)) if path.is_dir() else is_arrow_file(path)
 
 
 def read(file: File) -> Rows:
     """Numbers that the metadata of `datasets` gives names for become those names."""
     import pyarrow as pa
 
-    assert file.path
-    paths = [file.path]
-    if file.path.is_dir():
-        splits = sorted(own.name for own in file.path.iterdir() if (own / "state.json").exists())
-        paths = sorted((file.path / file.choose_split(splits) if splits else file.path).glob("data*.arrow"))
-        paths = paths or sorted(file.path.glob("*.arrow"))
-    parts = _parts(file, paths)
+    if not file.path:
+        raise DataError(f"{file} cannot be Parquet, which is read only from a file. Name the file")
+    splits = saved_splits(file.path) if file.path.is_dir() else {}
+    paths = splits[file.choose_split(list(splits))] if splits else [file.path]
+    file.numbered, parts = "row", _parts(file, paths)
     schema, labels = next(parts)
 
     def rows() -> Iterator[Row]:
@@ -37,8 +36,12 @@ def read(file: File) -> Rows:
             for cells in zip(*named, strict=True):
                 yield Row(number := number + 1, list(cells))
 
-    written = pa.schema(own.with_type(pa.string()) if own.name in labels else own for own in schema)
-    return Rows("Arrow" if file.path.is_dir() else "Parquet", rows(), schema.names, written)
+    named = {True: pa.string(), False: pa.list_(pa.string())}
+    written = pa.schema(
+        own.with_type(named[pa.types.is_integer(own.type)]) if own.name in labels else own for own in schema
+    )
+    form = "Arrow" if all(own.suffix != ".parquet" for own in paths) else "Parquet"
+    return Rows(form, rows(), schema.names, written)
 
 
 def _parts(file: File, paths: list[Path]) -> Iterator[Any]:
@@ -50,13 +53,28 @@ def _parts(file: File, paths: list[Path]) -> Iterator[Any]:
             with pa.OSFile(str(path)) as source:
                 schema, batches = _open(file, source)
                 if not number:
-                    yield schema, _label_names(schema, path)
+                    first = schema
+                    yield pa.schema(chain(*map(_fields, schema))), _label_names(schema, path)
+                elif schema.names != first.names:
+                    raise DataError(f"{path} has other columns than {paths[0]}. Give each file on its own")
                 for batch in batches:
                     for start in range(0, len(batch), HEAD):
                         columns = batch.slice(start, HEAD).columns
-                        yield [_values(file, column) for column in columns]
+                        flat = (
+                            own.flatten() if _fields(field) != [field] else [own]
+                            for field, own in zip(schema, columns, strict=True)
+                        )
+                        yield [_values(file, column) for column in chain(*flat)]
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise DataError(f"{file} is damaged Parquet or Arrow ({error!s:.100}). Save it again") from error
+
+
+def _fields(field: Any) -> list[Any]:
+    """An object of texts, such as a `translation`, gives a column for each."""
+    from pyarrow import types
+
+    inner = list(field.type) if types.is_struct(field.type) else []
+    return inner if inner and all(str(own.type).endswith("string") for own in inner) else [field]
 
 
 def _open(file: File, source: Any) -> tuple[Any, Iterator[Any]]:

@@ -7,7 +7,7 @@ from seqsmith.data.cells import as_string
 from seqsmith.data.folders import is_beir_folder
 from seqsmith.data.formats import delimited, jsonl
 from seqsmith.data.inputs import File
-from seqsmith.data.records import Row, Rows
+from seqsmith.data.records import Row, Rows, Tally
 from seqsmith.errors import DataError
 
 
@@ -26,10 +26,7 @@ def read(file: File) -> tuple[File, Rows]:
     assert file.path
     folder = file.path if file.path.is_dir() else file.path.absolute().parent.parent
     if not is_beir_folder(folder):
-        raise DataError(
-            f"{file} holds the ids of queries and documents, not their texts. Give the BEIR folder, with "
-            "corpus.jsonl, queries.jsonl and qrels/"
-        )
+        raise only_ids(file)
     if file.path.is_dir():
         split = file.choose_split(sorted(path.stem for path in folder.glob("qrels/*.tsv")) or ["train"])
         file = File(folder / "qrels" / f"{split}.tsv", file.reading)
@@ -40,20 +37,32 @@ def read(file: File) -> tuple[File, Rows]:
     )
 
     def rows() -> Iterator[Row]:
+        unknown = Tally()  # some of BEIR's own sets have them
         for line, cells, _ in judged:
-            if len(cells) != 3 or cells[0] not in queries or cells[1] not in corpus:
+            if len(cells) != 3:
                 raise file.fault(
                     line, "give an id of queries.jsonl, one of corpus.jsonl and a score, with tabs between"
                 )
-            yield Row(line, [queries[cells[0]], corpus[cells[1]], cells[2]])
+            if cells[0] in queries and cells[1] in corpus:
+                yield Row(line, [queries[cells[0]], corpus[cells[1]], cells[2]])
+            else:
+                unknown.add(file.place(line))
+        unknown.warn("dropped {} with an id that queries.jsonl or corpus.jsonl lacks", "pair")
 
     return file, Rows("BEIR", rows(), ["query", "candidate", "label"])
 
 
+def only_ids(file: File) -> DataError:
+    return DataError(
+        f"{file} holds the ids of queries and documents, not their texts. Give the BEIR folder, with "
+        "corpus.jsonl, queries.jsonl and qrels/, or put the texts in the table"
+    )
+
+
+def passage(record: dict[str, object]) -> str:
+    return f"{as_string(record.get('title'))} {as_string(record.get('text'))}"
+
+
 def _texts(path: Path, qrels: File, wanted: set[str]) -> dict[str, str]:
     records = (own for _, own in jsonl.records(File(path, qrels.reading)) if isinstance(own, dict))
-    return {
-        key: f"{as_string(own.get('title'))} {as_string(own.get('text'))}"
-        for own in records
-        if (key := as_string(own.get("_id"))) in wanted
-    }
+    return {key: passage(own) for own in records if (key := as_string(own.get("_id"))) in wanted}

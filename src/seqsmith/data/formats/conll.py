@@ -8,6 +8,7 @@ from itertools import pairwise
 from seqsmith.data.cells import as_string, width_of
 from seqsmith.data.formats.conllu import WORD_NUMBER
 from seqsmith.data.formats.quoting import unquoted_lines
+from seqsmith.data.headers import Column
 from seqsmith.data.inputs import LONGEST_TITLE, File
 from seqsmith.data.records import Ahead, Row, Rows, Tally
 from seqsmith.data.sources import counted
@@ -15,6 +16,7 @@ from seqsmith.data.tables import Table
 from seqsmith.data.tags import OUTSIDE, is_marked, tags_come_first
 from seqsmith.errors import DataError
 
+SUFFIXES = (".conll", ".iob", ".iob2", ".bio")
 _DOCUMENT_START = "-DOCSTART-"
 _PHRASES = {"NP", "VP", "PP", "NC", "VC", "PC"}  # of the chunks that CoNLL-2003 has before its entities
 
@@ -66,13 +68,33 @@ def find_sentences(table: Table) -> tuple[Iterator[list[Row]], int, int]:
         )
     if not named and width - is_numbered == 2:
         named["tag"] = width - 1 - tags_come_first(table.side(width - 2), table.side(width - 1))
-    token = named.get("token", next(own for own in range(is_numbered, width) if own != named.get("tag")))
-    tag = named.get("tag", _entity_column(table, token))
-    if not is_numbered or has_gaps(table):
+    # As the names of sentences or documents do: each stands on several rows in a run, and never again.
+    runs = 1 + sum(above != below for above, below in pairwise(firsts))
+    is_named = width > 2 and len(set(firsts)) == runs <= len(firsts) / 2 and not is_marked(firsts[0])
+    if is_named and not is_numbered and "token" not in named:
+        raise table.file.fault(
+            table.head[0].line,
+            f"{firsts[0]!r:.40} may name a sentence, or be a token. Give the tokens' --token-column, from 1",
+        )
+    free = [place for place in range(is_numbered, width) if place not in named.values()]
+    tag = named["tag"] if "tag" in named else _entity_column(table, free)
+    token = named["token"] if "token" in named else next(place for place in free if place != tag)
+    if has_gaps(table) or not (is_numbered or (is_named and token)):
         return sentences(table), token, tag
     # Without empty lines, a sentence begins where its own number changes or that of the words falls.
     counts_sentences = len(set(firsts)) < len(numbers) and numbers == sorted(numbers)
     return sentences(table, 0, counts_words=not counts_sentences), token, tag
+
+
+def tokens_of(file: File, columns: Sequence[Column]) -> Iterator[tuple[int, list[str]]]:
+    """Each sentence's line and tokens, whether or not they have tags."""
+    if any(_split(line, tabs=False)[1:] for line in file.sample if not line.startswith("# ")):
+        groups, token, _ = find_sentences(Table(file, read(file), columns))
+    else:
+        file.refuse_chosen("a token a line")
+        lines = (Row(at, _split(line, tabs=True)) for at, line in file.lines() if not line.startswith("# "))
+        groups, token = sentences(lines), 0
+    return ((rows[0].line, [row.cells[token] for row in rows]) for rows in groups if rows)
 
 
 def has_gaps(table: Table) -> bool:
@@ -104,15 +126,16 @@ def _number(cell: str) -> int:
     return int(re.split("[-.]", cell)[0]) if WORD_NUMBER.fullmatch(cell) else 0
 
 
-def _entity_column(table: Table, token: int) -> int:
+def _entity_column(table: Table, places: Sequence[int]) -> int:
     """The first column of entities, or else the last column."""
-    sides = {place: table.side(place) for place in range(table.width) if place != token}
-    marked = [
-        place
-        for place, tags in sides.items()
-        if sum(map(is_marked, tags)) > 0.9 * len(tags) and _PHRASES.isdisjoint(tag[2:] for tag in tags)
-    ]
-    return min(marked, key=lambda place: set(sides[place]) == {OUTSIDE}, default=max(sides))
+
+    def are_entities(tags: list[str]) -> bool:
+        kinds = [tag[2:] for tag in tags if tag != OUTSIDE]
+        are_phrases = 2 * sum(kind in _PHRASES for kind in kinds) > len(kinds)
+        return set(tags) == set("BIO") or (sum(map(is_marked, tags)) > 0.9 * len(tags) and not are_phrases)
+
+    marked = [place for place in places if are_entities(table.side(place))]
+    return min(marked, key=lambda place: set(table.side(place)) == {OUTSIDE}, default=places[-1])
 
 
 def _has_tabs(file: File) -> bool:
@@ -121,10 +144,10 @@ def _has_tabs(file: File) -> bool:
 
 
 def _split(line: str, tabs: bool) -> list[str]:
-    if not line.strip() or line.startswith(_DOCUMENT_START):
+    if not (filled := line.rstrip()) or line.startswith(_DOCUMENT_START):
         return []
     if tabs:
-        return line.rstrip().split("\t")
+        return filled.split("\t")
     token, mark, tag = line.partition(" -X- _ ")  # Label Studio's, whose labels may hold spaces
     # Not split(): a token may be a no-break or an ideographic space.
     return [token, "-X-", "_", tag.strip()] if mark else re.findall("[^ \t]+", line)

@@ -10,19 +10,25 @@ from seqsmith.data.records import Row
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, SettingError
 
-SUFFIXES = (".conllu", ".conllup")
+SUFFIXES = (".conllu", ".conllup", ".cupt")
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 WORD_NUMBER = re.compile(r"\d{1,18}(?:[-.]\d{1,18})?")  # 7, a range such as 1-2, or a node such as 1.1
+_ENTITIES = ("ner", "ne", "entity", "entities", "namedentity", "named_entity", "ner_tag")
 _DECLARATION = re.compile(r"#\s*global\.columns\s*=(.*)")
 
 
 def is_conllu(file: File) -> bool:
+    return are_conllu(file.sample)
+
+
+def are_conllu(lines: Sequence[str]) -> bool:
+    """Of some first lines that are filled."""
     # Also with spaces for tabs, which is then reported: read as columns, its tags would be MISC.
-    rows = [line.strip().split("\t" if "\t" in line else None) for line in file.sample if line[0] != "#"]
+    rows = [line.strip().split("\t" if "\t" in line else None) for line in lines if line[0] != "#"]
     fitting = sum(
         len(cells) == len(CONLLU_COLUMNS) and bool(WORD_NUMBER.fullmatch(cells[0])) for cells in rows
     )
-    return 2 * fitting > len(rows) or any(map(_DECLARATION.match, file.sample[:1]))
+    return 2 * fitting > len(rows) or any(map(_DECLARATION.match, lines[:1]))
 
 
 def column_names(first_lines: Sequence[str]) -> Sequence[str]:
@@ -39,14 +45,15 @@ def conllu_column(name: str, names: Sequence[str] = CONLLU_COLUMNS) -> int:
 
 
 def entity_column(names: Sequence[str]) -> str | None:
-    return next((name for name in names if name.rpartition(":")[2] in ("ner", "ne")), None)
+    return next((name for name in names if name.rpartition(":")[2] in _ENTITIES), None)
 
 
 def conllu_row(name: object, number: int, line: str, names: Sequence[str] = CONLLU_COLUMNS) -> Row | None:
     """None for a comment or an empty line."""
-    if line.startswith("#") or looks_blank(line):
-        return None
     cells = line.split("\t")
+    is_hashtag = names[0] != "id" and len(cells) == len(names) > 1
+    if looks_blank(line) or (line.startswith("#") and not is_hashtag):
+        return None
     if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
         raise DataError(
             f"{name}, line {number:,}: {counted(len(cells), 'column')} where CoNLL-U has {len(names)}, with "

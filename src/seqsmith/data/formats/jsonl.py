@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -46,7 +47,12 @@ def records(file: File) -> Iterator[tuple[int, Any]]:
                 number + getattr(error, "lineno", 1) - 1,
                 f"not valid JSON ({getattr(error, 'msg', error)}). Mend or remove the line",
             ) from None
-        yield from enumerate(_members(file, value), start=1) if is_document else [(number, value)]
+        members = _members(file, value) if is_document else [value]
+        if len(members) == 1 and members[0] is value:
+            yield number, value
+        else:
+            file.numbered = "record"
+            yield from enumerate(members, start=1)
 
 
 def as_rows(file: File, numbered: Iterable[tuple[int, Any]], form: str) -> Rows:
@@ -74,11 +80,13 @@ def _members(file: File, document: Any) -> list[Any]:
         document = rasa.get("common_examples") or []  # its JSON, before it had YAML
     if isinstance(document, list):
         return document
-    if isinstance(document, dict) and file.suffix == ".json" and (rows := _transposed(document)):
+    if not isinstance(document, dict):
+        return [document]
+    if document and all(_SPLIT.match(name) and isinstance(own, dict) for name, own in document.items()):
+        return _members(file, document[file.choose_split(list(document))])
+    if file.suffix == ".json" and (rows := _transposed(document)):
         return rows
-    if not isinstance(document, dict) or (
-        document.keys() & {"text", "tokens", "annotations"} and "classes" not in document
-    ):
+    if document.keys() & {"text", "tokens", "annotations", "paragraphs"} and "classes" not in document:
         return [document]
     lists = [
         name
@@ -97,6 +105,8 @@ def _members(file: File, document: Any) -> list[Any]:
 
 def _transposed(document: dict[str, Any]) -> list[dict[str, Any]]:
     """The records of {"text": [...], "label": [...]}, or of pandas' {"text": {"0": ...}, ...}."""
+    with suppress(LookupError, TypeError, ValueError):  # pandas' orient="split"
+        return [dict(zip(map(str, document["columns"]), own, strict=True)) for own in document["data"]]
     columns = [
         list(own.values()) if isinstance(own, dict) and all(map(str.isdigit, own)) else own
         for own in document.values()

@@ -13,12 +13,14 @@ _DECIMAL = r"\d+\.\d+(?:e-?\d+)?|\de-\d+"
 # A pronunciation's probability and, in Kaldi and MFA, three numbers for the silence around it.
 _WEIGHTS = rf"(?:0\.\d+|1(?:\.0*)?|\d(?:\.\d+)?e-\d+)(?:(?:\s+(?:{_DECIMAL}|\d)){{3}})?"
 _WEIGHTED = re.compile(rf"(\S+)\s+{_WEIGHTS}\s+(\S.*)")
+_NUMBER = re.compile(r" *+(?:\d+\.?\d*|\.\d+)(?:e-?\d+)? *")
+_POSITION = re.compile(r"(?<=\S)_[BEIS](?!\S)")  # of a phone in its word, as Kaldi marks it
 _MFA = re.compile(rf"\S+ *\t\s*{_WEIGHTS} *\t\s*[^\t]+")
 # ARPAbet, pinyin, or up to two letters of IPA or SAMPA with their marks and stress.
 _LETTER = r"[!-\u02af\u0370-\u03ff\u1d00-\u1dbf][\u02b0-\u036f\u207f]*+"
 _PHONE = rf"(?>(?:[A-Z]{{1,3}}\d?|[a-z]{{1,6}}\d|[ˈˌ']?(?:{_LETTER}){{1,2}}\d?)(?!\S))"
 _PHONES = re.compile(rf"{_PHONE}(?:\s++{_PHONE})*+")
-_TRANSCRIPTIONS = re.compile("/[^/]+/(?:, /[^/]+/)*")
+_TRANSCRIPTIONS = re.compile("/[^/]+/(?:, ?/[^/]+/)*")
 _FEATURES = re.compile(r"[A-Z][^\sa-z;(]*+(?:[;(]\S++)?")
 
 
@@ -52,7 +54,7 @@ def are_transcriptions(cells: list[str]) -> bool:
 
 
 def alternatives(sounds: str) -> list[str]:
-    return re.split("(?<=/), (?=/)", sounds) if _TRANSCRIPTIONS.fullmatch(sounds) else [sounds]
+    return re.split("(?<=/), ?(?=/)", sounds) if _TRANSCRIPTIONS.fullmatch(sounds) else [sounds]
 
 
 def is_unimorph(file: File) -> bool:
@@ -69,8 +71,10 @@ def _rows(file: File) -> Iterator[Row]:
     for number, written in file.lines():
         if not (line := written.strip()) or line.startswith(_COMMENTS):
             continue
-        weighted = _WEIGHTED.fullmatch(line)
-        if weighted and (are_weighted or line.count("\t") > 1 or "." in line.split()[1]):  # 1 may be a phone
+        weighted, cells = _WEIGHTED.fullmatch(line), line.split("\t")
+        if cells[2:] and all(map(_NUMBER.fullmatch, cells[1:-1])):
+            word, sounds = cells[0], cells[-1]
+        elif weighted and (are_weighted or cells[2:] or "." in line.split()[1]):  # 1 may be a phone
             word, sounds = weighted.groups()
         else:
             word, *rest = line.split("\t", 1) if "\t" in line else gap.split(line, maxsplit=1)
@@ -82,7 +86,7 @@ def _rows(file: File) -> Iterator[Row]:
 
 
 def _entries(file: File) -> list[str]:
-    return [line.strip() for line in file.sample if not line.startswith(_COMMENTS)]
+    return [_POSITION.sub("", line).strip() for line in file.sample if not line.startswith(_COMMENTS)]
 
 
 def _are_weighted(entries: list[str]) -> bool:

@@ -30,8 +30,11 @@ def as_spans(cell: Any) -> list[Span] | None:
         ValueError, TypeError, LookupError, OverflowError, SyntaxError, RecursionError, MemoryError
     ):
         if isinstance(cell, str) and cell.replace(" ", "").startswith(("[[", "[{", "[(", "[]")):
-            with warnings.catch_warnings(action="ignore"):  # of escapes that Python does not know
-                cell = json.loads(cell) if '"' in cell else ast.literal_eval(cell)
+            try:
+                cell = json.loads(cell)
+            except ValueError:
+                with warnings.catch_warnings(action="ignore"):  # of escapes that Python does not know
+                    cell = ast.literal_eval(cell)
         if isinstance(cell, list):
             return [span for item in cell for span in _spans(item)]
     return None
@@ -48,13 +51,10 @@ def column_of(table: Table, tags: Column) -> int | None:
         return None
     usual = [table.names.index(name) for name in (*_OWN_NAMES, *tags.names) if name in table.names]
     for place in chosen.values() or [*usual, *range(table.width)]:
-        cells = (cell for row in table.head for cell in row.cells[place : place + 1])
-        found = [as_spans(cell) for cell in cells if as_string(cell)]
-        # The first rows may have no entity.
-        is_named = table.name(place) in _OWN_NAMES and "text" in table.names and not named
-        if any(found) or (is_named and found and None not in found):
+        if any(as_spans(cell) for row in table.head for cell in row.cells[place : place + 1]):
             return place
-    return None
+    # The first rows may have no entity.
+    return next((place for place in named.values() if set(table.side(place)) - {""} == {"[]"}), None)
 
 
 def read(file: File, line: int, text: Any, cell: Any) -> tuple[str, list[Span]]:

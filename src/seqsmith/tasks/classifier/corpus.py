@@ -5,13 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from seqsmith.data.labels import respellings
 from seqsmith.data.records import Reading
-from seqsmith.data.scratch import (
-    Spooled,
-    column,
-)
+from seqsmith.data.scratch import Spooled, column
 from seqsmith.data.sources import Source, Texts
 from seqsmith.errors import DataError
-from seqsmith.tasks.classifier.data import Classified, ClassifiedReader
+from seqsmith.tasks.classifier.data import Classified, ClassifiedReader, split_labels
 
 
 def read_classified(
@@ -40,11 +37,10 @@ def _refuse_joined_labels(items: Sequence[Classified], known: Collection[str]) -
     for labels, place in _labels_and_places(items):
         for label in labels[::-1]:
             places[label] = places.pop(label, place)
-    alone = {*places, *known}
     for separator in ",#|;":
-        joined = {
-            label: frozenset(map(str.strip, label.split(separator))) for label in places if separator in label
-        }
+        split = {label: frozenset(split_labels(label, separator)) for label in places}
+        joined = {label: parts for label, parts in split.items() if len(parts) > 1}
+        alone = set(known).union(*(parts for parts in split.values() if len(parts) == 1))
         sets = Counter(joined.values())
         for label, parts in joined.items():
             if label not in known and "" not in parts and (parts & alone or sets[parts] > 1):

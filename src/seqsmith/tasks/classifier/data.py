@@ -9,26 +9,35 @@ from typing import Any, NamedTuple
 
 from seqsmith.data.cells import as_list, as_string, cell_text, one_line
 from seqsmith.data.detection import format_of, is_table, read_items
-from seqsmith.data.folders import find_files, is_saved_data_set
+from seqsmith.data.folders import find_files, saved_splits
 from seqsmith.data.formats import aligned, delimited
 from seqsmith.data.formats.fasttext import PREFIX
 from seqsmith.data.headers import Column, is_name
 from seqsmith.data.inputs import File
 from seqsmith.data.reader import ExampleReader
 from seqsmith.data.records import kept
-from seqsmith.data.sources import Texts
+from seqsmith.data.sources import Texts, counted
 from seqsmith.data.tables import Table
 from seqsmith.data.tokens import words
 from seqsmith.errors import DataError, collect_warnings, warn
 
 _NUMBER = re.compile(r"[+-]?\d+(?:\.\d+)?")
-_NO_CLASS = re.compile(r"train|test|valid|val$|dev$|labels?$|readme|part", re.IGNORECASE)  # begins a name
+_NO_CLASS = re.compile(r"(?i:train(?:ing)?|test(?:ing)?|valid(?:ation)?|part)(?![a-z])|(?i:val|dev|labels?)$")
+_NOTES = re.compile("readme|licen[cs]e", re.IGNORECASE)  # begins the name of a file
+_ENCLOSED = re.compile(r"[\[({]([^][(){}]*)[])}]")
 
 
 class Classified(NamedTuple):
     text: str
     labels: tuple[str, ...]  # any of them is right
     place: str
+
+
+def split_labels(cell: str, separator: str) -> list[str]:
+    """Also inside the brackets of a list, a tuple or a set."""
+    if enclosed := _ENCLOSED.fullmatch(cell):
+        return [own.strip(" '\"") for own in enclosed[1].removesuffix(separator).split(separator)]
+    return list(map(str.strip, cell.split(separator)))
 
 
 def _spot_labels(file: File, sides: list[list[str]]) -> int:
@@ -70,12 +79,29 @@ class ClassifiedReader(ExampleReader[Classified]):
     def __iter__(self) -> Iterator[Classified]:
         self._names = self.label_names()
         classes = self._classes()
-        items = self._from_classes(classes) if classes else super().__iter__()
+        items = self._from_classes(classes) if classes else self._from_files()
         return kept(
             ((own, own.text and own.labels and all(own.labels)) for own in items),
             "with no text or no label",
             "example",
         )
+
+    def _from_files(self) -> Iterator[Classified]:
+        try:
+            yield from super().__iter__()
+        except DataError as error:
+            if self._forms or not self._folder or self.reading.format or "--format classes" in str(error):
+                raise
+            raise DataError(
+                f"{error}. For a class a file or a folder, give the folder that holds them, with --format "
+                "classes"
+            ) from error
+
+    @property
+    def _folder(self) -> Path | None:
+        """If the data is one folder of files."""
+        paths = [] if isinstance(self.source, Texts) else self.source
+        return paths[0] if len(paths) == 1 and paths[0].is_dir() and not saved_splits(paths[0]) else None
 
     def from_aligned(self, first: File, second: File) -> Iterator[Classified]:
         table = aligned.read(first, second, self.columns)
@@ -103,10 +129,13 @@ class ClassifiedReader(ExampleReader[Classified]):
             table.skip_first_row(f"no other row has its label {table.side(label)[0]!r}")
         else:
             table.doubt_first_row(self.columns)
-        self.note(table.form, file)
+        is_multi_hot = _are_multi_hot(table.side(label))
+        self.note(table.form + ", a 1 or 0 for each label" * is_multi_hot, file)
         seen = set(table.side(label)[:-1])
         for row, following in pairwise(chain(table.pick([text, label]), [None])):
             assert row
+            if is_multi_hot:
+                row.cells[1] = [at for at, own in enumerate(as_list(row.cells[1]) or ()) if own.strip("0.")]
             item = self._example(file.place(row.line), *row.cells)
             is_total = not following and item.text.lower() in ("total", "totals", "sum", "grand total")
             if is_total and _NUMBER.fullmatch(number := "".join(item.labels)) and number not in seen:
@@ -119,7 +148,7 @@ class ClassifiedReader(ExampleReader[Classified]):
         if labels is None:
             cell = cell_text(cell, place).strip()
             if separator and separator != "none":
-                labels = list(filter(str.strip, cell.split(separator)))
+                labels = list(filter(None, split_labels(cell, separator)))
             else:
                 labels = re.split(rf",?\s++(?={PREFIX})", cell) if PREFIX in cell else [cell]
         plain = (one_line(cell_text(label, place)).removeprefix(PREFIX) for label in labels)
@@ -133,17 +162,19 @@ class ClassifiedReader(ExampleReader[Classified]):
         """The files or folders that are each a class, with its name; none if the data is in another form."""
         if isinstance(self.source, Texts) or self.reading.format not in (None, "classes"):
             return []
-        paths = list(self.source)
-        if is_inside := len(paths) == 1 and paths[0].is_dir() and not is_saved_data_set(paths[0]):
-            folder = paths[0]
+        paths = every = list(self.source)
+        if folder := self._folder:
             with collect_warnings([]):
-                paths = sorted({folder / own.relative_to(folder).parts[0] for own in find_files([folder])})
-            paths = [own for own in paths if own.is_dir()] or paths
+                every = sorted({folder / own.relative_to(folder).parts[0] for own in find_files([folder])})
+            files = [own for own in every if not _NOTES.match(own.name)]
+            paths = [own for own in every if own.is_dir()] or files or every
         names = [own.name if own.is_dir() else Path(own.name.removesuffix(".gz")).stem for own in paths]
         if len(set(names)) == 1 < len(names):  # as in reviews.pos and reviews.neg
             names = [own.suffix[1:] for own in paths]
-        is_named = is_inside and len(paths) > 1 and not any(map(_NO_CLASS.match, names))
+        is_named = folder and len(paths) > 1 and not any(map(_NO_CLASS.match, names))
         if self.reading.format or (is_named and self._hold_texts(paths)):
+            if skipped := [own for own in every if own not in paths]:
+                warn(f"skipped {counted(len(skipped), 'file')} beside the classes; the first is {skipped[0]}")
             return list(zip(names, paths, strict=True))
         return []
 
@@ -158,7 +189,9 @@ class ClassifiedReader(ExampleReader[Classified]):
                 for own in files
             ):
                 return False
-            return paths[0].is_dir() or all(2 * len(set(own.sample)) > len(own.sample) for own in files)
+            if paths[0].is_dir() or all(2 * len(set(own.sample)) > len(own.sample) for own in files):
+                return True
+            return len(files) > 2 and len({sum(1 for _ in own.lines()) for own in files}) > 1
 
     def _from_classes(self, classes: Sequence[tuple[str, Path]]) -> Iterator[Classified]:
         self.note(f"a class a {'folder' if classes[0][1].is_dir() else 'file'}: {classes[0][1].parent}")
@@ -170,6 +203,13 @@ class ClassifiedReader(ExampleReader[Classified]):
                     continue
                 texts = ((line, text) for line, text in read_items(file, _TEXT) if as_string(text).strip())
                 yield from (self._example(file.place(line), text, [label]) for line, text in texts)
+
+
+def _are_multi_hot(cells: list[str]) -> bool:
+    """Lists of one length, of only 0 and 1. Their places are the labels."""
+    lists = [as_list(cell) or [] for cell in cells if cell]
+    lengths = set(map(len, lists))
+    return len(lengths) == 1 and min(lengths) > 1 and {*chain(*lists)} <= {"0", "1", "0.0", "1.0"}
 
 
 def _begins_with_names(table: Table, label: int) -> bool:

@@ -10,9 +10,7 @@ import numpy as np
 
 from seqsmith import _core
 from seqsmith.data.records import Reading
-from seqsmith.data.scratch import (
-    batched,
-)
+from seqsmith.data.scratch import batched
 from seqsmith.data.sources import Data, as_source
 from seqsmith.machine import INPUTS_AT_ONCE
 from seqsmith.settings import whole_number

@@ -14,13 +14,7 @@ from seqsmith.data.findings import Row
 from seqsmith.data.labels import require_two_labels
 from seqsmith.data.reader import read_valid
 from seqsmith.data.records import Reading
-from seqsmith.data.scratch import (
-    Spooled,
-    batched,
-    column,
-    concatenated,
-    select,
-)
+from seqsmith.data.scratch import Spooled, batched, column, concatenated, select
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.settings import nearest

@@ -5,11 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from seqsmith.data.records import Reading
-from seqsmith.data.scratch import (
-    Spooled,
-    column,
-    grouped,
-)
+from seqsmith.data.scratch import Spooled, column, grouped
 from seqsmith.data.sources import Source
 from seqsmith.errors import warn
 from seqsmith.tasks.ranker.data import Judgement, JudgementReader

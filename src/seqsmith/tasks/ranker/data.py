@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from seqsmith.data.cells import as_string, cell_text, one_line
+from seqsmith.data.cells import as_list, as_string, cell_text, one_line
 from seqsmith.data.formats import beir
-from seqsmith.data.headers import ROW_NUMBERS, Column
+from seqsmith.data.headers import ROW_NUMBERS, Column, as_name
 from seqsmith.data.inputs import File
 from seqsmith.data.reader import ExampleReader
 from seqsmith.data.records import Tally, kept
@@ -16,6 +16,8 @@ from seqsmith.errors import DataError
 _ANSWERS = dict.fromkeys(("true", "yes", "y", "relevant", "correct", "match", "positive", "pos"), True)
 _ANSWERS |= dict.fromkeys(("false", "no", "n", "irrelevant", "incorrect", "wrong", "negative", "neg"), False)
 _NEGATIVE = re.compile(r"(?:hard_)?neg(?:ative)?s?(?:_?\d+|_passages)?")  # a column's name
+_ID = re.compile(r"(?:.*_|[qp]|query|doc|corpus)?id")
+_HIGHEST_GRADE = 5  # in a column of an unknown name; larger numbers may be views or votes
 
 
 class Judgement(NamedTuple):
@@ -51,7 +53,7 @@ _QUERY = Column(
 CANDIDATE = Column(
     "candidate",
     """candidate atext answer candidate_text answer_text positive pos positives candidates answers document
-    doc passage response sentence question2 sentence2 text2 text_b a text target""",
+    doc passage response sentence question2 sentence2 text2 text_b a text target positive_passages""",
 )
 _LABEL = Column(
     "label",
@@ -85,16 +87,25 @@ class JudgementReader(ExampleReader[Judgement]):
             file.refuse_chosen("BEIR")
             return self._from_labels(Table(*beir.read(file), self.columns), [0, 1, 2])
         table = self.table(file)
-        others = sorted(set(range(table.width)).difference(table.named(self.columns[:2]).values()))
+        table.require_rows()
+        named = table.named(self.columns[:2])
+        names = table.names or list(map(as_name, table.head[0].cells))
+        is_qrels = not table.header and "qrels" in (file.path.name if file.path else "")
+        if not named and (is_qrels or sum(bool(_ID.fullmatch(own)) for own in names) > 1):
+            raise beir.only_ids(file)
+        others = sorted(set(range(table.width)).difference(named.values()))
         negatives = [place for place in others if _NEGATIVE.fullmatch(table.name(place))]
-        has_grades = not table.header or any(
-            _are_grades(table.side(place)) for place in others if table.name(place) not in ROW_NUMBERS
-        )
-        if "label" not in table.named(self.columns) and (negatives or table.width < 3 or not has_grades):
+        if not self._is_labelled(table, others, has_negatives=bool(negatives)):
             table.doubt_first_row(self.columns[:2])
             return self._from_positives(table, table.places(self.columns[:2]) + negatives)
         self.has_labels, places = True, table.places(self.columns)
         labels = table.side(places[2])
+        is_guessed = len(named) == 2 and table.header and "label" not in table.named(self.columns)
+        if is_guessed and any(abs(_grade(own) or 0) > _HIGHEST_GRADE for own in labels):
+            raise DataError(
+                f"{file}: the column {table.name(places[2])!r:.40} may hold labels. Name it with "
+                "--label-column or, if every pair is relevant, give --label-column none"
+            )
         is_short = all(0 < len(as_string(cell).split()) <= 3 for cell in table.head[0].cells[: table.width])
         if (
             not (file.in_memory or table.header)
@@ -104,6 +115,17 @@ class JudgementReader(ExampleReader[Judgement]):
         ):
             table.skip_first_row(f"{labels[0]!r:.40} is no label")
         return self._from_labels(table, places)
+
+    def _is_labelled(self, table: Table, others: list[int], *, has_negatives: bool) -> bool:
+        """`others` are the columns besides the query's and the candidate's."""
+        is_chosen, is_none = "label" in self.reading.chosen, self.reading.columns.get("label") == "none"
+        if is_none if is_chosen else has_negatives:  # a triplet's score is a margin
+            return False
+        if (is_named := "label" in table.named(self.columns)) or is_none:
+            return is_named
+        names = {place: table.name(place) for place in others}
+        data = (place for place, name in names.items() if name not in ROW_NUMBERS and not _ID.fullmatch(name))
+        return table.width > 2 and (not table.header or any(_are_grades(table.side(own)) for own in data))
 
     def _from_labels(self, table: Table, places: list[int]) -> Iterator[Judgement]:
         self.note(table.form, table.file)
@@ -127,7 +149,9 @@ class JudgementReader(ExampleReader[Judgement]):
         for line, (query, *cells), _ in table.pick(places):
             place = table.file.place(line)
             for at, cell in enumerate(cells):
-                for text in cell if isinstance(cell, list) else [cell]:
+                is_listed = isinstance(cell, str) and cell.startswith(('["', "['"))
+                for own in cell if isinstance(cell, list) else (is_listed and as_list(cell)) or [cell]:
+                    text = beir.passage(own) if isinstance(own, dict) and "text" in own else own
                     if not at or as_string(text).strip():
                         yield Judgement(_tidy(query, place), _tidy(text, place), not at, place)
 

@@ -126,7 +126,7 @@ class Ranker(PooledModel):
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         """MAP and MRR, from 0 to 1, over the queries that have both relevant and other candidates."""
-        pairs, _ = read_judgements(as_source(data), Reading.recalled(self.file.header, **reading))
+        pairs, _ = read_judgements(as_source(data), Reading.recalled(self.file.header, **reading), draws=True)
         sums = self.tallies(each_query(pairs))
         counts = {name: int(sums.get(name, 0)) for name in ("queries", "skipped_queries")}
         if not counts["queries"]:

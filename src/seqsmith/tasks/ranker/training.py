@@ -12,11 +12,7 @@ from torch import Tensor, nn
 
 from seqsmith.data.findings import Row
 from seqsmith.data.records import Reading
-from seqsmith.data.scratch import (
-    batched,
-    column,
-    concatenated,
-)
+from seqsmith.data.scratch import batched, column, concatenated
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, warn
 from seqsmith.tasks.batching import Arrays

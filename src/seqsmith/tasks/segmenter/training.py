@@ -3,9 +3,7 @@
 from pathlib import Path
 
 from seqsmith.data.records import Reading
-from seqsmith.data.scratch import (
-    column,
-)
+from seqsmith.data.scratch import column
 from seqsmith.data.sources import counted
 from seqsmith.data.tags import Sentence, chunks
 from seqsmith.data.word_lists import read_dictionary

@@ -34,10 +34,11 @@ class Pair(NamedTuple):
     file: Path | None
     line: int
     features: str = ""  # on which the target depends besides the source, such as V;PST
+    numbered: str = "line"
 
     @property
     def place(self) -> str:
-        return f"{self.file}, line {self.line:,}" if self.file else f"pair {self.line:,}"
+        return f"{self.file}, {self.numbered} {self.line:,}" if self.file else f"pair {self.line:,}"
 
 
 class PairReader(ExampleReader[Pair]):
@@ -79,13 +80,29 @@ class PairReader(ExampleReader[Pair]):
         if not self.reading.columns:
             places += [table.names.index(name) for name in _FEATURES if name in table.names][:1]
         self.note(table.form, file)
-        pairs = (_pair(file, row) for row in table.pick(places))
+        rows = table.pick(places)
+        if _lists_alternatives(table, places[1]):
+            rows = (
+                Row(line, [source, own, *rest])
+                for line, (source, cell, *rest), _ in rows
+                for own in (cell if isinstance(cell, list) and cell else [cell])
+            )
+        pairs = (_pair(file, row) for row in rows)
         if self.reading.format or not lexicon.are_transcriptions(table.side(places[1])):
             return pairs
         return (pair._replace(target=own) for pair in pairs for own in lexicon.alternatives(pair.target))
 
 
+def _lists_alternatives(table: Table, place: int) -> bool:
+    """Rather than tokens. doccano and Label Studio list a text's translations, also if it has only one."""
+    lists = [cell for row in table.head for cell in row.cells[place : place + 1] if isinstance(cell, list)]
+    is_doccanos = table.name(place) == "label" and (
+        "comments" in table.names or any(" " in str(own) for cell in lists for own in cell)
+    )
+    return is_doccanos or table.form.startswith("Label Studio")
+
+
 def _pair(file: File, row: Row) -> Pair:
     place = file.place(row.line)
     source, target, *features = (one_line(cell_text(cell, place)) for cell in row.cells)
-    return Pair(source, target, file.path, row.line, "".join(features))
+    return Pair(source, target, file.path, row.line, "".join(features), file.numbered)

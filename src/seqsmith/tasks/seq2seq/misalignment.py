@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.data.normalisation import in_form
-from seqsmith.data.scratch import (
-    column,
-)
+from seqsmith.data.scratch import column
 from seqsmith.data.sources import counted
 from seqsmith.errors import warn
 from seqsmith.tasks.seq2seq.data import Pair

@@ -12,11 +12,7 @@ from typing import Any, NamedTuple, Self, overload
 
 from seqsmith.data.cells import one_line
 from seqsmith.data.records import Reading
-from seqsmith.data.scratch import (
-    batched,
-    column,
-    grouped,
-)
+from seqsmith.data.scratch import batched, column, grouped
 from seqsmith.data.sources import Data, as_source, counted
 from seqsmith.data.tokenizers import UNKNOWN, split_words
 from seqsmith.errors import DataError, ModelError, SettingError, warn

@@ -12,10 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from seqsmith.data.normalisation import in_form
-from seqsmith.data.scratch import (
-    batched,
-    distinct,
-)
+from seqsmith.data.scratch import batched, distinct
 from seqsmith.data.sources import MIN_COUNT
 from seqsmith.data.tokenizers import (
     SPLITTERS,

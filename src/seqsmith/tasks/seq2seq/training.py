@@ -18,9 +18,7 @@ from torch import Tensor
 
 from seqsmith.data.findings import Row, Rows
 from seqsmith.data.records import choices_to_remember
-from seqsmith.data.scratch import (
-    column,
-)
+from seqsmith.data.scratch import column
 from seqsmith.data.tokenizers import UNIT_NOUNS, UNKNOWN
 from seqsmith.errors import DataError, ModelError, SeqsmithWarning
 from seqsmith.modelfile import ModelFile

@@ -7,21 +7,9 @@ from seqsmith.data.cells import one_line
 from seqsmith.data.labels import respellings
 from seqsmith.data.normalisation import normalise
 from seqsmith.data.records import Reading
-from seqsmith.data.scratch import (
-    Spooled,
-    column,
-)
+from seqsmith.data.scratch import Spooled, column
 from seqsmith.data.sources import Source, counted
-from seqsmith.data.tags import (
-    OUTSIDE,
-    Chunk,
-    Scheme,
-    Sentence,
-    Sentences,
-    Speller,
-    chunks,
-    tags_of,
-)
+from seqsmith.data.tags import OUTSIDE, Chunk, Scheme, Sentence, Sentences, Speller, chunks, tags_of
 from seqsmith.data.tokens import characters, clusters, is_unspaced, words
 from seqsmith.errors import DataError, warn
 from seqsmith.tasks.tagger.data import Annotated, TaggedReader

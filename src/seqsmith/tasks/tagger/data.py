@@ -29,7 +29,9 @@ _TOKENISERS: list[Callable[[str], list[str]]] = [
 _TOKEN = Column("token", "token tokens word words form char character text sentence")
 _TEXT = Column("token", "text sentence content data")  # beside spans
 _TAG = Column(
-    "tag", "tag tags label labels ner_tags ner_tag ner entity bio iob pos_tags pos_tag pos upos slots slot"
+    "tag",
+    """tag tags label labels ner_tags ner_tag ner entity bio iob pos_tags pos_tag pos upos slots slot spans
+    entities ents""",
 )
 
 
@@ -42,6 +44,7 @@ class Annotated(NamedTuple):
 class TaggedReader(ExampleReader[Sentence | Annotated]):
     columns = (_TOKEN, _TAG)
     marked_inputs = ("csv", "json", "rasa")
+    takes_tokens = True
     usual_column = "upos"  # of CoNLL-U's tags
     column: str | None = None  # the one of CoNLL-U that was read
     known: Collection[str] = ()  # the tags of a model
@@ -144,7 +147,8 @@ class TaggedReader(ExampleReader[Sentence | Annotated]):
 
     def _from_conllu(self, file: File) -> Iterator[Sentence]:
         names = conllu.column_names(file.sample)
-        usual = self.usual_column if self.usual_column in names else names[-1]
+        last = next((name for name in reversed(names) if name != "misc"), "misc")
+        usual = self.usual_column if self.usual_column in names else last
         if not self.known or (self.usual_column == "upos" and any(map(is_marked, self.known))):
             usual = conllu.entity_column(names) or usual
         # A number or a name from training may belong to another format.

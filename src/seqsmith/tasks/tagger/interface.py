@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from itertools import chain, groupby
 from typing import Any
 
-from seqsmith.data.formats import conllu
+from seqsmith.data.formats import conll, conllu
+from seqsmith.data.inputs import File
 from seqsmith.data.labels import Spellings
 from seqsmith.data.normalisation import looks_blank
 from seqsmith.data.tags import Scheme
 from seqsmith.errors import SettingError
-from seqsmith.machine import require_short
+from seqsmith.machine import CHARACTERS_AT_ONCE, in_chunks, require_short
 from seqsmith.settings import AUTO, option, pick, setting
 from seqsmith.tasks.encoder.features import Unit
 from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
@@ -84,6 +85,8 @@ class TaggerInterface(EncoderInterface[Tagger]):
 
     def answer(self, file: InputFile, **options: Any) -> Iterator[Answer]:
         _takes_conllu(file, options, can_be_written=False)
+        if _is_conll(file):
+            raise SettingError(f"{file} has a token a line, and --out writes a table's rows; drop --out")
         return super().answer(file, **options)
 
     def as_answer(self, result: Tagging) -> Answer:
@@ -95,6 +98,11 @@ class TaggerInterface(EncoderInterface[Tagger]):
         def tidy(line: str | list[str]) -> str | list[str]:
             return line if isinstance(line, list) else "" if looks_blank(line) else line.rstrip(self.padding)
 
+        if _is_conll(file):
+            sentences = conll.tokens_of(file.file, file.reader.columns)
+            for part in in_chunks(sentences, lambda own: len(own[1]), CHARACTERS_AT_ONCE, LINES_AT_ONCE):
+                yield part[0][0], [tokens for _, tokens in part]
+            return
         for first, lines in file.lines(compose=False, most=max(options.get("batch", 0), LINES_AT_ONCE)):
             yield first, list(map(tidy, lines))
 
@@ -150,9 +158,23 @@ class TaggerInterface(EncoderInterface[Tagger]):
         return "misc" if spec.column == "upos" and all(map(str.isdecimal, spec.labels)) else spec.column
 
 
+def _is_conll(file: InputFile) -> bool:
+    format = file.file.reading.format
+    return format == "conll" or (not format and file.file.suffix in conll.SUFFIXES)
+
+
+def _is_conllu(file: File) -> bool:
+    """By its marks only in a file, since a pipe may wait for answers."""
+    if file.reading.format or file.suffix in conllu.SUFFIXES:
+        return file.reading.format in (None, "conllu")
+    is_plain = file.suffix in (".conll", ".txt") and file.path and file.path.is_file()
+    lines = list(filter(str.strip, file.arrived())) if is_plain else []
+    return any("\t" in line for line in lines) and conllu.are_conllu(lines)
+
+
 def _takes_conllu(file: InputFile, options: dict[str, Any], *, can_be_written: bool) -> bool:
     """Removes the option `conllu`."""
-    if not options.pop("conllu", file.file.suffix in conllu.SUFFIXES or file.file.reading.format == "conllu"):
+    if not (options.pop("conllu") if "conllu" in options else _is_conllu(file.file)):
         if "tag_column" in options:
             raise SettingError("--tag-column needs CoNLL-U; add --conllu")
         return False

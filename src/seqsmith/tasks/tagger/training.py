@@ -14,10 +14,7 @@ import torch
 from seqsmith.data.labels import require_two_labels
 from seqsmith.data.reader import read_valid
 from seqsmith.data.records import Reading
-from seqsmith.data.scratch import (
-    column,
-    distinct,
-)
+from seqsmith.data.scratch import column, distinct
 from seqsmith.data.sources import Source, counted
 from seqsmith.data.tags import (
     OUTSIDE,
