@@ -26,7 +26,8 @@ class Parameters {
     require(names.size() == tensors.size(), "weights", "has the wrong length");
     require(sums.empty() || sums.size() == tensors.size(), "gradients", "has the wrong length");
     for (std::size_t i = 0; i < names.size(); ++i) {
-      require(tensors[i].ndim() >= 1 && tensors[i].size() > 0, "weights", "must not be empty");
+      require((tensors[i].ndim() == 1 || tensors[i].ndim() == 2) && tensors[i].size() > 0, "weights",
+              "must be vectors or matrices, and not empty");
       left_[names[i]] = {&tensors[i], sums.empty()
                                           ? nullptr
                                           : vector(sums[i], "gradients", Index(tensors[i].size())).data()};

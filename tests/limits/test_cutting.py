@@ -12,7 +12,7 @@ from random_labellers import SCHEMES, random_model, random_texts
 from seqsmith import DataError
 from seqsmith import machine as limits
 from seqsmith.data.tags import may_follow
-from seqsmith.machine import control_group_memory, fitting_in_memory, in_chunks
+from seqsmith.machine import control_group_cores, control_group_memory, fitting_in_memory, in_chunks
 from seqsmith.tasks.encoder import model as base
 from seqsmith.tasks.seq2seq import model as seq2seq
 from seqsmith.tasks.seq2seq import search
@@ -146,11 +146,28 @@ def test_legal_transitions_by_role_are_those_of_each_pair_of_tags(scheme):
     ids=["container", "job", "none", "version 1"],
 )
 def test_a_control_group_bounds_memory(tmp_path, groups, files, limit):
+    assert control_group_memory(with_groups(tmp_path, groups, files)) == limit
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 1.5),
+        ("0::/jobs/7", {"jobs/cpu.max": "200 100", "jobs/7/cpu.max": "max 100"}, 2),
+        ("5:cpu,cpuacct:/a", {"cpu/cpu.cfs_quota_us": "300", "cpu/cpu.cfs_period_us": "100"}, 3),
+        ("5:cpu,cpuacct:/a", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, math.inf),
+    ],
+)
+def test_a_control_group_bounds_the_cores(tmp_path, groups, files, cores):
+    assert control_group_cores(with_groups(tmp_path, groups, files)) == cores
+
+
+def with_groups(root, groups, files):
     files = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    assert control_group_memory(tmp_path) == limit
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    return root
 
 
 def test_work_that_just_fits_is_not_refused(monkeypatch):

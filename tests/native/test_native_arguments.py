@@ -11,6 +11,7 @@ LSTM = _core.Cell.lstm
 HIDDEN, TERMS, SYMBOLS = 3, 12, 5
 WRITTEN = {"out", "output", "saved", "h", "c", "d_h", "d_c", "logits", "previous", "states", "table"}
 WRITTEN |= {"mean", "square", "weight"}  # by Adam
+WRITTEN |= {"velocity", "contexts", "summed"}
 INDEXES = {"ids", "targets", "previous", "lengths", "classes"}
 
 
@@ -42,6 +43,17 @@ def model_arrays():
     }
 
 
+def language_loss(recurrent_weight, summed, **arrays):
+    weights = {"layers.0.input_weight": floats(TERMS, SYMBOLS), "layers.0.input_bias": floats(TERMS)}
+    weights |= {"output_weight": floats(SYMBOLS, HIDDEN), "output_bias": floats(SYMBOLS)}
+    weights |= {"ngrams.weight": floats(4, HIDDEN + 4), "ngrams.bias": floats(4)}
+    gradients = [*(floats(own.size) for own in weights.values()), summed]
+    weights["layers.0.recurrent_weight"] = recurrent_weight
+    ngrams = _core.Ngrams(np.uint32([1]), np.uint32([0]), np.uint8([2]), np.uint8([1]), 2, SYMBOLS)
+    plain = {"weight_dropout": 0, "dropout": 0, "keys": [0, 0], "gradients": gradients}
+    return _core.language_loss(CORE, LSTM, list(weights), list(weights.values()), ngrams, **arrays | plain)
+
+
 def sampling(banned=()):
     return _core.Sampling(1.0, 0, 1.0, 0, banned)
 
@@ -69,6 +81,9 @@ def good_calls():
     factors = dict.fromkeys(
         ["gradient_scale", "mean_weight", "square_weight", "epsilon", "step", "shrink"], 0.5
     )
+    muon = {"rows": 3, "gradient_scale": 1, "momentum": 0.5, "step": 0.5, "shrink": 1}
+    rows = {"symbols": np.int64([[0, 1, -1], [1, 4, 2]]), "counted": np.ones((2, 2), bool)}
+    rows |= {"states": floats(2, 2 * HIDDEN), "contexts": floats(2, 2)}
     return {
         "matmul": (
             CORE.matmul,
@@ -80,6 +95,11 @@ def good_calls():
         "add_rows": (CORE.add_rows, {"values": floats(2, 3), "ids": longs(0, 4), "out": floats(SYMBOLS, 3)}),
         "dropout": (CORE.dropout, {"values": floats(4), "out": floats(4), "rate": 0.5, "key": 1}),
         "adam": (CORE.adam, moments | factors),
+        "muon": (CORE.muon, {name: floats(6) for name in ("gradient", "velocity", "weight")} | muon),
+        "language_loss": (
+            language_loss,
+            rows | {"recurrent_weight": floats(TERMS, HIDDEN), "summed": floats(TERMS * HIDDEN)},
+        ),
         "model": (build_model, model_arrays()),
         "read": (
             model.read,
@@ -151,6 +171,8 @@ def test_spoilt_arrays_are_refused(call):
     [
         ("dropout", {"rate": 1.0}, "rate"),
         ("dropout", {"rate": np.nan}, "rate"),
+        ("language_loss", {"symbols": np.full((2, 3), SYMBOLS)}, "out of range"),
+        ("muon", {"rows": 4}, "rows"),
         ("read", {"threads": 0}, "threads"),
         ("read", {"lengths": longs(5, -1)}, "lengths"),
         ("write", {"sampling": sampling([SYMBOLS])}, "banned"),

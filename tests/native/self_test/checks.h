@@ -16,6 +16,7 @@ namespace seqsmith {
 void check_products(const Kernels& kernels);
 void check_layers(const Kernels& kernels);
 void check_generation(const Kernels& kernels);
+void check_language_training(const Kernels& kernels);
 void check_labelling(const Kernels& kernels);
 
 using Doubles = std::vector<double>;

@@ -6,7 +6,8 @@
 int main() {
   using namespace seqsmith;
   for (const Kernels* kernels : supported_kernels()) {
-    for (const auto check : {check_products, check_layers, check_generation, check_labelling})
+    for (const auto check :
+         {check_products, check_layers, check_generation, check_language_training, check_labelling})
       check(*kernels);
     std::puts(kernels->name);
     if (failures) return 1;

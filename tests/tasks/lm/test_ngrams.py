@@ -71,6 +71,7 @@ def test_a_repeated_item_counts_once_and_no_ngram_spans_two_items():
     found = counted([1, *(symbol for item in items for symbol in (*item, 1))], 4, 5, items=True)
     wanted = brute_force([(1, *item, 1) for item in set(items)], 4)
     assert_same_counts(found, wanted | {(1,): found[1,]})
+    assert counted([1, 2, 3, 2, 3, 1, 3, 1], 2, 4, items=True).keys() == {(1,), (3,), (3, 1)}
 
 
 def test_a_third_copy_is_predicted_from_counts_that_include_it():

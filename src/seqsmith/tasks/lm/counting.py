@@ -47,9 +47,11 @@ class Sample:
             ids[first : first + _STRETCH].astype(np.int32) for first in range(0, len(ids), self._spacing)
         )
         text = np.concatenate([part for own in stretches for part in (own, np.array(gap, np.int32))])
-        self.text, self._is_stock = (
-            _without_repeats(text) if split.starts is None else _distinct_items(text, int(ids[0]))
-        )
+        is_running = split.starts is None
+        text, self._is_stock = _without_repeats(text) if is_running else _distinct_items(text, int(ids[0]))
+        self.text = np.append(text, np.int32(_GAP))
+        # An n-gram needs two witnesses: two places of running text, or two items.
+        self.witnesses = (np.full(len(self.text), is_running) | (self.text == _GAP)).cumsum(dtype=np.int32)
 
     def leaves_out(self, places: Longs) -> NDArray[np.bool_]:
         """Whether what follows these places must be predicted without its own part in the counts.
@@ -70,7 +72,7 @@ def count_ngrams(
     """
     if vocabulary > MOST_SYMBOLS:
         raise SettingError(f"--ngrams takes at most {MOST_SYMBOLS:,} symbols; lower --vocabulary-size")
-    levels = list(_levels(np.append(sample.text, _GAP), orders, vocabulary, parent))
+    levels = list(_levels(sample, orders, vocabulary, parent))
     parents, symbols, codes, own = map(np.concatenate, zip(*levels, strict=True))
     # No n-gram is commoner than its beginning, so what is kept is still a trie.
     commoner = len(codes) - np.bincount(codes).cumsum()
@@ -80,9 +82,10 @@ def count_ngrams(
 
 
 def _levels(
-    text: NDArray[np.int32], orders: int, vocabulary: int, parent: NgramTable | None
+    sample: Sample, orders: int, vocabulary: int, parent: NgramTable | None
 ) -> Iterator[tuple[NDArray[Any], ...]]:
     """For each length, the n-grams' parents, last symbols and codes, and whether those are the text's own."""
+    text = sample.text
     places = np.arange(len(text), dtype=np.int32)  # of the symbol after each occurrence of a context
     contexts = np.zeros(len(text), np.int64)  # numbered within their level, which begins at the node `first`
     first, size = ROOT, 1
@@ -94,11 +97,8 @@ def _levels(
         keys, places = _sorted(contexts[going] * vocabulary + text[places], places)
         starts = np.flatnonzero(np.diff(keys, prepend=-1))
         counts = np.diff(starts, append=len(keys))
-        places, keys, counts = (
-            places[(counts > 1).repeat(counts)] + 1,
-            keys[starts[counts > 1]],
-            counts[counts > 1],
-        )
+        kept = sample.witnesses[places[starts]] != sample.witnesses[places[starts + counts - 1]]
+        places, keys, counts = places[kept.repeat(counts)] + 1, keys[starts[kept]], counts[kept]
         codes = (np.searchsorted(COUNTS, counts, "right") - 1).astype(np.uint8)
         numbers, own = np.arange(len(keys)), np.ones(len(keys), bool)
         if parent is not None and old:
