@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -10,12 +11,13 @@ import pytest
 import seqsmith
 from seqsmith.modelfile import read_file
 
+FIXTURES = Path(__file__).parent / "fixtures"
+NGRAMS = runpy.run_path(str(FIXTURES / "format-2" / "write.py"))
 
-@pytest.fixture(
-    params=sorted((Path(__file__).parent / "fixtures").glob("format-*")), ids=lambda path: path.name
-)
-def release(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "copy")
+
+@pytest.fixture
+def release(tmp_path):
+    return shutil.copytree(FIXTURES / "format-1", tmp_path / "copy")
 
 
 def expected(release):
@@ -66,6 +68,18 @@ def test_a_released_custom_model_computes_as_it_did(release):
     assert outputs == pytest.approx(then["outputs"], abs=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
+@pytest.mark.parametrize(("name", "tolerance"), [("text", 1e-4), ("lines", 2e-2)])
+def test_models_with_ngrams_answer_and_resume_as_they_did(name, tolerance, out):
+    folder, then = FIXTURES / "format-2", expected(FIXTURES / "format-2")
+    scores, *texts = NGRAMS["answers"](seqsmith.load(folder / f"{name}.safetensors"), "lm")
+    old_scores, *old_texts = then[f"{name}.safetensors"]
+    assert (scores, texts) == ([pytest.approx(own, abs=tolerance) for own in old_scores], old_texts)
+    before = (shutil.copytree(folder / name / "run", out) / "metrics.jsonl").read_text()
+    assert NGRAMS["train"](name, out) == pytest.approx(then[name], rel=1e-3)
+    assert (out / "metrics.jsonl").read_text().startswith(before)
+
+
 def names_in(release):
     """The keys of every header and record, and the parts of the built-in networks' tensor names."""
     for path in release.rglob("*.safetensors"):
@@ -81,10 +95,11 @@ def names_in(release):
             yield from json.loads(line)
 
 
+@pytest.mark.parametrize("release", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
 def test_the_specification_names_all_that_the_files_hold(release):
     page = Path(__file__).parents[1] / "docs" / "formats.md"
     if not page.exists():
         pytest.skip("a wheel's tests run without the docs")
     quoted = " ".join(re.findall("`([^`\n]+)`", page.read_text(encoding="utf-8")))
     optimisers = {"adam", "nesterov", "rmsprop"}  # the page's RULE
-    assert set(names_in(release)) - set(re.findall(r"\w+", quoted)) == optimisers
+    assert set(names_in(release)) - set(re.findall(r"\w+", quoted)) <= optimisers

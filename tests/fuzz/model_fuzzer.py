@@ -35,6 +35,9 @@ HANG_SECONDS = 120  # a round takes milliseconds
 def sound_models() -> dict[str, bytes]:
     paths = [*FIXTURES.glob("*/*.safetensors"), *FIXTURES.glob("runs/*/run/checkpoints/*")]
     models = {path.relative_to(FIXTURES).as_posix(): path.read_bytes() for path in paths}
+    models |= {
+        f"lm/{path.name}": path.read_bytes() for path in FIXTURES.parent.glob("format-2/*.safetensors")
+    }
     # The fixtures have subwords only in a language model.
     subwords = parse(models["lm/subword.safetensors"])[0]["vocabulary"] | {"decompose": False}
     header, tensors = parse(models["seq2seq/recurrent.safetensors"])

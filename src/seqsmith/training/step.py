@@ -209,7 +209,7 @@ class Stepper:
             self._interval += torch.stack([torch.as_tensor(value) for value in sums])
         else:
             values = [total, count, norm, 1, 1, skipped, *extras] if live else [0, 0, 0, 0, 1, skipped]
-            array(self._interval)[: len(values)] += np.float32(values)
+            array(self._interval)[: len(values)] += np.array(values, np.float32)
 
 
 @dataclass

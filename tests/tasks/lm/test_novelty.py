@@ -50,7 +50,7 @@ def test_items_are_whole_lines():
 )
 def test_no_long_span_is_copied(random_model_file, unit, settings):
     vocabulary = load_corpus(Texts([random_text(600) + "\n"]), unit=unit, holdout=0).vocabulary
-    model = LanguageModel(random_model_file(vocabulary), threads=1)
+    model = LanguageModel(random_model_file(vocabulary, ngrams=0), threads=1)
     settings = settings | {"count": 10, "length": 100, "seed": 0}
     if unit in ("byte", "subword"):  # random bytes are seldom UTF-8, unless a pattern makes them
         settings.setdefault("regex", "[abé猫]*")

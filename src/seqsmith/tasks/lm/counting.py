@@ -60,7 +60,7 @@ class Sample:
         """
         stretch, offset = np.divmod(places, self._spacing)
         is_stock = self._is_stock.take(stretch * self._stride + offset, mode="clip")
-        return np.logical_and(offset < _STRETCH, ~is_stock)
+        return np.where(is_stock, False, offset < _STRETCH)
 
 
 def count_ngrams(

@@ -36,8 +36,8 @@ def write(graph: Graph, spec: LanguageModelSpec) -> None:
         ngrams = _Ngrams(graph, NgramTable.from_tensors(graph.file.tensors, shape.ngrams, symbols))
         contexts = ngrams.walk(given, [own.squeeze(0) for own in before[-shape.ngrams :]])
         scores = ngrams.add_terms(scores, outputs, contexts)
-        last = (lengths - 1).op("Max", 0).unsqueeze(1)
-        after += [own.op("GatherElements", last, axis=1).to_float().unsqueeze(0) for own in contexts]
+        end = (lengths - 1).op("Max", 0).unsqueeze(1)
+        after += [own.op("GatherElements", end, axis=1).to_float().unsqueeze(0) for own in contexts]
     graph.output("logprobs", scores.op("LogSoftmax", axis=-1), FLOAT, ["batch", "steps", symbols])
     next_state = graph.concat(after).squeeze(0).where(lengths.op("Greater", 0).unsqueeze(1), state)
     graph.output("next_state", next_state, FLOAT, ["batch", state_size])
@@ -82,7 +82,7 @@ class _Ngrams:
 
     def _children(self, nodes: Value, width: int) -> Value:
         """[batch, steps, width], padded with node 0."""
-        children = self._starts.op("Gather", nodes).unsqueeze(2) + self._graph.range(width)
+        children: Value = self._starts.op("Gather", nodes).unsqueeze(2) + self._graph.range(width)
         return children.where(children.op("Less", self._ends.op("Gather", nodes).unsqueeze(2)), 0)
 
     def _features_of(self, nodes: Value) -> Value:

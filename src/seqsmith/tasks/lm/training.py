@@ -220,7 +220,7 @@ class LanguageTask(Task):
             total = native(symbols, state[0], state[1], optional_array(batch.get("counted")))
             for own, after in zip(state, carried, strict=False):
                 after[:] = own if math.isfinite(total) else 0
-            return total, np.count_nonzero(symbols[:, 1:] != IGNORE)
+            return total, int(np.count_nonzero(symbols[:, 1:] != IGNORE))
 
         return run
 
