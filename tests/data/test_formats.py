@@ -302,8 +302,9 @@ def test_a_saved_data_set_names_its_numbers(save, tmp_path):
     )
 
 
-def test_parquet_that_is_damaged_or_unpacks_to_too_much(save, monkeypatch):
-    content = as_parquet(pa.table({"text": ["a" * 5000] * 900, "label": ["x"] * 900}))
+@pytest.mark.parametrize("cell", ["a" * 5000, ["a" * 5000], {"en": "a" * 5000}], ids=type)
+def test_parquet_that_is_damaged_or_unpacks_to_too_much(save, monkeypatch, cell):
+    content = as_parquet(pa.table({"text": [cell] * 900, "label": ["x"] * 900}))
     with pytest.raises(DataError, match="damaged Parquet"):
         labelled(save("a.parquet", content[:-20]))
     monkeypatch.setattr(arrow, "MOST_BYTES", 1_000_000)
@@ -740,3 +741,8 @@ def test_a_message_names_the_record_or_row_where_there_are_no_lines(save):
         labelled(save("a.json", json.dumps(records, indent=1)))
     with pytest.raises(DataError, match=r"a\.parquet, row 1: "):
         labelled(save("a.parquet", as_parquet(pa.Table.from_pylist(records[1:]))))
+
+
+def test_a_flag_finds_labels_that_begin_late(save):
+    content = jsonl(["text"], [("tea",)] * 1000) + jsonl(HEADER, [("ice", "cold")])
+    assert labelled(save("a.jsonl", content), label_column="label") == [("ice", "cold")]

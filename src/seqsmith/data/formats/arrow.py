@@ -78,7 +78,7 @@ def _fields(field: Any) -> list[Any]:
 
 
 def _open(file: File, source: Any) -> tuple[Any, Iterator[Any]]:
-    from pyarrow import ipc, parquet, types
+    from pyarrow import ipc, parquet
 
     magic = source.read(4)
     source.seek(0)
@@ -92,21 +92,28 @@ def _open(file: File, source: Any) -> tuple[Any, Iterator[Any]]:
     for group in range(plain.num_row_groups):
         _check_size(file, plain.metadata.row_group(group).total_byte_size)
     # A long text that is stored once may stand in every row, so it is left in its dictionary.
-    texts = [
-        own.name for own in plain.schema_arrow if types.is_string(own.type) or types.is_large_string(own.type)
-    ]
+    texts = [own.path for own in plain.schema if own.physical_type == "BYTE_ARRAY"]
     return plain.schema_arrow, parquet.ParquetFile(source, read_dictionary=texts).iter_batches(
         HEAD, use_threads=False
     )
 
 
 def _values(file: File, column: Any) -> list[Any]:
-    if hasattr(column, "dictionary") and "string" in str(column.type.value_type):
-        from pyarrow import compute
+    _check_size(file, _decoded_size(column))
+    return list((column.dictionary_decode() if hasattr(column, "dictionary") else column).to_pylist())
 
-        _check_size(file, compute.binary_length(column.dictionary).take(column.indices).sum().as_py() or 0)
-        column = column.dictionary_decode()
-    return list(column.to_pylist())
+
+def _decoded_size(column: Any) -> int:
+    """Of the texts that stand in dictionaries, also inside lists and objects."""
+    from pyarrow import compute, types
+
+    if types.is_struct(column.type):
+        return sum(map(_decoded_size, column.flatten()))
+    if types.is_list(column.type) or types.is_large_list(column.type):
+        return _decoded_size(column.flatten())
+    if not types.is_dictionary(column.type) or types.is_primitive(column.type.value_type):
+        return 0
+    return compute.binary_length(column.dictionary).take(column.indices).sum().as_py() or 0
 
 
 def _check_size(file: File, size: int) -> None:

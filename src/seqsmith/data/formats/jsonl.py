@@ -9,8 +9,9 @@ from itertools import chain
 from typing import Any
 
 from seqsmith.data.formats.lexicon import are_transcriptions
+from seqsmith.data.headers import as_name
 from seqsmith.data.inputs import File
-from seqsmith.data.records import Ahead, Row, Rows
+from seqsmith.data.records import HEAD, Ahead, Row, Rows
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 OPENING = re.compile(r'\s*+(?:\[\s*+)?(?:\{\s*"[^"\n]*"\s*:|\[\s*"[^\t\n]*"\s*[\]}]\]?,?[ \t]*(?:\n|$))')
@@ -59,6 +60,14 @@ def as_rows(file: File, numbered: Iterable[tuple[int, Any]], form: str) -> Rows:
     """The keys are the columns. One that first comes late is added to the names then."""
     ahead = Ahead((line, record, _flattened(record)) for line, record in numbered)
     keys = dict.fromkeys(key for *_, flat in ahead.head if isinstance(flat, dict) for key in flat)
+    label = file.reading.columns["label"] if "label" in file.reading.chosen else "0"
+    if (
+        keys
+        and len(ahead.head) == HEAD
+        and not label.isdecimal()
+        and as_name(label) not in map(as_name, keys)
+    ):
+        keys[label] = None  # the first records have none yet
     names = list(keys)
 
     def rows() -> Iterator[Row]:
