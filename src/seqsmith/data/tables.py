@@ -160,7 +160,8 @@ class Table:
             )
         else:
             is_unlike = len(self.head) > 10 and any(len(own[0]) > 2 and stands_out(own, 1) for own in sides)
-        if not (is_unlike or self._wanted.usual.intersection(self._wanted.of(self.head[0].cells))):
+        usual = self._wanted.usual.intersection(self._wanted.of(self.head[0].cells))
+        if not (is_unlike or any(len(name) > 1 for name in usual)):
             return
         reading, place = self.file.reading, self.file.place(self.head[0].line)
         doubt = f"{place} may be a header. If so, give its names with {flags(columns)}"
