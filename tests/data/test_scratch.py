@@ -114,3 +114,11 @@ def test_no_file_is_left_behind(cache, before, after, said):
     assert done.returncode == (1 if said else -9)
     assert said in done.stderr
     assert list(cache.iterdir()) == []
+
+
+def test_a_home_that_cannot_be_written_stops_nothing(tmp_path, monkeypatch):
+    (home := tmp_path / "file").touch()
+    monkeypatch.delenv("SEQSMITH_CACHE", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home))
+    monkeypatch.setattr("seqsmith.data.scratch.SPILL_BYTES", 0)
+    assert list(Spooled(["a", "b"])) == ["a", "b"]

@@ -4,7 +4,9 @@ import random
 import tracemalloc
 import warnings
 
+import numpy as np
 import pytest
+import torch
 from labels_kit import TASKS, examples, tiny
 
 import seqsmith
@@ -12,6 +14,10 @@ from seqsmith.data import scratch
 from seqsmith.tasks.encoder import examples as encoding
 from seqsmith.tasks.encoder import features
 from seqsmith.tasks.encoder.features import Features
+from seqsmith.tasks.encoder.recipe import Recipe, Tuning
+from seqsmith.tasks.encoder.spec import Architecture, ChainSpec
+from seqsmith.tasks.tagger.interface import TaggerSettings
+from seqsmith.training.recipe import Resources
 
 SMALL = {
     "data.scratch.SPILL_BYTES": 64,
@@ -84,3 +90,17 @@ def test_a_growing_vocabulary_is_counted_and_encoded_in_level_memory(monkeypatch
             tracemalloc.stop()
 
     assert peak(8000) < 1.5 * peak(1000)
+
+
+@pytest.mark.parametrize(
+    ("features", "device", "embedding"), [(10_000, "cpu", 240), (100_000, "cpu", 40), (100_000, "cuda", 240)]
+)
+def test_many_features_get_a_narrow_embedding_on_a_cpu(features, device, embedding):
+    spec = ChainSpec(
+        "tagger", Architecture("lstm", 0, 0), Features("word", [f"w:{at}" for at in range(features)])
+    )
+    recipe = Recipe(
+        spec, Tuning(usual_epochs=36), np.full(200_000, 18), 0, Resources(torch.device(device), 1, None)
+    )
+    assert recipe.choose(TaggerSettings(steps=10)).embedding == embedding
+    assert recipe.choose(TaggerSettings(steps=10, embedding=300)).embedding == 300

@@ -33,6 +33,17 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SEQSMITH_CACHE") or usual).expanduser()
 
 
+def _unnamed_file() -> BinaryIO:
+    """The system's temporary folder is often held in memory, so it only stands in for a read-only home."""
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(buffering=0, dir=cache_folder())
+    except OSError:
+        if os.environ.get("SEQSMITH_CACHE"):
+            raise
+        return tempfile.TemporaryFile(buffering=0)
+
+
 class Scratch:
     """Bytes that are appended, and then read. Their file has no name, so it ends with the process."""
 
@@ -45,9 +56,7 @@ class Scratch:
         try:
             if isinstance(self._file, io.BytesIO) and self.size > SPILL_BYTES:
                 held = self._file.getvalue()
-                # Not in the system's temporary folder, which is often held in memory.
-                cache_folder().mkdir(parents=True, exist_ok=True)
-                self._file = tempfile.TemporaryFile(buffering=0, dir=cache_folder())  # noqa: SIM115
+                self._file = _unnamed_file()
                 weakref.finalize(self, self._file.close)
                 self._append(held)
             self._append(data)

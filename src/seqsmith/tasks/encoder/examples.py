@@ -12,7 +12,7 @@ from seqsmith.tasks.batching import Arrays, Padder
 from seqsmith.tasks.encoder.features import Features, Memo
 from seqsmith.tasks.model import Longs, Sequences
 
-_TYPES_REMEMBERED = 1 << 17
+_TYPES_REMEMBERED = 1 << 19
 
 
 class Encoded(NamedTuple):

@@ -35,7 +35,7 @@ SLOTS: dict[Unit, tuple[str, ...]] = {
 _KINDS = {"Lu": "X", "Lt": "X", "Ll": "x", "Lo": "o", "Lm": "o", "Nd": "d", "Mn": "", "Mc": "", "So": "*"}
 _RUNS = re.compile(r"(.)\1{2,}", re.DOTALL)
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 16384, 40
-_COUNTED_AT_ONCE = 1 << 15  # different tokens; the counts then go to a scratch file
+_COUNTED_AT_ONCE = 1 << 17  # different tokens; the counts then go to a scratch file
 
 
 class Memo(dict[str, Value]):

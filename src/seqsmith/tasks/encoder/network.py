@@ -102,6 +102,8 @@ class Encoder(nn.Module):
         padded, mask = ragged.pad(values), ragged.mask[..., None]
         if self.spec.architecture.pool == "average":
             return padded.where(mask, 0).sum(dim=1) / ragged.lengths.clamp(min=1)[:, None]
+        if self.convolutions and ragged.native:  # nothing is below the padding's zeros, so spare two copies
+            return padded.max(dim=1).values
         return padded.where(mask, -math.inf).max(dim=1).values.where(mask[:, 0], 0)
 
 
