@@ -19,7 +19,7 @@ from seqsmith.tasks.classifier.training import LABELS_WITHOUT_DOUBT
 from seqsmith.tasks.encoder import model as chain
 from seqsmith.tasks.encoder.spec import MOST_TAGS
 from seqsmith.tasks.interface import LINES_AT_ONCE
-from seqsmith.tasks.lm import novelty, patterns
+from seqsmith.tasks.lm import counting, novelty, patterns
 from seqsmith.tasks.lm import training as rows
 from seqsmith.tasks.lm.recipe import LONGEST_ITEM
 from seqsmith.tasks.lm.settings import LanguageModelSettings
@@ -50,6 +50,7 @@ def test_each_number_in_the_tables_is_a_constant():
         ("A side of a pair", Seq2SeqSettings.longest, most("longest", Seq2SeqSettings)),
         ("A labelled text", TaggerSettings.longest, most("longest", TaggerSettings, ClassifierSettings)),
         ("A vocabulary", learning._DEFAULT_WORDS),
+        ("A vocabulary with `--ngrams`", counting.MOST_SYMBOLS),
         ("The features", TaggerSettings.features),
         ("A tagger's tags", MOST_TAGS),
         ("A classifier's labels", LABELS_WITHOUT_DOUBT),

@@ -13,7 +13,7 @@ _DECIMAL = r"\d+\.\d+(?:e-?\d+)?|\de-\d+"
 # A pronunciation's probability and, in Kaldi and MFA, three numbers for the silence around it.
 _WEIGHTS = rf"(?:0\.\d+|1(?:\.0*)?|\d(?:\.\d+)?e-\d+)(?:(?:\s+(?:{_DECIMAL}|\d)){{3}})?"
 _WEIGHTED = re.compile(rf"(\S+)\s+{_WEIGHTS}\s+(\S.*)")
-_NUMBER = re.compile(r" *+(?:\d+\.?\d*|\.\d+)(?:e-?\d+)? *")
+_NUMBER = re.compile(r" *+(?:\d++\.?\d*+|\.\d++)(?:e-?\d++)? *")
 _POSITION = re.compile(r"(?<=\S)_[BEIS](?!\S)")  # of a phone in its word, as Kaldi marks it
 _MFA = re.compile(rf"\S+ *\t\s*{_WEIGHTS} *\t\s*[^\t]+")
 # ARPAbet, pinyin, or up to two letters of IPA or SAMPA with their marks and stress.
