@@ -37,7 +37,7 @@ def test_any_safetensors_reader_opens_a_model(file, path):
     with safetensors.safe_open(path, "numpy") as opened:
         header = json.loads(opened.metadata()["seqsmith"])
         assert (opened.get_tensor("embedding") == file.tensors["embedding"]).all()
-    assert header["format_version"] == 1
+    assert header["format_version"] == 2
     assert header["vocabulary"] == {"unit": "char", "symbols": list("\n abcdefgé")}
     assert seqsmith.load(path.parent).file.to_bytes() == path.read_bytes()
 
@@ -103,7 +103,7 @@ def test_no_value_in_a_header_gives_another_error_than_model_error(file, path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "install a newer Seqsmith[^.]*$"),
+        ({"format_version": 3}, "install a newer Seqsmith[^.]*$"),
         ({"task": "oracle"}, "does not know its task"),
         ({"normalisation": "NFKD"}, "does not know its normalisation"),
         ({"start": 11}, "start symbol"),
@@ -154,7 +154,7 @@ def test_export_strips_a_checkpoint_to_its_model(file, path, tmp_path):
 
 
 def test_int8_export_is_small_and_within_half_a_step(random_model_file, path, tmp_path):
-    file, small = random_model_file(hidden=128), tmp_path / "small"
+    file, small = random_model_file(hidden=128, ngrams=0), tmp_path / "small"
     file.tensors["output_weight"][3] = 0
     file.write(path)
     seqsmith.export(path, small, int8=True)

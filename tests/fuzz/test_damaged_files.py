@@ -72,7 +72,7 @@ def assert_ends_as_expected(run):
     ("name", "place", "value", "message"),
     [
         *((name, "architecture.hidden", 16384, "architecture needs") for name in TASKS),
-        *((f"{name} in int8", "format_version", 2, "install a newer Seqsmith") for name in TASKS),
+        *((f"{name} in int8", "format_version", 3, "install a newer Seqsmith") for name in TASKS),
         (LM, "format_version", True, "no valid format version"),
         (LM, "architecture.layers", 10**9, "at most 64"),
         (LM, "architecture.hidden", "6", "'hidden' is text"),
@@ -165,7 +165,7 @@ def test_a_broken_random_generator_is_named(run):
 
 @pytest.mark.parametrize("name", [NEWEST, "checkpoints/before-decay.safetensors", "model.safetensors"])
 def test_a_newer_release_s_file_is_neither_passed_over_nor_replaced(run, name):
-    change(run / name, "format_version", 2)
+    change(run / name, "format_version", 3)
     before = contents(run)
     with pytest.raises(RunError, match="install a newer Seqsmith"):
         resume("lm", FIXTURES, out=run)

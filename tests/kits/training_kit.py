@@ -116,7 +116,9 @@ def outcome(out: Path) -> dict:
 
 def weights(path: Path) -> np.ndarray:
     tensors = read_file(path).model_only().tensors
-    return np.concatenate([tensors[name].ravel() for name in sorted(tensors)])
+    return np.concatenate(
+        [tensors[name].ravel() for name in sorted(tensors) if tensors[name].dtype.kind == "f"]
+    )
 
 
 def contents(out: Path) -> dict[Path, bytes]:

@@ -21,7 +21,7 @@ from training_kit import (
 )
 
 from seqsmith.errors import SeqsmithWarning, TrainingError
-from seqsmith.tasks.lm.training import LanguageTask
+from seqsmith.tasks.lm.native_pass import NativePass
 from seqsmith.training.devices import Splitter, is_out_of_memory
 from seqsmith.training.progress import Interval, Progress, check_divergence
 from seqsmith.training.step import Stepper
@@ -29,22 +29,23 @@ from seqsmith.training.step import Stepper
 
 @contextlib.contextmanager
 def spoiled_loss(steps, spoil):
-    """`spoil` changes the summed loss of the steps that are counted, from 1, in `steps`."""
-    real, taken = LanguageTask.loss, [0]
+    """`spoil` changes the loss or the gradient of the steps that are counted, from 1, in `steps`."""
+    real, taken = NativePass.__call__, [0]
 
-    def loss(self, batch, carry):
-        result = real(self, batch, carry)
-        return result._replace(total=spoil(result.total)) if taken[0] + 1 in steps else result
+    def run(self, *arrays):
+        total = real(self, *arrays)
+        return spoil(total, self._gradients[0]) if self._gradients and taken[0] + 1 in steps else total
 
     with (
-        mock.patch.object(LanguageTask, "loss", loss),
+        mock.patch.object(NativePass, "__call__", run),
         after_each_step(lambda _, step: taken.__setitem__(0, step)),
     ):
         yield
 
 
-def nan_gradient(total):
-    return total + (total * 0).sqrt()  # adds 0, with an infinite slope
+def nan_gradient(total, gradient):
+    gradient[0] = math.nan
+    return total
 
 
 def ruin(stepper):
@@ -65,19 +66,18 @@ def explosion_at(last, above=0.5):
 
 
 def out_of_memory(method, when):
-    real = getattr(LanguageTask, method)
+    """In training's "loss" or in validation's "measure"."""
+    real = NativePass.__call__
 
-    def limited(self, batch, *more):
-        if when(batch["symbols"]):
-            raise torch.OutOfMemoryError("injected")
-        return real(self, batch, *more)
+    def limited(self, symbols, *more):
+        if (method == "loss") == bool(self._gradients) and when(torch.from_numpy(symbols)):
+            raise MemoryError("injected")
+        return real(self, symbols, *more)
 
-    return mock.patch.object(LanguageTask, method, limited)
+    return mock.patch.object(NativePass, "__call__", limited)
 
 
-@pytest.mark.parametrize(
-    "spoil", [lambda total: total * math.nan, lambda total: total + math.inf, nan_gradient]
-)
+@pytest.mark.parametrize("spoil", [lambda *_: math.nan, lambda *_: math.inf, nan_gradient])
 def test_steps_that_are_not_finite_are_skipped_and_counted(data, out, spoil):
     with spoiled_loss({7, 13, 22}, spoil), pytest.warns(SeqsmithWarning) as caught:
         train(data, out, checkpoint_every=1, keep=50)

@@ -160,7 +160,17 @@ def test_one_huge_gradient_is_clipped_by_default(data, out):
         return result._replace(total=result.total + 1e9 * (result.total - result.total.detach()))
 
     with mock.patch.object(LanguageTask, "loss", steep):
-        train(data, out, steps=1, optimizer="sgd", momentum=0, rate=0.1, warmup=0, schedule="constant")
+        train(
+            data,
+            out,
+            native=False,
+            steps=1,
+            optimizer="sgd",
+            momentum=0,
+            rate=0.1,
+            warmup=0,
+            schedule="constant",
+        )
     before, after = map(weights, checkpoints(out))
     assert records(out, "gradient_norm")[1] > 1e6
     assert np.linalg.norm(after - before) == pytest.approx(0.1, rel=1e-3)

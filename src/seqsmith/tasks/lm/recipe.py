@@ -24,7 +24,8 @@ LONGEST_ITEM = 4096
 _SIZES = [(1, units) for units in (32, 48, 64, 96, 128, 160, 192, 224, 256, 320, 384, 448, 512, 640)]
 _SIZES += [(2, 512), (2, 640), (2, 768), (2, 1024), (3, 1024), (3, 1536)]
 # Under --time, width is paid for in steps: the best network sees about this many symbols for each weight.
-_SYMBOLS_PER_WEIGHT = 12
+# Beside n-grams, which know much of what a wider one would learn first, it sees more.
+_SYMBOLS_PER_WEIGHT, _SYMBOLS_PER_WEIGHT_WITH_NGRAMS = 12, 24
 # Past this, more passes only overfit, however strong the dropout.
 _MOST_EPOCHS = 60
 _FEWEST_STEPS_IN_AN_EPOCH = 12
@@ -113,7 +114,8 @@ def _plan(corpus: Corpus, settings: Settings, resources: Resources, speed: float
             symbols = min(steps * step_symbols, _MOST_EPOCHS * size)
             # Where the output layer takes most of the time, more units cost few steps.
             recurrent_share = _operations(architecture, 0) / operations
-            affordable = steps * step_symbols / _SYMBOLS_PER_WEIGHT / recurrent_share
+            per_weight = _SYMBOLS_PER_WEIGHT_WITH_NGRAMS if settings.ngrams else _SYMBOLS_PER_WEIGHT
+            affordable = steps * step_symbols / per_weight / recurrent_share
     if affordable is None:  # width costs only patience: an epoch of a megabyte takes a CPU under a minute
         affordable = min(max(symbols / 3, 1e5), 5e5 * max(symbols / _OPEN_SYMBOLS, 1) ** 0.45)
     # Each row of an embedding learns from its own symbol alone, and costs little.
