@@ -147,7 +147,7 @@ def _example_symbols(train: Split, settings: Settings) -> float:
 def _with_batches(settings: Settings, corpus: Corpus, symbols: float, least_rows: int) -> Settings:
     """Longer runs take larger steps. Both the window and the batch shrink to fit a small corpus."""
     train, size = corpus.train, len(corpus.train.ids)
-    wanted = 1024 * max(symbols / 2e6, 0.4) ** 0.4
+    wanted = 1250 * max(symbols / 2e6, 0.3) ** 0.4
     wanted /= 2 if len(corpus.vocabulary) >= _LARGE_VOCABULARY else 1
     window = 16 if size < 2000 else 32 if symbols < 5e6 else 48 if symbols < 1e8 else 96
     settings = with_defaults(settings, window=window)
