@@ -34,6 +34,7 @@ _PARTS = {
     "shakespeare": lambda given: quality.beside_peers(given.data, given.seconds, given.plot),
     "names": lambda given: quality.names(given.data),
     "untuned": lambda given: quality.untuned(given.data),
+    "copying": lambda given: quality.copying(given.data),
     "corpus": lambda given: corpus.run(given.data),
     "growth": lambda given: growth.run(given.data),
     "gotch": lambda given: quality.gotch(given.data, given.precision),

@@ -1,5 +1,7 @@
 """The loss that the defaults reach in a given time, through the real command line."""
 
+import itertools
+import math
 import random
 import statistics
 import sysconfig
@@ -9,6 +11,8 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import torch
+
 import seqsmith
 from benchmarks import stock
 from benchmarks.harness import print_table, records, run_command, shakespeare
@@ -17,6 +21,7 @@ from benchmarks.stock_ngrams import kneser_ney_loss
 from seqsmith.modelfile import MODEL_NAME
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+_MOST_COUNTED = 10**7  # characters, for the Kneser-Ney model
 Curve = list[tuple[float, float]]  # seconds and loss
 
 
@@ -59,19 +64,26 @@ def loss_against_time(data: Path, budgets: Sequence[float], device: str = "cpu")
     return curve
 
 
-def beside_peers(data: Path, budgets: Sequence[float], plot: Path | None) -> None:
-    ours, ids = loss_against_time(data, budgets), stock.encode(shakespeare(data).read_text())
-    train, valid = ids.tensor_split([int(0.9 * len(ids))])
-    # Like Seqsmith's best model, the order is picked on the held-out tenth.
-    counted = []
-    for order in range(4, 11):
+def _split(ids: torch.Tensor) -> Sequence[torch.Tensor]:
+    return ids.tensor_split([int(0.9 * len(ids))])
+
+
+def _best_kneser_ney(ids: torch.Tensor) -> tuple[float, float, int]:
+    """Its loss, seconds and order. Like Seqsmith's best model, the order is picked on the held-out tenth."""
+    (train, valid), results = _split(ids), []
+    for order in range(2, min(11, int(63 / math.log2(ids.max() + 1)) + 1)):
         began = time.perf_counter()
         loss = kneser_ney_loss(train.numpy(), valid.numpy(), order, 256)
-        counted.append((loss, time.perf_counter() - began, order))
-    loss, seconds, order = min(counted)
+        results.append((loss, time.perf_counter() - began, order))
+    return min(results)
+
+
+def beside_peers(data: Path, budgets: Sequence[float], plot: Path | None) -> None:
+    ours, ids = loss_against_time(data, budgets), stock.encode(shakespeare(data).read_text())
+    loss, seconds, order = _best_kneser_ney(ids)
     peers = {
         f"Kneser-Ney, {order}-grams": [(seconds, loss)],
-        "nanoGPT's CPU recipe": loss_curve(train, valid),
+        "nanoGPT's CPU recipe": loss_curve(*_split(ids)),
     }
     rows = (
         [label, f"{seconds:.1f}", f"{loss:.4f}"] for label, curve in peers.items() for seconds, loss in curve
@@ -103,17 +115,23 @@ def draw(curves: Mapping[str, Curve], path: Path) -> None:
 def names(data: Path) -> None:
     items = (data / "names" / "names.txt").read_text().split()
     random.Random(2026).shuffle(items)
-    with tempfile.TemporaryDirectory() as name:
-        train, run = Path(name) / "train.txt", Path(name) / "run"
-        train.write_text("\n".join(items[1000:]))
-        # The 1,000 are never seen, not even to pick the best model: training holds out its own share.
-        wall = run_command(
-            "train", "lm", train, "--lines", "--out", run, "--time", "120s", "--device", "cpu", "--quiet"
+
+    def row(flags: str) -> list[object]:
+        with tempfile.TemporaryDirectory() as name:
+            train, run = Path(name) / "train.txt", Path(name) / "run"
+            # The 1,000 are never seen, not even to pick the best model: training holds out its own share.
+            train.write_text("\n".join(items[1000:]))
+            run_command(
+                "train", "lm", train, "--lines", "--out", run, "--device", "cpu", "--quiet", *flags.split()
+            )
+            model, shape = seqsmith.load(run), _shape(run)
+        copied = 100 * statistics.fmean(
+            map(set(items[1000:]).__contains__, model.generate(count=20_000, seed=0))
         )
-        row = [f"{wall:.1f}", _shape(run), f"{seqsmith.load(run).evaluate(items[:1000])['loss']:.4f}"]
-    print_table(
-        "Names, `--lines --time 120s`", ["Start to exit, s", "Chosen", "Loss on 1,000 held-out names"], [row]
-    )
+        return [f"`{flags}`", shape, f"{model.evaluate(items[:1000])['loss']:.4f}", f"{copied:.1f}"]
+
+    header = ["Flags", "Chosen", "Loss on 1,000 held-out names", "Samples that are training names, %"]
+    print_table("Names, `--lines`", header, map(row, ["--time 10s", "--time 30s", "--time 30s --ngrams 0"]))
 
 
 def _untuned_texts(data: Path) -> dict[str, str]:
@@ -129,26 +147,64 @@ def _untuned_texts(data: Path) -> dict[str, str]:
             line.split("\t")[1] if line else "\n" for line in chinese if not line.startswith("#")
         ),
         "Voice commands (SNIPS, validation)": (data / "snips" / "valid" / "seq.in").read_text(),
+        "Questions (TREC, test)": (data / "trec" / "TREC.test").read_text("cp1252")[:10_000],
+        "Python source (PyTorch)": "".join(
+            path.read_text() for path in sorted(Path(torch.__file__).parent.rglob("*.py"))
+        ),
     }
 
 
 def untuned(data: Path) -> None:
-    def rows() -> Iterator[list[object]]:
-        for label, text in _untuned_texts(data).items():
-            with tempfile.TemporaryDirectory() as name:
-                path = Path(name) / "text.txt"
-                path.write_text(text)
-                _, ours = train_for(path, Path(name) / "run", 30, "--device", "cpu")
-                shape = _shape(Path(name) / "run")
-            ids, cut = stock.encode(text), int(0.9 * len(text))
-            dropout = (
-                0.0 if len(text) > 1e6 else 0.2 if len(text) > 3e5 else 0.4
-            )  # by the epochs that 60 s allow
-            theirs = stock.train_adamw(ids[:cut], ids[cut:], len(set(text)), 60, dropout)
-            yield [label, f"{len(text):,}", f"{len(set(text)):,}", shape, f"{ours:.4f}", f"{theirs:.4f}"]
+    def row(label: str, text: str) -> list[object]:
+        with tempfile.TemporaryDirectory() as name:
+            path, flags = Path(name) / "text.txt", ["--device", "cpu", "--holdout", 0.1]
+            path.write_text(text)
+            losses = [
+                train_for(path, Path(name) / run, 30, *flags, *own)[1]
+                for run, own in (("default", []), ("plain", ["--ngrams", 0]))
+            ]
+            shape = _shape(Path(name) / "default")
+        if len(text) < _MOST_COUNTED:
+            losses.append(_best_kneser_ney(stock.encode(text))[0])
+        return [label, f"{len(text):,}", f"{len(set(text)):,}", shape, *(f"{loss:.4f}" for loss in losses)]
 
-    header = ["Text", "Characters", "Symbols", "Chosen", "Seqsmith, 30 s", "Stock AdamW LSTM, 60 s"]
-    print_table("Texts that the recipe was not tuned on, loss at context 256", header, rows())
+    header = ["Text", "Characters", "Symbols", "Chosen", "Defaults", "`--ngrams 0`", "Kneser-Ney"]
+    rows = itertools.starmap(row, _untuned_texts(data).items())
+    print_table("Texts that the recipe was not tuned on, 30 s, loss at context 256", header, rows)
+
+
+def copying(data: Path) -> None:
+    text, spans = shakespeare(data).read_text(), (12, 20, 30)
+    originals = seqsmith.Originals([text[: -len(last_tenth(text))]])
+
+    def rows() -> Iterator[list[object]]:
+        yield [
+            "The held-out text",
+            "",
+            *(f"{originals.copied([last_tenth(text)], span):.2f}" for span in spans),
+        ]
+        for flags in ("--ngrams 0 --time 120s", "--steps 300", "--steps 600", "--time 20s"):
+            with tempfile.TemporaryDirectory() as run:
+                run_command(
+                    "train",
+                    "lm",
+                    shakespeare(data),
+                    "--out",
+                    run,
+                    "--device",
+                    "cpu",
+                    "--quiet",
+                    *flags.split(),
+                )
+                model = seqsmith.load(run)
+            loss, texts = (
+                model.evaluate([last_tenth(text)], context=256)["loss"],
+                model.generate(count=2000, length=1000, seed=0),
+            )
+            yield [f"`{flags}`", f"{loss:.4f}", *(f"{originals.copied(texts, span):.2f}" for span in spans)]
+
+    header = ["Model", "Loss", *(f"Over {span}, %" for span in spans)]
+    print_table("Characters of samples that lie in copies from Tiny Shakespeare", header, rows())
 
 
 def gotch(data: Path, precision: str) -> None:

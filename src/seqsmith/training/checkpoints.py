@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqsmith.errors import RunError, TrainingError, warn
+from seqsmith.machine import release_memory
 from seqsmith.modelfile import TRAINING, ModelFile
 from seqsmith.training.devices import Device
 from seqsmith.training.distributed import ProcessGroup
@@ -135,6 +136,7 @@ class Checkpointer:
 
     def capture(self, progress: Progress) -> ModelFile:
         """On a CPU, the optimiser's state is not copied, and changes with the next step."""
+        release_memory()  # the copies below set a run's peak
         self.stepper.gather_carry()
         model = self.model({"step": progress.step})
         tensors = dict(model.tensors) | {

@@ -76,7 +76,7 @@ class _Group:
         for parameter, direction in zip(self.parameters, self.gradients, strict=True):
             if self.rule == "muon":
                 direction = orthogonalise(direction.flatten(1)).reshape_as(parameter)
-                _add_scaled(parameter, direction, -rate * _muon_gain(parameter))
+                _add_scaled(parameter, direction, -rate * _muon_gain(parameter.shape))
             else:
                 _add_scaled(parameter, direction, -rate)
 
@@ -84,24 +84,33 @@ class _Group:
         """One call for each parameter, and for Adam one pass over memory instead of eight."""
         core, momentum = backend(), settings.momentum
         epsilon, correction = _bias_corrections(settings, steps)
-        for parameter, arrays in zip(self.parameters, self._arrays, strict=True):
-            shrink = 1 - rate * settings.weight_decay if parameter.ndim > 1 else 1.0
-            gradient, mean, *square = arrays
-            weight = array(parameter).ravel()
+        for weight, gradient, mean, *square in self._arrays:
+            shrink = 1 - rate * settings.weight_decay if weight.ndim > 1 else 1.0
             if square:
                 moves = 1 - momentum, 1 - settings.beta2
                 core.adam(
-                    gradient, mean, square[0], weight, scale, *moves, epsilon, rate * correction, shrink
+                    gradient,
+                    mean,
+                    square[0],
+                    weight.ravel(),
+                    scale,
+                    *moves,
+                    epsilon,
+                    rate * correction,
+                    shrink,
                 )
             else:
-                step = rate * _muon_gain(parameter)
-                core.muon(gradient, mean, weight, len(parameter), scale, momentum, step, shrink)
+                step = rate * _muon_gain(weight.shape)
+                core.muon(gradient, mean, weight.ravel(), len(weight), scale, momentum, step, shrink)
 
     @cached_property
     def _arrays(self) -> list[list[Floats]]:
-        """Each parameter's stretch of the gradient and of the moments."""
+        """Each parameter, and its flat stretch of the gradient and of the moments."""
         views = (_views(flat, self.parameters) for flat in (self.gradient, *self.state.values()))
-        return [[array(view).ravel() for view in own] for own in zip(*views, strict=True)]
+        return [
+            [array(weight), *(array(view).ravel() for view in own)]
+            for weight, *own in zip(self.parameters, *views, strict=True)
+        ]
 
     def _to_direction(self, settings: TrainingSettings, live: Scalar, steps: Scalar) -> Scalar:
         """Turns the gradient into the direction of the update, and returns a factor on the rate."""
@@ -126,9 +135,9 @@ class _Group:
         return correction
 
 
-def _muon_gain(weight: Tensor) -> float:
+def _muon_gain(shape: Sequence[int]) -> float:
     """A tall matrix's orthogonal update has short rows."""
-    return math.sqrt(max(1, len(weight) ** 2 / weight.numel()))
+    return math.sqrt(max(1, shape[0] ** 2 / math.prod(shape)))
 
 
 def _bias_corrections(settings: TrainingSettings, steps: Number) -> tuple[Number, Number]:

@@ -155,7 +155,10 @@ class Stepper:
             self._optimizer.tallies[2] += left_out
 
     def _add_part(self, batch: Batch, rows: range) -> None:
-        optimizer, batch, carry = self._optimizer, take_rows(batch, rows), take_rows(self._carry, rows)
+        optimizer = self._optimizer
+        carry: Batch = self._carry
+        if len(rows) < row_count(batch):
+            batch, carry = take_rows(batch, rows), take_rows(carry, rows)
         if self._direct_pass:
             array(optimizer.tallies)[:2] += self._direct_pass(batch, carry)
             return
