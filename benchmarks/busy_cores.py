@@ -35,9 +35,9 @@ def _milliseconds(task: str, examples: Path, steps: int, threads: int | None) ->
 
 def _rows(data: Path, rounds: int) -> Iterator[list[object]]:
     work = {
-        "lm": (shakespeare(data), 150),
-        "seq2seq": (data / "g2p" / "fre_dev.tsv", 80),
-        "tagger": (data / "ud_en_partut" / "en_partut-ud-dev.conllu", 60),
+        "lm": (shakespeare(data), 400),
+        "seq2seq": (data / "g2p" / "fre_dev.tsv", 250),
+        "tagger": (data / "ud_en_partut" / "en_partut-ud-dev.conllu", 150),
     }
     for task, (examples, steps) in work.items():
         measure = partial(_milliseconds, task, examples, steps)

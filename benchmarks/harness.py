@@ -5,7 +5,6 @@ import statistics
 import subprocess
 import sys
 import time
-import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -86,6 +85,10 @@ def print_hardware() -> None:
     print(f"PyTorch {machine['torch']}, Python {sys.version.split()[0]}", flush=True)
 
 
+def settings_of(run: Path) -> dict[str, Any]:
+    return json.loads((run / "run.json").read_text())["settings"]
+
+
 def records(run: Path, key: str) -> list[dict[str, Any]]:
     """The lines of a run's metrics.jsonl that have `key`."""
     lines = (run / "metrics.jsonl").read_text().splitlines()
@@ -107,7 +110,7 @@ def train_timed(
     wall = run_command(
         "train", task, *data, *flags, "--out", run, "--time", budget, "--device", device, "--quiet"
     )
-    chosen = (network + ", {precision}").format(**tomllib.loads((run / "config.toml").read_text()))
+    chosen = (network + ", {precision}").format(**settings_of(run))
     return [f"{wall:.0f}", chosen, f"{records(run, 'loss')[-1]['step']:,}"]
 
 

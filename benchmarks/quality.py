@@ -7,7 +7,6 @@ import statistics
 import sysconfig
 import tempfile
 import time
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import torch
 
 import seqsmith
 from benchmarks import stock
-from benchmarks.harness import print_table, records, run_command, shakespeare
+from benchmarks.harness import print_table, records, run_command, settings_of, shakespeare
 from benchmarks.stock_gpt import loss_curve
 from benchmarks.stock_ngrams import kneser_ney_loss
 from seqsmith.modelfile import MODEL_NAME
@@ -36,8 +35,7 @@ def train_for(text: Path, run: Path, seconds: float, *flags: object) -> tuple[fl
 
 
 def _shape(run: Path) -> str:
-    config = tomllib.loads((run / "config.toml").read_text())
-    return "{layers}×{hidden}/{window}/{batch}, {ngrams} orders, {precision}".format(**config)
+    return "{layers}×{hidden}/{window}/{batch}, {ngrams} orders, {precision}".format(**settings_of(run))
 
 
 def loss_against_time(data: Path, budgets: Sequence[float], device: str = "cpu") -> Curve:

@@ -68,15 +68,17 @@ void drain_on_new_threads(Queue& queue, Index count) {
 }  // namespace
 
 Threads Threads::worth(double operations) const {
+  constexpr double time_slice = 1e8;
   // About ten times the cost of waking a spinning worker, or of starting a thread.
   const double least = openmp ? 3e5 : 1e7;
-  return {int(std::clamp(operations / least, 1.0, double(std::max(count, 1)))), openmp};
+  return {int(std::clamp(operations / least, 1.0, double(std::max(count, 1)))), openmp, crowded,
+          crowded && operations < time_slice};
 }
 
 void parallel_for(Threads threads, Index jobs, const std::function<void(Index)>& job) {
   Queue queue{jobs, job};
   const Index count = std::min<Index>(threads.count, jobs);
-  if (count <= 1) {
+  if (count <= 1 || threads.alone) {
     Queue::drain(&queue);
   } else if (threads.openmp) {
     // 0 keeps PyTorch's team size: OpenMP ends and restarts workers whenever the size changes.

@@ -15,6 +15,9 @@ using OpenMpEntry = void (*)(void (*body)(void*), void* argument, unsigned threa
 struct Threads {
   int count = 1;
   OpenMpEntry openmp = nullptr;
+  // Where other programs want the cores, a worker may take a whole time slice to come. Short work is then cut
+  // as ever, so that no bit changes, but the caller does it `alone`.
+  bool crowded = false, alone = false;
 
   // No more threads than `operations` multiply-adds can pay for.
   Threads worth(double operations) const;

@@ -73,8 +73,8 @@ struct HeldAttention : Attention {
 };
 
 struct Backend : Resources {
-  Backend(int count, std::uintptr_t openmp, bool bf16)
-      : Resources{{thread_count(count), reinterpret_cast<OpenMpEntry>(openmp)},
+  Backend(int count, std::uintptr_t openmp, bool bf16, bool crowded)
+      : Resources{{thread_count(count), reinterpret_cast<OpenMpEntry>(openmp), crowded},
                   bf16 ? Format::bf16 : Format::fp32} {}
 
   void product(const Grid<const float>& a, const Grid<const float>& b, const Grid<float>& out,
@@ -232,7 +232,8 @@ void bind_training(nb::module_& module) {
       .def_prop_ro("weight_count", [](const HeldAttention& attention) { return attention.weight_count(); });
   nb::class_<Resources>(module, "Resources");
   nb::class_<Backend, Resources>(module, "Backend")
-      .def(nb::init<int, std::uintptr_t, bool>(), "threads"_a, "openmp"_a = 0, "bf16"_a = false)
+      .def(nb::init<int, std::uintptr_t, bool, bool>(), "threads"_a, "openmp"_a = 0, "bf16"_a = false,
+           "crowded"_a = false)
       .def("matmul", &Backend::product, "a"_array, "b"_array, "out"_array, "bias"_array.none() = nb::none(),
            "accumulate"_a = false, WithoutGil())
       .def("recurrent_forward", &Backend::forward, "cell"_a, "terms"_array, "ids"_array.none(),

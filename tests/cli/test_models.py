@@ -93,7 +93,9 @@ def test_export_and_info(command_line, model):
     command_line("export", "model", "--out", "small", "--int8")
     assert json_lines(command_line("info", "small", "--json")) == [model.info() | {"weights": "int8"}]
     table = dict(map(str.split, command_line("info", "model").stdout.splitlines()))
-    assert int(table["parameters"]) == sum(array.size for array in model.file.tensors.values())
+    assert int(table["parameters"]) == sum(
+        own.size for own in model.file.tensors.values() if own.dtype.kind == "f"
+    )
 
 
 def test_info_without_a_model_shows_the_kernels_in_force(command_line):

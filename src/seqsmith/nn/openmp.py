@@ -9,11 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import torch
 
 _FIRST_LOOK, _LOOK_EVERY = 0.02, 0.25  # seconds
 # The machine is busy if our threads, together, spend this share of the time in the queue for a core.
 _MOST_QUEUED = 0.15
+_LEAST_IDLE = 0.08  # of one core, before the workers spin again
+
+crowded = threading.Event()  # set while the machine is busy
 
 
 @functools.cache
@@ -47,6 +51,19 @@ def sharing_cores(threads: int) -> Iterator[None]:
         watcher.join()
 
 
+@contextmanager
+def elementwise() -> Iterator[None]:
+    """For operations that round alike on any threads: on a busy machine, they wait for no worker."""
+    threads, is_crowded = torch.get_num_threads(), crowded.is_set()
+    if is_crowded:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if is_crowded:
+            torch.set_num_threads(threads)
+
+
 def _watch(threads: int, ended: threading.Event) -> None:
     looks = _looks(ended)
     for is_busy in looks:
@@ -66,18 +83,29 @@ def _hold_idle_team(threads: int, looks: Iterator[bool]) -> None:
     )
     nothing = ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p)
     start(nothing, None, max(len(os.sched_getaffinity(0)) - threads, 0) + 2, 0)
+    crowded.set()
     while next(looks, False):
         pass
+    crowded.clear()
 
 
 def _looks(ended: threading.Event) -> Iterator[bool]:
     """Whether the machine is busy, every so often."""
-    pause, then, before = _FIRST_LOOK, time.monotonic(), _queued_seconds()
+    pause, is_busy = _FIRST_LOOK, False
+    then, before, idle_before = time.monotonic(), _queued_seconds(), _idle_seconds()
     while not ended.wait(pause):
-        now, queued = time.monotonic(), _queued_seconds()
+        now, queued, idle = time.monotonic(), _queued_seconds(), _idle_seconds()
         waited = sum(seconds - before.get(thread, 0) for thread, seconds in queued.items())
-        yield waited > _MOST_QUEUED * (now - then)
-        pause, then, before = min(2 * pause, _LOOK_EVERY), now, queued
+        # While the workers sleep, our one thread may have a core to itself though no other is free.
+        is_full = is_busy and idle - idle_before < _LEAST_IDLE * (now - then)
+        yield (is_busy := is_full or waited > _MOST_QUEUED * (now - then))
+        pause, then, before, idle_before = min(2 * pause, _LOOK_EVERY), now, queued, idle
+
+
+def _idle_seconds() -> float:
+    """Of the cores that this process may use."""
+    cores = os.sched_getaffinity(0)
+    return sum(times.idle for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in cores)
 
 
 def _queued_seconds() -> dict[Path, float]:

@@ -18,7 +18,7 @@ from seqsmith._core import Backend, pooled_matrix
 from seqsmith.errors import SettingError
 from seqsmith.machine import require_memory, select_kernels
 from seqsmith.modelfile import Shapes
-from seqsmith.nn.openmp import entry_address
+from seqsmith.nn.openmp import crowded, elementwise, entry_address
 
 Floats = NDArray[np.float32]
 
@@ -50,13 +50,13 @@ def is_native(tensor: Tensor) -> bool:
 
 
 def backend() -> _core.Backend:
-    return _backend(torch.get_num_threads(), _bf16.get())
+    return _backend(torch.get_num_threads(), _bf16.get(), crowded.is_set())
 
 
 @functools.cache
-def _backend(threads: int, bf16: bool) -> _core.Backend:
+def _backend(threads: int, bf16: bool, is_crowded: bool) -> _core.Backend:
     select_kernels()
-    return _core.Backend(threads, entry_address(), bf16)
+    return _core.Backend(threads, entry_address(), bf16, is_crowded)
 
 
 def array(tensor: Tensor) -> NDArray[Any]:
@@ -129,6 +129,11 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     """[positions, in] -> [positions, out]"""
     output: Tensor = (_Linear.apply if is_native(inputs) else F.linear)(inputs, weight, bias)
     return output
+
+
+def tanh(values: Tensor) -> Tensor:
+    with elementwise():  # PyTorch's wakes its workers for as few as 2,048 values
+        return values.tanh()
 
 
 class _Dropout(torch.autograd.Function):

@@ -13,6 +13,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from seqsmith.nn.openmp import elementwise
 from seqsmith.nn.ops import Floats, array, backend, is_native
 from seqsmith.training.settings import TrainingSettings
 
@@ -190,7 +191,8 @@ class Optimizer:
         """Zeroes the gradient and the tallies."""
         if is_native(self.buffer) and len(self.buffer) < _FILLED_ALONE:
             array(self.buffer).fill(0)
-        else:
+            return
+        with elementwise():
             self.buffer.zero_()
 
     @torch.no_grad()

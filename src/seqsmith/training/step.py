@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from seqsmith.errors import warn
+from seqsmith.nn.openmp import elementwise
 from seqsmith.nn.ops import array
 from seqsmith.training.devices import Device, Recorder, Splitter, no_splitting
 from seqsmith.training.distributed import ProcessGroup
@@ -166,9 +167,10 @@ class Stepper:
             loss = self._task.loss(batch, carry)
         # Not backward(): if memory runs out half way, nothing has been added yet.
         gradients = torch.autograd.grad(loss.total, optimizer.parameters, allow_unused=True)
-        for summed, gradient in zip(optimizer.gradients, gradients, strict=True):
-            if gradient is not None:
-                summed.add_(gradient)
+        with elementwise():
+            for summed, gradient in zip(optimizer.gradients, gradients, strict=True):
+                if gradient is not None:
+                    summed.add_(gradient)
         total, count, _, *extras = self._tallies
         total.add_(loss.total.detach())
         count.add_(loss.count)
@@ -202,8 +204,9 @@ class Stepper:
         *extras: Scalar,
     ) -> None:
         live, norm = self._optimizer.step(factor, total, count)
-        for average, weight in zip(self._ema, self._optimizer.parameters, strict=False):
-            average.lerp_(weight, ema_weight * live)
+        with elementwise():
+            for average, weight in zip(self._ema, self._optimizer.parameters, strict=False):
+                average.lerp_(weight, ema_weight * live)
         for earlier, tensor in zip(self._earlier_statistics, self._statistics, strict=True):
             torch.where(torch.as_tensor(live > 0), tensor, earlier, out=tensor)
         if isinstance(live, Tensor):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from seqsmith import _core
 from seqsmith.nn import CellName
 from seqsmith.nn.attention import Bidirectional, Linear, Memory, Ragged, attend
-from seqsmith.nn.ops import IGNORE, Floats, dropout, is_native, require_room
+from seqsmith.nn.ops import IGNORE, Floats, dropout, is_native, require_room, tanh
 from seqsmith.nn.recurrent import RecurrentLayer
 from seqsmith.tasks.batching import Padder, send
 from seqsmith.tasks.model import Longs, Sequences
@@ -105,7 +105,7 @@ class RecurrentDecoder(nn.Module):
         nothing = memory.values.new_zeros(memory.ragged.sequences, self.shape.hidden)
         mean = attend(nothing, memory.ragged.full(1), memory.values, memory.values, memory.ragged)
         cells = self.bridge(mean).to(self.bridge.weight.dtype).split(self.shape.hidden, dim=1)
-        states = [torch.stack([c.tanh(), c], dim=1) for c in cells]
+        states = [torch.stack([tanh(c), c], dim=1) for c in cells]
         return [*states, states[0].new_zeros(len(mean), self.shape.embedding)]
 
     def _run(
@@ -117,7 +117,7 @@ class RecurrentDecoder(nn.Module):
             context = attend(h, ragged, keys, memory.values, memory.ragged)
             values = dropout(torch.cat([h, context], dim=1), self.rate, self.training)
             after.append(last)
-        return self.readout(values).tanh(), [*after, state[-1]]
+        return tanh(self.readout(values)), [*after, state[-1]]
 
 
 def _with_positions(embedded: Tensor, ragged: Ragged, first: int = 0) -> Tensor:
