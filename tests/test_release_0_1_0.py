@@ -3,6 +3,7 @@
 import json
 import runpy
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -53,3 +54,15 @@ def test_a_stopped_run_ends_as_an_unbroken_one_did(name, out, monkeypatch):
     before = (shutil.copytree(RELEASE / "runs" / name, out) / "metrics.jsonl").read_text()
     assert PROGRAM["resume"](name, out) == pytest.approx(EXPECTED["runs"][name], rel=1e-3)
     assert (out / "metrics.jsonl").read_text().startswith(before)  # with its times, so it did not start over
+
+
+@pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
+def test_a_stopped_run_has_0_ngrams_as_the_example_recipes_now_say(out, monkeypatch):
+    monkeypatch.chdir(RELEASE / "data")
+    shutil.copytree(RELEASE / "runs" / "lm", out)
+    resume = partial(seqsmith.train, "lm", "text.txt", out=out, config=RELEASE / "runs/lm/config.toml")
+    with pytest.raises(seqsmith.RunError, match="--ngrams was 0, now 3"):
+        resume(ngrams=3)
+    model = resume(ngrams=0, threads=1, device="cpu")
+    assert model.info()["metrics"]["loss"] == pytest.approx(min(EXPECTED["runs"]["lm"]), rel=1e-3)
+    assert "ngrams = 0\n" in (out / "config.toml").read_text()

@@ -69,6 +69,7 @@ class Rules:
     above: float | None = None
     below: float | None = None
     free: bool = False  # may change when a run resumes
+    formerly: Any = None  # its value in a run that was begun before there was such a setting
     path: Literal["FILE", "MODEL"] | None = None  # what the text names, for help and completion
     each: bool = False  # a request may give one for each input
 

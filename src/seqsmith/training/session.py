@@ -189,6 +189,8 @@ def _settings_to_resume(record: Mapping[str, Any], job: Job, identity: Mapping[s
     differences = []
     for definition in pick(job.settings_type):
         name = definition.name
+        if recorded[name] is None:
+            recorded[name] = definition.rules.formerly
         then, now = recorded[name], job.given.get(name)
         if definition.rules.free or then == now or (now is None and name not in record["given"]):
             continue

@@ -33,7 +33,11 @@ class LanguageModelSettings(TrainingSettings):
     embedding: int = setting(AUTO, "Width of the embedding; 0 for one-hot input.", least=0, most=16384)
     tie: bool = setting(AUTO, "Use the embedding as the output weights too.")
     ngrams: int = setting(
-        AUTO, "Symbols in the longest context of the counted n-grams; 0 for none.", least=0, most=16
+        AUTO,
+        "Symbols in the longest context of the counted n-grams; 0 for none.",
+        least=0,
+        most=16,
+        formerly=0,
     )
     init: Init = setting("standard", "Initial weights: Seqsmith's, Kaiming-uniform, or uniform within 0.08.")
     dropout: float = setting(AUTO, "Dropout on each layer's output.", least=0, below=1)

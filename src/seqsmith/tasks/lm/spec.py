@@ -53,9 +53,7 @@ class Architecture:
 
     @classmethod
     def of(cls, settings: LanguageModelSettings) -> "Architecture":
-        return cls(
-            **{name: own for name in cls.__match_args__ if (own := getattr(settings, name)) is not None}
-        )
+        return cls(**{name: getattr(settings, name) for name in cls.__match_args__})
 
     @property
     def projects(self) -> bool:
