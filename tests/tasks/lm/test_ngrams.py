@@ -20,6 +20,7 @@ from seqsmith.tasks.lm.data import Split
 from seqsmith.tasks.lm.native_pass import NativePass
 from seqsmith.tasks.lm.network import LanguageNetwork
 from seqsmith.tasks.lm.spec import Architecture
+from seqsmith.training.trainer import Validator
 
 pytestmark = pytest.mark.usefixtures("torch_threads")
 
@@ -155,6 +156,16 @@ def test_ngrams_spare_the_network_the_spelling(data, out, twin):
     assert with_table["metrics"]["loss"] < 0.6 * without["metrics"]["loss"]
     assert [with_table["format_version"], without["format_version"]] == [2, 1]
     assert [with_table["stored_ngrams"] > 100, without["stored_ngrams"]] == [True, 0]
+
+
+@pytest.mark.parametrize("shape", [{"ngrams": 3}, {"ngrams": 0}, {"ngrams": 3, "lines": True, "window": 99}])
+def test_the_check_of_a_run_with_nothing_held_out_is_native_too(data, out, twin, monkeypatch, shape):
+    losses, measure = [], Validator.training_loss
+    monkeypatch.setattr(Validator, "training_loss", lambda *given: losses.append(measure(*given)))
+    train(data, out, holdout=0, steps=0, native=False, **shape)
+    monkeypatch.delattr(LanguageNetwork, "loss")
+    train(data, twin, holdout=0, steps=0, **shape)
+    assert losses[1] == pytest.approx(losses[0], rel=1e-5)
 
 
 def test_a_word_of_one_line_is_not_in_the_file(out):

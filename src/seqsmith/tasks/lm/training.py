@@ -198,11 +198,19 @@ class LanguageTask(Task):
         return self._as_carry(self.network.zero_state(self._settings.batch))
 
     def loss(self, batch: Batch, carry: Batch) -> Loss:
-        symbols, state = batch["symbols"], None
+        symbols, marks = batch["symbols"], batch.get("counted")
         if carry:
             keep = batch["keep"][:, None]
             state = State(carry["state"] * keep[..., None, None], carry.get("contexts", keep[:, :0]) * keep)
-        total, state = self.network.loss(symbols, state, batch.get("counted"))
+        else:
+            state = self.network.zero_state(len(symbols))
+        if is_native(state.recurrent) and not torch.is_grad_enabled():
+            # PyTorch would hold every position's logits and n-grams at once.
+            recurrent, contexts = map(array, state)
+            nats = NativePass(self.network)(array(symbols), recurrent, contexts, optional_array(marks))
+            total = torch.tensor(nats, dtype=torch.float64)
+        else:
+            total, state = self.network.loss(symbols, state, marks)
         count = _targets(symbols) if self._spec.lines else len(symbols) * (symbols.shape[1] - 1)
         return Loss(total, count, self._as_carry(state))
 
