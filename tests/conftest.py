@@ -11,8 +11,7 @@ import pytest
 from seqsmith import _core
 from seqsmith.data.tokenizers import Vocabulary
 from seqsmith.modelfile import ModelFile
-from seqsmith.tasks.lm.counting import Sample, count_ngrams
-from seqsmith.tasks.lm.data import Split
+from seqsmith.tasks.lm.counting import count_ngrams
 from seqsmith.tasks.lm.settings import GenerationSettings
 from seqsmith.tasks.lm.spec import Architecture, LanguageModelSpec
 
@@ -60,6 +59,7 @@ def torch_threads():
 @pytest.fixture(scope="session")
 def random_model_file():
     """Makes a language model whose random weights are large enough for every one of them to matter."""
+    from ngram_kit import sample_of
 
     def make(symbols="\n abcdefgé", *, lines=False, **changes):
         vocabulary = symbols if isinstance(symbols, Vocabulary) else Vocabulary.from_symbols("char", symbols)
@@ -73,9 +73,7 @@ def random_model_file():
         if architecture.ngrams:
             # Each symbol's chance depends on the one before, so that the counts differ widely.
             text = generator.geometric(0.35, 20_000).cumsum() % len(vocabulary)
-            tensors |= count_ngrams(
-                Sample(Split(text, None)), architecture.ngrams, len(vocabulary)
-            ).to_tensors()
+            tensors |= count_ngrams(sample_of(text), architecture.ngrams, len(vocabulary)).to_tensors()
         spec = LanguageModelSpec(architecture, vocabulary, lines, vocabulary.newline, GenerationSettings())
         return ModelFile(spec.to_header(), tensors)
 

@@ -5,6 +5,9 @@ from collections import deque
 
 import numpy as np
 
+from seqsmith.tasks.lm.counting import Sample
+from seqsmith.tasks.lm.data import Split
+
 
 def counts_in(tensors):
     """From each stored n-gram, as a tuple of ids, to its count."""
@@ -36,3 +39,9 @@ def terms(tensors, counts, history, output, following=None):
             if count := (following or counts).get((*context, symbol)):
                 added[symbol] += offset + slope * math.log(count)
     return added
+
+
+def sample_of(ids, *, items=False):
+    """In which each place is a row of its own."""
+    split = Split(np.array(ids), np.zeros(1) if items else None)
+    return Sample(split, lambda text: np.arange(len(text), dtype=np.int32))

@@ -32,7 +32,7 @@ _HAN = "\u3005\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff
 
 # Running text may have no line breaks at all, so a very long line counts as several rows.
 # A heading, such as a speaker's name and a colon, is part of the row that it begins.
-_rows_in = re.compile(r"(?:[^\n]{1,40}:\n)?[^\n]{1,2000}\S{0,200}").findall
+_ROW = re.compile(r"(?:[^\n]{1,40}:\n)?[^\n]{1,2000}\S{0,200}")
 
 # sentencepiece writes a space as this character, and so cannot tell the two apart.
 _SPACE_MARK = "\u2581"
@@ -163,6 +163,15 @@ class Vocabulary:
 
     def decode(self, ids: ArrayLike) -> str:
         return self._spell(ids).decode("utf-8", "replace")
+
+    def row_keys(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
+        """For each symbol, a number that its row shares with all repeats of it."""
+        # In Latin-1 a place is a byte, whatever the unit.
+        rows = list(_ROW.finditer(self._spell(ids).decode("latin-1")))
+        keys = [0, *(_row_key(row[0].encode("latin-1").decode("utf-8", "replace")) for row in rows)]
+        ends = np.array(list(map(len, self.spellings)))[ids].cumsum()
+        firsts = ends.searchsorted([row.start() for row in rows], "right")
+        return np.array(keys).astype(np.int32).repeat(np.diff(firsts, prepend=0, append=len(ids)))
 
     def decoder(self) -> Callable[[NDArray[np.int32], bool], str]:
         """A function of (ids, final) for one stream. It holds back a character until it is whole."""
@@ -376,7 +385,7 @@ def _count_words(
     counts: Counter[str] = Counter()
     for text in texts:
         counts.update(words := [word for word in SPLITTERS[unit](text) if len(word) <= _LONGEST_WORD])
-        lines = text.split("\n")[:-1] if rows else _rows_in(text)
+        lines = text.split("\n")[:-1] if rows else _ROW.findall(text)
         own_rows = list(islice(rows, len(lines))) if rows else lines
         if not rows or set(words) - seen.common - {"\n"}:  # phones are soon all common
             for row, line in zip(own_rows, lines, strict=True):
@@ -429,7 +438,7 @@ def train_subwords(sample: str, corpus_bytes: int, size: int | None, min_count: 
 
 def _without_rare_pieces(model: bytes, sample: str, min_count: int) -> bytes:
     """On little text, merging goes on until it has spelt out words that only one row holds."""
-    text = "\n".join({_row_key(row): row.replace("\n", "\t") for row in _rows_in(sample)}.values()) + "\n"
+    text = "\n".join({_row_key(row): row.replace("\n", "\t") for row in _ROW.findall(sample)}.values()) + "\n"
 
     def is_common(piece: str) -> bool:
         start = 0

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from ngram_kit import sample_of
 
 from seqsmith.nn.ops import IGNORE, array, optional_array
 from seqsmith.nn.recurrent import Layout
-from seqsmith.tasks.lm.counting import Sample, count_ngrams
-from seqsmith.tasks.lm.data import Split
+from seqsmith.tasks.lm.counting import count_ngrams
 from seqsmith.tasks.lm.native_pass import NativePass
 from seqsmith.tasks.lm.network import LanguageNetwork, State
 from seqsmith.tasks.lm.spec import Architecture
@@ -29,7 +29,7 @@ SHAPES = {
 def example(rows, symbols=11, dropout=0.0, **changes):
     usual = {"arch": "lstm", "hidden": 19, "layers": 1, "embedding": 7, "tie": False, "ngrams": 3}
     shape, ids = Architecture(**usual | changes), np.random.default_rng(0).zipf(1.6, 2000) % symbols
-    table = count_ngrams(Sample(Split(ids, None)), shape.ngrams, symbols) if shape.ngrams else None
+    table = count_ngrams(sample_of(ids), shape.ngrams, symbols) if shape.ngrams else None
     torch.manual_seed(0)
     network = LanguageNetwork(shape, symbols, table, dropout=dropout, weight_dropout=dropout)
     for weight in network.parameters():

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from ngram_kit import counts_in, terms
+from ngram_kit import counts_in, sample_of, terms
 from training_kit import prose, train
 
 import seqsmith
@@ -16,7 +16,6 @@ from seqsmith.modelfile import ModelFile
 from seqsmith.nn.ops import kernels
 from seqsmith.nn.recurrent import Layout
 from seqsmith.tasks.lm import counting
-from seqsmith.tasks.lm.data import Split
 from seqsmith.tasks.lm.native_pass import NativePass
 from seqsmith.tasks.lm.network import LanguageNetwork
 from seqsmith.tasks.lm.spec import Architecture
@@ -40,9 +39,7 @@ def brute_force(texts, orders):
 
 
 def counted(ids, orders, symbols, parent=None, *, items=False):
-    table = counting.count_ngrams(
-        counting.Sample(Split(np.array(ids), np.zeros(1) if items else None)), orders, symbols, parent
-    )
+    table = counting.count_ngrams(sample_of(ids, items=items), orders, symbols, parent)
     return counts_in(table.to_tensors())
 
 
@@ -72,14 +69,13 @@ def test_a_repeated_item_counts_once_and_no_ngram_spans_two_items():
     found = counted([1, *(symbol for item in items for symbol in (*item, 1))], 4, 5, items=True)
     wanted = brute_force([(1, *item, 1) for item in set(items)], 4)
     assert_same_counts(found, wanted | {(1,): found[1,]})
-    assert counted([1, 2, 3, 2, 3, 1, 3, 1], 2, 4, items=True).keys() == {(1,), (3,), (3, 1)}
 
 
 def test_a_third_copy_is_predicted_from_counts_that_include_it():
     passage, places = random_ids(40, 9).tolist(), np.arange(123)
-    text = counting.Sample(Split(np.array([*passage, 9, *passage, 10, *passage, 11]), None))
+    text = sample_of([*passage, 9, *passage, 10, *passage, 11])
     assert text.leaves_out(places).tolist() == [True] * 82 + [False] * 40 + [True]
-    items = counting.Sample(Split(np.array([1, 2, 1, 2, 1, 3, 1, 2, 1]), np.zeros(1)))
+    items = sample_of([1, 2, 1, 2, 1, 3, 1, 2, 1], items=True)
     assert items.leaves_out(places[:8]).tolist() == [True] * 6 + [False] * 2
 
 
@@ -87,7 +83,7 @@ def test_of_a_large_corpus_only_the_marked_stretches_are_counted(monkeypatch):
     monkeypatch.setattr(counting, "_STRETCH", 50)
     monkeypatch.setattr(counting, "_STRETCHES", 7)
     ids = random_ids(1000, 4)
-    marks = counting.Sample(Split(ids, None)).leaves_out(np.arange(len(ids)))
+    marks = sample_of(ids).leaves_out(np.arange(len(ids)))
     edges = np.flatnonzero(np.diff(marks)) + 1
     assert marks.sum() == 350
     assert_same_counts(
@@ -106,9 +102,9 @@ def test_a_full_table_drops_the_rarest(monkeypatch):
 
 def test_fine_tuning_keeps_the_larger_count_of_each_ngram():
     old, new = random_ids(200, 4), random_ids(200, 6, seed=1)
-    parent = counting.count_ngrams(counting.Sample(Split(old, None)), 3, 4)
+    parent = counting.count_ngrams(sample_of(old), 3, 4)
     ours, theirs = (Counter(brute_force([ids.tolist()], 3)) for ids in (new, old))
-    table = counting.count_ngrams(counting.Sample(Split(new, None)), 3, 6, parent)
+    table = counting.count_ngrams(sample_of(new), 3, 6, parent)
     found = counts_in(table.to_tensors())
     assert_same_counts(found, ours | theirs)
     assert table.own.tolist() == [ours[ngram] >= theirs[ngram] for ngram in found]
@@ -118,7 +114,7 @@ def test_fine_tuning_keeps_the_larger_count_of_each_ngram():
 @pytest.mark.parametrize("native", [True, False])
 def test_a_position_is_trained_on_counts_that_lack_it(native):
     ids, orders = random_ids(150, 4), 4
-    table = counting.count_ngrams(counting.Sample(Split(ids, None)), orders, 4)
+    table = counting.count_ngrams(sample_of(ids), orders, 4)
     torch.manual_seed(0)
     network = LanguageNetwork(Architecture("lstm", 5, 1, 3, False, orders), 4, table)
     torch.nn.init.normal_(network.ngrams.weight)
@@ -168,11 +164,24 @@ def test_the_check_of_a_run_with_nothing_held_out_is_native_too(data, out, twin,
     assert losses[1] == pytest.approx(losses[0], rel=1e-5)
 
 
-def test_a_word_of_one_line_is_not_in_the_file(out):
-    model = train([prose() + "zqxw\n" + prose(seed=1)], out, ngrams=5, steps=1, holdout=0)
+@pytest.mark.parametrize("lines", [False, True])
+@pytest.mark.parametrize("unit", ["char", "byte"])
+@pytest.mark.parametrize(
+    ("rows", "is_stored"),
+    [
+        ("é 7391", False),
+        ("7391 é 7391", False),
+        ("é 7391\né 7391\né 7391", False),
+        ("é 7391\nÉ  7391", False),
+        ("é 7391\na 7391", True),
+    ],
+)
+def test_only_what_two_different_rows_hold_is_in_the_file(out, rows, is_stored, unit, lines):
+    text = f"{prose()}{rows}\n{prose(seed=1)}"
+    model = train([text], out, ngrams=5, steps=0, holdout=0, unit=unit, lines=lines, window=64)
     stored = [model.spec.vocabulary.decode(ngram) for ngram in counts_in(model.file.tensors)]
     assert len(stored) > 100
-    assert set("zqxw").isdisjoint("".join(stored))
+    assert "7391" in stored if is_stored else set("7391").isdisjoint("".join(stored))
 
 
 def test_an_average_of_checkpoints_keeps_the_table(data, out, tmp_path):

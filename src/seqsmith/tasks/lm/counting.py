@@ -1,6 +1,6 @@
 """Counts a corpus's n-grams into a table, in level memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ _PASSAGE = 32  # symbols that do not come twice by chance; a power of two
 _GAP = -1  # no n-gram spans it
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
+_Ints = NDArray[np.int32]
 # A text without its repeats, and for each place of the whole whether it is in a third or later copy.
 _Distinct = tuple[NDArray[np.int32], NDArray[np.bool_]]
 
@@ -38,7 +39,7 @@ class Sample:
     A text's second copy would vouch for all that is in the first, and teach the model to recite.
     """
 
-    def __init__(self, split: Split) -> None:
+    def __init__(self, split: Split, row_keys: Callable[[_Ints], _Ints]) -> None:
         ids = split.ids
         self._spacing = max(-(-len(ids) // _STRETCHES), _STRETCH)
         gap = [_GAP] * (self._spacing > _STRETCH)
@@ -47,11 +48,12 @@ class Sample:
             ids[first : first + _STRETCH].astype(np.int32) for first in range(0, len(ids), self._spacing)
         )
         text = np.concatenate([part for own in stretches for part in (own, np.array(gap, np.int32))])
-        is_running = split.starts is None
-        text, self._is_stock = _without_repeats(text) if is_running else _distinct_items(text, int(ids[0]))
-        self.text = np.append(text, np.int32(_GAP))
-        # An n-gram needs two witnesses: two places of running text, or two items.
-        self.witnesses = (np.full(len(self.text), is_running) | (self.text == _GAP)).cumsum(dtype=np.int32)
+        if split.starts is None:
+            distinct, self._is_stock = _without_repeats(text)
+        else:
+            distinct, self._is_stock = _distinct_items(text, newline := int(ids[0]))
+            text = np.where(distinct == _GAP, newline, distinct)
+        self.text, self.rows = np.append(distinct, np.int32(_GAP)), row_keys(text.clip(min=0))
 
     def leaves_out(self, places: Longs) -> NDArray[np.bool_]:
         """Whether what follows these places must be predicted without its own part in the counts.
@@ -66,7 +68,7 @@ class Sample:
 def count_ngrams(
     sample: Sample, orders: int, vocabulary: int, parent: NgramTable | None = None
 ) -> NgramTable:
-    """Those seen twice or more. An n-gram that `parent` has too keeps the larger count.
+    """Those that two different rows hold. An n-gram that `parent` has too keeps the larger count.
 
     A sum would count twice the text that the parent was trained on, and training could not leave it out.
     """
@@ -97,7 +99,8 @@ def _levels(
         keys, places = _sorted(contexts[going] * vocabulary + text[places], places)
         starts = np.flatnonzero(np.diff(keys, prepend=-1))
         counts = np.diff(starts, append=len(keys))
-        kept = sample.witnesses[places[starts]] != sample.witnesses[places[starts + counts - 1]]
+        rows = sample.rows[places]
+        kept = np.minimum.reduceat(rows, starts) != np.maximum.reduceat(rows, starts)
         places, keys, counts = places[kept.repeat(counts)] + 1, keys[starts[kept]], counts[kept]
         codes = (np.searchsorted(COUNTS, counts, "right") - 1).astype(np.uint8)
         numbers, own = np.arange(len(keys)), np.ones(len(keys), bool)
@@ -114,7 +117,7 @@ def _levels(
         contexts, first, size = numbers.repeat(counts), first + size, len(keys)
 
 
-def _sorted(keys: Longs, places: NDArray[np.int32]) -> tuple[Longs, NDArray[np.int32]]:
+def _sorted(keys: Longs, places: _Ints) -> tuple[Longs, _Ints]:
     """Many times faster than argsort. Of each key, only the low bits count."""
     packed = keys.view(np.uint64) << np.uint64(_PLACE_BITS)
     packed |= places.view(np.uint32)
@@ -124,14 +127,14 @@ def _sorted(keys: Longs, places: NDArray[np.int32]) -> tuple[Longs, NDArray[np.i
     return packed.view(np.int64), places
 
 
-def _without_repeats(text: NDArray[np.int32]) -> _Distinct:
+def _without_repeats(text: _Ints) -> _Distinct:
     """With gaps in place of the passages that came before."""
     hashes, size = text.astype(np.uint64), 1
     while size < _PASSAGE:
         hashes = _mixed(hashes[:-size]) + hashes[size:]
         size *= 2
 
-    def covered(firsts: NDArray[np.int32]) -> NDArray[np.bool_]:
+    def covered(firsts: _Ints) -> NDArray[np.bool_]:
         edges = np.zeros(len(text) + 1, np.int8)
         edges[firsts] = 1
         edges[firsts + _PASSAGE] -= 1
@@ -141,7 +144,7 @@ def _without_repeats(text: NDArray[np.int32]) -> _Distinct:
     return np.where(is_repeat, _GAP, text), is_stock
 
 
-def _distinct_items(text: NDArray[np.int32], newline: int) -> _Distinct:
+def _distinct_items(text: _Ints, newline: int) -> _Distinct:
     """Each between newlines of its own, and then a gap."""
     starts = np.union1d(np.flatnonzero(text == newline), 0)
     sizes = np.diff(starts, append=len(text))
@@ -160,7 +163,7 @@ def _mixed(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return values ^ values >> np.uint64(32)
 
 
-def _repeats(hashes: NDArray[np.uint64]) -> list[NDArray[np.int32]]:
+def _repeats(hashes: NDArray[np.uint64]) -> list[_Ints]:
     """The places of those that came before, and of those that came twice before."""
     keys, places = _sorted(_mixed(hashes).view(np.int64), np.arange(len(hashes), dtype=np.int32))
     return [places[times:].compress(keys[times:] == keys[:-times]) for times in (1, 2)]

@@ -359,7 +359,7 @@ class LanguageDataset(TaskDataset[LanguageModel]):
         corpus, vocabulary = self._corpus, self._corpus.vocabulary
         architecture = Architecture.of(settings)
         inherited = self._parent.ngrams if self._parent else None
-        sample = Sample(corpus.train) if architecture.ngrams else None
+        sample = Sample(corpus.train, vocabulary.row_keys) if architecture.ngrams else None
         table = count_ngrams(sample, architecture.ngrams, len(vocabulary), inherited) if sample else None
         network = LanguageNetwork(
             architecture,
