@@ -44,7 +44,7 @@ LEARNING = {
 @pytest.mark.parametrize(
     "changes",
     [
-        pytest.param({"arch": "gru", "input_feeding": True, "steps": 700}, marks=pytest.mark.slow),
+        pytest.param({"arch": "gru", "input_feeding": True, "steps": 1000}, marks=pytest.mark.slow),
         TRANSFORMER | {"embedding": 32, "feed_forward": 64, "steps": 400},
         pytest.param(
             ALL_SMOOTHING | {"sequence_temperature": 0.2, "token_temperature": 0.05}, marks=pytest.mark.slow
