@@ -110,7 +110,9 @@ def draw(curves: Mapping[str, Curve], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def names(data: Path) -> None:
+def names(
+    data: Path, budgets: Sequence[str] = ("--time 10s", "--time 120s", "--time 30s --ngrams 0")
+) -> None:
     items = (data / "names" / "names.txt").read_text().split()
     random.Random(2026).shuffle(items)
 
@@ -129,7 +131,7 @@ def names(data: Path) -> None:
         return [f"`{flags}`", shape, f"{model.evaluate(items[:1000])['loss']:.4f}", f"{copied:.1f}"]
 
     header = ["Flags", "Chosen", "Loss on 1,000 held-out names", "Samples that are training names, %"]
-    print_table("Names, `--lines`", header, map(row, ["--time 10s", "--time 30s", "--time 30s --ngrams 0"]))
+    print_table("Names, `--lines`", header, map(row, budgets))
 
 
 def _untuned_texts(data: Path) -> dict[str, str]:
@@ -155,12 +157,14 @@ def _untuned_texts(data: Path) -> dict[str, str]:
 def untuned(data: Path) -> None:
     def row(label: str, text: str) -> list[object]:
         with tempfile.TemporaryDirectory() as name:
-            path, flags = Path(name) / "text.txt", ["--device", "cpu", "--holdout", 0.1]
-            path.write_text(text)
-            losses = [
-                train_for(path, Path(name) / run, 30, *flags, *own)[1]
-                for run, own in (("default", []), ("plain", ["--ngrams", 0]))
-            ]
+            # As two files: from a text that repeats itself, training would hold out other passages.
+            train, valid, losses = Path(name, "train.txt"), Path(name, "valid.txt"), []
+            train.write_text(text[: -len(last_tenth(text))])
+            valid.write_text(last_tenth(text))
+            for run, own in ((Path(name, "default"), []), (Path(name, "plain"), ["--ngrams", 0])):
+                flags = ["--out", run, "--time", "30s", "--device", "cpu", "--quiet", *own]
+                run_command("train", "lm", train, "--valid", valid, *flags)
+                losses.append(seqsmith.load(run).evaluate(valid, context=256)["loss"])
             shape = _shape(Path(name) / "default")
         if len(text) < _MOST_COUNTED:
             losses.append(_best_kneser_ney(stock.encode(text))[0])

@@ -99,8 +99,8 @@ def _levels(
         keys, places = _sorted(contexts[going] * vocabulary + text[places], places)
         starts = np.flatnonzero(np.diff(keys, prepend=-1))
         counts = np.diff(starts, append=len(keys))
-        rows = sample.rows[places]
-        kept = np.minimum.reduceat(rows, starts) != np.maximum.reduceat(rows, starts)
+        holders = sample.rows[places]
+        kept = np.minimum.reduceat(holders, starts) != np.maximum.reduceat(holders, starts)
         places, keys, counts = places[kept.repeat(counts)] + 1, keys[starts[kept]], counts[kept]
         codes = (np.searchsorted(COUNTS, counts, "right") - 1).astype(np.uint8)
         numbers, own = np.arange(len(keys)), np.ones(len(keys), bool)
