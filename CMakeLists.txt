@@ -18,15 +18,9 @@ target_include_directories(options INTERFACE native)
 add_gnu_options(options INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow)
 target_compile_options(options INTERFACE $<$<BOOL:${SEQSMITH_WERROR}>:-Werror>)
 
-add_library(core STATIC native/attention.cpp native/buffer.cpp native/dense.cpp native/dispatch.cpp
-            native/guidance/automaton.cpp native/guidance/constraints.cpp native/guidance/guide.cpp
-            native/guidance/originals.cpp
-            native/labelling/crf.cpp native/labelling/encoder.cpp native/labelling/matching.cpp
-            native/lm/model.cpp native/lm/ngrams.cpp native/lm/training.cpp
-            native/linear.cpp native/muon.cpp native/parallel.cpp native/recurrent.cpp
-            native/recurrent_layers.cpp native/rows.cpp native/sampling.cpp native/search.cpp
-            native/seq2seq/body.cpp native/seq2seq/images.cpp native/seq2seq/model.cpp
-            native/seq2seq/recurrent_body.cpp native/seq2seq/transformer_body.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/kernels/table.cpp$")
+add_library(core STATIC ${sources})
 target_link_libraries(core PUBLIC options Threads::Threads)
 
 # The one kernel source, compiled with the flags of an instruction set.
@@ -58,11 +52,8 @@ if(SEQSMITH_SELF_TEST)
 else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS native/bindings/guidance.cpp
-                      native/bindings/inference.cpp
-                      native/bindings/labelling.cpp native/bindings/lm_training.cpp
-                      native/bindings/module.cpp native/bindings/seq2seq.cpp
-                      native/bindings/training.cpp)
+  file(GLOB bindings CONFIGURE_DEPENDS bindings/python/*.cpp)
+  nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${bindings})
   target_link_libraries(_core PRIVATE core)
   install(TARGETS _core LIBRARY DESTINATION seqsmith)
 endif()

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-NATIVE := $(shell find native -name '*.cpp' -o -name '*.h')
+NATIVE := $(shell find native bindings -name '*.cpp' -o -name '*.h')
 GPU_PACKAGES := $(CURDIR)/build/gpu-packages
 GPU_MODULES := chardet click filelock jinja2 matplotlib nanobind numpy outlines_core PIL psutil \
 	pydantic_core pynvml pytest rapidfuzz regex rich sacrebleu safetensors scikit_build_core sentencepiece tensorboard

@@ -10,7 +10,7 @@
 #include <arm_neon.h>
 #endif
 
-#include "kernels.h"
+#include "kernels/kernels.h"
 
 #define SEQSMITH_INLINE [[gnu::always_inline]] inline
 #define SEQSMITH_UNROLL _Pragma("GCC unroll 16")

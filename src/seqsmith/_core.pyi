@@ -1,4 +1,4 @@
-# Types of the native core; the functions are defined in native/bindings/.
+# Types of the native core; the functions are defined in bindings/python/.
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
@@ -235,7 +235,7 @@ class LanguageModel:
     ) -> None: ...
     def write(self, writings: Sequence[_Writing], steps: int, threads: int) -> None: ...
 
-# (step, parents, symbols) -> logits; see Scorer in native/search.h.
+# (step, parents, symbols) -> logits; see Scorer in native/decode/search.h.
 _Scorer = Callable[[int, list[int], list[int]], _Floats]
 
 class Reading:

@@ -245,7 +245,7 @@ class Optimizer:
 def orthogonalise(matrix: Tensor) -> Tensor:
     """Newton-Schulz iteration, X -> X·p(XᵀX).
 
-    native/muon.cpp follows it on the small Gram matrix alone. Rounding in TF32 would give that negative
+    native/train/muon.cpp follows it on the small Gram matrix alone. Rounding in TF32 would give that negative
     eigenvalues, which its own iteration blows up.
     """
     wide = matrix.shape[0] < matrix.shape[1]

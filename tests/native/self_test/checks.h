@@ -8,8 +8,8 @@
 #include <random>
 #include <vector>
 
-#include "dispatch.h"
-#include "recurrent.h"
+#include "kernels/dispatch.h"
+#include "train/recurrent.h"
 
 namespace seqsmith {
 

@@ -1,6 +1,6 @@
 // A language model's reading and guided writing.
 #include "checks.h"
-#include "lm/model.h"
+#include "models/lm/network.h"
 
 namespace seqsmith {
 namespace {
@@ -10,7 +10,7 @@ void check_language_model(const Kernels& kernels, Cell cell) {
   const Index symbols = 11, n = 37, width = gate_count(cell) * n, streams = 53;
   Array input(width, symbols), recurrent(width, n, 0.2f), head(symbols, n);
   auto fp32 = [](Array& array) { return Weights{array.view(), {}, {}, {}}; };
-  const LanguageModel model(kernels, cell, std::nullopt, {{fp32(input), fp32(recurrent)}}, {fp32(head)});
+  const LanguageNetwork model(kernels, cell, std::nullopt, {{fp32(input), fp32(recurrent)}}, {fp32(head)});
 
   std::vector<std::int64_t> lengths;
   for (Index stream = 0; stream < streams; ++stream) lengths.push_back(stream == 7 ? 3600 : stream % 9);
@@ -42,7 +42,8 @@ void check_guide(const Kernels& kernels) {
   const Index streams = 40, length = 30, span = 6;
   Array input(16, 5), recurrent(16, 16, 0.2f), head(5, 16, 0.1f);
   auto fp32 = [](Array& array) { return Weights{array.view(), {}, {}, {}}; };
-  const LanguageModel model(kernels, Cell::rnn, std::nullopt, {{fp32(input), fp32(recurrent)}}, {fp32(head)});
+  const LanguageNetwork model(kernels, Cell::rnn, std::nullopt, {{fp32(input), fp32(recurrent)}},
+                              {fp32(head)});
 
   const std::vector<std::string> spellings{"", "a", "b", "ab", "c"};
   Pattern pairs{std::vector<std::int32_t>(256), {-1, 1, -1, 0}, {1, 0}};

@@ -1,8 +1,8 @@
 // The CRF, the encoder and a ranker's last layers.
 #include "checks.h"
-#include "labelling/crf.h"
-#include "labelling/encoder.h"
-#include "labelling/matching.h"
+#include "decode/crf.h"
+#include "models/encoder/network.h"
+#include "models/ranker/matching.h"
 
 namespace seqsmith {
 namespace {

@@ -2,8 +2,8 @@
 #include <deque>
 
 #include "checks.h"
-#include "lm/training.h"
-#include "muon.h"
+#include "train/language.h"
+#include "train/muon.h"
 
 namespace seqsmith {
 namespace {

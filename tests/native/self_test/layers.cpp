@@ -1,7 +1,7 @@
 // Training's operations, forward and backward.
-#include "attention.h"
 #include "checks.h"
-#include "rows.h"
+#include "layers/attention.h"
+#include "train/rows.h"
 
 namespace seqsmith {
 namespace {

@@ -23,7 +23,7 @@ SENTENCES = random_texts(["the ", "The ", "cat ", "a ", "dog ", "zebra ", "yak "
 
 
 def plain_overlaps(model, query, candidate):
-    """As native/labelling/matching.h defines them."""
+    """As native/models/ranker/matching.h defines them."""
     asked, offered = ([word.lower() for word in text] for text in (query, candidate))
     rows = model.spec.features.encode([asked])[0][:, 0]
     rarity = dict(zip(asked, model.file.tensors["rarity"][rows].tolist(), strict=True))

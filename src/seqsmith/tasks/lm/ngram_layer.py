@@ -1,4 +1,4 @@
-"""The n-grams' terms in PyTorch: the path of a GPU, and the reference for native/lm/ngrams.cpp."""
+"""The n-grams' terms in PyTorch: the path of a GPU, and the reference for native/models/lm/ngrams.cpp."""
 
 import functools
 from typing import NamedTuple

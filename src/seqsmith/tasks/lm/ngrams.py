@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from seqsmith import _core
 from seqsmith.errors import ModelError
 
-# native/lm/ngrams.cpp has the same constants.
+# native/models/lm/ngrams.cpp has the same constants.
 TERM_SCALE, LOG_COUNT_SCALE = 0.3, 0.25
 # The count that each code stands for: exact up to 64, and then eight codes to an octave.
 COUNTS = np.append(np.arange(64), 64 * 2 ** (np.arange(192) / 8))

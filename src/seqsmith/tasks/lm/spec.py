@@ -35,7 +35,7 @@ _LONGEST_DEFAULT = 1_000_000
 Ids = NDArray[np.int32]
 Longs = NDArray[np.int64]
 Floats = NDArray[np.float32]
-# Advances streams of symbols: see native/lm/model.h. `previous` [streams] holds each one's last symbol,
+# Advances streams of symbols: see native/models/lm/network.h. `previous` [streams] holds each one's last symbol,
 # and `states` [streams, state_size] what came before it. Both are updated in place.
 Engine = _core.LanguageModel
 

@@ -1,4 +1,4 @@
-"""A ranker as an ONNX graph, with the word overlaps of native/labelling/matching.h."""
+"""A ranker as an ONNX graph, with the word overlaps of native/models/ranker/matching.h."""
 
 from typing import NamedTuple
 

@@ -322,7 +322,7 @@ class Seq2SeqEngine:
 
 
 class _Scorer:
-    """See Scorer in native/search.h."""
+    """See Scorer in native/decode/search.h."""
 
     def __init__(self, network: Seq2SeqNetwork, memory: Memory) -> None:
         self._network, self._sources, self._memory = network, memory, memory

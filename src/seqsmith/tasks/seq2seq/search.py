@@ -107,7 +107,7 @@ def length_limit(
 
 
 class Footprint(NamedTuple):
-    """In bytes. It follows the buffers of native/seq2seq/ and native/search.cpp."""
+    """In bytes. It follows the buffers of native/seq2seq/ and native/decode/search.cpp."""
 
     position: int  # of a source
     hypothesis: int

@@ -224,7 +224,7 @@ def learn_side(
 
 
 class Stage(NamedTuple):
-    """A 3×3 convolution, a ReLU and a pool. native/seq2seq/images.cpp has the same list."""
+    """A 3×3 convolution, a ReLU and a pool. native/models/seq2seq/convolutions.cpp has the same list."""
 
     widening: int  # its channels, as a multiple of the first stage's
     pool: tuple[int, int]  # width, height
