@@ -16,6 +16,8 @@ add_library(options INTERFACE)
 target_include_directories(options INTERFACE native)
 # Without contraction, a result does not depend on which copy of a loop computed it.
 add_gnu_options(options INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow)
+# GCC 12 sees overlaps in std::string's own code.
+target_compile_options(options INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 target_compile_options(options INTERFACE $<$<BOOL:${SEQSMITH_WERROR}>:-Werror>)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)

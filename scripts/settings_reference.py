@@ -11,7 +11,8 @@ import click
 
 from seqsmith.cli import cli
 from seqsmith.cli.options import Setting
-from seqsmith.settings import Definition, Seconds, definitions, flag
+from seqsmith.errors import flag
+from seqsmith.settings import Definition, Seconds, definitions
 from seqsmith.tasks import TASKS, options_of
 from seqsmith.training.settings import TrainingSettings
 

@@ -97,7 +97,9 @@ inline int thread_count(int count) {
 
 void bind_training(nb::module_& module);
 void bind_lm_training(nb::module_& module);
-void bind_inference(nb::module_& module);
+void bind_text(nb::module_& module);
+void bind_models(nb::module_& module);
+void bind_lm(nb::module_& module);
 void bind_seq2seq(nb::module_& module);
 void bind_labelling(nb::module_& module);
 

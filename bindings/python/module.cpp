@@ -34,7 +34,9 @@ NB_MODULE(_core, module) {
 
   bindings::bind_training(module);
   bindings::bind_lm_training(module);
-  bindings::bind_inference(module);
+  bindings::bind_models(module);
+  bindings::bind_text(module);
+  bindings::bind_lm(module);
   bindings::bind_seq2seq(module);
   bindings::bind_labelling(module);
 }

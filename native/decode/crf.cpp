@@ -303,4 +303,28 @@ bool Crf::decode(Threads threads, Matrix<const float> scores, std::span<const st
   return found;
 }
 
+std::vector<double> Crf::conditionals(Matrix<const float> scores, std::span<const std::int32_t> tags) const {
+  // `ahead` is the logarithm of the sum over all ways from each tag to the end, but for a constant.
+  std::vector<double> results(tags.size()), values(std::size_t(3 * tags_));
+  double *ahead = values.data(), *weights = ahead + tags_, *sums = weights + tags_;
+  auto exponentiate = [&](auto logarithm) {
+    double largest = forbidden, total = 0;
+    for (Index tag = 0; tag < tags_; ++tag) largest = std::max(largest, weights[tag] = logarithm(tag));
+    for (Index tag = 0; tag < tags_; ++tag) total += weights[tag] = std::exp(weights[tag] - largest);
+    return largest + std::log(total);
+  };
+  for (Index time = scores.rows - 1; time >= 0; --time) {
+    Pauses::offer();
+    for (Index tag = 0; tag < tags_; ++tag)
+      ahead[tag] = scores[time][tag] + (time + 1 == scores.rows ? score(tag, boundary) : std::log(sums[tag]));
+    const Index before = time ? tags[std::size_t(time) - 1] : boundary;
+    auto option = [&](Index tag) { return ahead[tag] + score(before, tag); };
+    const double chosen = option(tags[std::size_t(time)]) - exponentiate(option);
+    results[std::size_t(time)] = std::isnan(chosen) ? forbidden : chosen;
+    exponentiate([&](Index tag) { return ahead[tag]; });
+    mix(weights, back_.data(), sums, tags_);
+  }
+  return results;
+}
+
 }  // namespace seqsmith

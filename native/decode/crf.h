@@ -27,6 +27,9 @@ class Crf {
   bool decode(Threads threads, Matrix<const float> scores, std::span<const std::int64_t> lengths,
               std::int32_t* path, float* confidences) const;
 
+  // Each tag's log-probability, given the whole sequence and the tags before it.
+  std::vector<double> conditionals(Matrix<const float> scores, std::span<const std::int32_t> tags) const;
+
  private:
   class Lattice;
   class LogLattice;

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "text/normalisation.h"
+
 namespace seqsmith {
 namespace {
 
@@ -125,6 +127,15 @@ Index Originals::count_copied(std::string_view text, std::size_t limit) const {
     spans.erase(spans.begin());
   }
   return copied;
+}
+
+std::string with_trimmed_items(std::string text) {
+  std::string trimmed;
+  for (std::size_t start = 0, end; (end = text.find('\n', start)) != text.npos; start = end + 1) {
+    const std::string_view item = strip_end(std::string_view(text).substr(start, end - start));
+    if (!item.empty() && item.size() < end - start) trimmed.append(item).append("\n");
+  }
+  return std::move(text.append(trimmed));
 }
 
 }  // namespace seqsmith

@@ -45,4 +45,7 @@ class Originals {
   std::uint32_t starts_[257] = {};  // of the suffixes with each first byte
 };
 
+// Training drops the white space after an item, so a line that has some is listed again without it.
+std::string with_trimmed_items(std::string text);
+
 }  // namespace seqsmith

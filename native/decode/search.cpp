@@ -31,9 +31,9 @@ std::span<float> row_of(Matrix<float> logits, Index row) {
   return {logits[row], std::size_t(logits.columns)};
 }
 
-class Ensemble : public Scorer {
+class MeanScorer : public Scorer {
  public:
-  Ensemble(const Decoding& decoding, std::span<const Index> group) : kernels_(decoding.kernels) {
+  MeanScorer(const Decoding& decoding, std::span<const Index> group) : kernels_(decoding.kernels) {
     for (const Reading* reading : decoding.readings) members_.push_back(reading->open(group));
   }
 
@@ -81,7 +81,7 @@ void for_each_group(const Decoding& decoding, Length length, Job job) {
     for (Index rank = round * count / rounds + number % threads.count; rank < last; rank += threads.count)
       group.push_back(order[std::size_t(rank)]);
     if (group.empty()) return;
-    Ensemble scorer(decoding, group);
+    MeanScorer scorer(decoding, group);
     job(group, scorer);
   });
 }

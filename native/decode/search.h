@@ -27,7 +27,6 @@ class Reading {
  public:
   virtual ~Reading() = default;
   virtual Index sources() const = 0;
-  virtual Index symbols() const = 0;
   virtual std::unique_ptr<Scorer> open(std::span<const Index> group) const = 0;
 };
 

@@ -1,18 +1,31 @@
 #include "layers/dense.h"
 
 #include <algorithm>
-#include <stdexcept>
+#include <utility>
 
+#include "runtime/error.h"
 #include "runtime/pause.h"
+#include "text/unicode.h"
 
 namespace seqsmith {
 
-void require_shape(const Weights& weights, Index rows, Index columns) {
-  const bool fits = rows > 0 && columns > 0 && weights.rows() == rows && weights.columns() == columns &&
-                    (weights.bias.empty() || Index(weights.bias.size()) == rows) &&
-                    (weights.values.data || Index(weights.scales.size()) == rows);
-  if (!fits) throw std::invalid_argument("the shapes of the weights do not fit together");
+namespace {
+
+Error faulty(std::string_view name, std::string_view fault) {
+  return {Fault::model, sentence("its tensor ", quote(name), " ", fault)};
 }
+
+std::string described(std::string_view type, const auto& shape) {
+  return sentence(type, " ", Json::array_of(shape).dump());
+}
+
+template <class T>
+std::vector<std::uint32_t> widened(std::string_view bytes) {
+  const T* first = reinterpret_cast<const T*>(bytes.data());
+  return {first, first + bytes.size() / sizeof(T)};
+}
+
+}  // namespace
 
 Matrix<const float> in_fp32(const Weights& weights, Buffer& buffer) {
   if (weights.values.data) return weights.values;
@@ -57,26 +70,68 @@ Table::Table(const Weights& source, float factor) : columns_(source.columns()) {
   }
 }
 
-const Weights& Tensors::matrix(const std::string& name, Index rows, Index columns) const {
-  const auto found = matrices.find(name);
-  if (found == matrices.end()) throw std::invalid_argument("there is no matrix " + name);
-  require_shape(found->second, rows, columns);
+const Tensor& Tensors::find(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) throw faulty(name, "is missing");
+  taken_.insert(name);
   return found->second;
 }
 
-std::vector<float> Tensors::vector(const std::string& name, Index size) const {
-  const auto found = vectors.find(name);
-  if (found == vectors.end() || Index(found->second.size()) != size)
-    throw std::invalid_argument("there is no vector " + name + " of the right length");
-  return {found->second.begin(), found->second.end()};
+const char* Tensors::take(const std::string& name, std::string_view type,
+                          std::initializer_list<Index> shape) const {
+  const Tensor& tensor = find(name);
+  if (tensor.type != type ||
+      !std::ranges::equal(tensor.shape, shape, [](auto a, auto b) { return std::cmp_equal(a, b); }))
+    throw faulty(name, sentence("is ", described(tensor.type, tensor.shape),
+                                ", where its architecture needs ", described(type, shape)));
+  if (type == "float32" && !tensor.is_finite()) throw faulty(name, "holds numbers that are not finite");
+  return tensor.bytes.data();
 }
 
-Dense Tensors::dense(const std::string& prefix, Index outputs, Index inputs) const {
+Weights Tensors::matrix(const std::string& name, Index rows, Index columns) const {
+  const std::string scales = name + std::string(scale_suffix);
+  if (!tensors_.contains(scales))
+    return {{reinterpret_cast<const float*>(take(name, "float32", {rows, columns})), rows, columns, columns},
+            {},
+            {},
+            {}};
+  if (columns > PackedWeights::widest_int8) throw faulty(name, "is too wide for int8");
+  const auto* values = reinterpret_cast<const std::int8_t*>(take(name, "int8", {rows, columns}));
+  return {{}, {values, rows, columns, columns}, floats(scales, rows), {}};
+}
+
+std::span<const float> Tensors::floats(const std::string& name, Index size) const {
+  return {reinterpret_cast<const float*>(take(name, "float32", {size})), std::size_t(size)};
+}
+
+std::vector<float> Tensors::vector(const std::string& name, Index size) const {
+  const std::span<const float> values = floats(name, size);
+  return {values.begin(), values.end()};
+}
+
+std::vector<std::uint32_t> Tensors::counts(const std::string& name, int most_bytes) const {
+  if (const Tensor& tensor = find(name); tensor.shape.size() == 1) {
+    if (tensor.type == "uint8") return widened<std::uint8_t>(tensor.bytes);
+    if (tensor.type == "uint16" && most_bytes >= 2) return widened<std::uint16_t>(tensor.bytes);
+    if (tensor.type == "uint32" && most_bytes >= 4) return widened<std::uint32_t>(tensor.bytes);
+  }
+  throw faulty(name, "is no vector of unsigned numbers");
+}
+
+Weights Tensors::linear(const std::string& prefix, Index outputs, Index inputs, bool has_bias) const {
   Weights weights = matrix(prefix + "weight", outputs, inputs);
-  const auto bias =
-      vectors.contains(prefix + "bias") ? vector(prefix + "bias", outputs) : std::vector<float>{};
-  weights.bias = bias;
-  return {kernels, weights};
+  if (has_bias) weights.bias = floats(prefix + "bias", outputs);
+  return weights;
+}
+
+Dense Tensors::dense(const std::string& prefix, Index outputs, Index inputs, bool has_bias) const {
+  return {kernels, linear(prefix, outputs, inputs, has_bias)};
+}
+
+void Tensors::finish() const {
+  for (const auto& [name, tensor] : tensors_) {
+    if (!taken_.contains(name)) throw faulty(name, "is unexpected");
+  }
 }
 
 void rectify(Matrix<float> values) {

@@ -1,10 +1,11 @@
 // A model file's tensors, and the layers that inference makes of them.
 #pragma once
 
-#include <map>
+#include <set>
 #include <span>
 #include <string>
 
+#include "io/model_file.h"
 #include "layers/linear.h"
 
 namespace seqsmith {
@@ -19,8 +20,6 @@ struct Weights {
   Index columns() const { return values.data ? values.columns : quantised.columns; }
 };
 
-// Throws std::invalid_argument unless the weights, their scales and their bias have this shape.
-void require_shape(const Weights& weights, Index rows, Index columns);
 Matrix<const float> in_fp32(const Weights& weights, Buffer& buffer);
 
 class Dense {
@@ -54,16 +53,33 @@ class Table {
   Index columns_;
 };
 
-// Tensors by name. Each method throws std::invalid_argument if one is missing or has another shape.
-struct Tensors {
-  const Kernels& kernels;
-  std::map<std::string, Weights> matrices;
-  std::map<std::string, std::span<const float>> vectors;
+// Hands out a model file's tensors. Each method throws Error if one is missing, is not finite, or has another
+// type or shape. So no size in a header is allocated before the file has shown that it holds as much.
+class Tensors {
+ public:
+  Tensors(const Kernels& own_kernels, const TensorMap& tensors) : kernels(own_kernels), tensors_(tensors) {}
 
-  const Weights& matrix(const std::string& name, Index rows, Index columns) const;
+  // In fp32, or in int8 if it has scales.
+  Weights matrix(const std::string& name, Index rows, Index columns) const;
+  std::span<const float> floats(const std::string& name, Index size) const;
   std::vector<float> vector(const std::string& name, Index size) const;
-  // `prefix` + "weight" and, if there is one, `prefix` + "bias".
-  Dense dense(const std::string& prefix, Index outputs, Index inputs) const;
+  // Of any length, and stored in up to `most_bytes` each.
+  std::vector<std::uint32_t> counts(const std::string& name, int most_bytes) const;
+  // `prefix` + "weight", and `prefix` + "bias".
+  Weights linear(const std::string& prefix, Index outputs, Index inputs, bool has_bias = true) const;
+  Dense dense(const std::string& prefix, Index outputs, Index inputs, bool has_bias = true) const;
+
+  // Refuses a tensor that nothing has asked for.
+  void finish() const;
+
+  const Kernels& kernels;
+
+ private:
+  const Tensor& find(const std::string& name) const;
+  const char* take(const std::string& name, std::string_view type, std::initializer_list<Index> shape) const;
+
+  const TensorMap& tensors_;
+  mutable std::set<std::string, std::less<>> taken_;
 };
 
 void rectify(Matrix<float> values);

@@ -105,8 +105,7 @@ void PackedWeights::pack(const Kernels& kernels, Format format, const Operand& w
 }
 
 void PackedWeights::pack(const Kernels& kernels, Matrix<const std::int8_t> weights, const float* scales) {
-  // Beyond this an int32 sum could overflow.
-  if (weights.columns > 1 << 17) throw std::invalid_argument("int8 weights are too wide");
+  if (weights.columns > widest_int8) throw std::invalid_argument("int8 weights are too wide");
   Word* words = lay_out(kernels, Format::int8, weights.rows, weights.columns);
   const Index lanes = kernels.lanes;
   std::fill_n(words, divide_up(outputs_, lanes) * strip_stride_, 0u);

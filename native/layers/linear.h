@@ -26,7 +26,10 @@ inline Operand columns_of(Matrix<const float> m) { return {m.data, m.columns, m.
 
 inline Matrix<float> scratch_matrix(Buffer& buffer, Index rows, Index columns) {
   const Index stride = padded_stride(columns);
-  return {buffer.reserve<float>(rows * stride), rows, columns, stride};
+  Index size;
+  if (__builtin_mul_overflow(rows, stride, &size))
+    throw std::bad_alloc();  // WebAssembly's sizes have 32 bits
+  return {buffer.reserve<float>(size), rows, columns, stride};
 }
 
 // Contiguous matrices from the pool, which go back when their owner ends.
@@ -58,6 +61,8 @@ struct ProductOptions {
 // Weights in the kernels' layout. Once packed they are only read, so threads may share them.
 class PackedWeights {
  public:
+  static constexpr Index widest_int8 = 1 << 17;  // beyond it, an int32 sum could overflow
+
   // Each line of `weights` makes one output.
   void pack(const Kernels& kernels, Format format, const Operand& weights, Threads threads = {});
   void pack(const Kernels& kernels, Matrix<const std::int8_t> weights, const float* scales);

@@ -17,7 +17,7 @@ RecurrentLayer::RecurrentLayer(const Tensors& tensors, const std::string& prefix
       cell(kind),
       hidden(units),
       input(tensors.dense(prefix + "input_", gate_count(cell) * hidden, inputs)),
-      recurrent(tensors.dense(prefix + "recurrent_", gate_count(cell) * hidden, hidden)) {}
+      recurrent(tensors.dense(prefix + "recurrent_", gate_count(cell) * hidden, hidden, cell == Cell::gru)) {}
 
 void RecurrentLayer::run(const Sequences& in, bool reverse, Matrix<float> out) const {
   // Longest first: those still running are the first few.

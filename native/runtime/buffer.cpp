@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 #include <mutex>
 #include <vector>
 
@@ -31,6 +32,7 @@ Pool& pool() {
 void Buffer::grow(Index count) {
   memory_.reset();
   capacity_ = 0;
+  if (count > (std::numeric_limits<Index>::max() - 2 * huge_page) / 4) throw std::bad_alloc();
   // Huge pages spare address look-ups, and spread weights evenly over a physically indexed cache.
   const Index alignment = count * 4 >= huge_page / 4 ? huge_page : cache_line;
   const auto size = std::size_t(round_up(count * 4, alignment));

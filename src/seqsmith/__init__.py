@@ -19,8 +19,7 @@ from seqsmith.errors import (
     TrainingError,
 )
 from seqsmith.tasks.classifier.model import Choice, Classification, Classifier
-from seqsmith.tasks.lm.generation import Piece
-from seqsmith.tasks.lm.model import LanguageModel, State
+from seqsmith.tasks.lm.model import LanguageModel, Piece, State
 from seqsmith.tasks.lm.novelty import Originals
 from seqsmith.tasks.model import Score
 from seqsmith.tasks.ranker.model import Candidates, Hit, Match, Ranker

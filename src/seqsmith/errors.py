@@ -2,11 +2,15 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+# The server spells settings as the fields of its requests.
+spelling: ContextVar[Callable[[str], str]] = ContextVar(
+    "spelling", default=lambda name: "--" + name.rstrip("_").replace("_", "-")
+)
 
 
 class SeqsmithError(Exception):
@@ -55,6 +59,23 @@ class TaskError(SeqsmithError):
 
 class SeqsmithWarning(UserWarning):
     """Something was skipped, guessed or repaired, and the work went on."""
+
+
+def flag(name: str) -> str:
+    """How messages name a setting."""
+    return spelling.get()(name)
+
+
+def with_flags(message: str) -> str:
+    """A message of the native core, which marks the names of settings."""
+    return "".join(flag(part) if place % 2 else part for place, part in enumerate(message.split("\x01")))
+
+
+def from_core(fault: int, message: str, setting: str) -> SeqsmithError:
+    """Called by the native core, with a `Fault` of native/runtime/error.h."""
+    return (DataError, SettingError, ModelError, NewerFormatError)[fault](
+        with_flags(message), setting or None
+    )
 
 
 @contextmanager

@@ -3,29 +3,26 @@
 import json
 import os
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from seqsmith import _core
 from seqsmith.errors import ModelError, NewerFormatError, warn
 from seqsmith.files import replacing
 
-FORMAT_VERSION = 2  # the latest; a header that needs more than version 1 says so itself
 MODEL_NAME, PREVIOUS_NAME, RECORD_NAME = "model.safetensors", "previous.safetensors", "run.json"  # of a run
 # A checkpoint is a model file with more: this key in the header, and tensors named "training/...".
 TRAINING = "training"
 UNFINISHED = "unfinished"  # in the header of a run's model, until the run has ended
 SCALE_SUFFIX = ".scale"
 CUSTOM_TASK = "custom"  # the task of every model that `seqsmith.custom.fit` trains
-# No training that works comes near this. Below it, no sum in a language model of any size can overflow fp32.
-LARGEST_WEIGHT = 1e12
 
 _METADATA_KEY = "seqsmith"
 _LARGEST_INT8 = 127
@@ -81,15 +78,12 @@ class ModelFile:
     def from_bytes(cls, content: bytes) -> "ModelFile":
         """Raises ModelError unless the content is whole and of a known version."""
         try:
-            tensors = safetensors.numpy.load(content)
-        except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
-            raise ModelError(f"it is cut short, damaged or not a safetensors file ({error})") from error
-        header = _header_in(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        try:
-            unseal(header, FORMAT_VERSION, tensor_bytes(tensors))
+            header, parts = _core.parse_file(content)
+            return cls(
+                header, {name: np.ndarray(shape, kind, own) for name, (own, kind, shape) in parts.items()}
+            )
         except ValueError as error:
-            raise ModelError(f"it is damaged ({error})") from error
-        return cls(header, tensors)
+            raise ModelError(f"it holds a number or a shape that is too large ({error!s:.80})") from error
 
     def model_only(self) -> "ModelFile":
         """Without a checkpoint's training state."""
@@ -121,43 +115,10 @@ class ModelFile:
         weight = self.tensors[name]
         return weight * self.tensors[name + SCALE_SUFFIX][:, None] if weight.dtype == np.int8 else weight
 
-    def check_tensors(self, shapes: Mapping[str, tuple[int, ...]], others: Iterable[str] = ()) -> None:
-        """Raises ModelError unless the tensors but for `others` are these, in fp32 or int8, and finite."""
-        expected: dict[str, tuple[type, tuple[int, ...]]] = {}
-        for name, shape in shapes.items():
-            if len(shape) == 2 and name + SCALE_SUFFIX in self.tensors:
-                expected |= {name: (np.int8, shape), name + SCALE_SUFFIX: (np.float32, shape[:1])}
-            else:
-                expected[name] = (np.float32, shape)
-        if odd := sorted(expected.keys() ^ (self.tensors.keys() - others)):
-            raise ModelError(f"its tensor {odd[0]!r} is {'missing' if odd[0] in expected else 'unexpected'}")
-        for name, (dtype, shape) in expected.items():
-            array = self.tensors[name]
-            if array.dtype != dtype or array.shape != shape:
-                raise ModelError(
-                    f"its tensor {name!r} is {array.dtype} {list(array.shape)}, "
-                    f"where its architecture needs {np.dtype(dtype)} {list(shape)}"
-                )
-        self.check_finite()
-
     def check_finite(self) -> None:
         for name, array in self.tensors.items():
             if not np.isfinite(array).all():
                 raise ModelError(f"its tensor {name!r} holds numbers that are not finite")
-
-    def check_ranges(self) -> None:
-        """Raises ModelError for weights, or their int8 parts, that no training or export gives."""
-        for name, array in self.tensors.items():
-            least, most = -LARGEST_WEIGHT, LARGEST_WEIGHT
-            if array.dtype == np.int8:
-                least, most = -_LARGEST_INT8, _LARGEST_INT8
-            elif name.endswith(SCALE_SUFFIX):
-                least, most = 0, 1.001 * LARGEST_WEIGHT / _LARGEST_INT8  # an export rounds
-            if array.dtype not in (np.int8, np.float32) or not array.size:
-                continue  # `check_tensors` names it
-            if not least <= array.min() <= array.max() <= most:
-                fault = f"outside {least:.3g} to {most:.3g}" if np.isfinite(array).all() else "not finite"
-                raise ModelError(f"its tensor {name!r} holds numbers that are {fault}")
 
 
 def find_model(location: str | os.PathLike[str]) -> Path:
@@ -303,16 +264,15 @@ def sealed(header: Mapping[str, Any], version: int, contents: Iterable[memoryvie
     return {**plain, "checksum": checksum_of(plain, contents)}
 
 
-def unseal(header: dict[str, Any], version: int, contents: Sequence[memoryview] = ()) -> None:
-    """Takes out the checksum, which is optional. Raises ValueError if the file is damaged."""
-    found, checksum = header.get("format_version"), header.pop("checksum", None)
+def unseal(record: dict[str, Any], version: int) -> None:
+    """Takes out a record's checksum, which is optional. Raises ValueError if the record is damaged."""
+    found, checksum = record.get("format_version"), record.pop("checksum", None)
     if type(found) is not int or found < 1:
         raise ValueError("it has no valid format version")
-    readable = range(1, version + 1)
-    fitting = (own for own in sorted(readable, key=found.__ne__) if checksum is not None)
-    # If the checksum fits one of our versions and the file names another, it is that number which is damaged.
+    # If the checksum fits one of our versions and the record names another, that number is damaged.
     fit = next(
-        (own for own in fitting if checksum == checksum_of(header | {"format_version": own}, contents)), None
+        (own for own in range(1, version + 1) if checksum == checksum_of(record | {"format_version": own})),
+        None,
     )
     if found > version and not fit:
         raise NewerFormatError(

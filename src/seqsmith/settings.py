@@ -9,8 +9,7 @@ import re
 import tomllib
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping, Set
-from contextvars import ContextVar
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NewType, TypeVar
@@ -19,7 +18,7 @@ from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from seqsmith.data.decoding import read_whole
 from seqsmith.data.streams import as_argument, from_argument
-from seqsmith.errors import SettingError
+from seqsmith.errors import SettingError, flag
 
 Seconds = NewType("Seconds", float)
 Strings = NewType("Strings", tuple[str, ...])  # given as one string, or as a list
@@ -55,12 +54,6 @@ BUDGETS = ("time", "steps", "epochs")
 _BATCH_SIZES = ("batch", "batch_tokens")
 
 
-# The server spells settings as the fields of its requests.
-spelling: ContextVar[Callable[[str], str]] = ContextVar(
-    "spelling", default=lambda name: "--" + name.rstrip("_").replace("_", "-")
-)
-
-
 @dataclass(frozen=True)
 class Rules:
     help: str
@@ -81,11 +74,6 @@ class Rules:
 
 def setting(default: Any, help: str, **rules: Any) -> Any:
     return dataclasses.field(default=default, metadata={"rules": Rules(help, **rules)})
-
-
-def flag(name: str) -> str:
-    """How messages name a setting."""
-    return spelling.get()(name)
 
 
 @dataclass(frozen=True)

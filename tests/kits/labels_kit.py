@@ -17,7 +17,8 @@ from training_kit import Crash, after_each_step
 import seqsmith
 from seqsmith.cli import main
 from seqsmith.data.sources import as_source
-from seqsmith.settings import build, flag
+from seqsmith.errors import flag
+from seqsmith.settings import build
 from seqsmith.tasks import find_task
 from seqsmith.training.job import Job
 from seqsmith.training.recipe import Resources

@@ -18,9 +18,9 @@ import torch
 
 import seqsmith
 from seqsmith.data.sources import as_source
-from seqsmith.errors import SeqsmithError
+from seqsmith.errors import SeqsmithError, flag
 from seqsmith.modelfile import read_file
-from seqsmith.settings import build, flag
+from seqsmith.settings import build
 from seqsmith.tasks.lm.settings import LanguageModelSettings
 from seqsmith.tasks.lm.training import LanguageDataset
 from seqsmith.tasks.training import run as run_job

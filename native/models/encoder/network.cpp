@@ -1,7 +1,5 @@
 #include "models/encoder/network.h"
 
-#include <stdexcept>
-
 namespace seqsmith {
 namespace {
 
@@ -10,26 +8,21 @@ constexpr Index group_positions = 384;
 // A longer sequence is worked through in blocks, which takes more time and next to no memory.
 constexpr Index longest_whole = 8192;
 
-Table table_of(const Tensors& tensors, const std::string& name) {
-  const auto found = tensors.matrices.find(name);
-  if (found == tensors.matrices.end()) throw std::invalid_argument("there is no matrix " + name);
-  return {tensors.matrix(name, found->second.rows(), found->second.columns()), 1};
-}
-
 }  // namespace
 
-Encoder::Encoder(EncoderShape shape, const Tensors& tensors, const std::vector<std::string>& heads)
-    : kernels_(tensors.kernels), shape_(std::move(shape)), embedding_(table_of(tensors, "embedding")) {
-  tensors.matrix("embedding", features(), shape_.embedding);
-  if (tensors.matrices.contains("vectors")) vectors_ = table_of(tensors, "vectors");
-  inputs_ = shape_.embedding + (vectors_ ? vectors_->columns() : 0);
+Encoder::Encoder(EncoderShape shape, const Tensors& tensors)
+    : kernels_(tensors.kernels),
+      shape_(std::move(shape)),
+      embedding_(tensors.matrix("embedding", shape_.features, shape_.embedding), 1),
+      inputs_(shape_.embedding + shape_.vector_width) {
+  if (shape_.vector_width)
+    vectors_.emplace(tensors.matrix("vectors", shape_.vectors, shape_.vector_width), 1);
   if (shape_.cell) {
-    if (shape_.layers < 1 || shape_.hidden % 2) throw std::invalid_argument("the layers have no proper size");
     recurrent_.emplace(tensors, "layers.", *shape_.cell, inputs_, shape_.hidden, shape_.layers);
     outputs_ = shape_.hidden;
-    operations_ = double(gate_count(*shape_.cell) * outputs_ * shape_.layers * (inputs_ + outputs_ / 2));
+    operations_ =
+        double(gate_count(*shape_.cell) * outputs_ * shape_.layers) * double(inputs_ + outputs_ / 2);
   } else {
-    if (shape_.widths.empty() || !pools()) throw std::invalid_argument("convolutions need widths and a pool");
     operations_ = 0;
     for (const Index width : shape_.widths) {
       const std::string prefix = "convolutions." + std::to_string(convolutions_.size()) + ".";
@@ -38,11 +31,8 @@ Encoder::Encoder(EncoderShape shape, const Tensors& tensors, const std::vector<s
     }
     outputs_ = shape_.hidden * Index(convolutions_.size());
   }
-  for (const std::string& prefix : heads) {
-    const auto found = tensors.matrices.find(prefix + "weight");
-    heads_.push_back(
-        tensors.dense(prefix, found == tensors.matrices.end() ? 0 : found->second.rows(), outputs_));
-  }
+  for (const std::string& prefix : shape_.heads)
+    heads_.push_back(tensors.dense(prefix, shape_.head_outputs, outputs_));
 }
 
 void Encoder::embed(Matrix<const std::int32_t> ids, Matrix<float> out) const {

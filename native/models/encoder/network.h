@@ -15,16 +15,17 @@ struct EncoderShape {
   Index embedding, hidden, layers;
   std::vector<Index> widths;  // of the convolutions, each with `hidden` filters
   Pooling pool;
+  Index features, vectors, vector_width;  // the rows of the embedding, and of the pretrained vectors
+  std::vector<std::string> heads;         // the prefixes of linear layers
+  Index head_outputs;
 };
 
 class Encoder {
  public:
-  // A matrix "vectors" is optional. `heads` are the prefixes of linear layers.
-  Encoder(EncoderShape shape, const Tensors& tensors, const std::vector<std::string>& heads);
+  Encoder(EncoderShape shape, const Tensors& tensors);
   Encoder(const Encoder&) = delete;
 
-  Index features() const { return embedding_.rows(); }
-  Index vectors() const { return vectors_ ? vectors_->rows() : 0; }
+  const EncoderShape& shape() const { return shape_; }
   bool pools() const { return shape_.pool != Pooling::none; }
   const std::vector<Dense>& heads() const { return heads_; }
 

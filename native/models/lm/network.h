@@ -1,7 +1,6 @@
 // A recurrent language model for inference. It is immutable: callers own all state.
 #pragma once
 
-#include <memory>
 #include <optional>
 
 #include "decode/guide.h"
@@ -11,13 +10,15 @@
 
 namespace seqsmith {
 
-struct LayerWeights {
-  Weights input, recurrent;
-};
+// Each field is the setting of the same name. With no embedding the input is one-hot.
+struct LanguageShape {
+  Cell cell;
+  Index symbols, hidden, layers, embedding;
+  bool tie;
+  Index ngrams;
 
-struct NgramWeights {
-  std::shared_ptr<const Ngrams> table;
-  Weights gates;
+  Index recurrent_size() const { return layers * 2 * hidden; }
+  Index state_size() const { return recurrent_size() + ngrams; }
 };
 
 // The texts being read or written. `previous` is each one's last symbol, which `states` has not yet seen.
@@ -39,29 +40,47 @@ struct Writing {
   Guide* guide = nullptr;    // takes over the drawing, and the choice of when to stop
 };
 
-class LanguageNetwork {
+// What computes a language model's scores: the network below, or one on a GPU.
+class LanguageEngine {
  public:
-  // With no embedding the input is one-hot. `head` leads from the last layer to the logits.
-  // Throws std::invalid_argument unless the shapes fit together.
-  LanguageNetwork(const Kernels& kernels, Cell cell, std::optional<Matrix<const float>> embedding,
-                  const std::vector<LayerWeights>& layers, const std::vector<Weights>& head,
-                  const NgramWeights& ngrams = {});
+  LanguageEngine(const Kernels& kernels, const LanguageShape& shape) : kernels_(kernels), shape_(shape) {}
+  virtual ~LanguageEngine() = default;
 
-  Index symbols() const { return head_.back().outputs(); }
-  Index hidden() const { return hidden_; }
-  Index state_size() const { return recurrent_size() + (ngrams_ ? ngrams_->orders() : 0); }
+  const LanguageShape& shape() const { return shape_; }
 
   // Reads lengths[s] symbols of `ids` into each stream s, and writes their log-probabilities unless null.
   // `table`, unless null, gets a row for each position, with the log-probabilities of all symbols.
-  void read(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
-            float* log_probabilities, int threads, Matrix<float> table = {}) const;
+  virtual void read(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
+                    float* log_probabilities, int threads, Matrix<float> table = {}) const = 0;
 
   // Reads like `read`, and writes the sum of the last layer's outputs to each stream's row of `sums`.
-  void pool(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
-            Matrix<float> sums, int threads) const;
+  virtual void pool(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
+                    Matrix<float> sums, int threads) const = 0;
 
-  // Advances the streams of all `writings` as one batch, by `steps` symbols at most.
-  void write(std::span<const Writing> writings, Index steps, int threads) const;
+  // Advances the streams of all `writings` by `steps` symbols at most. This one reads them step by step.
+  virtual void write(std::span<const Writing> writings, Index steps, int threads) const;
+
+ protected:
+  // Writes a stream's next symbol. Returns it, and whether it is the last of this call.
+  std::pair<std::int32_t, bool> draw(const Writing& writing, Index stream, Index step, Index steps,
+                                     float* logits) const;
+
+  const Kernels& kernels_;
+  LanguageShape shape_;
+};
+
+class LanguageNetwork : public LanguageEngine {
+ public:
+  LanguageNetwork(const LanguageShape& shape, const Tensors& tensors);
+
+  Index stored_ngrams() const { return ngrams_ ? ngrams_->size() : 0; }
+
+  void read(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
+            float* log_probabilities, int threads, Matrix<float> table = {}) const override;
+  void pool(Streams streams, std::span<const std::int64_t> lengths, const std::int32_t* ids,
+            Matrix<float> sums, int threads) const override;
+  // As one batch.
+  void write(std::span<const Writing> writings, Index steps, int threads) const override;
 
  private:
   struct Layer {
@@ -69,8 +88,8 @@ class LanguageNetwork {
     Dense recurrent;
   };
 
-  Index recurrent_size() const { return Index(layers_.size()) * 2 * hidden_; }
-  void build_table(const Weights& input, std::optional<Matrix<const float>> embedding);
+  void build_table(const Weights& input, const Weights& embedding);
+  void read_ngrams(const Tensors& tensors);
   Matrix<float> advance(std::span<const std::int32_t> ids, Matrix<float> states, bool backwards) const;
   Matrix<float> logits(Matrix<float> top, Matrix<float> states, bool backwards) const;
   template <class Visit>
@@ -79,14 +98,12 @@ class LanguageNetwork {
   template <class Row, class Next>
   void run(const std::vector<Row>& rows, Index steps, bool need_logits, int threads, Next next) const;
 
-  const Kernels& kernels_;
-  Cell cell_;
-  Index hidden_, weight_count_ = 0;
+  Index weight_count_ = 0;
   Buffer table_memory_;
   Matrix<float> table_;  // a row for each symbol: its input term, or its embedding
   std::vector<Layer> layers_;
   std::vector<Dense> head_;
-  std::shared_ptr<const Ngrams> ngrams_;
+  std::optional<Ngrams> ngrams_;
   std::optional<Dense> gates_;
 };
 

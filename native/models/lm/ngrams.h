@@ -31,6 +31,7 @@ class Ngrams {
 
   Index orders() const { return orders_; }
   Index symbols() const { return symbols_; }
+  Index size() const { return Index(nodes_.size()) - 3; }
   Index gates() const { return 2 * orders_; }
 
   void advance(float* contexts, std::int32_t symbol) const;

@@ -2,19 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <stdexcept>
 
 namespace seqsmith {
 namespace {
-
-// What the shapes of the tensors cannot show.
-const Architecture& checked(const Architecture& a) {
-  const bool body_fits = a.cell || (a.heads > 0 && a.hidden % a.heads == 0 && a.embedding == a.hidden);
-  if (!body_fits || a.hidden % 2 || a.layers < 1 || a.encoder_layers < 1 ||
-      a.image_height % ImageEncoder::band_height)
-    throw std::invalid_argument("the sizes of the architecture do not fit together");
-  return a;
-}
 
 // Embeddings are stored at the scale that suits the output layer.
 Table embedding(const Tensors& tensors, const std::string& name, Index symbols, Index width) {
@@ -45,7 +35,7 @@ class Seq2SeqNetwork::OpenGroup : public Scorer {
 
 Seq2SeqNetwork::Seq2SeqNetwork(const Architecture& a, const Tensors& tensors, Index source_symbols,
                                Index target_symbols)
-    : shape_(checked(a)),
+    : shape_(a),
       target_table_(embedding(tensors, "target.weight", target_symbols, a.embedding)),
       output_(tensors.dense("target.", target_symbols, a.embedding)),
       body_(a.cell ? recurrent_body(a, tensors) : transformer_body(a, tensors)) {
@@ -71,13 +61,28 @@ Sequences Seq2SeqNetwork::embed(const Sources& sources, std::span<const Index> g
     const Matrix<float> own = embedded.rows.row_range(row, bands * length / shrink);
     row += own.rows;
     if (images_) {
-      images_->embed(sources.pixels.row_range(start(source), length), own);
+      images_->embed({&sources.pixels[std::size_t(start(source) * shape_.image_height)], length,
+                      shape_.image_height, shape_.image_height},
+                     own);
       continue;
     }
     for (Index i = 0; i < length; ++i)
-      std::copy_n((*source_table_)[sources.ids[start(source) + i]], own.columns, own[i]);
+      std::copy_n((*source_table_)[sources.ids[std::size_t(start(source) + i)]], own.columns, own[i]);
   }
   return embedded;
+}
+
+std::unique_ptr<Reading> Seq2SeqNetwork::read(const Sources& sources) const {
+  struct Own : Reading {
+    Own(const Seq2SeqNetwork& reader, const Sources& all) : network(reader), given(all) {}
+    Index sources() const override { return given.count(); }
+    std::unique_ptr<Scorer> open(std::span<const Index> group) const override {
+      return network.open(given, group);
+    }
+    const Seq2SeqNetwork& network;
+    const Sources& given;
+  };
+  return std::make_unique<Own>(*this, sources);
 }
 
 std::unique_ptr<Scorer> Seq2SeqNetwork::open(const Sources& sources, std::span<const Index> group) const {

@@ -7,25 +7,33 @@ namespace seqsmith {
 
 // Sources end to end: symbols, or the columns of images. None is empty.
 struct Sources {
-  const std::int32_t* ids;
-  Matrix<const std::uint8_t> pixels;
-  std::vector<Index> starts;
+  Symbols ids;
+  std::vector<std::uint8_t> pixels;  // [columns, height]
+  std::vector<Index> starts{0};
+
+  Index count() const { return Index(starts.size()) - 1; }
+  Index length(Index source) const { return starts[std::size_t(source) + 1] - starts[std::size_t(source)]; }
 };
 
-class Seq2SeqNetwork {
+// What computes a search's scores: the network below, or one on a GPU.
+class Seq2SeqEngine {
  public:
-  // Throws std::invalid_argument unless the architecture and the tensors fit together.
+  virtual ~Seq2SeqEngine() = default;
+  // `sources` must outlive the result.
+  virtual std::unique_ptr<Reading> read(const Sources& sources) const = 0;
+};
+
+class Seq2SeqNetwork : public Seq2SeqEngine {
+ public:
   Seq2SeqNetwork(const Architecture& architecture, const Tensors& tensors, Index source_symbols,
                  Index target_symbols);
 
-  const Architecture& architecture() const { return shape_; }
-  Index source_symbols() const { return source_table_ ? source_table_->rows() : 0; }
-  Index target_symbols() const { return output_.outputs(); }
-  std::unique_ptr<Scorer> open(const Sources& sources, std::span<const Index> group) const;
+  std::unique_ptr<Reading> read(const Sources& sources) const override;
 
  private:
   class OpenGroup;
 
+  std::unique_ptr<Scorer> open(const Sources& sources, std::span<const Index> group) const;
   Sequences embed(const Sources& sources, std::span<const Index> group) const;
 
   Architecture shape_;

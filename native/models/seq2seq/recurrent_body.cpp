@@ -21,7 +21,7 @@ struct RecurrentBody : Body {
         shape(a),
         encoder(tensors, "encoder.layers.", *a.cell, a.embedding, a.hidden, a.encoder_layers),
         bridge(tensors.dense("decoder.bridge.", a.layers * a.hidden, a.hidden)),
-        keys(tensors.dense("decoder.keys.", a.layers * a.hidden, a.hidden)),
+        keys(tensors.dense("decoder.keys.", a.layers * a.hidden, a.hidden, false)),
         readout(tensors.dense("decoder.readout.", a.embedding, 2 * a.hidden)) {
     for (Index depth = 0; depth < a.layers; ++depth) {
       decoder.emplace_back(tensors, "decoder.layers." + std::to_string(depth) + ".", *a.cell,

@@ -51,8 +51,8 @@ struct Block {
 
   Block(const Tensors& tensors, const std::string& prefix, Index width, Index projected, Index inner)
       : norm(tensors, prefix + "norm.", width),
-        inward(tensors.dense(prefix + "inward.", projected, width)),
-        outward(tensors.dense(prefix + "outward.", width, inner)) {}
+        inward(tensors.dense(prefix + "inward.", projected, width, prefix.ends_with("feed."))),
+        outward(tensors.dense(prefix + "outward.", width, inner, false)) {}
 };
 
 struct Layer {
@@ -84,7 +84,7 @@ struct TransformerBody : Body {
         shape(a),
         encoder_norm(tensors, "encoder.norm.", a.hidden),
         decoder_norm(tensors, "decoder.norm.", a.hidden),
-        keys(tensors.dense("decoder.keys.", 2 * a.layers * a.hidden, a.hidden)) {
+        keys(tensors.dense("decoder.keys.", 2 * a.layers * a.hidden, a.hidden, false)) {
     for (Index depth = 0; depth < a.encoder_layers; ++depth)
       encoder.emplace_back(tensors, "encoder.layers." + std::to_string(depth) + ".", a, false);
     for (Index depth = 0; depth < a.layers; ++depth)

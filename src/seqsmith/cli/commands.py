@@ -15,10 +15,10 @@ import click
 import seqsmith
 from seqsmith.cli.options import PATH, Command, Setting, as_typed, json_option, task_settings
 from seqsmith.data.records import Ahead, Reading
-from seqsmith.errors import DataError, ModelError, SettingError
+from seqsmith.errors import DataError, ModelError, SettingError, flag
 from seqsmith.machine import describe_processor, torch_problem
 from seqsmith.server.settings import ListeningSettings, ServingSettings
-from seqsmith.settings import build, definitions, flag, pick
+from seqsmith.settings import build, definitions, pick
 from seqsmith.tasks import TASKS, options_of, task_of
 from seqsmith.tasks.interface import InputFile, as_lines
 from seqsmith.terminal import as_cell, tell, write

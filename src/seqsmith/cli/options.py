@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from seqsmith.data.tokenizers import utf8
-from seqsmith.errors import SettingError
-from seqsmith.settings import Corpus, Definition, Seconds, Strings, flag, nearest
+from seqsmith.errors import SettingError, flag
+from seqsmith.settings import Corpus, Definition, Seconds, Strings, nearest
 
 # Unchecked here: the code that opens a path says what is wrong with it.
 PATH = click.Path(path_type=Path, readable=False)

@@ -8,20 +8,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from seqsmith.data.normalisation import normalise
+from seqsmith import _core
 from seqsmith.errors import DataError
 
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _ITEM = re.compile(rf"{_STRING}|'(?:[^'\\]|\\.)*+'|-?\d++(?:\.\d+)?")
 _LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})[\s,]*+)*+\]")
-_BREAKS, _SURROGATE = re.compile("[\r\n]+"), re.compile("[\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
-
-def one_line(text: str) -> str:
-    """Normalised, with no white space or padding at its ends and no line break inside."""
-    if text.isascii() and text.isprintable():
-        return text.strip()
-    return _BREAKS.sub(" ", normalise(text).rstrip("\0").strip())
+one_line = _core.one_line  # normalised, with no white space or padding at its ends and no line break inside
 
 
 def as_string(cell: Any) -> str:

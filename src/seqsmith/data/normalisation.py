@@ -3,39 +3,25 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
-from typing import Literal
+from itertools import chain
+
+from seqsmith import _core
 
 BYTE_ORDER_MARK = "\ufeff"
 
 # These two keep memory level on any input. Real text comes nowhere near either.
 _LF_SEARCH_CHARACTERS = 1 << 22
 _LONGEST_RUN_OF_MARKS = 1024
-_RUN_OF_SIGNS = re.compile(r"[^\w\0-\u02ff]{64,}")  # combining marks are among them
 
 # NUL, DOS's end of file, the soft hyphen, and marks of no width. str.strip knows none of them.
 INVISIBLE = "\0\x1a\xad\u200b\u200c\u200d\u200e\u200f\u2060"
 _BLANK = re.compile(rf"[\s{INVISIBLE}]*+")
 
 
-def in_form(form: Literal["NFC", "NFD"], text: str) -> str:
-    """`unicodedata.normalize`, which takes quadratic time to put a long run of marks in order."""
-    if len(text) >= 64:
-        if unicodedata.is_normalized(form, text):
-            return text
-        text = _RUN_OF_SIGNS.sub(_in_order, text)
-    return unicodedata.normalize(form, text)
-
-
-def _in_order(run: re.Match[str]) -> str:
-    parts = "".join(unicodedata.normalize("NFD", sign) for sign in run[0])
-    groups = groupby(parts, key=lambda part: unicodedata.combining(part) > 0)
-    return "".join(part for _, group in groups for part in sorted(group, key=unicodedata.combining))
-
-
-def normalise(text: str) -> str:
-    """Text given in memory, in NFC, with CRLF turned to LF and byte order marks dropped."""
-    return in_form("NFC", _crlf_to_lf(text.replace(BYTE_ORDER_MARK, "")))
+to_nfc, to_nfd = _core.to_nfc, _core.to_nfd
+normalise = (
+    _core.normalise
+)  # text given in memory: in NFC, with CRLF turned to LF and byte order marks dropped
 
 
 def normalise_chunks(chunks: Iterable[str], *, exact: bool = False) -> Iterator[str]:
@@ -87,7 +73,7 @@ def _crlf_to_lf(text: str) -> str:
 def _compose(chunks: Iterable[str]) -> Iterator[str]:
     unfinished = ""
     for chunk in chunks:
-        text = in_form("NFC", unfinished + chunk)
+        text = to_nfc(unfinished + chunk)
         settled = _settled_length(text)
         unfinished = text[settled:]
         yield text[:settled]

@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import Literal, NamedTuple
 
+from seqsmith import _core
 from seqsmith.data.scratch import column
 from seqsmith.errors import warn
 
@@ -49,32 +50,12 @@ def tags_come_first(first: Iterable[str], second: Iterable[str]) -> bool:
     return 3 * len(before) < len(after) and max(map(len, before)) > 1 and not any(map(is_marked, after))
 
 
-def _continues(before: tuple[str, str], now: tuple[str, str]) -> bool:
-    return before[0] in "BI" and now[0] in "IE" and before[1] == now[1]
+_CHUNK = _core.Form(Chunk)
 
 
 def chunks(tags: Iterable[str]) -> list[Chunk]:
     """As conlleval reads them, in any scheme: a tag that cannot go on with an entity begins one."""
-    found: list[Chunk] = []
-    before = (OUTSIDE, "")
-    for index, tag in enumerate(tags):
-        if tag == OUTSIDE:
-            before = (OUTSIDE, "")
-            continue
-        now = role_and_label(tag)
-        start = found.pop().start if _continues(before, now) else index
-        found.append(Chunk(now[1], start, index + 1))
-        before = now
-    return found
-
-
-def may_follow(scheme: Scheme, first: str, second: str) -> bool:
-    """A sentence's start and end count as O."""
-    before, now = role_and_label(first), role_and_label(second)
-    if scheme == "bioes":
-        return _continues(before, now) or (before[0] not in "BI" and now[0] not in "IE")
-    inner = {"bio": "I", "iob1": "B"}.get(scheme)
-    return now[0] != inner or (before[0] in "BI" and before[1] == now[1])
+    return _core.chunks(list(tags), _CHUNK)
 
 
 def misfits(scheme: Scheme, tags: Collection[str]) -> set[str]:

@@ -33,7 +33,10 @@ class Codec:
                 f"the ONNX file's graph version is {version!r}, and this Seqsmith knows version "
                 f"{GRAPH_VERSION}; install a newer Seqsmith"
             )
-        self._own = task_of(self.header).codec(self.header)
+        try:
+            self._own = task_of(self.header).codec(self.header)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ModelError(f"its header is incomplete or malformed ({error!s:.200})") from error
 
     def inputs(self, items: Iterable[Any]) -> Arrays:
         """All of the graph's inputs, for a first call on a batch. An item is what `predict` takes."""

@@ -13,10 +13,10 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
+from seqsmith.errors import flag
 from seqsmith.files import write_atomically
 from seqsmith.report.charts import History, ticks
 from seqsmith.report.wording import as_flag_value, clock, in_words, shown_metrics
-from seqsmith.settings import flag
 from seqsmith.terminal import printable, tell
 
 State = Literal["training", "stopped", "failed", "finished"]

@@ -19,9 +19,8 @@ from functools import partial
 from starlette.requests import ClientDisconnect, Request
 
 from seqsmith import _core
-from seqsmith.errors import collect_warnings
+from seqsmith.errors import collect_warnings, spelling
 from seqsmith.machine import while_waiting
-from seqsmith.settings import spelling
 from seqsmith.tasks.model import Step
 
 # The parts of an answer's body, where an empty one only offers a place to pause; and steps to run in between.

@@ -60,6 +60,4 @@ def load_model(location: str | os.PathLike[str], threads: int | None = None) -> 
 
 def open_model(file: ModelFile, threads: int | None = None) -> Any:
     """Of a file that came from outside."""
-    row = task_of(file.header)
-    file.check_ranges()
-    return row.model_type(file, threads=threads)
+    return task_of(file.header).model_type(file, threads=threads, is_trusted=False)

@@ -2,10 +2,8 @@
 
 import copy
 import functools
-import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,25 +13,25 @@ from seqsmith.data.items import ItemReader
 from seqsmith.data.reader import ExampleReader
 from seqsmith.data.records import Reading
 from seqsmith.data.sources import Texts, as_source, is_frame, without_nulls
-from seqsmith.errors import DataError, ModelError, SettingError
-from seqsmith.machine import usable_cores
-from seqsmith.modelfile import SCALE_SUFFIX, ModelFile, Shapes, are_numbers
+from seqsmith.errors import DataError, ModelError, warn, with_flags
+from seqsmith.machine import memory_limit, select_kernels, usable_cores
+from seqsmith.modelfile import ModelFile, Shapes
 from seqsmith.nn import GATES
-from seqsmith.settings import definitions, parse_values
 
 NORMALISATION = "NFC"
-NOT_FINITE = "the model's scores are not finite; train it again, at a lower --rate"
-_UNSEEN_NAMED = 20
 
 Longs = NDArray[np.int64]
 Method = TypeVar("Method", bound=Callable[..., Any])
+Native = TypeVar("Native", bound=_core.Model)
+Spec = TypeVar("Spec")
+Answering = Callable[[list[Any], _core.Call, _core.Form | None], list[Any]]
 
 
 def takes_frames(method: Method) -> Method:
     """Lets `predict` or `score` take a DataFrame, with the column keywords, for one result a row."""
 
     @functools.wraps(method)
-    def wrapper(model: "Model", *inputs: Any, **keywords: Any) -> Any:
+    def wrapper(model: "Model[Any, Any]", *inputs: Any, **keywords: Any) -> Any:
         if inputs and is_frame(inputs[0]):
             columns = {name: keywords.pop(name) for name in list(keywords) if name.endswith("_column")}
             frame, reading = as_source(inputs[0]), Reading.recalled(model.file.header, **columns)
@@ -47,55 +45,73 @@ def takes_frames(method: Method) -> Method:
     return cast(Method, wrapper)
 
 
-class Model:
-    """Immutable, so threads may share it. It releases the GIL while it computes."""
-
-    reader: ClassVar[type[ExampleReader[Any]]] = ItemReader  # of one column of texts
-    spec: Any  # the header, parsed
-    engine: Any  # what computes: the native core, unless `with_engine` gave another
-
-    def __init__(self, file: ModelFile, *, threads: int | None = None) -> None:
-        self.file, self.threads = file, threads or usable_cores()
-
-    def with_engine(self, engine: Any) -> Self:
-        """The same model, computed elsewhere: on a GPU, for one."""
-        twin = copy.copy(self)
-        twin.engine = engine
-        return twin
-
-    def _info(self, architecture: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, Any]:
-        header, tensors = self.file.header, self.file.tensors
-        return {
-            "task": header["task"],
-            "format_version": header.get("format_version"),
-            **architecture,
-            "parameters": sum(
-                array.size
-                for name, array in tensors.items()
-                if not name.endswith(SCALE_SUFFIX) and array.dtype.kind != "u"  # scales and counts
-            ),
-            "weights": "int8" if self.file.is_int8 else "fp32",
-            **details,
-            "metrics": dict(header.get("metrics", {})),
-        }
-
-
 class Score(NamedTuple):
     logprob: float  # nats
     per_symbol: list[float]
 
 
-def native_linear(file: ModelFile, weight: str, bias: str = "") -> _core.Linear:
-    tensors = file.tensors
-    if tensors[weight].dtype == np.int8:
-        return _core.Linear.int8(tensors[weight], tensors[weight + SCALE_SUFFIX], tensors.get(bias))
-    return _core.Linear.fp32(tensors[weight], tensors.get(bias))
+SCORE = _core.Form(Score)
 
 
-def native_tensors(file: ModelFile, shapes: Shapes) -> tuple[dict[str, _core.Linear], dict[str, Any]]:
-    """The matrices and the vectors, as the core's models take them."""
-    matrices = {name: native_linear(file, name) for name, shape in shapes.items() if len(shape) == 2}
-    return matrices, {name: file.tensors[name] for name in shapes if name not in matrices}
+class Model(Generic[Native, Spec]):
+    """Immutable, so threads may share it. It releases the GIL while it computes."""
+
+    reader: ClassVar[type[ExampleReader[Any]]] = ItemReader  # of one column of texts
+    spec_type: ClassVar[Any]
+    native_type: ClassVar[type[_core.Model]]
+
+    def __init__(self, file: ModelFile, *, threads: int | None = None, is_trusted: bool = True) -> None:
+        """The weights of a file that is not trusted must be in the range that training gives."""
+        select_kernels()
+        native = _core.open_model(dict(file.header), dict(file.tensors), not is_trusted)
+        if not isinstance(native, self.native_type):
+            raise ModelError(
+                f"its task is {file.header['task']}, which does not suit a {type(self).__name__}"
+            )
+        self.file, self.threads, self.native = file, threads or usable_cores(), cast(Native, native)
+
+    @functools.cached_property
+    def spec(self) -> Spec:
+        """The header, as training and export see it."""
+        return cast(Spec, self.spec_type.from_header(self.file.header))
+
+    def info(self) -> dict[str, Any]:
+        return self.native.info()
+
+    def with_engine(self, engine: Any) -> Self:
+        """The same model, with its network computed elsewhere: on a GPU, for one."""
+        return self._around(self.native.with_engine(engine))
+
+    def _around(self, native: Native) -> Self:
+        twin = copy.copy(self)
+        twin.native = native
+        return twin
+
+    def _call(self, settings: dict[str, Any], start: int = 1) -> _core.Call:
+        return _core.Call(settings, self.threads, start, memory_limit)
+
+    def _ask(
+        self, method: Answering, inputs: Any, form: _core.Form | None, start: int = 1, **settings: Any
+    ) -> list[Any]:
+        """One result for each input. Messages number the inputs from `start`."""
+        call = self._call(settings, start)
+        results = method(as_list(inputs), call, form)
+        pass_on(call.warnings)
+        return results
+
+
+def pass_on(warnings: Iterable[str]) -> None:
+    """Those of the native core."""
+    for message in warnings:
+        warn(with_flags(message))
+
+
+def as_list(inputs: object) -> list[Any]:
+    if isinstance(inputs, list):
+        return inputs
+    if isinstance(inputs, bytes) or not isinstance(inputs, Iterable):
+        raise DataError(f"the input is of type {type(inputs).__name__}; give a string or a list")
+    return list(inputs)
 
 
 def linear_shapes(prefix: str, outputs: int, inputs: int, *, bias: bool = True) -> Shapes:
@@ -109,39 +125,11 @@ def recurrent_shapes(prefix: str, cell: str, inputs: int, units: int) -> Shapes:
     return linear_shapes(f"{prefix}input_", terms, inputs) | recurrent
 
 
-@contextmanager
-def reading_header() -> Iterator[None]:
-    try:
-        yield
-    except (KeyError, TypeError, AttributeError, SettingError) as error:
-        raise ModelError(f"its header is incomplete or malformed ({error!s:.200})") from error
-
-
-def stored_settings(kind: type, stored: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
-    """Stricter than with a user's values: only these settings, and no number in the form of text."""
-    for name, value in stored.items():
-        if name not in names:
-            raise TypeError(f"{name!r} has no place there")
-        texts = any(isinstance(item, str) for item in (value if isinstance(value, list) else [value]))
-        if texts and not definitions(kind)[name].choices:
-            raise TypeError(f"{name!r} is text")
-    return parse_values(kind, stored)
-
-
-def check_header(header: Mapping[str, Any]) -> None:
-    if (found := header.get("normalisation")) != NORMALISATION:
-        raise ModelError(f"this Seqsmith does not know its normalisation, {found!r:.80}")
-    if not are_numbers(header.get("metrics", {})):
-        raise ModelError("its metrics are malformed")
-
-
-def name_unseen(unseen: Sequence[str]) -> str:
-    more = f" and {len(unseen) - _UNSEEN_NAMED} more" if len(unseen) > _UNSEEN_NAMED else ""
-    return f"the model has never seen {', '.join(map(repr, unseen[:_UNSEEN_NAMED]))}{more}"
-
-
-def sampling_seed(given: int | None) -> int:
-    return int.from_bytes(os.urandom(8)) if given is None else given
+def given_in(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of a header that have a value, with lists as tuples."""
+    return {
+        name: tuple(own) if isinstance(own, list) else own for name, own in stored.items() if own is not None
+    }
 
 
 class Step(NamedTuple):

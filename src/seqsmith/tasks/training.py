@@ -15,10 +15,10 @@ from torch import nn
 
 from seqsmith.data.findings import Findings, Rows, examine
 from seqsmith.data.sources import name_of
-from seqsmith.errors import ModelError, SettingError, collect_warnings
+from seqsmith.errors import ModelError, SettingError, collect_warnings, flag
 from seqsmith.machine import fitting_in_memory
 from seqsmith.modelfile import ModelFile, latest_model
-from seqsmith.settings import build, flag
+from seqsmith.settings import build
 from seqsmith.tasks import find_task, load_model, open_model
 from seqsmith.tasks.model import Model
 from seqsmith.training.devices import choose_device, cuda_arithmetic
@@ -29,7 +29,7 @@ from seqsmith.training.session import run_job
 from seqsmith.training.settings import TrainingSettings
 from seqsmith.training.task import Task
 
-Parent = TypeVar("Parent", bound=Model)
+Parent = TypeVar("Parent", bound=Model[Any, Any])
 Network = TypeVar("Network", bound=nn.Module)
 
 # PyTorch's TF32 switches belong to the whole process, so threads take turns to set and restore them.

@@ -13,13 +13,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from seqsmith.data.sources import counted
-from seqsmith.errors import ModelError, warn
+from seqsmith.errors import ModelError, flag, warn
 from seqsmith.files import write_atomically, writing
 from seqsmith.modelfile import ModelFile, read_file
 from seqsmith.report.charts import History
 from seqsmith.report.page import ReportPage, State
 from seqsmith.report.wording import as_flag_value, clock, shown_metrics
-from seqsmith.settings import flag
 from seqsmith.terminal import tell
 from seqsmith.training.devices import Device, describe_device
 from seqsmith.training.progress import Interval, Progress

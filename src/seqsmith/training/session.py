@@ -11,10 +11,18 @@ from typing import Any, Protocol
 import torch
 
 from seqsmith.data.sources import counted, rules_of
-from seqsmith.errors import DataError, DeviceError, RunError, SeqsmithWarning, SettingError, TrainingError
+from seqsmith.errors import (
+    DataError,
+    DeviceError,
+    RunError,
+    SeqsmithWarning,
+    SettingError,
+    TrainingError,
+    flag,
+)
 from seqsmith.machine import usable_cores
 from seqsmith.modelfile import MODEL_NAME, ModelFile, read_file
-from seqsmith.settings import BUDGETS, build, flag, pick
+from seqsmith.settings import BUDGETS, build, pick
 from seqsmith.training.devices import (
     Device,
     bf16_is_faster,

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from seqsmith.data.records import Format
-from seqsmith.errors import SettingError
-from seqsmith.settings import AUTO, BUDGETS, Seconds, flag, setting
+from seqsmith.errors import SettingError, flag
+from seqsmith.settings import AUTO, BUDGETS, Seconds, setting
 
 Optimizer = Literal["adam", "adamw", "muon", "rmsprop", "sgd", "nesterov"]
 Schedule = Literal["linear", "cosine", "constant", "inverse-sqrt", "step", "exponential", "plateau", "list"]

@@ -12,7 +12,7 @@ import pytest
 
 from seqsmith import LanguageModel, SeqsmithWarning, SettingError, _core
 from seqsmith.data.sources import DataRules, Texts
-from seqsmith.settings import spelling
+from seqsmith.errors import spelling
 from seqsmith.tasks.lm import generation, patterns
 from seqsmith.tasks.lm.data import load_corpus
 

@@ -1,31 +1,27 @@
 """A trained text classifier."""
 
-import math
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, overload
-
-import numpy as np
 
 from seqsmith import _core
 from seqsmith.data.records import Reading
 from seqsmith.data.scratch import batched
 from seqsmith.data.sources import Data, as_source
 from seqsmith.machine import INPUTS_AT_ONCE
-from seqsmith.settings import whole_number
 from seqsmith.tasks.classifier.corpus import read_classified
 from seqsmith.tasks.classifier.data import Classified, ClassifiedReader
 from seqsmith.tasks.encoder.model import (
-    PooledModel,
+    EncoderModel,
     Tallies,
-    finite,
     label_tallies,
     micro_average,
     per_label,
     unknown_labels,
 )
-from seqsmith.tasks.model import Score, as_text, takes_frames
+from seqsmith.tasks.encoder.spec import PooledSpec
+from seqsmith.tasks.model import takes_frames
 
 
 class Choice(NamedTuple):
@@ -44,9 +40,11 @@ class Classification(NamedTuple):
         return self._asdict() | {"n_best": [choice._asdict() for choice in self.n_best]}
 
 
-class Classifier(PooledModel):
-    reader = ClassifiedReader
-    task = "classifier"
+_CLASSIFICATION = _core.Form(Classification, n_best=_core.Form(Choice))
+
+
+class Classifier(EncoderModel[_core.Classifier, PooledSpec]):
+    task, reader, native_type, spec_type = "classifier", ClassifiedReader, _core.Classifier, PooledSpec
 
     @overload
     def predict(self, inputs: str, *, n_best: int = 1, batch: int | None = None) -> Classification: ...  # type: ignore[overload-overlap]
@@ -55,13 +53,8 @@ class Classifier(PooledModel):
         self, inputs: Iterable[str], *, n_best: int = 1, batch: int | None = None
     ) -> list[Classification]: ...
     @takes_frames
-    def predict(
-        self, inputs: Any, *, n_best: int = 1, batch: int | None = None
-    ) -> Classification | list[Classification]:
-        count = 1 if n_best == 1 else min(whole_number("n_best", n_best, least=1), len(self.spec.labels))
-        if isinstance(inputs, str):
-            return self._classify([inputs], count)[0]
-        return self._in_parts(inputs, batch, as_text, lambda texts: self._classify(texts, count))
+    def predict(self, inputs: Any, *, n_best: int = 1, batch: int | None = None) -> Any:
+        return self._predict(inputs, _CLASSIFICATION, n_best=n_best, batch=batch)
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         """`confusion` counts each true label's predictions. Macro F1 is over the labels that it names."""
@@ -87,9 +80,6 @@ class Classifier(PooledModel):
         each = [scores["f1"] for scores in per_label(sums).values()]
         return {"accuracy": micro_average(sums)["recall"], "macro_f1": statistics.fmean(each)}
 
-    def _details(self) -> dict[str, Any]:
-        return super()._details() | {"labels": list(self.spec.labels)}
-
     def _outcomes(self, examples: Sequence[Classified]) -> Counter[tuple[str, str]]:
         """Counts the pairs of a true label and a predicted one."""
         return Counter(
@@ -97,28 +87,6 @@ class Classifier(PooledModel):
             for part in batched(examples, INPUTS_AT_ONCE)
             for example, (found, _, _) in zip(part, self.predict(each.text for each in part), strict=True)
         )
-
-    def _as_answered(self, number: int, item: object, answer: object) -> tuple[str, int]:
-        return as_text(number, item), self._label_number(number, answer)
-
-    def _score(self, pairs: list[tuple[str, int]]) -> list[Score]:
-        logits = self._run(*self.packer(text for text, _ in pairs)).astype(np.float64)
-        logits -= np.logaddexp.reduce(finite(logits if np.isfinite(logits).all() else None), axis=1)[:, None]
-        logprobs = (
-            float(row[label]) if text.strip() else -math.inf
-            for (text, label), row in zip(pairs, logits, strict=True)
-        )
-        return [Score(logprob, [logprob]) for logprob in logprobs]
-
-    def _classify(self, texts: list[str], count: int) -> list[Classification]:
-        labels, results = self.spec.labels, []
-        logits = self._run(*self.packer(texts))
-        for text, best in zip(texts, finite(_core.likeliest(logits, count)), strict=True):
-            choices = [Choice(labels[label], probability) for label, probability in best]
-            results.append(
-                Classification(*choices[0], choices) if text.strip() else Classification("", 0.0, [])
-            )
-        return results
 
 
 def _tallies(outcomes: Counter[tuple[str, str]]) -> Tallies:

@@ -25,7 +25,7 @@ class ChainDataset(EncoderDataset[Settings]):
     noun = "sentence"
     spec: ChainSpec
 
-    def outcomes(self, model: ChainModel, items: Sequence[Sentence]) -> Iterator[Outcome]:
+    def outcomes(self, model: ChainModel[Any], items: Sequence[Sentence]) -> Iterator[Outcome]:
         """Only the spans that one side lacks: in a whole sentence they would be hard to find."""
         join = self.spec.separator.join
 
@@ -35,7 +35,7 @@ class ChainDataset(EncoderDataset[Settings]):
                 for label, start, end in sorted(spans, key=lambda span: span.start)
             )
 
-        for (tokens, tags, _), (path, _) in zip(items, model.best_paths(items), strict=True):
+        for (tokens, tags, _), path in zip(items, model.best_paths(items), strict=True):
             wanted, found = set(self.spec.spans(tags)), set(self.spec.spans(path))
             missed, spurious = spelt(tokens, wanted - found), spelt(tokens, found - wanted)
             yield Outcome(join(tokens), missed, spurious, len(wanted ^ found))

@@ -33,7 +33,7 @@ class Encoded(NamedTuple):
         table.write(bytes(row_bytes))
 
         def add(token: str) -> int:
-            table.write(features.packed_ids[token])
+            table.write(features.encode([[token]])[0].tobytes())
             return table.size // row_bytes - 1
 
         rows = Memo(add, _TYPES_REMEMBERED)  # a word that it has forgotten only gets a second row

@@ -1,19 +1,16 @@
-"""What a network is told of each token: a few features, each a row of its embedding."""
+"""Which features an encoder knows, and how they are learnt. native/text/features.h works out a token's."""
 
 import heapq
-import re
-import struct
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, repeat
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsmith.data.normalisation import in_form
+from seqsmith import _core
 from seqsmith.data.scratch import batched, merge_groups
 from seqsmith.data.sources import MIN_COUNT
 from seqsmith.data.tokenizers import Sightings, is_character
@@ -26,14 +23,11 @@ TextRows = Iterable[tuple[str, Sequence[str]]]
 # A feature, its count, and the keys of the rows that hold it, or none if those are enough.
 _Count = tuple[str, int, tuple[int, ...]]
 
-_PREFIXES, _SUFFIXES = (1, 2, 3), (1, 2, 3, 4)
 # A feature is named "slot:value". The first rows of the embedding stand for each slot's unknown values.
 SLOTS: dict[Unit, tuple[str, ...]] = {
-    "word": ("w", "k", *(f"p{size}" for size in _PREFIXES), *(f"s{size}" for size in _SUFFIXES)),
+    "word": ("w", "k", "p1", "p2", "p3", "s1", "s2", "s3", "s4"),
     "char": ("w", "k", "b"),
 }
-_KINDS = {"Lu": "X", "Lt": "X", "Ll": "x", "Lo": "o", "Lm": "o", "Nd": "d", "Mn": "", "Mc": "", "So": "*"}
-_RUNS = re.compile(r"(.)\1{2,}", re.DOTALL)
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 16384, 40
 _COUNTED_AT_ONCE = 1 << 17  # different tokens; the counts then go to a scratch file
 
@@ -57,33 +51,10 @@ class Memo(dict[str, Value]):
         return map(self.__getitem__, chain.from_iterable(texts))
 
 
-def form_of(token: str) -> str:
-    return folded(token.lstrip(" "))
-
-
-def _word_features(word: str) -> list[str]:
-    word = in_form("NFC", word)
-    form = word.lower()
-    shape = "".join(
-        [_KINDS.get(unicodedata.category(letter), letter) for letter in word[:_LONGEST_REMEMBERED]]
-    )
-    # An affix that is the whole word would only repeat it.
-    return [
-        f"w:{form}",
-        "k:" + _RUNS.sub(r"\1\1", shape),
-        *(f"p{size}:{form[:size] if len(form) > size else ''}" for size in _PREFIXES),
-        *(f"s{size}:{form[-size:] if len(form) > size else ''}" for size in _SUFFIXES),
-    ]
-
-
-def _character_features(token: str, spacing: bool) -> list[str]:
-    letter = in_form("NFC", token.lstrip(" "))[0]
-    script = unicodedata.name(letter, "").partition(" ")[0] if letter.isalpha() else ""
-    space = " " if spacing and token[0] == " " else ""
-    return [
-        f"w:{form_of(token)}",
-        f"k:{space}{unicodedata.category(letter)}{script}{'#' * letter.isnumeric()}",
-    ]
+def _pairs(text: Sequence[str]) -> Iterator[str]:
+    """The name of the feature of each character with the next one."""
+    forms = [folded(token.lstrip(" ")) for token in text]
+    return map("".join, zip(repeat("b:"), forms, [*forms[1:], ""]))
 
 
 def _count_some(
@@ -127,9 +98,10 @@ class Features:
         self.unit, self.names, self.spacing, self.vector_words = unit, names, spacing, vector_words
         self.slots = len(SLOTS[unit])
         self.columns = self.slots + bool(vector_words)  # of an encoding
-        self._rows = {name: row for row, name in enumerate(names, start=self.slots)}
-        self._vector_rows = {word: row for row, word in enumerate(vector_words, start=1)}
-        self.packed_ids, self._forms = Memo(self._look_up), Memo(form_of)
+
+    @cached_property
+    def _native(self) -> _core.Features:
+        return _core.Features(self.to_json())
 
     def __len__(self) -> int:
         return self.slots + len(self.names)
@@ -146,13 +118,14 @@ class Features:
         A feature is kept if `min_count` different rows hold it, on one of the `sides` of a pair. By default
         each text is a row.
         """
-        counted = partial(self._count, min_count=min_count, own=Memo(self._own))
+        counted = partial(self._count, min_count=min_count, own=Memo(self._native.names_of))
+        known = set(self.names)
         common = {name for side in sides for name, _, is_common in counted(side) if is_common}
         new = (
             (-count, name)
             for name, count, is_common in counted(("".join(text), text) for text in texts)
             # What was seen once says no more than the token's own row.
-            if name not in self._rows and (count > 1 or name[0] == "w")
+            if name not in known and (count > 1 or name[0] == "w")
             if (name in common if sides else is_common) or is_character(name.partition(":")[2])
         )
         names = [*self.names, *(name for _, name in heapq.nsmallest(most - len(self.names), new))]
@@ -161,7 +134,7 @@ class Features:
     def _count(self, rows: TextRows, min_count: int, own: Memo[list[str]]) -> Iterator[tuple[str, int, bool]]:
         """Each feature, its exact count, and whether `min_count` rows hold it, in bounded memory."""
         if self.unit == "char":
-            rows = ((row, [*text, *self._pairs(text)]) for row, text in rows)
+            rows = ((row, [*text, *_pairs(text)]) for row, text in rows)
 
         def names_of(token: str) -> list[str]:
             return [token] if self.unit == "char" and token.startswith("b:") else own[token]
@@ -174,32 +147,7 @@ class Features:
 
     def encode(self, texts: Sequence[Sequence[str]]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """Ids [tokens, slots] with the texts end to end, and their lengths. Vectors add a last column."""
-        packed = bytearray().join(self.packed_ids.of_each(texts))
-        lengths = list(map(len, texts))
-        ids = np.ndarray((sum(lengths), self.columns), np.int32, packed)
-        if self.unit == "char":
-            pairs, slot = chain.from_iterable(map(self._pairs, texts)), self.slots - 1
-            ids[:, slot] = list(map(self._rows.get, pairs, repeat(slot)))
-        return ids, np.array(lengths, np.int64)
-
-    def _pairs(self, text: Sequence[str]) -> Iterator[str]:
-        """The feature of each character with the next one."""
-        forms = list(map(self._forms.__getitem__, text))
-        return map("".join, zip(repeat("b:"), forms, [*forms[1:], ""]))
-
-    def _own(self, token: str) -> list[str]:
-        """The features that do not depend on a neighbour."""
-        return _word_features(token) if self.unit == "word" else _character_features(token, self.spacing)
-
-    def _look_up(self, token: str) -> bytes:
-        """Its ids, packed as int32, with room for a pair's."""
-        names = self._own(token)
-        rows = [self._rows.get(name, slot) for slot, name in enumerate(names)]
-        rows += [0] * (self.slots - len(rows))
-        if self.vector_words:
-            exact = self._vector_rows.get(in_form("NFC", token.lstrip(" ")))
-            rows.append(exact or self._vector_rows.get(names[0][2:], 0))
-        return struct.pack(f"{len(rows)}i", *rows)
+        return self._native.encode(texts)
 
     def to_json(self) -> dict[str, Any]:
         vectors = {"vector_words": list(self.vector_words)} if self.vector_words else {}
@@ -207,14 +155,5 @@ class Features:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        """Raises KeyError or TypeError if it is malformed."""
-        names, words = strings(stored["names"]), strings(stored.get("vector_words", []))
-        if not isinstance(stored["spacing"], bool):
-            raise TypeError("'spacing' is neither true nor false")
+        names, words = tuple(stored["names"]), tuple(stored.get("vector_words") or ())
         return cls(stored["unit"], names, spacing=stored["spacing"], vector_words=words)
-
-
-def strings(stored: object) -> tuple[str, ...]:
-    if not isinstance(stored, list) or not all(isinstance(item, str) for item in stored):
-        raise TypeError("a list of texts was expected")
-    return tuple(stored)

@@ -33,7 +33,7 @@ def refuse_scarce(counts: Counter[str], old: set[str], new: set[str], parent: Ma
         )
 
 
-def relabelled(parent: EncoderModel, labels: Sequence[str]) -> ModelFile:
+def relabelled(parent: EncoderModel[Any, Any], labels: Sequence[str]) -> ModelFile:
     """Its weights for these labels. A new one starts as the average label."""
     numbers = {label: number for number, label in enumerate(parent.spec.labels)}
     rows = np.array([numbers.get(label, len(numbers)) for label in labels])

@@ -27,7 +27,7 @@ class EncoderCodec(GraphCodec):
     spec_type: ClassVar[type[EncoderSpec]]
 
     def __init__(self, header: Mapping[str, Any]) -> None:
-        self.header, self.spec = header, self.spec_type.from_header(header, header["task"])
+        self.header, self.spec = header, self.spec_type.from_header(header)
 
     def tokens(self, text: str) -> list[str]:
         return self.spec.tokenize(text)

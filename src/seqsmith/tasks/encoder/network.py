@@ -180,8 +180,8 @@ class _NativeLoss(torch.autograd.Function):
 class EncoderEngine:
     """Computes a model's encoder in PyTorch; what follows the encoder stays in the native core."""
 
-    def __init__(self, model: EncoderModel, device: torch.device) -> None:
-        self._spec, self._native, self._device = model.spec, model.engine, device
+    def __init__(self, model: EncoderModel[Any, Any], device: torch.device) -> None:
+        self._spec, self._native, self._device = model.spec, model.native, device
         self._network = loaded_network(lambda: Encoder(model.spec), model.file, device)
 
     def encode(self, ids: NDArray[np.int32], lengths: Longs, head: int, out: Floats, threads: int) -> None:

@@ -7,9 +7,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
+from seqsmith import _core
 from seqsmith.data.scratch import Spooled
 from seqsmith.data.sources import counted
-from seqsmith.data.tokens import TextTokenizer, words
+from seqsmith.data.tokens import words
 from seqsmith.data.word_lists import read_word_list
 from seqsmith.errors import DataError, warn
 from seqsmith.tasks.encoder.features import Unit
@@ -36,7 +37,7 @@ class PooledDataset(EncoderDataset[Pooled]):
         )
         self._fixed |= {"unit": unit}
         # A query comes again with each of its candidates.
-        self._tokenizer = lru_cache(_TEXTS_REMEMBERED)(TextTokenizer(unit, self.spec.phrases))
+        self._tokenizer = lru_cache(_TEXTS_REMEMBERED)(_core.TextTokenizer(unit == "word", self.spec.phrases))
         self._longest = settings.longest
         self._long: set[int] = set()  # hashes of the texts that a warning has counted
         tokens = self._tokenize(texts)

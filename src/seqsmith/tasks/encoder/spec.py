@@ -1,8 +1,7 @@
 """What an encoder's model file says about it, and the tensors that this implies."""
 
 import dataclasses
-import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,20 +9,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsmith.data.formats.conllu import CONLLU_COLUMNS
-from seqsmith.data.tags import OUTSIDE, Chunk, Scheme, chunks, is_marked, may_follow, role_and_label
-from seqsmith.data.tokens import TextTokenizer, characters
-from seqsmith.errors import ModelError
+from seqsmith import _core
+from seqsmith.data.tags import Chunk, Scheme, chunks, is_marked
+from seqsmith.data.tokens import characters
 from seqsmith.modelfile import Shapes
-from seqsmith.tasks.encoder.features import Features, strings
-from seqsmith.tasks.encoder.settings import Arch, EncoderSettings, Pool, PooledSettings
+from seqsmith.tasks.encoder.features import Features
+from seqsmith.tasks.encoder.settings import Arch, EncoderSettings, Pool
 from seqsmith.tasks.model import (
     NORMALISATION,
-    check_header,
+    given_in,
     linear_shapes,
-    reading_header,
     recurrent_shapes,
-    stored_settings,
 )
 
 MOST_TAGS = 2000  # a CRF's work grows with their square
@@ -112,35 +108,18 @@ class EncoderSpec:
         }
 
     @classmethod
-    def from_header(cls, header: Mapping[str, Any], task: str) -> Self:
-        with reading_header():
-            sizes = stored_settings(PooledSettings, header["architecture"], Architecture.__match_args__)
-            spec = cls(
-                header["task"],
-                Architecture.of(PooledSettings(**sizes)),
-                Features.from_json(header["features"]),
-                strings(header["labels"]),
-                header["vector_width"],
-                header["scheme"],
-                header["column"],
-                strings(header["phrases"]),
-                header["usual_length"],
-            )
-        for name, is_valid in [("task", spec.task == task), *spec.checks()]:
-            if not is_valid:
-                raise ModelError(f"its header's {name!r} does not suit a {task}")
-        check_header(header)
-        return spec
-
-    def checks(self) -> Iterator[tuple[str, bool]]:
-        """Keys of the header, and whether each has a valid value."""
-        yield "labels", len(set(self.labels)) == len(self.labels)
-        yield "labels", bool(self.labels) == ("output" in self.heads)
-        yield "vector_width", type(self.vector_width) is int
-        yield "vector_width", bool(self.vector_width) == bool(self.features.vector_words)
-        yield "scheme", self.scheme in typing.get_args(Scheme)
-        yield "column", isinstance(self.column, str) and self.column in CONLLU_COLUMNS
-        yield "usual_length", type(self.usual_length) in (int, float) and 1e-6 < self.usual_length < 1e12
+    def from_header(cls, header: Mapping[str, Any]) -> Self:
+        return cls(
+            header["task"],
+            Architecture(**given_in(header["architecture"])),
+            Features.from_json(header["features"]),
+            tuple(header["labels"]),
+            header["vector_width"],
+            header["scheme"],
+            header["column"],
+            tuple(header["phrases"]),
+            header["usual_length"],
+        )
 
 
 class PooledSpec(EncoderSpec):
@@ -150,13 +129,8 @@ class PooledSpec(EncoderSpec):
         return self._tokenizer(text)
 
     @cached_property
-    def _tokenizer(self) -> TextTokenizer:
-        return TextTokenizer(self.features.unit, self.phrases)
-
-    def checks(self) -> Iterator[tuple[str, bool]]:
-        shape = self.architecture
-        yield "architecture", bool(shape.pool and (shape.layers or shape.widths))
-        yield from super().checks()
+    def _tokenizer(self) -> _core.TextTokenizer:
+        return _core.TextTokenizer(self.features.unit == "word", self.phrases)
 
 
 class ChainSpec(EncoderSpec):
@@ -168,7 +142,7 @@ class ChainSpec(EncoderSpec):
         return " " if self.features.unit == "word" else ""
 
     def tokenize(self, text: str) -> list[str]:
-        return text.split() if self.features.unit == "word" else characters(text.split())
+        return text.split() if self.features.unit == "word" else characters(text)
 
     def spans(self, tags: Sequence[str]) -> list[Chunk]:
         """What is scored: entities or, if the tags are plain, tokens."""
@@ -186,23 +160,6 @@ class ChainSpec(EncoderSpec):
 
     def legal_transitions(self) -> NDArray[np.bool_]:
         """[tags + 1, tags + 1], from the row to the column. Index 0 is a sentence's start or end."""
-        tags = [OUTSIDE, *self.labels]
-        if self.scheme == "plain":
-            return np.ones((len(tags), len(tags)), bool)
-        # Only the two roles matter, and whether the kind of entity is the same.
-        (letters, roles), (_, kinds) = (
-            np.unique(np.array(part, object), return_inverse=True)
-            for part in zip(*map(role_and_label, tags), strict=True)
-        )
-        spelt = [[role if role == OUTSIDE else f"{role}-{kind}" for role in letters] for kind in "ab"]
-        alike, unlike = (
-            np.array([[may_follow(self.scheme, first, second) for second in own] for first in spelt[0]])
-            for own in spelt
-        )
-        pairs = np.ix_(roles, roles)
-        return np.where(kinds[:, None] == kinds, alike[pairs], unlike[pairs])
-
-    def checks(self) -> Iterator[tuple[str, bool]]:
-        yield "architecture", bool(self.architecture.layers) and not self.architecture.pool
-        yield "labels", len(self.labels) <= MOST_TAGS
-        yield from super().checks()
+        scores = np.zeros((len(self.labels) + 1,) * 2, np.float32)
+        _core.forbid_transitions(self.scheme, self.labels, scores)
+        return np.isfinite(scores)

@@ -33,7 +33,7 @@ from seqsmith.tasks.encoder.model import EncoderModel, per_label
 from seqsmith.tasks.encoder.network import Encoder
 from seqsmith.tasks.encoder.recipe import Recipe, Tuning
 from seqsmith.tasks.encoder.settings import EncoderSettings
-from seqsmith.tasks.encoder.spec import Architecture
+from seqsmith.tasks.encoder.spec import Architecture, EncoderSpec
 from seqsmith.tasks.training import TaskDataset, copy_weights
 from seqsmith.training.job import Job
 from seqsmith.training.recipe import Resources, with_defaults
@@ -59,10 +59,10 @@ _TIE_BREAK = 1e-4
 _LOSS, _COUNT = "nats", "loss_count"
 
 
-class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
+class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]):
     """A task's `_read` fills in `spec`, `train`, `valid` and `_notes`."""
 
-    model_type: ClassVar[type[EncoderModel]]
+    model_type: ClassVar[type[EncoderModel[Any, Any]]]
     noun: ClassVar[str]
     tuning: Tuning
 
@@ -174,8 +174,8 @@ class EncoderDataset(TaskDataset[EncoderModel], ABC, Generic[Settings]):
     def _network(self, spec: Any, settings: Settings) -> Encoder:
         """With its first weights."""
 
-    def _fixed_by(self, parent: EncoderModel) -> dict[str, Any]:
-        spec = parent.spec
+    def _fixed_by(self, parent: EncoderModel[Any, Any]) -> dict[str, Any]:
+        spec: EncoderSpec = parent.spec
         return spec.architecture.as_settings() | {"unit": spec.features.unit, "scheme": spec.scheme}
 
     def _other_content(self) -> str:
@@ -242,7 +242,7 @@ class EncoderTask(Task):
         chances = data.dropout_chances()
         self._dropout_rates = (1 - (1 - settings.feature_dropout) ** chances).astype(np.float32)
         self._probes = data.examples_of_new_labels()
-        self._model: EncoderModel | None = None  # that is being validated
+        self._model: EncoderModel[Any, Any] | None = None  # that is being validated
         self.steps_per_epoch = self._buckets.steps_per_epoch
         self.counted = "examples" if network.spec.architecture.pool else "tokens"
 

@@ -34,7 +34,6 @@ from seqsmith.data.streams import content_size, reading
 from seqsmith.data.tokenizers import (
     UNIT_NOUNS,
     UNKNOWN,
-    Subwords,
     Unit,
     Vocabulary,
     learn_vocabulary,
@@ -151,7 +150,7 @@ def load_corpus(
     def assemble(manifest: Manifest, store: _Store, seconds: float) -> Corpus:
         for note in manifest["notes"]:
             warn(note)
-        vocabulary, cut = Vocabulary.from_json(manifest["vocabulary"]), manifest["train_symbols"]
+        vocabulary, cut = Vocabulary(manifest["vocabulary"]), manifest["train_symbols"]
         ids = store.array("ids", _id_type(vocabulary))
 
         def split(name: str, part: NDArray[np.unsignedinteger]) -> Split:
@@ -307,7 +306,7 @@ class _Encoder:
         train_bytes, min_count = int(parts[0].size * (1 - self._tail_share)), self._options.rules.min_count
         if unit == "subword":
             sample = parts[0].sample(_SUBWORD_SAMPLE_BYTES, train_bytes)
-            return Subwords(train_subwords(sample, train_bytes, size, min_count))
+            return Vocabulary.from_subwords(train_subwords(sample, train_bytes, size, min_count))
         # Characters and bytes are all kept, so that the held-out loss has no cheap unknown symbols.
         blocks = parts[0].blocks(train_bytes) if unit == "word" else chain(*map(Spool.blocks, parts))
         vocabulary = learn_vocabulary(unit, self._texts(blocks), size, base, self._has_newline, min_count)

@@ -1,18 +1,17 @@
 """Runs a trained language model on a GPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqsmith._core import Ending
 from seqsmith.nn.ops import is_native
 from seqsmith.nn.recurrent import Layout
 from seqsmith.tasks.lm.model import LanguageModel
 from seqsmith.tasks.lm.network import LanguageNetwork, State
-from seqsmith.tasks.lm.spec import Floats, Ids, Longs, Writing
+from seqsmith.tasks.lm.spec import Floats, Ids, Longs
 from seqsmith.tasks.training import full_precision, loaded_network
 
 # Bounds on one pass, whatever the text: positions, and positions times symbols.
@@ -22,7 +21,7 @@ _STEPS_AT_ONCE = 1024
 
 
 class TorchEngine:
-    """Scores on a GPU, for the native sampler. Int8 weights are expanded to fp32."""
+    """Has the methods of LanguageEngine in native/models/lm/network.h. Int8 weights are expanded to fp32."""
 
     def __init__(self, model: LanguageModel, device: torch.device) -> None:
         architecture, symbols = model.spec.architecture, len(model.spec.vocabulary)
@@ -42,8 +41,7 @@ class TorchEngine:
         ids: Ids,
         lengths: Longs,
         out: Floats | None,
-        threads: int,
-        table: Floats | None = None,
+        table: Floats | None,
     ) -> None:
         for _, places, inside, logits in self._scan(previous, states, ids, lengths, logits=True):
             if out is not None:
@@ -52,44 +50,11 @@ class TorchEngine:
             if table is not None:
                 table[places[inside]] = logits.log_softmax(dim=2).cpu().numpy()[inside]
 
-    def pool(
-        self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, out: Floats, threads: int
-    ) -> None:
+    def pool(self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, out: Floats) -> None:
         out[:] = 0
         for rows, _, inside, outputs in self._scan(previous, states, ids, lengths, logits=False):
             padding = torch.from_numpy(~inside).to(self._device)[..., None]
             out[rows] += outputs.masked_fill(padding, 0).sum(dim=1).cpu().numpy()
-
-    def write(self, writings: Sequence[Writing], steps: int, threads: int) -> None:
-        for writing in writings:
-            self._write(writing, min(steps, writing.out.shape[1]))
-
-    def _write(self, writing: Writing, steps: int) -> None:
-        previous, states, sampling, numbers, position, stop, out, lengths, table, guide = writing
-        rows = np.arange(len(previous))
-        state = self._initial(states, rows)
-        lengths[:] = 0
-        for step in range(steps):
-            if not len(rows):
-                break
-            logits, state = self._advance(previous[rows, None], state, None)
-            if table is not None:
-                table[rows * out.shape[1] + step] = logits[:, 0].log_softmax(dim=1).cpu().numpy()
-            drawn = np.empty(len(rows), np.int32)
-            scores, streams = logits[:, 0].cpu().numpy(), numbers[rows]
-            if guide:
-                guide.draw(sampling, scores, streams, drawn)
-                going = np.array([guide.ending(number) is Ending.none for number in streams.tolist()])
-            else:
-                sampling.sample(scores, streams, position + step, drawn)
-                going = drawn != stop
-            previous[rows] = out[rows, step] = drawn
-            lengths[rows] += drawn >= 0  # a guide may end a text without a symbol
-            going &= step + 1 < steps
-            if not going.all():
-                if states is not None:
-                    states[rows] = state.cpu().numpy()
-                rows, state = rows[going], state[torch.from_numpy(going).to(self._device)]
 
     def _scan(
         self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs, *, logits: bool

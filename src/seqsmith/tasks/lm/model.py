@@ -1,43 +1,54 @@
 """A trained language model: generate, score and evaluate."""
 
+import codecs
 import copy
-import dataclasses
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, overload
 
 import numpy as np
 
-from seqsmith.data.normalisation import normalise
+from seqsmith import _core
 from seqsmith.data.records import Reading
-from seqsmith.data.sources import Data, as_source, normalised
-from seqsmith.data.tokenizers import UNKNOWN
-from seqsmith.errors import DataError, SettingError, warn
-from seqsmith.modelfile import ModelFile
+from seqsmith.data.sources import Data, as_source
+from seqsmith.errors import DataError, SettingError, flag
 from seqsmith.settings import parse_values, whole_number
-from seqsmith.tasks.lm.generation import SCORES_AT_ONCE, Piece, Sampler, read_scores
-from seqsmith.tasks.lm.ngrams import TENSORS, NgramTable
+from seqsmith.tasks.lm.ngrams import NgramTable
 from seqsmith.tasks.lm.novelty import Originals, as_corpus
 from seqsmith.tasks.lm.patterns import Automata
 from seqsmith.tasks.lm.settings import (
     DEFAULT_NOVEL_SPAN,
     LONGEST_NOVEL_SPAN,
     GenerationSettings,
-    span_needs_corpus,
 )
-from seqsmith.tasks.lm.spec import Engine, Floats, Ids, LanguageModelSpec, Longs, Stream, native_engine
-from seqsmith.tasks.model import Model, Score, Step, name_unseen, takes_frames
+from seqsmith.tasks.lm.spec import Floats, Ids, LanguageModelSpec, Longs
+from seqsmith.tasks.model import SCORE, Model, Score, Step, as_list, pass_on, takes_frames
 
 if TYPE_CHECKING:
     from seqsmith.tasks.lm.data import Split
 
-_TEXTS_AT_ONCE = 1024
 _SYMBOLS_AT_ONCE = 1 << 18
 _ITEMS_AT_ONCE = 1 << 13
 # What copying is measured on.
 _SAMPLE_ITEMS, _SAMPLE_TEXTS, _SAMPLE_LENGTH, _DATA_SYMBOLS = 1000, 20, 1000, 1 << 20
+
+
+class Piece(NamedTuple):
+    """`symbols`, `logprobs` and `alternatives` run in step, and are empty unless they were asked for."""
+
+    index: int  # type: ignore[assignment]  # which of the texts this belongs to
+    text: str
+    symbols: list[str]
+    logprobs: list[float]  # the model's own, before any setting has changed them
+    alternatives: list[dict[str, float]]  # the likeliest symbols at each place, best first
+    finish: Literal["stop", "length"] | None  # set on a text's last piece
+    written: int  # symbols drawn for this piece, with those of an item's end or of a stop string
+
+
+_PIECE = _core.Form(Piece)
+_ONE = np.ones(1, np.int64)
 
 
 class State:
@@ -47,9 +58,11 @@ class State:
     logprobs: Floats  # of each of `symbols` coming next; read-only
     logprob = 0.0  # of all that has been fed, the prompt included
 
-    def __init__(self, spec: LanguageModelSpec, engine: Engine, encode: Callable[[str], Ids]) -> None:
-        self.symbols, self._encode = spec.vocabulary.symbols, encode
-        self._advance(Stream(engine, spec.start))
+    def __init__(
+        self, model: _core.LanguageModel, spec: LanguageModelSpec, encode: Callable[[str], Ids]
+    ) -> None:
+        self.symbols, self._model, self._encode = spec.vocabulary.symbols, model, encode
+        self._advance(np.array([spec.start], np.int32), np.zeros((1, model.state_size), np.float32))
 
     def clone(self) -> Self:
         return copy.copy(self)
@@ -64,45 +77,45 @@ class State:
             raise DataError(f"feed takes text, or an id from 0 to {len(self.symbols) - 1}, not {text!r:.80}")
         if not len(ids):
             return 0.0
-        logprob, stream = float(self.logprobs[ids[0]]), copy.copy(self._stream)
-        stream.previous = ids[:1]
+        logprob, last, state = (
+            float(self.logprobs[ids[0]]),
+            ids[:1].copy(),
+            self._state.copy(),
+        )  # clones share it
         if len(ids) > 1:
-            stream.read(ids[1:], scores := np.empty(len(ids) - 1, np.float32))
+            scores = np.empty(len(ids) - 1, np.float32)
+            self._model.read(last, state, ids[1:], _ONE * len(scores), scores, 1)
             logprob += float(scores.sum(dtype=np.float64))
-        self._advance(stream)
+        self._advance(last, state)
         self.logprob += logprob
         return logprob
 
-    def _advance(self, stream: Stream) -> None:
-        # The engine takes a symbol in when it scores the next; which one that is does not matter here.
-        stream.read(stream.previous, table=(table := np.empty((1, len(self.symbols)), np.float32)))
+    def _advance(self, last: Ids, state: Floats) -> None:
+        # The network takes a symbol in when it scores the next; which one that is does not matter here.
+        table = np.empty((1, len(self.symbols)), np.float32)
+        self._model.read(last, state, last.copy(), _ONE, None, 1, table)
         table.flags.writeable = False
-        self._stream, self.logprobs = stream, table[0]
+        self._state, self.logprobs = state, table[0]
 
 
-class LanguageModel(Model):
-    spec: LanguageModelSpec
-    engine: Engine
+class LanguageModel(Model[_core.LanguageModel, LanguageModelSpec]):
+    native_type, spec_type = _core.LanguageModel, LanguageModelSpec
 
-    def __init__(self, file: ModelFile, *, threads: int | None = None) -> None:
-        super().__init__(file, threads=threads)
-        self.spec = LanguageModelSpec.from_header(file.header)
-        shape, symbols = self.spec.architecture, len(self.spec.vocabulary)
-        self.ngrams = NgramTable.from_tensors(file.tensors, shape.ngrams, symbols) if shape.ngrams else None
-        file.check_tensors(shape.shapes(symbols), others=TENSORS if shape.ngrams else ())
-        self.engine = native_engine(shape, file, self.ngrams)
-        self._automata = Automata(self.spec)
+    @cached_property
+    def ngrams(self) -> NgramTable | None:
+        orders = self.spec.architecture.ngrams
+        return (
+            NgramTable.from_tensors(self.file.tensors, orders, len(self.spec.vocabulary)) if orders else None
+        )
+
+    @cached_property
+    def _automata(self) -> Automata:
+        return Automata(self.native, self.spec)
 
     def __repr__(self) -> str:
         return "<LanguageModel: {layers}×{hidden} {arch}, {symbols} {unit} symbols, {weights}>".format(
             **self.info()
         )
-
-    def info(self) -> dict[str, Any]:
-        spec = self.spec
-        details = {"unit": spec.vocabulary.unit, "symbols": len(spec.vocabulary), "lines": spec.lines}
-        details["stored_ngrams"] = len(self.ngrams or ())
-        return self._info(dataclasses.asdict(spec.architecture), details)
 
     @overload
     def generate(self, prompt: str = "", *, count: None = None, **settings: Any) -> str: ...
@@ -119,14 +132,13 @@ class LanguageModel(Model):
 
     def stream(self, prompt: str = "", **settings: Any) -> Iterator[str]:
         """The text of `generate`, in pieces as it is written."""
-        sampler = self._sampler(prompt, settings)
-        return itertools.chain((piece.text for piece in sampler.pieces(1)), sampler.warnings())
+        generation = self._begin(prompt, settings, in_pieces=True)
+        return (piece.text for piece in self._results(generation, warns=True))
 
     def samples(self, prompt: str = "", *, count: int, **settings: Any) -> Iterator[str]:
         """`count` continuations, written many at a time. Each is the same whatever the count."""
         count = whole_number("count", count, least=0)
-        sampler = self._sampler(prompt, settings)
-        return itertools.chain(sampler.texts(count), sampler.warnings())
+        return self._results(self._begin(prompt, settings, in_pieces=False, count=count), warns=True)
 
     def compose(
         self, prompt: str = "", *, count: int = 1, logprobs: int | None = None, **settings: Any
@@ -138,27 +150,20 @@ class LanguageModel(Model):
         count = whole_number("count", count, least=0)
         if logprobs is not None:
             logprobs = whole_number("logprobs", logprobs, least=0)
-        return self._sampler(prompt, settings, logprobs).pieces(count)
+        return self._results(self._begin(prompt, settings, in_pieces=True, count=count, logprobs=logprobs))
 
     def compose_in_steps(
         self, prompt: str, count: int, logprobs: int | None, **settings: Any
     ) -> Iterator[Piece | Step]:
         """`compose` for a server, which runs each `Step` before it goes on. Batching changes no text."""
-        return self._sampler(prompt, settings, logprobs).steps(count)
+        return self._steps(self._begin(prompt, settings, in_pieces=True, count=count, logprobs=logprobs))
 
     def annotate(self, text: str, alternatives: int = 0) -> Piece:
         """A given text as `compose` describes its own. Unlike `score`, it adds no end symbol."""
         alternatives = whole_number("alternatives", alternatives, least=0)
-        text, vocabulary = self._as_prompt(text), self.spec.vocabulary
-        ids = self._encode([text])[0]
-        piece = Piece(0, text, vocabulary.split(text), [], [], None, 0)
-        stream = Stream(self.engine, self.spec.start)
-        size = max(1, SCORES_AT_ONCE // len(vocabulary))
-        for part in np.split(ids, range(size, len(ids), size)):
-            stream.read(part, table=(table := np.empty((len(part), len(vocabulary)), np.float32)))
-            logprobs, likeliest = read_scores(table, part, alternatives, vocabulary.symbols)
-            piece.logprobs.extend(logprobs)
-            piece.alternatives.extend(likeliest)
+        piece: Piece = self._ask(self.native.annotate, [_as_prompt(text)], _PIECE, alternatives=alternatives)[
+            0
+        ]
         return piece
 
     @overload
@@ -170,16 +175,12 @@ class LanguageModel(Model):
         """The log-probability of a text, or of each of several, from a fresh state."""
         if isinstance(text, str):
             return self.score([text])[0]
-        ids, lengths = self._encode(self._as_scored(text))
-        values = self._read(np.full(len(lengths), self.spec.start, np.int32), None, ids, lengths).tolist()
-        bounds = [0, *np.cumsum(lengths).tolist()]
-        parts = (values[start:stop] for start, stop in itertools.pairwise(bounds))
-        return [Score(sum(part, 0.0), part) for part in parts]
+        return self._ask(self.native.score, text, SCORE)
 
     def start(self, prompt: str = "") -> State:
         """The state after `prompt`, to be fed, cloned and asked what comes next."""
-        state = State(self.spec, self.engine, lambda text: self._encode([normalise(text)])[0])
-        state.feed(self._as_prompt(prompt))
+        state = State(self.native, self.spec, self._encode)
+        state.feed(self.native.as_prompt(_as_prompt(prompt)))
         return state
 
     @takes_frames
@@ -187,18 +188,8 @@ class LanguageModel(Model):
         """[texts, hidden], or [hidden] for one string: the last layer's mean output over a text's symbols."""
         if isinstance(texts, str):
             return self.embed([texts]).ravel()
-        items = self._as_scored(texts, end="")
-        start = Stream(self.engine, self.spec.start)
-        start.read(start.previous)
-        vectors = np.empty((len(items), self.spec.architecture.hidden), np.float32)
-        for first in range(0, len(items), _TEXTS_AT_ONCE):
-            ids, lengths = self._encode(items[first : first + _TEXTS_AT_ONCE])
-            # The engine runs a symbol behind, so each text's first symbol is given as the previous one.
-            padded = np.append(ids, start.previous)
-            previous, states = padded[np.cumsum(lengths) - lengths], start.state.repeat(len(lengths), axis=0)
-            sums = vectors[first : first + len(lengths)]
-            self.engine.pool(previous, states, padded[1:], lengths, sums, self.threads)
-            sums /= np.maximum(lengths, 1)[:, None]
+        vectors = self.native.embed(as_list(texts), call := self._call({}))
+        pass_on(call.warnings)
         return vectors
 
     def evaluate(
@@ -223,7 +214,9 @@ class LanguageModel(Model):
         if novel_span is not None:
             novel_span = whole_number("novel_span", novel_span, least=1, most=LONGEST_NOVEL_SPAN)
             if novel is None:
-                raise span_needs_corpus()
+                raise SettingError(
+                    f"{flag('novel_span')} needs a corpus; name it with {flag('novel')}", "novel_span"
+                )
         if context is not None:
             context = whole_number("context", context, least=1)
             if self.spec.lines:
@@ -242,11 +235,11 @@ class LanguageModel(Model):
         )
         text = load_corpus(as_source(data), reading=reading, **options).train
 
-        nats, symbols, characters, decode = 0.0, 0, 0, self.spec.vocabulary.decoder()
+        nats, symbols, characters, decoder = 0.0, 0, 0, codecs.getincrementaldecoder("utf-8")("replace")
         for previous, states, ids, lengths in self._batches(text, context):
             nats -= float(self._read(previous, states, ids, lengths).sum(dtype=np.float64))
             symbols += len(ids)
-            characters += len(decode(ids, False))
+            characters += len(decoder.decode(self.spec.vocabulary.spell(ids)))
         scores = {
             "loss": nats / symbols,
             "bits_per_char": nats / math.log(2) / max(characters, 1),
@@ -267,10 +260,13 @@ class LanguageModel(Model):
                 max(_SYMBOLS_AT_ONCE // context, 1),
             )
         else:
-            stream = Stream(self.engine, self.spec.start)
+            previous, state = (
+                np.array([self.spec.start], np.int32),
+                np.zeros((1, self.native.state_size), np.float32),
+            )
             for first in range(0, len(text.ids), _SYMBOLS_AT_ONCE):
                 ids = text.ids[first : first + _SYMBOLS_AT_ONCE].astype(np.int32)
-                yield stream.previous, stream.state, ids, np.array([len(ids)], np.int64)
+                yield previous, state, ids, np.array([len(ids)], np.int64)
             return
         for first in range(0, len(bounds) - 1, count):
             cuts = np.minimum(bounds[first : first + count + 1], last)
@@ -280,8 +276,11 @@ class LanguageModel(Model):
     def _measure_copying(self, data: "Split", corpus: Originals, span: int | None) -> dict[str, float]:
         """Percentages of items or, for running text or with a `span`, of characters."""
         lines, text = self.spec.lines, self.spec.vocabulary.decode(data.ids[:_DATA_SYMBOLS])
-        sampler = self._sampler("", {"seed": 0, "length": None if lines else _SAMPLE_LENGTH})
-        sample = list(sampler.texts(_SAMPLE_ITEMS if lines else _SAMPLE_TEXTS))
+        settings, count = (
+            {"seed": 0, "length": None if lines else _SAMPLE_LENGTH},
+            _SAMPLE_ITEMS if lines else _SAMPLE_TEXTS,
+        )
+        sample = list(self._results(self._begin("", settings, in_pieces=False, count=count)))
 
         def share(texts: list[str]) -> float:
             if span or not lines:
@@ -293,38 +292,47 @@ class LanguageModel(Model):
             "data_copied": share(text.split("\n")[1:-1] if lines else [text]),
         }
 
-    def _sampler(self, prompt: str, given: dict[str, Any], logprobs: int | None = None) -> Sampler:
-        settings = dataclasses.replace(self.spec.decoding, **parse_values(GenerationSettings, given))
-        return Sampler(self, self._automata, self._as_prompt(prompt), settings, logprobs)
+    def _begin(self, prompt: str, given: dict[str, Any], *, in_pieces: bool, **more: Any) -> _core.Generation:
+        settings = parse_values(GenerationSettings, given)
+        pattern, stops, corpus = (
+            settings.pop("regex", None),
+            settings.pop("stop", ()),
+            settings.pop("novel", None),
+        )
+        is_guided = pattern is not None or stops or corpus is not None
+        automaton = self._automata.get(pattern, stops) if is_guided else None
+        originals = None if corpus is None else as_corpus(corpus).index
+        call = self._call(settings | more)
+        generation = _core.Generation(self.native, _as_prompt(prompt), call, in_pieces, automaton, originals)
+        pass_on(call.warnings)
+        return generation
 
-    def _as_prompt(self, prompt: str) -> str:
-        if not isinstance(prompt, str):
-            raise SettingError(f"the prompt must be text, not {type(prompt).__name__}", "prompt")
-        prompt = normalise(prompt)
-        if self.spec.lines and "\n" in prompt:
-            raise DataError(
-                "this model writes one line at a time; take the line break out of the prompt", "prompt"
-            )
-        return prompt
+    def _steps(self, generation: _core.Generation) -> Iterator[Any]:
+        while not generation.is_done:
+            yield Step(self._advance, generation)
+            yield from generation.take_results(_PIECE)
 
-    def _encode(self, texts: Sequence[str]) -> tuple[Ids, Longs]:
-        ids, lengths = self.spec.vocabulary.encode_many(texts)
-        if UNKNOWN in ids:
-            unseen = dict.fromkeys(symbol for text in texts for symbol in self.spec.vocabulary.unseen(text))
-            warn(f"{name_unseen(list(unseen))}; each is scored as the unknown symbol")
-        return ids, lengths
+    def _advance(self, generations: list[_core.Generation]) -> None:
+        _core.advance(generations, self.threads)
 
-    def _as_scored(self, given: Iterable[str], end: str = "\n") -> list[str]:
-        """Normalised and, for a model of lines, each one line and then `end`."""
-        items = list(given) if isinstance(given, Iterable) and not isinstance(given, bytes) else [given]
-        if not self.spec.lines:
-            return list(normalised(items))
-        texts = [text.removesuffix("\n") for text in normalised(items)]
-        for number, text in enumerate(texts, start=1):
-            if "\n" in text:
-                raise DataError(f"this model scores one line at a time; split text {number:,} into lines")
-        return [text + end for text in texts]
+    def _results(self, generation: _core.Generation, warns: bool = False) -> Iterator[Any]:
+        while not generation.is_done:
+            self._advance([generation])
+            yield from generation.take_results(_PIECE)
+        if warns:
+            pass_on(generation.warnings)
+
+    def _encode(self, text: str) -> Ids:
+        ids = self.native.encode(text, call := self._call({}))
+        pass_on(call.warnings)
+        return ids
 
     def _read(self, previous: Ids, states: Floats | None, ids: Ids, lengths: Longs) -> Floats:
-        self.engine.read(previous, states, ids, lengths, out := np.empty(len(ids), np.float32), self.threads)
+        self.native.read(previous, states, ids, lengths, out := np.empty(len(ids), np.float32), self.threads)
         return out
+
+
+def _as_prompt(prompt: object) -> str:
+    if not isinstance(prompt, str):
+        raise SettingError(f"the prompt must be text, not {type(prompt).__name__}", "prompt")
+    return prompt

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
-from seqsmith.errors import ModelError
 
 # native/models/lm/ngrams.cpp has the same constants.
 TERM_SCALE, LOG_COUNT_SCALE = 0.3, 0.25
@@ -18,7 +17,6 @@ COUNTS = np.append(np.arange(64), 64 * 2 ** (np.arange(192) / 8))
 ROOT, FIRST_NODE = 1, 2  # node 0 is a context that the table lacks
 
 TENSORS = ("ngrams.symbols", "ngrams.children", "ngrams.counts")
-_WIDTHS = (np.uint8, np.uint16, np.uint32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +32,6 @@ class NgramTable:
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, NDArray[Any]], orders: int, vocabulary: int) -> Self:
-        for name in TENSORS:
-            widths = _WIDTHS[:1] if name == "ngrams.counts" else _WIDTHS
-            if name not in tensors or tensors[name].ndim != 1 or tensors[name].dtype not in widths:
-                raise ModelError(f"its tensor {name!r} is missing, or no vector of unsigned numbers")
         symbols, children, codes = (tensors[name] for name in TENSORS)
         return cls(orders, vocabulary, symbols, children, codes, np.zeros(len(symbols), bool))
 
@@ -51,12 +45,9 @@ class NgramTable:
     @cached_property
     def native(self) -> _core.Ngrams:
         symbols, children = self.symbols.astype(np.uint32), self.children.astype(np.uint32)
-        try:
-            return _core.Ngrams(
-                symbols, children, self.codes, self.own.view(np.uint8), self.orders, self.vocabulary
-            )
-        except ValueError as error:
-            raise ModelError(f"its n-grams are damaged ({error})") from error
+        return _core.Ngrams(
+            symbols, children, self.codes, self.own.view(np.uint8), self.orders, self.vocabulary
+        )
 
     @cached_property
     def first_children(self) -> NDArray[np.int64]:

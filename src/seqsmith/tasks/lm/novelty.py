@@ -1,6 +1,5 @@
 """The corpus that generated text is not to copy."""
 
-import io
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -35,7 +34,7 @@ class Originals:
         parts.clear()
         if text.isspace():
             raise DataError(f"the corpus ({self._name}) is empty. Give the text that is not to be copied")
-        self.index = _core.Originals(text + _trimmed_items(text))
+        self.index = _core.Originals(text)
 
     def __repr__(self) -> str:
         return f"<Originals: {self._name}>"
@@ -56,13 +55,6 @@ class Originals:
 
 def as_corpus(corpus: Any, encoding: str | None = None) -> Originals:
     return corpus if isinstance(corpus, Originals) else Originals(corpus, encoding=encoding)
-
-
-def _trimmed_items(text: bytes) -> bytes:
-    """Training drops the white space after an item, so a line that has some is listed again without it."""
-    lines = (line.decode("utf-8", "surrogateescape") for line in io.BytesIO(text))
-    trimmed = (item for line in lines if 0 < len(item := line.rstrip()) < len(line) - 1)
-    return b"".join(utf8(item + "\n") for item in trimmed)
 
 
 def _chunks(source: Source, encoding: str | None) -> Iterator[str]:

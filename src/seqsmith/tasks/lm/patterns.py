@@ -8,20 +8,17 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from seqsmith import _core
-from seqsmith.data.tokenizers import UNKNOWN, utf8
-from seqsmith.errors import SeqsmithError, SettingError
+from seqsmith.data.tokenizers import UNKNOWN
+from seqsmith.errors import SeqsmithError, SettingError, flag
 from seqsmith.machine import while_waiting
-from seqsmith.settings import flag
 from seqsmith.tasks.lm.spec import LanguageModelSpec
 
 _LONGEST_PATTERN = 20_000
-_STOP_BYTES = 4096
 _KEPT_ENTRIES = 64
 _KEPT_BYTES = 16 << 20
 # The compiler limits its own processor time, where it can. This is for where it cannot.
@@ -38,32 +35,20 @@ _TOO_LARGE = (
 class Automata:
     """One model's automata. It keeps the latest, and the latest refusals, which cost more to make."""
 
-    def __init__(self, spec: LanguageModelSpec) -> None:
-        self._spec = spec
+    def __init__(self, model: _core.LanguageModel, spec: LanguageModelSpec) -> None:
+        self._model, self._spec = model, spec
         self._kept: OrderedDict[Hashable, _core.Automaton | tuple[str, str | None]] = OrderedDict()
         self._lock = threading.Lock()
 
-    @cached_property
-    def spellings(self) -> list[bytes]:
-        """The UTF-8 of each symbol; empty for those that are never part of a text."""
-        spellings = list(self._spec.vocabulary.spellings)
-        spellings[UNKNOWN] = b""
-        if self._spec.lines:
-            spellings[self._spec.start] = b""
-        return spellings
-
     def get(self, pattern: str | None, stops: tuple[str, ...]) -> _core.Automaton:
-        encoded = tuple(map(utf8, stops))
-        if sum(map(len, encoded)) > _STOP_BYTES:
-            raise _refusal(f"takes {_STOP_BYTES:,} bytes in all; give fewer or shorter strings", "stop")
         if len(pattern or "") > _LONGEST_PATTERN:
             raise _refusal(f"takes {_LONGEST_PATTERN:,} characters at most; shorten it")
-        key = pattern, encoded, flag("regex")  # a refusal is kept as it was worded for its caller
+        key = pattern, stops, flag("regex")  # a refusal is kept as it was worded for its caller
         with self._lock:
             found = self._kept.get(key)
         if found is None:
             try:
-                found = self._build(pattern, encoded)
+                found = self._build(pattern, stops)
             except SettingError as error:
                 found = str(error), error.setting
         with self._lock:
@@ -81,23 +66,25 @@ class Automata:
 
     def _characters(self) -> tuple[str | None, str]:
         """The alphabet, or None if the model builds characters from bytes; and a class of those it knows."""
-        parts = {own[0] for own in self.spellings if len(own) == 1 and not own.isascii()}
-        whole = b"".join(own for own in self.spellings if len(own) > 1 or own.isascii())
+        spellings = [
+            own
+            for own in self._spec.vocabulary.spellings[UNKNOWN + 1 :]
+            if own != b"\n" or not self._spec.lines
+        ]
+        parts = {own[0] for own in spellings if len(own) == 1 and not own.isascii()}
+        whole = b"".join(own for own in spellings if len(own) > 1 or own.isascii())
         alphabet = "".join(sorted(set(whole.decode())))
         # A byte model has only the bytes that it has seen, and a subword model all of them.
         seen = map(_starting_with, parts) if self._spec.vocabulary.unit == "byte" else ()
         return None if parts else alphabet, f"[\\x00{re.escape(alphabet)}{''.join(seen)}]"
 
-    def _build(self, pattern: str | None, stops: tuple[bytes, ...]) -> _core.Automaton:
+    def _build(self, pattern: str | None, stops: tuple[str, ...]) -> _core.Automaton:
         compiled, lacking = (None, []) if pattern is None else compile_pattern(pattern, *self._characters())
         try:
-            automaton = _core.Automaton(self.spellings, compiled, stops)
+            automaton = self._model.automaton(compiled, stops)
         except ValueError:
-            if not stops:
-                raise _refusal(_TOO_LARGE) from None
-            cause = "needs too large an automaton" + f" with this {flag('regex')}" * bool(pattern)
-            raise _refusal(f"{cause}; give fewer or shorter strings", "stop") from None
-        if automaton.shortest is not None:
+            raise _refusal(_TOO_LARGE) from None
+        if automaton.is_satisfiable:
             return automaton
         if lacking and self._spec.vocabulary.unit != "subword":  # which spells any character
             cause = f"it has no symbol for {', '.join(map(_quoted, lacking[:5]))}"
@@ -184,5 +171,5 @@ def _quoted(part: str) -> str:
     return f"'{part[:40]}'" if part.isprintable() else repr(part[:40])
 
 
-def _refusal(reason: str, setting: str = "regex") -> SettingError:
-    return SettingError(f"{flag(setting)} {reason}", setting)
+def _refusal(reason: str) -> SettingError:
+    return SettingError(f"{flag('regex')} {reason}", "regex")

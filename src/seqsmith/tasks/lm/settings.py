@@ -5,17 +5,13 @@ from typing import Literal
 
 from seqsmith.errors import SettingError
 from seqsmith.nn import CellName
-from seqsmith.settings import AUTO, Corpus, Strings, flag, setting
+from seqsmith.settings import AUTO, Corpus, Strings, setting
 from seqsmith.training.settings import TrainingSettings
 
 Init = Literal["standard", "kaiming", "uniform"]
 
 DEFAULT_NOVEL_SPAN = 30
 LONGEST_NOVEL_SPAN = 1000
-
-
-def span_needs_corpus() -> SettingError:
-    return SettingError(f"{flag('novel_span')} needs a corpus; name it with {flag('novel')}", "novel_span")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +90,3 @@ class GenerationSettings:
         least=1,
         most=LONGEST_NOVEL_SPAN,
     )
-
-    @property
-    def most_symbols(self) -> int:
-        return 500 if self.length is None else self.length

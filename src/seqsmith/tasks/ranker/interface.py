@@ -27,7 +27,8 @@ from seqsmith.tasks.interface import (
     to_json,
     without_empty_columns,
 )
-from seqsmith.tasks.ranker.model import Hit, Match, Ranker, RankerSpec, keys_of
+from seqsmith.tasks.ranker.model import Hit, Match, Ranker, RankerSpec
+from seqsmith.tasks.ranker.overlaps import keys_of
 from seqsmith.terminal import as_cell
 
 _CANDIDATE = Column("candidate", "candidate candidates answer answers text passage document")

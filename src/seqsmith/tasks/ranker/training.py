@@ -29,11 +29,8 @@ from seqsmith.tasks.ranker.model import (
     SIMILARITY_TERMS,
     Ranker,
     RankerSpec,
-    keys_of,
-    overlaps,
-    rarity_of,
-    terms_of,
 )
+from seqsmith.tasks.ranker.overlaps import keys_of, overlaps, rarity_of, terms_of
 from seqsmith.training.job import Job
 from seqsmith.training.task import Batch, Outcome
 

@@ -47,7 +47,7 @@ class SegmentedReader(ExampleReader[Sentence]):
     def from_file(self, file: File) -> Iterator[Sentence]:
         lost = Tally()
         for written, words, number in self._lines(file):
-            tokens = characters(cell_text(written, place := file.place(number)).split())
+            tokens = characters(cell_text(written, place := file.place(number)))
             ends = list(accumulate(len(token.lstrip(" ")) for token in tokens))
             cuts = {0, *accumulate(map(len, words))}
             if inside := len(cuts.difference(ends, [0])):

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from seqsmith import _core
 from seqsmith.settings import option, pick, setting
 from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
 from seqsmith.tasks.encoder.settings import COLUMN_HELP, ChainSettings
+from seqsmith.tasks.encoder.spec import ChainSpec
 from seqsmith.tasks.interface import Answer, Arrays, InputFile
-from seqsmith.tasks.segmenter.model import Boundaries, Segmenter, SegmenterSpec
+from seqsmith.tasks.segmenter.model import Segmenter
 
 _DICTIONARY = option("dictionary", str, "Keep these words whole, one a line.", path="FILE")
 
@@ -26,17 +28,17 @@ class SegmenterSettings(ChainSettings):
 
 
 class _Codec(EncoderCodec):
-    spec_type = SegmenterSpec
+    spec_type = ChainSpec
 
     @cached_property
-    def _boundaries(self) -> Boundaries:
-        return Boundaries(self.spec.phrases)
+    def _boundaries(self) -> _core.Boundaries:
+        return _core.Boundaries(self.spec.phrases)
 
     def arrays(self, tokens: Sequence[Sequence[str]]) -> Arrays:
         arrays = super().arrays(tokens)
         scores = np.zeros((*arrays["features"].shape[:2], len(self.spec.labels)), np.float32)
         for text, own in zip(tokens, scores, strict=True):
-            self._boundaries.constrain(text, own)
+            self._boundaries.constrain(text, own[: len(text)])
         return arrays | {"allowed": np.isfinite(scores)}
 
 

@@ -29,8 +29,7 @@ from seqsmith.data.scratch import (
 )
 from seqsmith.data.sources import Source, counted
 from seqsmith.data.tokenizers import UNIT_NOUNS, Unit
-from seqsmith.errors import DataError, warn
-from seqsmith.settings import flag
+from seqsmith.errors import DataError, flag, warn
 from seqsmith.tasks.model import Longs, Model, Sequences
 from seqsmith.tasks.seq2seq.data import Pair, PairReader
 from seqsmith.tasks.seq2seq.images import ImagePixels, are_images, locate, read_image
@@ -108,7 +107,7 @@ class Examples:
 class PairCorpus:
     """The training and validation examples, and the two sides' vocabularies. `chosen` names their units."""
 
-    def __init__(self, job: Job, settings: Seq2SeqSettings, parent: Model | None) -> None:
+    def __init__(self, job: Job, settings: Seq2SeqSettings, parent: Model[Any, Any] | None) -> None:
         self._settings, self._min_count, self.misaligned = settings, job.rules.min_count, False
         data, valid = apart(job.data, job.valid, job.rules)
         everything, self._form = self._read(data)
@@ -201,7 +200,7 @@ class PairCorpus:
         name: str,
         pairs: Sequence[Pair],
         seen: Sequence[Pair],
-        parent: Model | None,
+        parent: Model[Any, Any] | None,
         spelt: bool = False,
     ) -> Side:
         """The source's or the target's side. Its unit suits all `pairs`; its symbols are those of `seen`."""
@@ -266,7 +265,7 @@ def _describe(side: Side) -> str:
 def _shown(side: Side | None, text: str) -> str:
     if side is None:
         return repr(text)
-    pieces = side.pieces(text)
+    pieces = side.native.pieces(text)
     shown = " ".join(
         repr(piece.strip() if side.unit == "symbols" else piece) for piece in pieces[:_SYMBOLS_SHOWN]
     )

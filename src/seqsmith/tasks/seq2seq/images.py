@@ -5,6 +5,7 @@ import io
 import os
 import re
 import struct
+import sys
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -15,9 +16,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from seqsmith import _core
 from seqsmith.errors import DataError
 from seqsmith.machine import fitting_in_memory, require_memory
-from seqsmith.tasks.seq2seq.settings import POSITION_WIDTH
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -26,7 +27,6 @@ Pixels = NDArray[np.uint8]  # [width, height]: 0 is the background, 255 the stro
 _IMAGE_NAME = re.compile(r"\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|p[gpb]m)\Z", re.IGNORECASE)
 # Not all that Pillow knows: some of its readers start other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_WIDEST = 1 << 16
 BYTES_A_PIXEL = 7  # at least: as decoded, turned upright, grey, and in floats
 _SHRINK = "Scale it down or crop it"
 
@@ -48,6 +48,19 @@ def locate(name: str, listed_in: Path | None) -> Path:
     folders = [listed_in.parent, Path()] if listed_in else [Path()]
     paths = [folder / spelling for folder in folders for spelling in spellings]
     return next(filter(os.path.exists, paths), paths[0])
+
+
+def as_input(item: object, height: int, place: str) -> object:
+    """As the native core takes it. A model of text has a `height` of 0."""
+    if not height or (isinstance(item, str) and not item.strip()):
+        return item
+    if isinstance(item, str | os.PathLike):
+        return read_image(locate(os.fspath(item).strip(), None), height, place).tobytes()
+    if isinstance(item, ImagePixels):
+        return item.pixels.tobytes()
+    if (pillow := sys.modules.get("PIL.Image")) and isinstance(item, pillow.Image):
+        return normalise_image(item, height).tobytes() if item.width and item.height else ""
+    raise DataError(f"{place} is of type {type(item).__name__}; give paths or Pillow images")
 
 
 def read_image(path: Path, height: int, place: str) -> Pixels:
@@ -94,18 +107,7 @@ def _refusing(failure: str, remedy: str) -> Iterator[None]:
 
 def normalise_image(image: "Image", height: int) -> Pixels:
     """Dark on light and light on dark give the same, as do faint and strong print."""
-    from PIL import Image
-
-    positions = min(
-        max(round(image.width * height / image.height / POSITION_WIDTH), 1), _WIDEST // POSITION_WIDTH
-    )
-    grey = _grey(image).resize((positions * POSITION_WIDTH, height), Image.Resampling.BILINEAR)
-    values = np.asarray(grey).T
-    values = values - np.median(values)  # most of an image is background
-    if values.mean() < 0:
-        values = -values
-    strongest = max(float(np.quantile(values, 0.995)), float(values.max()) / 2, 1e-3)
-    return np.ascontiguousarray(np.rint(np.clip(values / strongest, 0, 1) * 255), np.uint8)
+    return _core.normalise_image(np.asarray(_grey(image)), height)
 
 
 def _grey(image: "Image") -> "Image":

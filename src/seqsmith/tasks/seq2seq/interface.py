@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from seqsmith import _core
+from seqsmith.data.cells import one_line
 from seqsmith.data.normalisation import looks_blank
 from seqsmith.data.sources import counted
 from seqsmith.data.tokenizers import UNKNOWN
 from seqsmith.errors import DataError, ModelError, warn
-from seqsmith.machine import in_chunks
+from seqsmith.machine import in_chunks, memory_limit
 from seqsmith.settings import Corpus, option, pick
 from seqsmith.tasks.interface import (
     LINES_AT_ONCE,
@@ -33,13 +35,14 @@ from seqsmith.tasks.interface import (
     to_json,
     without_empty_columns,
 )
-from seqsmith.tasks.model import Score
-from seqsmith.tasks.seq2seq.images import ImagePixels, are_images, decode_image, locate, read_image
-from seqsmith.tasks.seq2seq.model import NOTHING, Prediction, Seq2SeqModel, align, copy_unknown
-from seqsmith.tasks.seq2seq.search import SOURCES_AT_ONCE, as_input, encode_inputs
-from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, POSITION_WIDTH, SearchSettings, Seq2SeqSettings
-from seqsmith.tasks.seq2seq.spec import Seq2SeqSpec, joined
+from seqsmith.tasks.model import Score, Sequences, as_text
+from seqsmith.tasks.seq2seq.images import ImagePixels, are_images, as_input, decode_image, locate, read_image
+from seqsmith.tasks.seq2seq.model import NOTHING, Prediction, Seq2SeqModel
+from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, SearchSettings, Seq2SeqSettings
+from seqsmith.tasks.seq2seq.spec import Seq2SeqSpec
 from seqsmith.terminal import as_cell, as_line
+
+SOURCES_AT_ONCE = 1 << 18  # characters, or columns of pixels
 
 _COLUMNS = pick(Seq2SeqSettings, "source_column", "target_column")
 _ENSEMBLE = option("ensemble", Corpus, "Average with this model; may be repeated.", path="MODEL")
@@ -50,19 +53,19 @@ _ALIGNMENTS = option("alignments", bool, "Add each output's attention over its s
 class _Codec(GraphCodec):
     def __init__(self, header: Mapping[str, Any]) -> None:
         self.header, self._spec = header, Seq2SeqSpec.from_header(header)
+        self._native = _core.Seq2SeqSpec(dict(header))
 
     @classmethod
     def metadata(cls, spec: Seq2SeqSpec) -> dict[str, Any]:
         return {"symbols": spec.target.vocabulary.symbols, "start": spec.target.end}
 
     def inputs(self, items: list[Any]) -> Arrays:
-        spec = self._spec
-        blank = "" if spec.source else np.zeros((POSITION_WIDTH, spec.architecture.image_height), np.uint8)
-        read = (as_input(spec, item, f"input {number:,}") for number, item in enumerate(items, start=1))
-        sources, cut = encode_inputs(spec, [own if len(own) else blank for own in read])
-        if any(cut):
-            warn(f"cut {counted(sum(cut), 'input')} to {MOST_SYMBOLS:,} symbols")
-        source, lengths = padded(sources.parts(), np.int64 if spec.source else np.uint8)
+        spec, height = self._spec, self._spec.architecture.image_height
+        given = [as_input(item, height, f"input {number:,}") for number, item in enumerate(items, start=1)]
+        encoded, cut = self._native.encode(given, _core.Call({}, 1, 1, memory_limit))
+        if cut:
+            warn(f"cut {counted(cut, 'input')} to {MOST_SYMBOLS:,} symbols")
+        source, lengths = padded(Sequences(*encoded).parts(), np.int64 if spec.source else np.uint8)
         arrays = {
             "source": source,
             "lengths": lengths,
@@ -73,12 +76,11 @@ class _Codec(GraphCodec):
         return arrays
 
     def decode(self, symbols: list[int], source: Any, attention: ArrayLike | None) -> str:
-        spec = self._spec
-        if spec.source is None or source is None or attention is None or UNKNOWN not in symbols:
-            return spec.target.decode(symbols)
-        read = spec.source.pieces(as_input(spec, source, "the source"))[:MOST_SYMBOLS]
-        alignment = align(read, spec.target.spell(symbols), np.asarray(attention)[: len(symbols)].tolist())
-        return joined(copy_unknown(symbols, alignment).target) if read else spec.target.decode(symbols)
+        side, target = self._spec.source, self._spec.target.native
+        if side is None or source is None or attention is None or UNKNOWN not in symbols:
+            return target.decode(symbols)
+        rows = np.asarray(attention)[: len(symbols)].tolist()
+        return target.copy_unknown(symbols, side.native, one_line(as_text(1, source)), rows)
 
 
 class Seq2SeqInterface(Interface[Seq2SeqModel]):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from seqsmith.data.normalisation import in_form
+from seqsmith.data.normalisation import to_nfd
 from seqsmith.data.scratch import column
 from seqsmith.data.sources import counted
 from seqsmith.errors import warn
@@ -25,7 +25,7 @@ def warn_of_misalignment(items: Sequence[Pair]) -> bool:
         return False
     # Decomposed, since a Korean syllable is two or three letters.
     sources, targets = (
-        np.log(np.fromiter((len(in_form("NFD", text)) for text in column(items, side)), np.int64))
+        np.log(np.fromiter((len(to_nfd(text)) for text in column(items, side)), np.int64))
         for side in ("source", "target")
     )
     sources, targets = sources - sources.mean(), targets - targets.mean()

@@ -1,6 +1,7 @@
 """The sequence-to-sequence networks in PyTorch, and the engine that runs them on a GPU."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from seqsmith import _core
 from seqsmith.nn import CellName
 from seqsmith.nn.attention import Bidirectional, Linear, Memory, Ragged, attend
 from seqsmith.nn.ops import IGNORE, Floats, dropout, is_native, require_room, tanh
@@ -310,7 +310,7 @@ class Seq2SeqEngine:
     def __init__(self, model: Seq2SeqModel, device: torch.device) -> None:
         self._network = loaded_network(lambda: Seq2SeqNetwork(model.spec), model.file, device)
 
-    def read(self, sources: NDArray[Any], lengths: Longs) -> _core.Reading:
+    def read(self, sources: NDArray[Any], lengths: Longs) -> Callable[[list[int]], "_Scorer"]:
         padder, weight = Padder(Sequences(sources, lengths), 0), self._network.target.weight
 
         def open_group(group: list[int]) -> _Scorer:
@@ -318,7 +318,7 @@ class Seq2SeqEngine:
             with full_precision():
                 return _Scorer(self._network, self._network.encode(**send(padded, weight.device)))
 
-        return _core.Reading.from_function(open_group, len(lengths), len(weight))
+        return open_group
 
 
 class _Scorer:

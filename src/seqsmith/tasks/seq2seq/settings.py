@@ -1,11 +1,11 @@
 """The settings of sequence-to-sequence models: for training, and for predicting."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from seqsmith.errors import SettingError
-from seqsmith.settings import AUTO, flag, parse_values, setting
+from seqsmith.settings import AUTO, parse_values, setting
 from seqsmith.training.settings import TrainingSettings
 
 Arch = Literal["lstm", "gru", "transformer"]
@@ -190,35 +190,13 @@ class SearchSettings:
     def samples(self) -> bool:
         return self.sample or any(value is not None for value in (self.temperature, self.top_k, self.top_p))
 
-    def updated(self, given: dict[str, Any]) -> "SearchSettings":
-        """These defaults under a caller's keywords, checked, and with the beam that they need."""
-        hashable = all(isinstance(value, int | float | str | None) for value in given.values())
-        return (_updated if hashable else _updated.__wrapped__)(self, **given)
+
+def checked_search(given: dict[str, Any]) -> dict[str, Any]:
+    """A caller's keywords, each in its own type."""
+    hashable = all(isinstance(value, int | float | str | None) for value in given.values())
+    return (_parsed if hashable else _parsed.__wrapped__)(**given)
 
 
 @functools.lru_cache(typed=True)  # parsing would be much of the time that one word takes
-def _updated(defaults: SearchSettings, /, **given: Any) -> SearchSettings:
-    values = parse_values(SearchSettings, given)
-    values.setdefault("n_best", 1)
-    settings = replace(defaults, **values)
-    if settings.samples:
-        if values.get("sample") is False:
-            raise SettingError(
-                f"{flag('temperature')}, {flag('top_k')} and {flag('top_p')} are for sampling; "
-                f"drop them, or leave {flag('sample')} on",
-                "sample",
-            )
-        if values.get("beam", 1) > 1:
-            raise SettingError(
-                f"sampling has no beam; drop {flag('beam')}, or the settings that draw at random", "beam"
-            )
-        return replace(settings, beam=1)
-    if settings.n_best <= settings.beam:
-        return settings
-    if "beam" in values:
-        raise SettingError(
-            f"{flag('n_best')} {settings.n_best} needs a {flag('beam')} "
-            f"at least as wide, not {settings.beam}",
-            "n_best",
-        )
-    return replace(settings, beam=settings.n_best)
+def _parsed(**given: Any) -> dict[str, Any]:
+    return parse_values(SearchSettings, given)

@@ -6,36 +6,32 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from seqsmith.data.normalisation import in_form
+from seqsmith import _core
+from seqsmith.data.normalisation import to_nfd
 from seqsmith.data.scratch import batched, distinct
 from seqsmith.data.sources import MIN_COUNT
 from seqsmith.data.tokenizers import (
-    SPLITTERS,
     UNKNOWN,
-    UNKNOWN_SYMBOL,
-    Subwords,
     Unit,
     Vocabulary,
     learn_vocabulary,
     letters,
     train_subwords,
 )
-from seqsmith.errors import ModelError
 from seqsmith.modelfile import Shapes
 from seqsmith.tasks.model import (
     NORMALISATION,
     Longs,
     Sequences,
-    check_header,
+    given_in,
     linear_shapes,
-    reading_header,
     recurrent_shapes,
-    stored_settings,
 )
 from seqsmith.tasks.seq2seq.settings import (
     BAND_HEIGHT,
@@ -56,7 +52,6 @@ _FEWEST_CHARACTERS_FOR_SUBWORDS = 150_000
 
 LENGTH_MARGIN = 10
 _DECODING = ("beam", "length_penalty")
-_WIDEST_DEFAULT_BEAM = 64
 BAND_FEATURES = 4 * 4  # the rows that are left of a band × the last widening
 
 
@@ -79,32 +74,12 @@ class Side:
     def __len__(self) -> int:
         return len(self.vocabulary)
 
+    @cached_property
+    def native(self) -> _core.Side:
+        return _core.Side(self.to_json())
+
     def encode(self, texts: Sequence[str]) -> Sequences:
-        return Sequences(
-            *self.vocabulary.encode_many([_prepared(text, self.unit, self.decompose) for text in texts])
-        )
-
-    def unseen(self, texts: Sequence[str]) -> list[str]:
-        prepared = "".join(_prepared(text, self.unit, self.decompose) for text in texts)
-        return [symbol.strip() or symbol for symbol in self.vocabulary.unseen(prepared)]
-
-    def pieces(self, text: str) -> list[str]:
-        """What each symbol but the end stands for, also where it is unknown."""
-        prepared = _prepared(text, self.unit, self.decompose)[:-1]
-        if self.unit == "subword":
-            return self.spell(self.vocabulary.encode(prepared).tolist())
-        return SPLITTERS.get(self.unit, list)(prepared)
-
-    def spell(self, ids: Sequence[int]) -> list[str]:
-        """The text of each symbol. The last byte of a character has all of it."""
-        if self.unit == "subword":
-            decode = self.vocabulary.decoder()
-            return [decode(np.array([symbol], np.int32), False) for symbol in ids]
-        unknown = UNKNOWN_SYMBOL if self.unit == "char" else f" {UNKNOWN_SYMBOL}"
-        return [unknown if symbol == UNKNOWN else self.vocabulary.symbols[symbol] for symbol in ids]
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return joined([self.vocabulary.decode(ids)] if self.unit == "subword" else self.spell(ids))
+        return Sequences(*self.native.encode(list(texts)))
 
     def tokens(self, text: str) -> Sequence[str]:
         """What an error rate counts: characters, or whatever stands between spaces."""
@@ -115,10 +90,7 @@ class Side:
 
     @classmethod
     def from_json(cls, obj: Any) -> Self:
-        side = cls(Vocabulary.from_json(obj), obj["decompose"])
-        if side.vocabulary.newline is None or side.unit == "byte" or not isinstance(side.decompose, bool):
-            raise ModelError("one of its vocabularies lacks an end symbol, or is of the wrong kind")
-        return side
+        return cls(Vocabulary(obj), obj["decompose"])
 
 
 def positions_of(sources: Sequences) -> Longs:
@@ -129,19 +101,6 @@ def positions_of(sources: Sequences) -> Longs:
 def rows_with_unknown(encoded: Sequences) -> Longs:
     """For each unknown symbol, the number of its sequence."""
     return np.searchsorted(np.cumsum(encoded.lengths), np.flatnonzero(encoded.values == UNKNOWN), "right")
-
-
-def joined(pieces: Sequence[str]) -> str:
-    return in_form("NFC", "".join(pieces).strip().replace("\r", " "))
-
-
-def _prepared(text: str, unit: Unit, decompose: bool) -> str:
-    if decompose:
-        text = in_form("NFD", text)
-    if unit == "symbols":
-        text = " ".join(text.split())
-    # With a space before it, a first word is the same symbol as anywhere else.
-    return f" {text}\n" if text and unit != "char" else f"{text}\n"
 
 
 def _sample(texts: Sequence[str], most: int) -> Sequence[str]:
@@ -196,7 +155,7 @@ def loses_words(side: Side, texts: Sequence[str]) -> bool:
 def decomposing_helps(texts: Sequence[str]) -> bool:
     """It does where many characters share a few parts, as in Korean and Vietnamese."""
     alphabet = "".join(set("".join(_sample(texts, _LINES_SAMPLED))))
-    return len(set(in_form("NFD", alphabet))) < 0.7 * len(alphabet)
+    return len(set(to_nfd(alphabet))) < 0.7 * len(alphabet)
 
 
 def learn_side(
@@ -211,7 +170,7 @@ def learn_side(
     """The parent's symbols keep their ids. `size` limits words and subwords. `rows` are whole pairs."""
 
     def prepared(own: Sequence[str]) -> Iterator[str]:
-        return map("".join, batched(_prepared(text, unit, decompose) for text in own))
+        return map("".join, batched(_core.prepare_side(text, unit, decompose) for text in own))
 
     if unit != "subword":
         known, most = parent.vocabulary if parent else None, size if unit == "word" else None
@@ -220,7 +179,7 @@ def learn_side(
         return parent
     characters = sum(map(len, prepared(texts)))
     sample = "".join(prepared(_sample(texts, len(texts) * _SUBWORD_SAMPLE_CHARACTERS // characters)))
-    return Side(Subwords(train_subwords(sample, characters, size, min_count)), decompose)
+    return Side(Vocabulary.from_subwords(train_subwords(sample, characters, size, min_count)), decompose)
 
 
 class Stage(NamedTuple):
@@ -350,25 +309,10 @@ class Seq2SeqSpec:
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> Self:
-        with reading_header():
-            sizes = stored_settings(Seq2SeqSettings, header["architecture"], Architecture.__match_args__)
-            spec = cls(
-                Architecture.of(Seq2SeqSettings(**sizes)),
-                None if header["source"] == {"unit": "image"} else Side.from_json(header["source"]),
-                Side.from_json(header["target"]),
-                header["length_ratio"],
-                SearchSettings(**stored_settings(SearchSettings, header["decoding"], _DECODING)),
-            )
-        shape = spec.architecture
-        if (shape.arch == "transformer") != bool(shape.heads and shape.feed_forward):
-            raise ModelError("its architecture lacks a size")
-        if not (spec.source is None) == bool(shape.image_height) == bool(shape.channels):
-            raise ModelError("its header does not say rightly whether it reads images")
-        if type(spec.length_ratio) not in (int, float) or not 0 <= spec.length_ratio <= MOST_SYMBOLS:
-            raise ModelError("its length ratio is out of range")
-        if spec.decoding.beam is None or spec.decoding.length_penalty is None:
-            raise ModelError("its decoding defaults are incomplete")
-        if spec.decoding.beam > _WIDEST_DEFAULT_BEAM:
-            raise ModelError(f"its default beam is wider than {_WIDEST_DEFAULT_BEAM}")
-        check_header(header)
-        return spec
+        return cls(
+            Architecture(**given_in(header["architecture"])),
+            None if header["source"]["unit"] == "image" else Side.from_json(header["source"]),
+            Side.from_json(header["target"]),
+            header["length_ratio"],
+            SearchSettings(**header["decoding"]),
+        )

@@ -85,7 +85,7 @@ def _spread_over_clusters(sentences: Sequence[Sentence], scheme: Scheme) -> Iter
     for tokens, tags, place in sentences:
         pieces = []
         for before, token in pairwise(["-", *tokens]):
-            own, edge = characters(token.split()), before[-1] + token[0]
+            own, edge = characters(token), before[-1] + token[0]
             gap = are_words and (not unspaced or (edge.isascii() and edge.isalnum()))
             if own and (gap or any(map(str.isspace, edge))):
                 own[0] = f" {own[0]}"

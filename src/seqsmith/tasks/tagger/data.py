@@ -22,7 +22,7 @@ _SENTENCE_NUMBER = re.compile(r"sent(?:ence)?_?(?:#|id|idx|no|number)?")  # a co
 # A line's tags may belong to its words, to its characters, or to those and its spaces.
 _TOKENISERS: list[Callable[[str], list[str]]] = [
     str.split,
-    lambda text: characters(text.split()),
+    characters,
     lambda text: clusters(text.strip()),
 ]
 

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, overload
 
+from seqsmith import _core
 from seqsmith.data.records import Reading
-from seqsmith.data.sources import Data, as_source, counted
-from seqsmith.data.tags import chunks
-from seqsmith.data.tokens import clusters, spans_in
-from seqsmith.errors import DataError
+from seqsmith.data.sources import Data, as_source
 from seqsmith.tasks.encoder.model import ChainModel, Tallies, micro_average, per_label, unknown_labels
 from seqsmith.tasks.model import takes_frames
 from seqsmith.tasks.tagger.corpus import as_characters, read_tagged
@@ -32,9 +30,11 @@ class Tagging(NamedTuple):
         return self._asdict() | {"entities": [entity._asdict() for entity in self.entities]}
 
 
-class Tagger(ChainModel):
-    reader = TaggedReader
-    task = "tagger"
+_TAGGING = _core.Form(Tagging, entities=_core.Form(Entity))
+
+
+class Tagger(ChainModel[_core.Tagger]):
+    task, reader, native_type = "tagger", TaggedReader, _core.Tagger
 
     @overload
     def predict(self, inputs: str, *, batch: int | None = None) -> Tagging: ...  # type: ignore[overload-overlap]
@@ -43,15 +43,13 @@ class Tagger(ChainModel):
         self, inputs: Iterable[str | Sequence[str]], *, batch: int | None = None, start: int = 1
     ) -> list[Tagging]: ...
     @takes_frames
-    def predict(self, inputs: Any, *, batch: int | None = None, start: int = 1) -> Tagging | list[Tagging]:
+    def predict(self, inputs: Any, *, batch: int | None = None, start: int = 1) -> Any:
         """Each input is tokens with spaces between or, for a tagger of characters, raw text.
 
         It may also be a list of tokens. Offsets then refer to these, joined by spaces or, if they are
         characters, by nothing. Messages number the inputs from `start`.
         """
-        if isinstance(inputs, str):
-            return self._tag([self._tokenize(1, inputs)])[0]
-        return self._in_parts(inputs, batch, self._tokenize, self._tag, lambda item: len(item[1]), start)
+        return self._predict(inputs, _TAGGING, start, batch=batch)
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         """Accuracy over tokens; F1, precision and recall over entities or, if the tags are plain, tokens."""
@@ -71,47 +69,3 @@ class Tagger(ChainModel):
         return micro_average(sums) | {
             "accuracy": 100 * sums.get("right_tags", 0) / max(sums.get("tokens", 0), 1)
         }
-
-    def _details(self) -> dict[str, Any]:
-        spec = self.spec
-        return {"vectors": len(spec.features.vector_words), "scheme": spec.scheme, "tags": list(spec.labels)}
-
-    def _tokenize(self, number: int, item: object) -> tuple[str, Sequence[str]]:
-        by_word = self.spec.features.unit == "word"
-        if isinstance(item, str):
-            return item, self.spec.tokenize(item)
-        if not isinstance(item, list | tuple) or not all(
-            isinstance(token, str) and token.strip(" ") for token in item
-        ):
-            raise DataError(
-                f"input {number:,} is {item!r:.80}; give a string, or a list of tokens that are not empty"
-            )
-        if not by_word and (long := next((own for own in item if len(clusters(own.lstrip(" "))) > 1), None)):
-            raise DataError(
-                f"input {number:,} holds the token {long!r:.80}, and this model tags characters; give each "
-                "text as one string"
-            )
-        return self.spec.separator.join(item), item
-
-    def _as_answered(self, number: int, item: object, answer: object) -> tuple[Sequence[str], list[int]]:
-        _, tokens = self._tokenize(number, item)
-        if not isinstance(answer, list | tuple) or len(answer) != len(tokens):
-            raise DataError(
-                f"input {number:,} has {counted(len(tokens), 'token')}; give a list of as many tags"
-            )
-        return tokens, [self._label_number(number, tag) for tag in answer]
-
-    def _tag(self, inputs: list[tuple[str, Sequence[str]]]) -> list[Tagging]:
-        results = []
-        for (text, tokens), (tags, confidences) in zip(
-            inputs, self._decode([own for _, own in inputs]), strict=True
-        ):
-            entities = []
-            if self.spec.scheme != "plain" and (found := chunks(tags)):
-                spans = spans_in(text, tokens)
-                for label, first, last in found:
-                    start, end = spans[first][0], spans[last - 1][1]
-                    entities.append(Entity(label, text[start:end], start, end, min(confidences[first:last])))
-            shown = list(tokens) if self.spec.separator else [token.lstrip(" ") for token in tokens]
-            results.append(Tagging(tags, shown, confidences, entities))
-        return results

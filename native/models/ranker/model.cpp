@@ -1,0 +1,183 @@
+#include "models/ranker/model.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "io/encodings.h"
+#include "text/normalisation.h"
+
+namespace seqsmith {
+namespace {
+
+constexpr std::size_t query_head = 0, candidate_head = 1;
+constexpr Index candidates_at_once = 4096, bytes_at_once = 1 << 19;
+
+double sigmoid(double logit) { return logit == -HUGE_VAL ? 0 : 1 / (1 + std::exp(std::min(-logit, 700.0))); }
+
+std::pair<std::string_view, std::string_view> texts_of(const Call& call, Index input, const Json& given) {
+  if (are_texts(given) && given.items().size() == 2)
+    return {given.items()[0].text(), given.items()[1].text()};
+  const std::string_view line = given.text();
+  if (given.is(Json::Kind::text) && is_blank(line)) return {};
+  if (!given.is(Json::Kind::text) || std::ranges::count(line, '\t') != 1)
+    call.refuse_input(input, given, "(query, candidate), or both with one tab between");
+  return {line.substr(0, line.find('\t')), line.substr(line.find('\t') + 1)};
+}
+
+// Numbers the texts, so that one that comes in several pairs is encoded once.
+struct Distinct {
+  std::int32_t number_of(std::string_view text) {
+    std::int32_t& number = numbers[text];
+    if (number == StringMap::missing) {
+      number = std::int32_t(texts.size());
+      texts.push_back(text);
+    }
+    return number;
+  }
+
+  StringMap numbers;
+  std::vector<std::string_view> texts;
+};
+
+}  // namespace
+
+std::vector<std::int64_t> keys_of(std::span<const Token> tokens) {
+  Distinct distinct;
+  std::vector<std::int64_t> keys, known;
+  keys.reserve(tokens.size());
+  for (const Token& token : tokens) {
+    const auto number = std::size_t(distinct.number_of(token.text));
+    if (number == known.size()) known.push_back(std::int64_t(blake2b(raw_bytes(folded(token.text)))));
+    keys.push_back(known[number]);
+  }
+  return keys;
+}
+
+Ranker::Ranker(const ModelFile& file, const Tensors& tensors)
+    : EncoderModel(file, tensors, true, {"query.", "candidate."}, similarity_terms + joint_units),
+      tokenizer_(std::make_shared<TextTokenizer>(spec_->features.by_word(), spec_->phrases.items())),
+      rarity_(tensors.vector("rarity", spec_->features.rows())) {
+  const Index inputs = 1 + Terms::overlap_count;
+  Buffer buffer;
+  matcher_ = std::make_shared<Matcher>(tensors.kernels,
+                                       in_fp32(tensors.matrix("joint", joint_units, inputs), buffer),
+                                       tensors.floats("verdict", joint_units + inputs + 1));
+  describe(file, {{"stop_words", spec_->phrases.items().size()}});
+}
+
+Ranker::Encoded Ranker::encode(std::span<const std::string_view> texts, std::size_t head, int threads) const {
+  Tokens tokens;
+  for (const std::string_view text : texts) tokenizer_->add(text, tokens);
+  const std::vector<std::int32_t> ids = spec_->features.encode(tokens);
+  std::vector<float> weights;
+  weights.reserve(tokens.all.size());
+  for (std::size_t own_row = 0; own_row < ids.size(); own_row += std::size_t(spec_->features.columns()))
+    weights.push_back(rarity_[std::size_t(ids[own_row])]);
+  return {run(ids, tokens.lengths, threads, head), {keys_of(tokens.all), weights, tokens.lengths}};
+}
+
+std::vector<float> Ranker::match(const Encoded& queries, const Encoded& candidates,
+                                 std::span<const std::int64_t> rows, int threads) const {
+  const Matrix<const std::int64_t> pairs{rows.data(), std::ssize(rows) / 2, 2, 2};
+  Scores shared{std::vector<float>(std::size_t(pairs.rows * Terms::overlap_count)), Terms::overlap_count};
+  const Matrix<float> overlaps = shared.view();
+  for (Index pair = 0; pair < pairs.rows; ++pair)
+    queries.terms.overlaps(Index(pairs[pair][0]), candidates.terms, Index(pairs[pair][1]),
+                           float(spec_->usual_length), overlaps[pair]);
+  std::vector<float> logits(rows.size() / 2);
+  matcher_->logits({threads}, queries.vectors.view(), candidates.vectors.view(), pairs, overlaps,
+                   logits.data());
+  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) throw not_finite();
+  return logits;
+}
+
+void Ranker::answer_pairs(const Json::Array& inputs, Call& call, bool has_answers, bool skips_empty,
+                          const std::function<Json(const Json&, double)>& result) const {
+  answer(inputs, call, [&](Index first, Index end) {
+    Distinct queries, candidates;
+    std::vector<std::int64_t> rows;
+    std::vector<bool> is_skipped;
+    for (Index input = first; input < end; ++input) {
+      const Json& given = inputs[std::size_t(input)];
+      if (has_answers) {
+        const Json& relevant = call.pair_of(input, given, "a list of (input, answer) pairs")[1];
+        if (!(relevant.is(Json::Kind::boolean) || relevant.is_number()) ||
+            (relevant.number() != 0 && relevant.number() != 1))
+          throw Error(Fault::data, sentence(call.place(input), " has the answer ", relevant.shown(),
+                                            "; give true or false"));
+      }
+      const auto [query, candidate] = texts_of(call, input, has_answers ? given.items()[0] : given);
+      rows.insert(rows.end(), {queries.number_of(query), candidates.number_of(candidate)});
+      is_skipped.push_back(skips_empty && (is_blank(query) || is_blank(candidate)));
+    }
+    const std::vector<float> found =
+        match(encode(queries.texts, query_head, call.threads),
+              encode(candidates.texts, candidate_head, call.threads), rows, call.threads);
+    Json::Array results;
+    for (std::size_t row = 0; row < found.size(); ++row)
+      results.push_back(result(inputs[std::size_t(first) + row], is_skipped[row] ? -HUGE_VAL : found[row]));
+    return results;
+  });
+}
+
+void Ranker::predict(const Json::Array& inputs, Call& call) const {
+  if (!call.settings.has("candidates"))
+    return answer_pairs(inputs, call, false, true,
+                        [](const Json&, double logit) { return Json::Object{{"output", sigmoid(logit)}}; });
+  search(index(call.settings.texts("candidates"), call), inputs, call);
+}
+
+void Ranker::search(const Candidates& candidates, const Json::Array& inputs, Call& call) const {
+  const Index count = call.settings.count("n_best", 1, 3);
+  call.settings.finish();
+  for (Index input = 0; const Json& query : inputs)
+    call.deliver({Json::Object{{"output", top(candidates, call.text_of(input++, query), count, call)}}});
+}
+
+void Ranker::score(const Json::Array& inputs, Call& call) const {
+  answer_pairs(inputs, call, true, true, [](const Json& given, double logit) {
+    const double against = given.items()[1].number() ? -logit : logit;
+    return score_of({0 - (std::max(against, 0.0) + std::log1p(std::exp(-std::abs(against))))});
+  });
+}
+
+void Ranker::logits(const Json::Array& inputs, Call& call) const {
+  answer_pairs(inputs, call, false, false, [](const Json&, double logit) { return logit; });
+}
+
+Ranker::Candidates Ranker::index(Json::Array texts, const Call& call) const {
+  Candidates candidates{std::move(texts), {}};
+  std::vector<std::string_view> views;
+  for (const Json& text : candidates.texts) views.push_back(call.text_of(std::ssize(views), text));
+  in_parts(
+      std::ssize(views), [&](Index text) { return double(views[std::size_t(text)].size()); }, bytes_at_once,
+      candidates_at_once,
+      [&](Index first, Index end) {
+        candidates.parts.push_back(
+            encode({views.begin() + first, views.begin() + end}, candidate_head, call.threads));
+      });
+  return candidates;
+}
+
+Json Ranker::top(const Candidates& candidates, std::string_view query, Index count, const Call& call) const {
+  Json::Array hits;
+  if (is_blank(query)) return hits;
+  const Encoded asked = encode({&query, 1}, query_head, call.threads);
+  std::vector<std::pair<float, std::size_t>> costs;
+  for (std::size_t number = 0; const Encoded& part : candidates.parts) {
+    std::vector<std::int64_t> rows(2 * std::size_t(part.terms.texts()));
+    for (std::size_t row = 0; 2 * row < rows.size(); ++row) rows[2 * row + 1] = std::int64_t(row);
+    for (const float logit : match(asked, part, rows, call.threads)) {
+      if (!is_blank(candidates.texts[number].text())) costs.emplace_back(-logit, number);
+      ++number;
+    }
+  }
+  const auto last = costs.begin() + std::min(count, std::ssize(costs));
+  std::partial_sort(costs.begin(), last, costs.end());
+  for (const auto& [cost, number] : std::span(costs.begin(), last))
+    hits.push_back(
+        Json::Object{{"text", candidates.texts[number]}, {"score", sigmoid(-cost)}, {"number", number}});
+  return hits;
+}
+
+}  // namespace seqsmith
