@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <deque>
 #include <numeric>
 #include <random>
 #include <vector>
 
+#include "io/model_file.h"
 #include "kernels/dispatch.h"
 #include "train/recurrent.h"
 
@@ -41,6 +43,32 @@ struct Array {
   }
   Matrix<float> view() { return {values.data(), rows, columns, columns}; }
   float* operator[](Index row) { return view()[row]; }
+};
+
+// Random tensors, as a model file would hold them.
+struct RandomTensors {
+  std::deque<Array> arrays;
+  TensorMap map;
+
+  Array& matrix(const std::string& name, Index rows, Index columns, float bound = 1) {
+    return add(name, {std::uint64_t(rows), std::uint64_t(columns)}, Array(rows, columns, bound));
+  }
+  // The bias is zero, so that the plain loops need none.
+  void bias(const std::string& name, Index size) { add(name, {std::uint64_t(size)}, Array(1, size, 0)); }
+  Array& linear(const std::string& prefix, Index outputs, Index inputs, float bound = 1,
+                bool has_bias = true) {
+    if (has_bias) bias(prefix + "bias", outputs);
+    return matrix(prefix + "weight", outputs, inputs, bound);
+  }
+
+ private:
+  Array& add(const std::string& name, std::vector<std::uint64_t> shape, Array given) {
+    Array& array = arrays.emplace_back(std::move(given));
+    map[name] = {"float32",
+                 std::move(shape),
+                 {reinterpret_cast<const char*>(array.values.data()), array.values.size() * sizeof(float)}};
+    return array;
+  }
 };
 
 inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }

@@ -8,9 +8,11 @@ namespace {
 // A one-hot model reads many streams on two threads, then each alone.
 void check_language_model(const Kernels& kernels, Cell cell) {
   const Index symbols = 11, n = 37, width = gate_count(cell) * n, streams = 53;
-  Array input(width, symbols), recurrent(width, n, 0.2f), head(symbols, n);
-  auto fp32 = [](Array& array) { return Weights{array.view(), {}, {}, {}}; };
-  const LanguageNetwork model(kernels, cell, std::nullopt, {{fp32(input), fp32(recurrent)}}, {fp32(head)});
+  RandomTensors tensors;
+  Array &input = tensors.linear("layers.0.input_", width, symbols),
+        &recurrent = tensors.linear("layers.0.recurrent_", width, n, 0.2f, cell == Cell::gru),
+        &head = tensors.linear("output_", symbols, n);
+  const LanguageNetwork model({cell, symbols, n, 1, 0, false, 0}, Tensors(kernels, tensors.map));
 
   std::vector<std::int64_t> lengths;
   for (Index stream = 0; stream < streams; ++stream) lengths.push_back(stream == 7 ? 3600 : stream % 9);
@@ -40,10 +42,11 @@ void check_language_model(const Kernels& kernels, Cell cell) {
 // Texts of "a" and "b" in pairs must end at a stop string or whole, and copy no more than six characters.
 void check_guide(const Kernels& kernels) {
   const Index streams = 40, length = 30, span = 6;
-  Array input(16, 5), recurrent(16, 16, 0.2f), head(5, 16, 0.1f);
-  auto fp32 = [](Array& array) { return Weights{array.view(), {}, {}, {}}; };
-  const LanguageNetwork model(kernels, Cell::rnn, std::nullopt, {{fp32(input), fp32(recurrent)}},
-                              {fp32(head)});
+  RandomTensors tensors;
+  tensors.linear("layers.0.input_", 16, 5);
+  tensors.linear("layers.0.recurrent_", 16, 16, 0.2f, false);
+  tensors.linear("output_", 5, 16, 0.1f);
+  const LanguageNetwork model({Cell::rnn, 5, 16, 1, 0, false, 0}, Tensors(kernels, tensors.map));
 
   const std::vector<std::string> spellings{"", "a", "b", "ab", "c"};
   Pattern pairs{std::vector<std::int32_t>(256), {-1, 1, -1, 0}, {1, 0}};

@@ -56,15 +56,10 @@ void check_crf(Index tags, Index steps, float bound) {
 void check_encoder(const Kernels& kernels, std::optional<Cell> cell, Pooling pool) {
   const Index symbols = 7, embedding = 5, inputs = embedding + 2, n = 9, labels = 3;
   const std::vector<Index> widths{4, 3};
-  std::map<std::string, Array> arrays;
-  Tensors tensors{kernels, {}, {}};
-  auto add = [&](const std::string& name, Index rows, Index columns) -> Array& {
-    Array& array = arrays.try_emplace(name, rows, columns, 0.5f).first->second;
-    tensors.matrices[name] = {array.view(), {}, {}, {}};
-    return array;
-  };
-  Array &table = add("embedding", symbols, embedding), &vectors = add("vectors", symbols, inputs - embedding);
-  Array& head = add("output.weight", labels, 2 * n);
+  RandomTensors tensors;
+  Array &table = tensors.matrix("embedding", symbols, embedding, 0.5f),
+        &vectors = tensors.matrix("vectors", symbols, inputs - embedding, 0.5f),
+        &head = tensors.linear("output.", labels, 2 * n, 0.5f);
 
   const std::vector<std::int64_t> lengths{3, 0, 1, 390, 0};
   const Index positions = 394;
@@ -81,9 +76,9 @@ void check_encoder(const Kernels& kernels, std::optional<Cell> cell, Pooling poo
   for (const Index half : {0, 1}) {
     const std::string layer = half ? "layers.0.back." : "layers.0.ahead.";
     const Index width = widths[half], gates = gate_count(cell.value_or(Cell::rnn)) * n;
-    Array &input = add(layer + "input_weight", gates, inputs),
-          &recurrent = add(layer + "recurrent_weight", gates, n);
-    Array& filters = add("convolutions." + std::to_string(half) + ".weight", n, width * inputs);
+    Array &input = tensors.linear(layer + "input_", gates, inputs, 0.5f),
+          &recurrent = tensors.linear(layer + "recurrent_", gates, n, 0.5f, cell == Cell::gru);
+    Array& filters = tensors.linear("convolutions." + std::to_string(half) + ".", n, width * inputs, 0.5f);
     for (Index row = 0, start = 0; start < positions; start += lengths[row++]) {
       Doubles state(2 * n), terms(gates);
       for (Index step = 0; step < lengths[row]; ++step) {
@@ -111,7 +106,18 @@ void check_encoder(const Kernels& kernels, std::optional<Cell> cell, Pooling poo
     encoded = pooled;
   }
 
-  const Encoder encoder({cell, embedding, cell ? 2 * n : n, 1, widths, pool}, tensors, {"output."});
+  const Encoder encoder({cell,
+                         embedding,
+                         cell ? 2 * n : n,
+                         1,
+                         widths,
+                         pool,
+                         symbols,
+                         symbols,
+                         inputs - embedding,
+                         {"output."},
+                         labels},
+                        Tensors(kernels, tensors.map));
   Array out(Index(encoded.size()) / (2 * n), labels);
   encoder.encode({2}, {ids.data(), positions, 3, 3}, lengths, encoder.heads()[0], out.view());
   for (Index row = 0; row < out.rows; ++row) {
@@ -124,17 +130,18 @@ void check_encoder(const Kernels& kernels, std::optional<Cell> cell, Pooling poo
 
 void check_blocks(const Kernels& kernels, Cell cell, Index layers, Index positions) {
   const Index inputs = 5, n = 3;
-  std::map<std::string, Array> arrays;
-  Tensors tensors{kernels, {}, {}};
+  RandomTensors tensors;
   for (Index depth = 0; depth < layers; ++depth) {
     for (const std::string part : {".ahead.input", ".back.input", ".ahead.recurrent", ".back.recurrent"}) {
-      const std::string name = std::to_string(depth) + part + "_weight";
-      const Index columns = part.ends_with("recurrent") ? n : depth ? 2 * n : inputs;
-      Array& array = arrays.try_emplace(name, gate_count(cell) * n, columns).first->second;
-      tensors.matrices[name] = {array.view(), {}, {}, {}};
+      const bool is_input = part.ends_with("input");
+      tensors.linear(std::to_string(depth) + part + "_", gate_count(cell) * n,
+                     !is_input ? n
+                     : depth   ? 2 * n
+                               : inputs,
+                     1, is_input || cell == Cell::gru);
     }
   }
-  const BidirectionalStack stack(tensors, "", cell, inputs, 2 * n, layers);
+  const BidirectionalStack stack(Tensors(kernels, tensors.map), "", cell, inputs, 2 * n, layers);
   Array given(positions, inputs);
   auto read = [&](Index start, Matrix<float> in) {
     for (Index row = 0; row < in.rows; ++row) std::copy_n(given[start + row], inputs, in[row]);
