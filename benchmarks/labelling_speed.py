@@ -14,7 +14,7 @@ from benchmarks.labelling_sets import data_set
 from benchmarks.stock_labelling import Twin, viterbi
 from seqsmith.data.tokens import characters
 from seqsmith.machine import usable_cores
-from seqsmith.tasks.ranker.model import overlaps, split_keys, terms_of
+from seqsmith.tasks.ranker.overlaps import keys_of, overlaps, terms_of
 
 _SETS = ("partut", "slots", "gsd", "trec", "trecqa")
 _BATCHES = (32, 256)
@@ -37,7 +37,6 @@ class Stock:
     def __init__(self, model: Any, batch: int) -> None:
         self.spec, self.batch, self.tensors = model.spec, batch, model.file.tensors
         self.twin = Twin(model.file.header["architecture"], self.tensors)
-        self.packer = getattr(model, "packer", None)
         if "transitions" in self.tensors:
             self.moves = np.where(self.spec.legal_transitions(), self.tensors["transitions"], -np.inf)
 
@@ -60,20 +59,19 @@ class Stock:
         return self._each(self._tags, [text.split() for text in texts])
 
     def segmenter(self, texts: Sequence[str]) -> list[list[str]]:
-        tokens = [characters(text.split()) for text in texts]
+        tokens = [characters(text) for text in texts]
         return [
             "".join(token + " " * (tag in "ES") for token, tag in zip(own, tags, strict=True)).split()
             for own, tags in zip(tokens, self._each(self._tags, tokens), strict=True)
         ]
 
-    def _pooled(self, texts: Sequence[str], head: str) -> tuple[torch.Tensor, list[int], list[bytes]]:
+    def _pooled(self, texts: Sequence[str], head: str) -> tuple[torch.Tensor, list[int], list[list[str]]]:
         """The outputs of the distinct texts, the row of each text given, and the rows' tokens."""
-        packed = {text: self.packer.pack(text) for text in dict.fromkeys(texts)}
-        rows = {text: row for row, text in enumerate(sorted(packed, key=lambda text: -len(packed[text])))}
-        tokens = [packed[text] for text in rows]
+        cut = {text: self.spec.tokenize(text) for text in dict.fromkeys(texts)}
+        rows = {text: row for row, text in enumerate(sorted(cut, key=lambda text: -len(cut[text])))}
+        tokens = [cut[text] for text in rows]
         batches = (tokens[first : first + self.batch] for first in range(0, len(tokens), self.batch))
-        columns, parts = self.spec.features.columns, map(self.packer.unpack, batches)
-        outputs = torch.cat([self.twin(ids[:, :columns], lengths, head) for ids, lengths in parts])
+        outputs = torch.cat([self.twin(*self.spec.features.encode(batch), head) for batch in batches])
         return outputs, [rows[text] for text in texts], tokens
 
     def classifier(self, texts: Sequence[str]) -> list[str]:
@@ -84,7 +82,7 @@ class Stock:
     def ranker(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
         sides = list(map(self._pooled, zip(*pairs, strict=True), ("query", "candidate")))
         terms = (
-            terms_of(*split_keys(*self.packer.unpack(tokens)), self.tensors["rarity"])
+            terms_of(*self.spec.features.encode(tokens), keys_of(tokens), self.tensors["rarity"])
             for _, _, tokens in sides
         )
         shared = overlaps(*terms, np.array([rows for _, rows, _ in sides]).T.copy(), self.spec.usual_length)

@@ -39,7 +39,7 @@ def stock_predictor(model: seqsmith.Seq2SeqModel, batch: int, greedy_first: bool
                 group = [sources[place] for place in places]
                 found = search(group, [spec.longest_output(len(source)) for source in group])
                 for place, output in zip(places, found, strict=True):
-                    outputs[place] = spec.target.decode(output)
+                    outputs[place] = spec.target.native.decode(output)
         finally:
             torch.backends.mkldnn.enabled = before
         return outputs
