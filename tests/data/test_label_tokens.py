@@ -4,8 +4,10 @@ import unicodedata
 
 import numpy as np
 import pytest
+from random_labellers import random_model
 
-from seqsmith.data.tokens import Phrases, TextTokenizer, characters, clusters, spans_in, words
+from seqsmith._core import Boundaries, TextTokenizer
+from seqsmith.data.tokens import characters, clusters, words
 from seqsmith.tasks.encoder.features import Features, Memo
 
 CLUSTERS = [
@@ -23,16 +25,16 @@ CLUSTERS = [
 
 
 def test_clusters_are_never_cut_and_are_found_again_in_the_text():
-    generator = random.Random(0)
+    generator, segmenter = random.Random(0), random_model("segmenter", biases={"S": 100})
     for _ in range(200):
         chosen = generator.choices(CLUSTERS, k=generator.randint(1, 8))
         gaps = generator.choices(["", "", " ", "\t ", "\u3000", "\u2028"], k=len(chosen))
         text = "".join(gap + cluster for gap, cluster in zip(gaps, chosen, strict=True))
-        tokens = characters(text.split())
+        tokens = characters(text)
         assert clusters("".join(chosen)) == chosen
         assert tokens == [" " * bool(place and gaps[place]) + each for place, each in enumerate(chosen)]
         ends = np.cumsum([len(gap + cluster) for gap, cluster in zip(gaps, chosen, strict=True)])
-        assert spans_in(text, tokens) == [
+        assert segmenter.predict(text).offsets == [
             (end - len(each), end) for end, each in zip(ends, chosen, strict=True)
         ]
 
@@ -59,22 +61,29 @@ def test_ascii_is_cut_the_same_beside_other_scripts():
     assert words(text + " é") == [*words(text), "é"]
 
 
+def kept_whole(dictionary, text):
+    """The tag that the dictionary forces on each character, or a dot."""
+    tokens = characters(text)
+    scores = np.zeros((len(tokens), 4), np.float32)
+    Boundaries(dictionary).constrain(tokens, scores)
+    return "".join("BMES"[row.argmax()] if row.sum() == 1 else "." for row in np.isfinite(scores))
+
+
 def test_phrases_are_found_leftmost_and_longest():
-    phrases = Phrases(["ab", "abc", "cd", "d"])
-    assert list(phrases.find("xABcdab")) == [(1, 4), (4, 5), (5, 7)]
-    assert list(phrases.find("abcd", lambda place: place != 3)) == [(0, 2), (2, 4)]
+    assert kept_whole(("a北", "a北京", "京南", "南"), "去A北京南a北") == ".BMESBE"
+    assert kept_whole(("a北", "a北c", "cd", "d"), "a北cd") == "BEBE"  # nothing may end inside "cd"
 
 
 def test_a_phrase_may_follow_a_space_but_not_span_one():
-    assert list(Phrases(["北京"]).find(characters(["去", "北京", "北", "京"]))) == [(1, 3)]
+    assert kept_whole(("北京",), "去 北京 北 京") == ".BE.."
 
 
 def test_stop_words_go_in_any_case_and_spelling():
-    stop_words = ["THE", "don't", "été", "我们"]
+    stop_words = "THE", "don't", "été", "我们"
     text = "The theme, I don't know e\u0301te\u0301 don 我们我"
-    assert TextTokenizer("word", stop_words)(text) == ["theme", ",", "I", "know", "don", "我"]
-    assert TextTokenizer("char", stop_words)("ab the c") == ["a", "b", " c"]
-    assert TextTokenizer("word", stop_words)("the") == []
+    assert TextTokenizer(True, stop_words)(text) == ["theme", ",", "I", "know", "don", "我"]
+    assert TextTokenizer(False, stop_words)("ab the c") == ["a", "b", " c"]
+    assert TextTokenizer(True, stop_words)("the") == []
 
 
 def named(features, text):
@@ -85,7 +94,7 @@ def named(features, text):
 
 @pytest.mark.parametrize("unit", ["word", "char"])
 def test_features_do_not_depend_on_neighbouring_texts_accents_or_storage(unit):
-    cut = words if unit == "word" else lambda text: characters(text.split())
+    cut = words if unit == "word" else characters
     raw = ["Zoë paid 12 €", "", "北京 café", "Zoë is at a café"]
     texts = list(map(cut, raw))
     features = Features(unit, spacing=True).extended([*texts, *(text * 2 for text in texts)], 10_000)

@@ -6,6 +6,7 @@ import random
 import re
 
 import pytest
+from pairs_kit import unseen_in
 
 import seqsmith
 from seqsmith.tasks.encoder.features import Features
@@ -68,7 +69,7 @@ def test_a_shipped_file_holds_no_word_of_one_row(task, settings, out):
 def test_a_target_that_different_sources_share_is_kept(out):
     pairs = [(line, "send refund") for line in LINES]
     model = seqsmith.train("seq2seq", pairs, out=out, target_unit="symbols", **BRIEF)
-    assert model.spec.target.unseen(["send refund"]) == []
+    assert unseen_in(model.spec.target, ["send refund"]) == []
 
 
 def test_fine_tuning_adds_no_word_of_one_row(out, twin):
@@ -90,13 +91,13 @@ def test_no_affix_shape_or_pair_spells_a_word_of_one_row(unit):
 def test_an_inventory_keeps_its_rare_phones_but_no_word_or_number():
     texts = ["a b a", "b a t͡ʃʰ", "a OY2 b", "b aɪə a", "a b 482 b a", "b a Smith a b", "a b 张三 a"]
     side = learn_side(texts, "symbols", False, None, None)
-    assert side.unseen(texts) == ["482", "Smith", "张三"]
+    assert unseen_in(side, texts) == ["482", "Smith", "张三"]
 
 
 def test_subwords_still_spell_what_they_do_not_store():
     side = learn_side(LINES, "subword", False, None, None)
     side = type(side).from_json(json.loads(json.dumps(side.to_json())))
-    pieces = side.pieces(LINES[0])
+    pieces = side.native.pieces(LINES[0])
     assert "".join(pieces) == f" {LINES[0]}"
     assert " refund" in pieces
     assert all(sum(piece.strip() in line.lower() for line in LINES[::3]) > 1 for piece in pieces if piece[2:])

@@ -1,9 +1,11 @@
 import random
 from itertools import pairwise, product
 
+import numpy as np
 import pytest
 
-from seqsmith.data.tags import Chunk, Speller, chunks, detect_scheme, may_follow, misfits
+from seqsmith import _core
+from seqsmith.data.tags import Chunk, Speller, chunks, detect_scheme, misfits
 from seqsmith.errors import SeqsmithWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -40,10 +42,13 @@ def spelt(scheme, entities, length):
 @pytest.mark.parametrize("length", [1, 2, 3, 4])
 @pytest.mark.parametrize("scheme", LETTERS)
 def test_the_legal_sequences_are_exactly_those_that_spell_entities(scheme, length):
+    names = tags_of(scheme)
+    moves = np.zeros((len(names) + 1,) * 2, np.float32)
+    _core.forbid_transitions(scheme, names, moves)
     legal = {
         tags
         for tags in product(tags_of(scheme), repeat=length)
-        if all(may_follow(scheme, *pair) for pair in pairwise(["O", *tags, "O"]))
+        if all(moves[pair] == 0 for pair in pairwise([0, *(names.index(tag) + 1 for tag in tags), 0]))
     }
     assert legal == {tuple(spelt(scheme, entities, length)) for entities in annotations(length)}
 

@@ -2,6 +2,7 @@
 
 import io
 import random
+import time
 import unicodedata
 import warnings
 
@@ -10,7 +11,7 @@ from savings import SAVINGS
 
 from seqsmith.data import streams
 from seqsmith.data.decoding import read_chunks
-from seqsmith.data.normalisation import in_form
+from seqsmith.data.normalisation import to_nfc, to_nfd
 from seqsmith.data.word_lists import vectors_of
 from seqsmith.errors import SeqsmithWarning, SettingError
 from seqsmith.settings import read_config
@@ -38,20 +39,19 @@ def test_a_few_lines_settle_an_east_asian_encoding(text, encoding):
         assert "".join(read_chunks(io.BytesIO(text.encode(encoding)))) == text
 
 
-@pytest.mark.parametrize("form", ["NFC", "NFD"])
-def test_long_runs_of_marks_are_normalised_as_unicode_says(form):
+@pytest.mark.parametrize(("form", "function"), [("NFC", to_nfc), ("NFD", to_nfd)])
+def test_long_runs_of_marks_are_normalised_as_unicode_says(form, function):
     rng = random.Random(0)
     signs = "\u0301\u0323\u0308\u0338\u0344\u0345\u05b0\u0f73\u0f71\u093c\u0b47\u0b3e≠…\u2000"
     for _ in range(200):
         text = "".join(rng.choice("aéω=") + "".join(rng.choices(signs, k=rng.randrange(150))) for _ in "123")
-        assert in_form(form, text) == unicodedata.normalize(form, text)
+        assert function(text) == unicodedata.normalize(form, text)
 
 
-def test_the_library_is_never_left_a_long_run_of_marks_to_sort(monkeypatch):
-    given, normalize = [], unicodedata.normalize
-    monkeypatch.setattr(unicodedata, "normalize", lambda *call: given.append(call[1]) or normalize(*call))
-    in_form("NFC", "a" + "\u0301\u0323" * 500)
-    assert max(given, key=len) == "a" + "\u0323" * 500 + "\u0301" * 500
+def test_a_long_run_of_marks_is_not_sorted_in_quadratic_time():
+    count, start = 500_000, time.process_time()
+    assert to_nfc("q" + "\u0301\u0323" * count) == "q" + "\u0323" * count + "\u0301" * count
+    assert time.process_time() - start < 10
 
 
 @pytest.mark.parametrize("chunk", [1, 2, 5, 1000])

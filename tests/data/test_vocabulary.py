@@ -7,8 +7,10 @@ import sys
 import numpy as np
 import pytest
 
+from seqsmith import LanguageModel
+from seqsmith._core import split_pieces
 from seqsmith.data.sources import Texts
-from seqsmith.data.tokenizers import UNKNOWN, Vocabulary, split_words
+from seqsmith.data.tokenizers import UNKNOWN, Vocabulary
 from seqsmith.errors import ModelError, SettingError
 from seqsmith.tasks.lm.data import load_corpus
 
@@ -33,9 +35,20 @@ def test_known_text_survives_the_round_trip(vocabulary):
     assert vocabulary.symbols[vocabulary.newline] == "\n"
 
 
-def test_decoding_one_id_at_a_time_gives_the_same_text(vocabulary):
-    ids, decode = vocabulary.encode(TEXT), vocabulary.decoder()
-    assert "".join(decode(ids[i : i + 1], i == len(ids)) for i in range(len(ids) + 1)) == TEXT
+def test_decoding_one_id_at_a_time_gives_the_same_text(vocabulary, random_model_file):
+    ids = vocabulary.encode(TEXT).tolist()
+
+    class Dictating:
+        def read(self, previous, states, _ids, _lengths, _out, table):
+            if table is not None:
+                table[:] = np.where(np.arange(len(vocabulary)) == ids[int(states[0, 0])], 0, -np.inf)
+                states[:, 0] += 1
+
+    # With this many weights and texts, each piece is one symbol.
+    model = LanguageModel(random_model_file(vocabulary, ngrams=0, hidden=128, embedding=16384), threads=1)
+    pieces = model.with_engine(Dictating()).compose(length=len(ids), count=32)
+    texts = [piece.text for piece in pieces if piece.index == 0]
+    assert (len(texts), "".join(texts)) == (len(ids), TEXT)
 
 
 @pytest.mark.parametrize("texts", [[], [""], [*TEXT.split("\n"), "unseen Ω", "\ud800", TEXT]])
@@ -48,7 +61,7 @@ def test_many_texts_encode_as_each_does_alone(vocabulary, texts):
 
 
 def test_json_restores_the_vocabulary(vocabulary):
-    restored = Vocabulary.from_json(json.loads(json.dumps(vocabulary.to_json())))
+    restored = Vocabulary(json.loads(json.dumps(vocabulary.to_json())))
     assert restored == vocabulary
     assert restored.encode(TEXT).tolist() == vocabulary.encode(TEXT).tolist()
 
@@ -67,7 +80,7 @@ def test_json_restores_the_vocabulary(vocabulary):
 )
 def test_malformed_json_is_a_model_error(damaged, capfd):
     with pytest.raises(ModelError, match="vocabulary is damaged"):
-        Vocabulary.from_json(damaged)
+        Vocabulary(damaged)
     assert capfd.readouterr().err == ""
 
 
@@ -97,7 +110,7 @@ def test_broken_byte_sequences_decode_as_python_does():
     ],
 )
 def test_word_pieces(pieces):
-    assert split_words("".join(pieces)) == pieces
+    assert split_pieces("word", "".join(pieces)) == pieces
 
 
 def test_words_and_subwords_lose_nothing_of_any_text():
@@ -105,7 +118,7 @@ def test_words_and_subwords_lose_nothing_of_any_text():
     rng = random.Random(0)
     for _ in range(300):
         text = "".join(rng.choices(TEXT + "Ω\ufffd\x7f\xa0\u3000\u200d_'", k=rng.randint(0, 40)))
-        assert "".join(split_words(text)) == text
+        assert "".join(split_pieces("word", text)) == text
         assert subwords.decode(subwords.encode(text)) == text
 
 

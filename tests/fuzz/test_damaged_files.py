@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 from model_damage import assemble, field, parse, to_json
 from model_fuzzer import FIXTURES, copy_run, sound_models
+from native_constants import native_constant
 from released_task import Parity, resume
 
 import seqsmith
 from seqsmith import ModelError, RunError, SeqsmithWarning
 from seqsmith.custom import load_weights
-from seqsmith.modelfile import LARGEST_WEIGHT, ModelFile, sealed
+from seqsmith.modelfile import ModelFile, sealed
 
 LM, PAIRS, TAGGER = "run/model.safetensors", "seq2seq/recurrent.safetensors", "labelling/tagger.safetensors"
 TASKS = [
@@ -23,6 +24,7 @@ TASKS = [
 ]
 NEWEST = "checkpoints/step-000000015.safetensors"
 GONE = object()
+LARGEST_WEIGHT = native_constant("io/model_file.h", "largest_weight")
 
 
 def put(root, place, value):
@@ -75,7 +77,7 @@ def assert_ends_as_expected(run):
         *((f"{name} in int8", "format_version", 3, "install a newer Seqsmith") for name in TASKS),
         (LM, "format_version", True, "no valid format version"),
         (LM, "architecture.layers", 10**9, "at most 64"),
-        (LM, "architecture.hidden", "6", "'hidden' is text"),
+        (LM, "architecture.hidden", "6", "'hidden' must be a whole number, not '6'"),
         (LM, "decoding.length", 10**12, "default length"),
         (LM, "metrics.loss", "low", "metrics are malformed"),
         (LM, "x", "nested:950", "no readable Seqsmith header"),
@@ -86,7 +88,7 @@ def assert_ends_as_expected(run):
         (f"{LM} in int8", "embedding", -128, "outside -127 to 127"),
         (PAIRS, "decoding.beam", 4096, "default beam"),
         (PAIRS, "decoding.n_best", 4096, "'n_best' has no place"),
-        (TAGGER, "features.spacing", "yes", "'spacing' is neither true nor false"),
+        (TAGGER, "features.spacing", "yes", "'spacing' must be true or false"),
     ],
 )
 def test_a_damaged_model_is_refused_with_the_cause(path, name, place, value, message):
@@ -118,7 +120,10 @@ def test_the_largest_weights_that_load_cannot_overflow_a_language_model(path, tm
 
 def test_a_model_of_lines_with_a_vast_window_still_opens(path):
     path.write_bytes(changed(sound_models()["lm/word.safetensors"], "decoding.length", 10**12))
-    assert seqsmith.load(path).spec.decoding.length == 10**6
+    file = seqsmith.load(path).file
+    file.tensors["output_bias"][file.header["start"]] = -1e6  # so that no item ends
+    with pytest.warns(SeqsmithWarning, match="had not ended after 1,000,000 symbols"):
+        seqsmith.LanguageModel(file, threads=1).generate(seed=0)
 
 
 @pytest.mark.parametrize("addition", [field(3, field(3, 1)), field(3, field(4, 1)), field(2, field(3, 3))])

@@ -10,6 +10,7 @@ from training_kit import Crash, after_each_step
 
 import seqsmith
 from seqsmith.data.sources import as_source
+from seqsmith.data.tokenizers import UNKNOWN
 from seqsmith.settings import build
 from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings
 from seqsmith.tasks.seq2seq.training import Seq2SeqDataset
@@ -114,3 +115,9 @@ def loss_and_gradients(task, batch) -> dict[str, torch.Tensor]:
     found = dict(zip(parameters, gradients, strict=True)) | {"loss": mean}
     found |= {name: total / loss.count for name, total in zip(task.extras, loss.extras, strict=True)}
     return {name: value.detach().cpu().double() for name, value in found.items()}
+
+
+def unseen_in(side, texts):
+    """The pieces that a side reads as the unknown symbol, each once."""
+    pairs = (zip(side.native.pieces(text), side.encode([text]).values[:-1], strict=True) for text in texts)
+    return list(dict.fromkeys(piece.strip() for own in pairs for piece, symbol in own if symbol == UNKNOWN))

@@ -30,21 +30,23 @@ SCHEMES = {
 _KNOWN = ["the cat sat on the mat", "a dog , a cat and 12 dogs", "Café the café", "我爱北京 北京天安门"]
 
 
-def random_file(task, *, seed=0, unit=None, scheme="bio", vector_width=0, phrases=(), biases=None, **changes):
+def random_file(
+    task, *, seed=0, unit=None, scheme="bio", labels=(), vector_width=0, phrases=(), biases=None, **changes
+):
     """`changes` are to the architecture, and `biases` are added to the labels' scores."""
     pooled = task in ("classifier", "ranker")
     usual = {"arch": "lstm", "embedding": 11, "hidden": 18, "pool": "max" if pooled else None}
     body = {"arch": "cnn"} if "widths" in changes else {"layers": 1}
     unit = unit or ("char" if task == "segmenter" else "word")
     features = Features(unit, spacing=unit == "char", vector_words=("cat", "the") if vector_width else ())
-    texts = [words(text) if unit == "word" else characters(text.split()) for text in _KNOWN]
-    labels, scheme = {
+    texts = [words(text) if unit == "word" else characters(text) for text in _KNOWN]
+    usual_labels, scheme = {
         "tagger": (SCHEMES[scheme], scheme),
         "segmenter": (TAGS, "bioes"),
         "classifier": (("ham", "news", "spam", "体育"), "plain"),
         "ranker": ((), "plain"),
     }[task]
-    shape = Architecture(**usual | body | changes)
+    labels, shape = labels or usual_labels, Architecture(**usual | body | changes)
     spec = find_task(task).model_type.spec_type(
         task, shape, features.extended(texts, 1000, 1), labels, vector_width, scheme, "upos", phrases, 4.5
     )

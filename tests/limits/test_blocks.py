@@ -18,7 +18,7 @@ def encode(model, *texts, threads=1):
     ids, lengths = model.spec.features.encode(texts)
     rows = len(lengths if model.spec.architecture.pool else ids)
     out = np.full((rows, len(model.spec.labels)), np.nan, np.float32)
-    model.engine.encode(ids, lengths, 0, out, threads)
+    model.native.encode(ids, lengths, 0, out, threads)
     return out
 
 

@@ -7,20 +7,22 @@ import inference_kit
 import numpy as np
 import pytest
 import sacrebleu
+from native_constants import native_constant
 from random_labellers import SCHEMES, random_model, random_texts
 
 from seqsmith import DataError
 from seqsmith import machine as limits
-from seqsmith.data.tags import may_follow
+from seqsmith.data.tags import role_and_label
 from seqsmith.machine import control_group_cores, control_group_memory, fitting_in_memory, in_chunks
-from seqsmith.tasks.encoder import model as base
 from seqsmith.tasks.seq2seq import model as seq2seq
-from seqsmith.tasks.seq2seq import search
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
 
 TEXTS = random_texts(["the ", "cat ", "dog ", "北京", ", "], 40, 12)
 SOURCES = [*random_texts("abcdefg ", 30, 9), "cabbage " * 20, "", "fee"]
+BYTES_AT_ONCE = native_constant("models/encoder/model.cpp", "bytes_at_once")
+SCORES_AT_ONCE = native_constant("models/encoder/model.cpp", "scores_at_once")
+SOURCES_AT_ONCE = native_constant("models/seq2seq/model.cpp", "sources_at_once")
 
 
 @pytest.mark.parametrize(
@@ -42,70 +44,87 @@ def test_a_full_run_does_not_wait_for_the_next_item():
     assert list(items) == [2, 3, 4]
 
 
-@pytest.mark.parametrize("task", ["tagger", "segmenter", "classifier", "ranker"])
-@pytest.mark.parametrize(("bound", "value"), [("CHARACTERS_AT_ONCE", 30), ("_SCORES_AT_ONCE", 50)])
-def test_labels_do_not_depend_on_the_parts(monkeypatch, task, bound, value):
-    model = random_model(task)
-    inputs = list(zip(TEXTS, TEXTS[::-1], strict=True)) if task == "ranker" else TEXTS
-    results = model.predict(inputs)
-    answers = [True if task == "ranker" else result.output or None for result in results]
-    pairs = [pair for pair in zip(inputs, answers, strict=True) if pair[1]]
-    scores, calls = model.score(pairs), []
+def padded(texts, size):
+    """White space counts towards the bounds, and costs next to no work."""
+    return [text + " " * size for text in texts]
+
+
+def assert_cut_and_unchanged(model, texts, **settings):
+    is_ranker = model.task == "ranker"
+    inputs = list(zip(texts, texts[::-1], strict=True)) if is_ranker else texts
+    results = [model.predict(each) for each in inputs]
+    answers = [True if is_ranker else result.output or None for result in results]
+    pairs, calls = [pair for pair in zip(inputs, answers, strict=True) if pair[1]], []
 
     class Counting:
         def encode(self, *arguments):
             calls.append(len(arguments[1]))
-            model.engine.encode(*arguments)
+            model.native.encode(*arguments)
 
-    monkeypatch.setattr(base, bound, value)
-    assert model.with_engine(Counting()).predict(inputs) == results
-    assert max(calls) < len(inputs) / 2
-    assert model.score(pairs) == scores
-
-
-def test_hits_do_not_depend_on_the_parts_even_if_the_first_is_the_smallest(monkeypatch):
-    model, candidates = random_model("ranker"), ["the cat " * 20, *TEXTS]
-    hits = model.index(candidates).top("the dog", 20)
-    monkeypatch.setattr(base, "CHARACTERS_AT_ONCE", 30)
-    assert model.index(candidates).top("the dog", 20) == hits
+    assert model.with_engine(Counting()).predict(inputs, **settings) == results
+    assert 1 < max(calls) < len(inputs) / 2
+    assert model.score(pairs) == [model.score([pair])[0] for pair in pairs]
 
 
-def cut_finely(monkeypatch, group_bytes):
-    monkeypatch.setattr(seq2seq, "SOURCES_AT_ONCE", 200)
-    for module in (seq2seq, search):
-        monkeypatch.setattr(module, "GROUP_BYTES", group_bytes)
+@pytest.mark.parametrize("task", ["tagger", "segmenter", "classifier", "ranker"])
+@pytest.mark.parametrize(("spaces", "batch"), [(BYTES_AT_ONCE // 10, None), (0, 7)])
+def test_labels_do_not_depend_on_the_parts(task, spaces, batch):
+    assert_cut_and_unchanged(random_model(task), padded(TEXTS, spaces), batch=batch)
+
+
+def test_nor_do_they_where_many_labels_make_the_parts_smaller():
+    labels = tuple(f"L{number}" for number in range(SCORES_AT_ONCE // 70))
+    assert_cut_and_unchanged(random_model("classifier", labels=labels), TEXTS * 4)
+    tagger = random_model("tagger", scheme="plain", labels=labels[:200])
+    assert_cut_and_unchanged(tagger, padded(TEXTS, BYTES_AT_ONCE // 50))
+
+
+def test_hits_do_not_depend_on_the_parts_even_if_the_first_is_the_smallest():
+    model, size = random_model("ranker"), native_constant("models/ranker/model.cpp", "bytes_at_once")
+    whole = model.index(["the cat " * 20, *TEXTS]).top("the dog", 20)
+    cut = model.index(["the cat " * 20 + " " * size, *padded(TEXTS, size // 10)]).top("the dog", 20)
+    assert [hit[1:] for hit in cut] == [hit[1:] for hit in whole]
 
 
 @pytest.mark.parametrize("shape", ["lstm-fed", "transformer"])
-@pytest.mark.parametrize("group_bytes", [1, 100_000])
+@pytest.mark.parametrize("batch", [1, 3, None])
 @pytest.mark.parametrize(
     "settings",
     [{"n_best": 3, "alignments": True}, {"sample": True, "seed": 1, "n_best": 4, "prefix": "x"}],
     ids=["search", "samples"],
 )
-def test_outputs_do_not_depend_on_the_groups(monkeypatch, shape, group_bytes, settings):
+def test_outputs_do_not_depend_on_the_groups(shape, batch, settings):
     model = inference_kit.random_model(**inference_kit.SHAPES[shape])
     model = model.ensemble(inference_kit.random_model(seed=1))
     alone = [model.predict(source, **settings).to_json() for source in SOURCES]
-    pairs = [(source, result["output"]) for source, result in zip(SOURCES, alone, strict=True)]
-    scores = [model.score(*pair) for pair in pairs]
-    cut_finely(monkeypatch, group_bytes)
-    assert [result.to_json() for result in model.predict(SOURCES, **settings)] == alone
-    assert model.score(pairs) == scores
+    outputs = [result["output"] for result in alone]
+    scores = list(map(model.score, SOURCES, outputs))
+    sources = padded(SOURCES, SOURCES_AT_ONCE // 12)
+    assert [result.to_json() for result in model.predict(sources, batch=batch, **settings)] == alone
+    assert model.score(zip(sources, outputs, strict=True)) == scores
 
 
-def test_nor_do_those_of_images(monkeypatch):
+def test_nor_do_those_of_images():
     model = inference_kit.random_model(**inference_kit.IMAGE_SHAPES["two-bands"])
     images = inference_kit.random_images(64, (4, 300, 20, 8, 36))
     alone = [model.predict(image) for image in images]
-    cut_finely(monkeypatch, 30_000)
-    assert model.predict(images) == alone
+    assert model.predict(images, batch=2) == model.predict(images) == alone
 
 
-def test_a_refusal_numbers_its_input_across_the_parts(monkeypatch):
-    cut_finely(monkeypatch, 1)
+def test_a_large_source_gets_a_smaller_group_than_the_rest(monkeypatch):
+    model = inference_kit.random_model(**inference_kit.SHAPES["transformer"], biases={"\n": 3})
+    sources, asked = [*SOURCES[:9], "cabbage " * 150, *SOURCES[9:]], []
+    alone = [model.predict(source) for source in sources]
+    # Memory is asked about for each size of group that is not the full one.
+    monkeypatch.setattr("seqsmith.tasks.model.memory_limit", lambda: asked.append(1) or math.inf)
+    assert model.predict(sources, batch=64) == alone
+    assert len(asked) == 1
+
+
+def test_a_refusal_numbers_its_input_across_the_parts():
+    pairs = [(source, "xyz") for source in padded(["cabbage"] * 40, SOURCES_AT_ONCE // 12)]
     with pytest.raises(DataError, match="pair 41 has over 4,096 symbols"):
-        inference_kit.random_model().score([("cabbage", "xyz")] * 40 + [("a", "x" * 4097)])
+        inference_kit.random_model().score([*pairs, ("a", "x" * 4097)])
 
 
 def test_metrics_in_parts_are_those_of_the_whole_corpus():
@@ -120,10 +139,12 @@ def test_metrics_in_parts_are_those_of_the_whole_corpus():
     )
 
 
-def test_a_few_large_sources_leave_the_rest_in_full_groups():
-    whole = search.GROUP_BYTES
-    sizes = [100, 3 * whole, whole // 5, 100, whole // 7]
-    assert search.by_group_size(sizes, 14) == {14: [0, 3], 1: [1], 4: [2, 4]}
+def may_follow(scheme, first, second):
+    (before, its_label), (role, label) = role_and_label(first), role_and_label(second)
+    continues = before in "BI" and its_label == label
+    if scheme == "bioes":
+        return continues if role in "IE" else before not in "BI"
+    return continues or role != {"bio": "I", "iob1": "B"}[scheme]
 
 
 @pytest.mark.parametrize("scheme", ["iob1", "bio", "bioes"])

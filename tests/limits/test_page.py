@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from native_constants import native_constant
 from PIL import Image
 
 from seqsmith import machine as limits
@@ -16,7 +17,6 @@ from seqsmith.onnx_graphs import export as building
 from seqsmith.settings import definitions
 from seqsmith.tasks.classifier.interface import ClassifierSettings
 from seqsmith.tasks.classifier.training import LABELS_WITHOUT_DOUBT
-from seqsmith.tasks.encoder import model as chain
 from seqsmith.tasks.encoder.spec import MOST_TAGS
 from seqsmith.tasks.interface import LINES_AT_ONCE
 from seqsmith.tasks.lm import counting, novelty, patterns
@@ -24,7 +24,6 @@ from seqsmith.tasks.lm import training as rows
 from seqsmith.tasks.lm.recipe import LONGEST_ITEM
 from seqsmith.tasks.lm.settings import LanguageModelSettings
 from seqsmith.tasks.seq2seq import images
-from seqsmith.tasks.seq2seq.search import BYTES_IN_A_WEIGHT
 from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, POSITION_WIDTH, SearchSettings, Seq2SeqSettings
 from seqsmith.tasks.tagger.interface import TaggerSettings
 
@@ -35,6 +34,13 @@ NETWORKS = (LanguageModelSettings, Seq2SeqSettings, TaggerSettings, ClassifierSe
 def most(names, *kinds):
     (shared,) = {definitions(kind)[name].rules.most for kind in kinds for name in names.split()}
     return shared
+
+
+def test_training_and_the_core_have_the_same_bounds():
+    assert native_constant("models/seq2seq/side.h", "most_symbols") == MOST_SYMBOLS
+    assert native_constant("models/seq2seq/convolutions.h", "position_width") == POSITION_WIDTH
+    assert native_constant("models/seq2seq/model.cpp", "widest_beam") == most("beam", SearchSettings)
+    assert native_constant("models/encoder/chain.h", "most_tags") == MOST_TAGS
 
 
 def test_each_number_in_the_tables_is_a_constant():
@@ -59,15 +65,18 @@ def test_each_number_in_the_tables_is_a_constant():
         ("`--beam`", most("beam n_best", SearchSettings)),
         ("`--max-length`", most("max_length", SearchSettings)),
         ("`--batch`", most("batch", SearchSettings)),
-        ("`--stop`", patterns._STOP_BYTES),
+        ("`--stop`", native_constant("models/lm/model.cpp", "most_stop_bytes")),
         ("`--regex`", patterns._LONGEST_PATTERN),
         ("An ONNX export", building._MOST_BYTES / 1e9),
         ("`predict`", LINES_AT_ONCE),
         ("`train`", rows._CHECKED_SYMBOLS),
         ("A line for", limits.BYTES_TO_ANSWER),
-        ("A tagger's or segmenter's input", chain.BYTES_A_TOKEN, chain.BYTES_A_TAG),
+        (
+            "A tagger's or segmenter's input",
+            *(native_constant("models/encoder/chain.cpp", name) for name in ("bytes_a_token", "bytes_a_tag")),
+        ),
         ("An image", images.BYTES_A_PIXEL),
-        ("A search", BYTES_IN_A_WEIGHT),
+        ("A search", native_constant("models/seq2seq/model.cpp", "bytes_in_a_weight")),
         ("A file", decoding.BYTES_A_CHARACTER),
         ("A network", BYTES_A_PARAMETER),
     ]

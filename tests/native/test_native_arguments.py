@@ -3,15 +3,18 @@
 import numpy as np
 import pytest
 
-from seqsmith import _core
-from seqsmith.tasks.lm.spec import Writing
+from seqsmith import LanguageModel, ModelError, _core
+from seqsmith.data.tokenizers import Vocabulary
+from seqsmith.modelfile import ModelFile
+from seqsmith.tasks.lm.settings import GenerationSettings
+from seqsmith.tasks.lm.spec import Architecture, LanguageModelSpec
 
 CORE = _core.Backend(1)
 LSTM = _core.Cell.lstm
 HIDDEN, TERMS, SYMBOLS = 3, 12, 5
 WRITTEN = {"out", "output", "saved", "h", "c", "d_h", "d_c", "logits", "previous", "states", "table"}
 WRITTEN |= {"mean", "square", "weight"}  # by Adam
-WRITTEN |= {"velocity", "contexts", "summed"}
+WRITTEN |= {"velocity", "contexts", "summed", "scores", "transitions"}
 INDEXES = {"ids", "targets", "previous", "lengths", "classes"}
 
 
@@ -27,20 +30,10 @@ def longs(*values):
     return np.array(values, np.int64)
 
 
-def build_model(embedding, input_weight, input_bias, recurrent_weight, scales, output_weight):
-    layer = _core.Linear.fp32(input_weight, input_bias), _core.Linear.int8(recurrent_weight, scales, None)
-    return _core.LanguageModel(LSTM, embedding, [layer], [_core.Linear.fp32(output_weight, None)])
-
-
-def model_arrays():
-    return {
-        "embedding": floats(SYMBOLS, 2),
-        "input_weight": floats(TERMS, 2),
-        "input_bias": floats(TERMS),
-        "recurrent_weight": np.ones((TERMS, HIDDEN), np.int8),
-        "scales": floats(TERMS),
-        "output_weight": floats(SYMBOLS, HIDDEN),
-    }
+def model_file(symbols="\nabc"):
+    shape, vocabulary = Architecture("lstm", HIDDEN, 1, 2, False), Vocabulary.from_symbols("char", symbols)
+    header = LanguageModelSpec(shape, vocabulary, False, 1, GenerationSettings()).to_header()
+    return ModelFile(header, {name: floats(*sizes) for name, sizes in shape.shapes(len(vocabulary)).items()})
 
 
 def language_loss(recurrent_weight, summed, **arrays):
@@ -54,29 +47,15 @@ def language_loss(recurrent_weight, summed, **arrays):
     return _core.language_loss(CORE, LSTM, list(weights), list(weights.values()), ngrams, **arrays | plain)
 
 
-def sampling(banned=()):
-    return _core.Sampling(1.0, 0, 1.0, 0, banned)
-
-
-def guide(symbols=SYMBOLS, **changes):
-    """With streams 0 and 1 running."""
-    usual = {"end": -1, "length": 9, "prompt": ints(1), "penalty": 2.0, "window": 4, "span": 0}
-    made = _core.Guide(symbols, **usual | dict.fromkeys(["automaton", "originals", "item_start"]) | changes)
-    made.start(0, 2)
-    return made
-
-
 def good_calls():
     """Functions with arguments that fit: two sequences, of four positions in all."""
-    model = build_model(**model_arrays())
+    model = LanguageModel(model_file()).native
     layer = {"cell": LSTM, "weights": floats(TERMS, HIDDEN), "lengths": longs(1, 3), "reverse": False}
     layer["saved"] = floats(4, TERMS + 2 * HIDDEN)
     forward = {"terms": floats(SYMBOLS, TERMS), "ids": longs(0, 1, 2, 4), "bias": floats(TERMS)}
     forward |= {"h": floats(2, HIDDEN), "c": floats(2, HIDDEN), "output": floats(4, HIDDEN)}
     backward = {"d_output": floats(4, HIDDEN), "d_h": floats(2, HIDDEN), "d_c": floats(2, HIDDEN)}
     streams = {"previous": ints(0, 4), "states": floats(2, 2 * HIDDEN), "lengths": longs(1, 3), "threads": 1}
-    draws = {"numbers": longs(0, 1), "position": 0}
-    write = {"sampling": sampling(), "stop": -1, "out": np.ones((2, 3), np.int32)}
     moments = {name: floats(4) for name in ("gradient", "mean", "square", "weight")}
     factors = dict.fromkeys(
         ["gradient_scale", "mean_weight", "square_weight", "epsilon", "step", "shrink"], 0.5
@@ -100,12 +79,10 @@ def good_calls():
             language_loss,
             rows | {"recurrent_weight": floats(TERMS, HIDDEN), "summed": floats(TERMS * HIDDEN)},
         ),
-        "model": (build_model, model_arrays()),
         "read": (
             model.read,
             streams | {"ids": ints(0, 1, 2, 4), "out": floats(4), "table": floats(4, SYMBOLS)},
         ),
-        "pool": (model.pool, streams | {"ids": ints(0, 1, 2, 4), "out": floats(2, HIDDEN)}),
         "pattern": (
             _core.Pattern,
             {
@@ -114,20 +91,15 @@ def good_calls():
                 "accepting": np.uint8([0, 1]),
             },
         ),
-        "guide": (guide, {}),
-        "draw": (
-            guide().draw,
-            {"sampling": sampling(), "logits": floats(2, SYMBOLS), "numbers": longs(0, 1), "out": ints(0, 0)},
+        "constrain": (_core.Boundaries(("ab",)).constrain, {"tokens": ["a", "b"], "scores": floats(2, 4)}),
+        "forbid": (
+            _core.forbid_transitions,
+            {"scheme": "bio", "tags": ["O", "I-A"], "transitions": floats(3, 3)},
         ),
-        "write": (
-            lambda threads, copies=1, **fields: model.write([Writing(**fields)] * copies, 3, threads),
-            streams | draws | write | {"table": floats(6, SYMBOLS)},
-        ),
-        "sample": (sampling([4]).sample, draws | {"logits": floats(2, SYMBOLS), "out": ints(0, 0)}),
     }
 
 
-def spoilt(call, name, array):
+def spoilt(name, array):
     yield "wider type", array.astype(np.float64)
     yield "a list", array.tolist()
     yield "another axis", array[None]
@@ -135,18 +107,17 @@ def spoilt(call, name, array):
     yield "backwards", array[..., ::-1]
     yield "a row short", array[:-1]
     yield "empty", array[:0]
-    if array.ndim == 2 and (call, name) != ("write", "out"):  # whose width says how much to write
+    if array.ndim == 2:
         yield "a column short", array[:, :-1]
     if array.itemsize > 1:
         yield (
             "unaligned",
             np.frombuffer(bytearray(b"\0" + array.tobytes()), array.dtype, offset=1).reshape(array.shape),
         )
-    is_count = (call, name) == ("write", "lengths")
-    if name in WRITTEN or is_count:
+    if name in WRITTEN:
         yield "read-only", np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
         yield "overlapping", np.lib.stride_tricks.as_strided(array, strides=(0, *array.strides[1:]))
-    if name in INDEXES and not is_count:
+    if name in INDEXES:
         for value in (-1, SYMBOLS, np.iinfo(array.dtype).max, np.iinfo(array.dtype).min):
             yield f"holding {value}", np.append(array[:-1], array.dtype.type(value))
 
@@ -157,7 +128,7 @@ def test_spoilt_arrays_are_refused(call):
     function(**arguments)
     accepted = []
     for name, array in arguments.items():
-        for fault, bad in spoilt(call, name, array) if isinstance(array, np.ndarray) else ():
+        for fault, bad in spoilt(name, array) if isinstance(array, np.ndarray) else ():
             try:
                 function(**arguments | {name: bad})
             except (TypeError, ValueError):
@@ -175,17 +146,8 @@ def test_spoilt_arrays_are_refused(call):
         ("muon", {"rows": 4}, "rows"),
         ("read", {"threads": 0}, "threads"),
         ("read", {"lengths": longs(5, -1)}, "lengths"),
-        ("write", {"sampling": sampling([SYMBOLS])}, "banned"),
-        ("write", {"sampling": sampling([-1])}, "banned"),
-        ("write", {"guide": guide(SYMBOLS + 1)}, "another vocabulary"),
-        ("write", {"guide": guide(), "numbers": longs(1, 1)}, "running streams"),
-        ("draw", {"numbers": longs(1, 2)}, "running streams"),
         ("pattern", {"next": np.int32([[2, 0], [0, 0]])}, "out of range"),
         ("pattern", {"next": np.int32([[-2, 0], [0, 0]])}, "out of range"),
-        ("guide", {"end": SYMBOLS}, "end"),
-        ("guide", {"prompt": ints(SYMBOLS)}, "prompt"),
-        ("guide", {"span": 3}, "originals"),
-        ("guide", {"automaton": _core.Automaton([b"a"], None, [])}, "another vocabulary"),
     ],
 )
 def test_numbers_out_of_range_are_refused(call, change, message):
@@ -194,15 +156,50 @@ def test_numbers_out_of_range_are_refused(call, change, message):
         function(**arguments | change)
 
 
-def test_a_guide_serves_one_writing_of_a_call():
-    write, arguments = good_calls()["write"]
-    with pytest.raises(ValueError, match="given twice"):
-        write(**arguments, guide=guide(), copies=2)
+@pytest.mark.parametrize("int8", [False, True])
+def test_spoilt_tensors_are_refused(int8):
+    file = model_file().to_int8() if int8 else model_file()
+    for name, array in file.tensors.items():
+        for fault, bad in spoilt(name, array):
+            if fault in ("gaps", "backwards"):  # these are copied
+                _core.open_model(file.header, file.tensors | {name: bad}, True)
+                continue
+            with pytest.raises((TypeError, ValueError, RuntimeError, ModelError)):
+                _core.open_model(file.header, file.tensors | {name: bad}, True)
+
+
+@pytest.mark.parametrize("symbol", [-1, SYMBOLS, 2**31 - 1])
+def test_only_a_vocabularys_own_ids_are_spelt(symbol):
+    with pytest.raises(ValueError, match="out of range"):
+        Vocabulary(model_file().header["vocabulary"]).spell([1, symbol])
+
+
+def generation(model, automaton=None, **settings):
+    return _core.Generation(model, "", _core.Call(settings, 1, 1, print), True, automaton, None)
+
+
+def test_only_distinct_running_generations_of_one_model_advance_together():
+    model, other = (LanguageModel(model_file()).native for _ in range(2))
+    own = generation(model)
+    for second in (own, generation(other), generation(model, count=0), None):
+        with pytest.raises((TypeError, ValueError), match=r"distinct, running and of one model|incompatible"):
+            _core.advance([own, second], 1)
+    with pytest.raises(ValueError, match="threads"):
+        _core.advance([own], 0)
+    _core.advance([own, generation(model)], 1)
+
+
+def test_an_automaton_serves_its_own_vocabulary():
+    automaton = LanguageModel(model_file("\na")).native.automaton(None, ("a",))
+    with pytest.raises(ValueError, match="another vocabulary"):
+        generation(LanguageModel(model_file()).native, automaton)
 
 
 def test_a_model_needs_layers():
-    with pytest.raises(ValueError, match="needs a layer"):
-        _core.LanguageModel(LSTM, None, [], [])
+    file = model_file()
+    file.header["architecture"]["layers"] = 0
+    with pytest.raises(ModelError, match="layers"):
+        _core.open_model(file.header, file.tensors, False)
 
 
 def test_unknown_kernels_are_refused():

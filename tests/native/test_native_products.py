@@ -80,7 +80,7 @@ def test_a_caller_that_flushes_denormals_goes_on_doing_so():
 
 
 @pytest.mark.parametrize("width", [1, 3, 64, 1001])
-def test_int8_at_extreme_values_equals_plain_integers(width):
+def test_int8_at_extreme_values_equals_plain_integers(random_model_file, width):
     # Only a model reaches the int8 product. This RNN's new state is tanh(weights · old state).
     generator = np.random.default_rng(0)
     weights = generator.choice(np.array([-128, -127, 127], np.int8), (width, width))
@@ -88,11 +88,11 @@ def test_int8_at_extreme_values_equals_plain_integers(width):
     old = np.stack([np.full(width, 63), np.full(width, -63), *generator.choice([-63, 63], (5, width))])
     scale = 1 / (63 * 128 * width)
 
-    def zeros(*shape):
-        return _core.Linear.fp32(np.zeros(shape, np.float32), None)
-
-    recurrent = _core.Linear.int8(weights, np.full(width, scale, np.float32), None)
-    model = _core.LanguageModel(_core.Cell.rnn, None, [(zeros(width, 1), recurrent)], [zeros(1, width)])
+    file = random_model_file("\n", arch="rnn", hidden=width, embedding=0, ngrams=0)
+    tensors = {name: np.zeros_like(own) for name, own in file.tensors.items()}
+    tensors["layers.0.recurrent_weight"] = weights
+    tensors["layers.0.recurrent_weight.scale"] = np.full(width, scale, np.float32)
+    model = _core.open_model(file.header, tensors, False)
     states = np.hstack([old, old]).astype(np.float32)
     model.read(np.zeros(7, np.int32), states, np.zeros(7, np.int32), np.ones(7, np.int64), None, 1)
     exact = old @ weights.T.astype(np.int64)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx_kit import Exported, assert_close
 
-from seqsmith.data.tokenizers import Subwords, train_subwords
+from seqsmith.data.tokenizers import Vocabulary, train_subwords
 
 TEXTS = ["a", "", "a bad café\nfaded", "unseen", "beef cabbage " * 40]
 OPTIONS = {
@@ -43,7 +43,7 @@ def test_the_state_carries_on_from_each_row_s_own_end(random_model_file, arch):
 
 
 def test_the_metadata_spells_each_subword(random_model_file):
-    vocabulary = Subwords(train_subwords("the cat sat on the mat\n" * 20, 460, 300))
+    vocabulary = Vocabulary.from_subwords(train_subwords("the cat sat on the mat\n" * 20, 460, 300))
     codec, text = Exported(random_model_file(vocabulary)).codec, "the cat é\n"
     ids = codec.inputs([text])["ids"][0, 1:]
     assert "".join(codec.header["symbols"][symbol] for symbol in ids) == "the cat <0xC3><0xA9>\n"

@@ -10,7 +10,6 @@ from serving_kit import MODELS, refusal, serving, until
 
 import seqsmith
 from seqsmith.server import create_app
-from seqsmith.tasks.lm.generation import Sampler
 
 SETTINGS = [
     {},
@@ -56,12 +55,12 @@ def test_concurrent_answers_are_those_of_generate(tmp_path, random_model_file):
 def at_once(monkeypatch):
     """Sends requests while the only worker is held. Gives their answers, and the size of each batch."""
     held, free, sizes = threading.Event(), threading.Event(), []
-    score, advance = seqsmith.LanguageModel.score, Sampler._advance
+    score, advance = seqsmith.LanguageModel.score, seqsmith.LanguageModel._advance
     monkeypatch.setattr(
         seqsmith.LanguageModel, "score", lambda *given: (held.set(), free.wait(60), score(*given))[2]
     )
     monkeypatch.setattr(
-        Sampler, "_advance", lambda own, parts: (sizes.append(len(parts)), advance(own, parts))
+        seqsmith.LanguageModel, "_advance", lambda own, parts: (sizes.append(len(parts)), advance(own, parts))
     )
     monkeypatch.setattr("seqsmith.server.workers._RANK_SECONDS", 60)  # so that nothing passes the holder
     app = create_app({"lm": MODELS["lm"], "twin": MODELS["lm"]}, workers=1, watch=0)

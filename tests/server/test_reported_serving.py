@@ -27,13 +27,12 @@ TEXTS = ["the cat sat on the mat and then it left"] * 200
 @pytest.mark.parametrize(
     ("name", "work", "native_call"),
     [
-        ("lm", lambda model: model.generate(length=3000, seed=0), r"engine\.write\("),
-        ("lm", lambda model: model.score(TEXTS), r"engine\.read\("),
-        ("recurrent", lambda model: model.predict(TEXTS[:20]), r"_core\.search\("),
-        ("tagger", lambda model: model.predict(TEXTS), r"\.encode\("),
-        ("tagger", lambda model: model.predict(TEXTS), r"\.decode\("),
+        ("lm", lambda model: model.generate(length=3000, seed=0), r"_core\.advance\("),
+        ("lm", lambda model: model.score(TEXTS), "results = method"),
+        ("recurrent", lambda model: model.predict(TEXTS[:20]), "results = method"),
+        ("tagger", lambda model: model.predict(TEXTS), "results = method"),
     ],
-    ids=["generate", "score", "search", "encoder", "CRF"],
+    ids=["generate", "score", "search", "encoder and CRF"],
 )
 def test_other_threads_run_while_a_model_computes(name, work, native_call):
     """Python is told never to switch threads, so the watcher sees only lines that give up the GIL."""

@@ -16,6 +16,7 @@ from serving_kit import MODELS, RELEASED, refusal, serving, until, write_endless
 
 import seqsmith
 from seqsmith import _core
+from seqsmith.data.tokenizers import Vocabulary
 from seqsmith.modelfile import ModelFile
 from seqsmith.server import create_app
 from seqsmith.tasks.lm import patterns
@@ -199,11 +200,14 @@ def test_native_work_can_be_stopped_and_pauses_change_no_result(name, work):
     assert _core.call_with_pauses(lambda: work(model), lambda: None) == right
 
 
-def test_the_building_of_an_automaton_can_be_stopped():
+def test_the_building_of_an_automaton_can_be_stopped(random_model_file):
     pattern, _ = patterns.compile_pattern("[ab]*a[ab]{6}", "ab", "[ab]")
-    spellings = [f"{number:b}".translate({48: "a", 49: "b"}).encode() for number in range(20_000)]
+    words = [f"{number:b}".translate({48: "a", 49: "b"}) for number in range(20_000)]
+    model = seqsmith.LanguageModel(
+        random_model_file(Vocabulary.from_symbols("word", ["\n", *words]), ngrams=0)
+    )
     with pytest.raises(Stop):
-        _core.call_with_pauses(lambda: _core.Automaton(spellings, pattern, []), stop)
+        _core.call_with_pauses(lambda: model.native.automaton(pattern, ()), stop)
 
 
 def test_costly_patterns_hold_no_worker_and_end_with_their_clients(tmp_path):

@@ -3,13 +3,11 @@
 import json
 import random
 
-import numpy as np
 import pytest
 import torch
-from random_labellers import random_model, reference
+from random_labellers import model_of, random_file, random_model, reference
 from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 
-from seqsmith import _core
 from seqsmith.tasks.classifier.model import Classifier
 from seqsmith.tasks.encoder.model import label_tallies, per_label
 
@@ -33,10 +31,14 @@ def test_the_likeliest_labels(text, tokens):
 
 
 def test_ties_and_extreme_logits():
-    logits = np.array([[1, 2, 2, 1], [3e38, -3e38, 0, 3e38]], "f")
-    near, far = _core.likeliest(logits, 3)
-    assert [label for label, _ in near] == [1, 2, 0]
-    assert far == [(0, 0.5), (3, 0.5), (2, 0)]
+    def likeliest(*logits):
+        file = random_file("classifier")
+        file.tensors["output.weight"][:], file.tensors["output.bias"][:] = 0, logits
+        best = model_of(file).predict("a", n_best=3).n_best
+        return [(file.header["labels"].index(label), probability) for label, probability in best]
+
+    assert [label for label, _ in likeliest(1, 2, 2, 1)] == [1, 2, 0]
+    assert likeliest(3e38, -3e38, 0, 3e38) == [(0, 0.5), (3, 0.5), (2, 0)]
 
 
 def test_a_classifiers_scores():

@@ -42,9 +42,13 @@ def wanted(file):
     return np.concatenate([reference(model, tokens, head) for head in model.spec.heads for tokens in TOKENS])
 
 
-def outputs(model, texts=TOKENS):
-    encoded = model.spec.features.encode(texts)
-    return np.concatenate([model._run(*encoded, head) for head in range(len(model.spec.heads))])
+def outputs(model, texts=TOKENS, own_engine=None):
+    ids, lengths = model.spec.features.encode(texts)
+    rows = len(lengths if model.spec.architecture.pool else ids)
+    found = [np.full((rows, columns), np.nan, np.float32) for columns in model.spec.heads.values()]
+    for head, out in enumerate(found):
+        (own_engine or model.native).encode(ids, lengths, head, out, model.threads)
+    return np.concatenate(found)
 
 
 def inputs_for(model, texts):
@@ -98,8 +102,9 @@ def test_the_pytorch_engine_gives_the_same(file, wanted, place, monkeypatch):
     monkeypatch.setattr(engine, "_POSITIONS_AT_ONCE", 400)
     model = model_of(file)
     with kernels(native=place == "native"):
-        twin = model.with_engine(EncoderEngine(model, torch.device("cuda") if place == "cuda" else CPU))
-        np.testing.assert_allclose(outputs(twin), wanted, rtol=0, atol=2e-5)
+        pytorch = EncoderEngine(model, torch.device("cuda") if place == "cuda" else CPU)
+        twin = model.with_engine(pytorch)
+        np.testing.assert_allclose(outputs(model, own_engine=pytorch), wanted, rtol=0, atol=2e-5)
         for texts in (TEXTS, ["", " "], []):
             inputs = inputs_for(model, texts)
             found, native = ([each.output for each in own.predict(inputs)] for own in (twin, model))
@@ -108,9 +113,9 @@ def test_the_pytorch_engine_gives_the_same(file, wanted, place, monkeypatch):
 
 def test_the_pytorch_engine_expands_int8(file):
     model = model_of(file.to_int8())
-    twin = model.with_engine(EncoderEngine(model, CPU))
+    own = EncoderEngine(model, CPU)
     wanted = np.concatenate([reference(model, TOKENS[0], head) for head in model.spec.heads])
-    np.testing.assert_allclose(outputs(twin, TOKENS[:1]), wanted, rtol=0, atol=2e-5)
+    np.testing.assert_allclose(outputs(model, TOKENS[:1], own), wanted, rtol=0, atol=2e-5)
 
 
 def test_texts_too_long_for_a_device_are_left_to_the_core(file, wanted, monkeypatch):
@@ -118,7 +123,7 @@ def test_texts_too_long_for_a_device_are_left_to_the_core(file, wanted, monkeypa
     model, steps = model_of(file), []
     own = EncoderEngine(model, CPU)
     own._network.register_forward_pre_hook(lambda _, arguments: steps.append(arguments[0].shape[1]))
-    np.testing.assert_allclose(outputs(model.with_engine(own)), wanted, rtol=0, atol=2e-5)
+    np.testing.assert_allclose(outputs(model, own_engine=own), wanted, rtol=0, atol=2e-5)
     assert max(steps) == 2
 
 

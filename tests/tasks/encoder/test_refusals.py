@@ -11,7 +11,6 @@ from seqsmith import _core
 from seqsmith.errors import DataError, ModelError, SettingError
 from seqsmith.modelfile import ModelFile
 from seqsmith.tasks import find_task
-from seqsmith.tasks.model import native_tensors
 
 MODELS = {"tagger": {"vector_width": 3}, "segmenter": {}, "classifier": {}, "ranker": {"widths": (2, 3)}}
 INPUT = "the cat\t北京"  # suits every task
@@ -115,8 +114,6 @@ def floats(*shape):
 
 def test_bad_arguments_to_the_core():
     model = random_model("tagger", vector_width=3)
-    tensors = native_tensors(model.file, model.spec.encoder_shapes())
-    lstm, none, most = _core.Cell.lstm, _core.Pooling.none, _core.Pooling.max
     ids, two = model.spec.features.encode([["the", "cat"]])
     last = np.arange(ids.shape[1]) == ids.shape[1] - 1
     crf, keys, pair, core = (
@@ -125,15 +122,12 @@ def test_bad_arguments_to_the_core():
         np.array([[0, 0]]),
         _core.Backend(1, 0, False),
     )
-    terms, matcher = _core.Terms(keys, floats(2), two), _core.Matcher(floats(2, 7), floats(10))
+    terms = _core.Terms(keys, floats(2), two)
     lengths = [np.array(each) for each in ([1], [3], [3, -1], [2**62] * 4 + [2])]
     bad_pairs = [pair + np.array([1, 0]), pair - np.array([0, 1]), np.array([[0]])]
     # A call that works, and what may not stand in the place of each argument.
     calls = [
-        (_core.Encoder, [*tensors, lstm, 11, 18, 1, [], none, ["output."]],
-         {0: [{}], 2: [None, _core.Cell.gru], 3: [0, -1, 12, 2**62], 4: [0, 19, 20], 5: [0, 2], 6: [[0]],
-          8: [["other."]]}),
-        (model.engine.encode, [ids, two, 0, floats(2, 5), 1],
+        (model.native.encode, [ids, two, 0, floats(2, 5), 1],
          {0: [ids + 9999, -ids, ids[:, :1], ids[:, ::2], np.where(last, 3, ids)], 1: lengths, 2: [1],
           3: [floats(1, 5), floats(2, 4), floats(5, 2).T], 4: [0]}),
         (_core.Crf, [floats(2, 2)], {0: [floats(0, 0), floats(1, 1), floats(3, 2)]}),
@@ -145,13 +139,9 @@ def test_bad_arguments_to_the_core():
          {1: bad_pairs[:2], 2: [floats(1, 3), floats(2, 4)]}),
         (core.scatter_sums, [floats(1, 4), pair, floats(1, 4)],
          {0: [floats(1, 3), floats(2, 4)], 1: bad_pairs[:2]}),
-        (_core.likeliest, [floats(1, 2), 2], {0: [floats(1, 0)], 1: [0, 3]}),
         (_core.Terms, [keys, floats(2), two], {1: [floats(1)], 2: lengths}),
         (terms.overlaps, [terms, pair, 1, floats(1, 6)],
          {1: bad_pairs, 2: [0, np.nan], 3: [floats(1, 5), floats(0, 6)]}),
-        (_core.Matcher, [floats(2, 7), floats(10)], {0: [floats(0, 7), floats(2, 6)], 1: [floats(9)]}),
-        (matcher.logits, [floats(1, 3), floats(1, 3), pair, floats(1, 6), floats(1), 1],
-         {0: [floats(1, 2)], 1: [floats(1, 4)], 2: bad_pairs, 3: [floats(1, 5)], 4: [floats(0)], 5: [0]}),
     ]  # fmt: skip
     for function, arguments, faults in calls:
         function(*arguments)
@@ -162,8 +152,6 @@ def test_bad_arguments_to_the_core():
             if isinstance(argument, np.ndarray):
                 with pytest.raises(TypeError):
                     function(*arguments[:place], argument.astype(np.float64), *arguments[place + 1 :])
-    with pytest.raises(ValueError, match="need widths"):
-        _core.Encoder(*tensors, None, 11, 18, 0, [], most, [])
 
 
 def test_predicting_imports_no_pytorch(tmp_path):

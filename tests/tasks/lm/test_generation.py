@@ -3,24 +3,33 @@
 import itertools
 import math
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 
-from seqsmith import DataError, LanguageModel, SeqsmithWarning, SettingError, _core
+from seqsmith import DataError, LanguageModel, SeqsmithWarning, SettingError
 from seqsmith.data.sources import Texts
 from seqsmith.tasks.lm.data import load_corpus
-from seqsmith.tasks.lm.spec import Writing
 
 DRAWS = 20_000
 PROBABILITIES = np.array([0.3, 0.02, 0.25, 0.08, 0.15, 0.001, 0.199])
 
 
-def draw(logits, *, temperature=1.0, top_k=0, top_p=1.0, banned=(), min_p=0.0):
-    rows, out = np.tile(np.float32(logits), (DRAWS, 1)), np.empty(DRAWS, np.int32)
-    _core.Sampling(temperature, top_k, top_p, 1, banned, min_p).sample(rows, np.arange(DRAWS), 0, out)
-    return np.bincount(out, minlength=len(logits))
+@pytest.fixture
+def draw(random_model_file):
+    """Counts the draws of a model whose logits are its output bias. Only the unknown symbol, 0, is banned."""
+
+    def count(logits, *, banned=(), **settings):
+        symbols = "\nabcdefg"[: len(logits) - len(banned)]
+        file = random_model_file(symbols, ngrams=0)
+        file.tensors["output_weight"][:] = 0
+        file.tensors["output_bias"][-len(logits) :] = logits
+        counts = Counter(LanguageModel(file, threads=1).generate(count=DRAWS, length=1, seed=1, **settings))
+        return np.array([counts[symbol] for symbol in "\ufffd" * len(banned) + symbols])
+
+    return count
 
 
 def assert_drawn_from(counts, weights):
@@ -55,19 +64,21 @@ def assert_drawn_from(counts, weights):
     ],
     ids=str,
 )
-def test_sampler_distribution(instruction_set, settings, kept):
+def test_sampler_distribution(instruction_set, draw, settings, kept):
     weights = PROBABILITIES ** (1 / settings.get("temperature", 1)) * np.isin(range(7), kept)
     assert_drawn_from(draw(np.log(PROBABILITIES) + 50, **settings), weights)
 
 
 @pytest.mark.parametrize("settings", [{"temperature": 0}, {"top_k": 1}, {"top_p": 0.1}], ids=str)
-def test_ties_go_to_the_lower_id(settings):
+def test_ties_go_to_the_lower_id(draw, settings):
     assert draw([9, 1, 5, 5], banned=[0], **settings).tolist() == [0, 0, DRAWS, 0]
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
-def test_scores_that_overflowed_still_give_a_symbol(value):
-    assert len(draw([value] * 3, top_k=2, top_p=0.5)) == 3
+def test_scores_that_overflowed_still_give_a_symbol(random_model_file, value):
+    engine = SimpleNamespace(read=lambda *arrays: arrays[-1] is None or arrays[-1].fill(value))
+    model = LanguageModel(random_model_file()).with_engine(engine)
+    assert len(model.generate(length=20, top_k=2, top_p=0.5)) == 20
 
 
 def test_texts_come_as_often_as_their_scores_say(random_model_file):
@@ -172,11 +183,16 @@ def test_items_end_as_often_as_the_model_says_and_cut_ones_are_counted(random_mo
 def test_pieces_join_to_the_text_of_the_drawn_symbols(random_model_file, unit):
     vocabulary = load_corpus(Texts(["猫 é 猫 é\n"]), unit=unit, holdout=0).vocabulary
     model = LanguageModel(random_model_file(vocabulary), threads=1)
-    ids, one = np.empty((1, 3000), np.int32), np.zeros(1, np.int64)
-    sampling = _core.Sampling(1, 0, 1, 3, [0])
-    writing = Writing(np.int32([vocabulary.newline]), None, sampling, one, 0, -1, ids, one.copy())
-    model.engine.write([writing], 3000, 1)
-    assert model.generate(length=3000, seed=3) == vocabulary.decode(ids[0])
+    ids = []
+
+    def read(previous, states, given, lengths, out, table):
+        ids.extend(previous.tolist() if table is not None else [])
+        model.native.read(previous, states, given, lengths, out, 1, table)
+
+    watched = model.with_engine(SimpleNamespace(read=read))
+    watched.generate(length=3001, seed=3)  # each symbol is seen when the next is scored
+    wanted = vocabulary.decode(ids[1:])
+    assert watched.generate(length=3000, seed=3) == wanted
 
 
 def test_unseen_prompt_characters_are_named_and_left_out(random_model_file):

@@ -6,27 +6,30 @@ import math
 import random
 import re
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from seqsmith import LanguageModel, SeqsmithWarning, SettingError, _core
+from seqsmith import LanguageModel, SeqsmithWarning, SettingError
 from seqsmith.data.sources import DataRules, Texts
 from seqsmith.errors import spelling
-from seqsmith.tasks.lm import generation, patterns
+from seqsmith.tasks.lm import patterns
 from seqsmith.tasks.lm.data import load_corpus
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*had not ended")
 
 TEXT = "a bad café faded, 12 猫 beg a bee.\nAda fed 3 cafés 猫猫\n" * 3
 UNITS = ["char", "byte", "word", "subword"]
+# With this many weights, 32 texts are written a symbol at a time. They cost little, as they make a table.
+LARGE = {"hidden": 128, "embedding": 16384}
 
 
 @pytest.fixture(scope="module")
 def model_of(random_model_file):
-    def make(unit, lines=False, threads=1):
+    def make(unit, lines=False, threads=1, **changes):
         vocabulary = load_corpus(Texts([TEXT]), unit=unit, holdout=0, rules=DataRules(min_count=1)).vocabulary
-        return LanguageModel(random_model_file(vocabulary, lines=lines), threads=threads)
+        return LanguageModel(random_model_file(vocabulary, lines=lines, **changes), threads=threads)
 
     return make
 
@@ -130,11 +133,11 @@ def test_each_symbol_is_drawn_in_proportion_among_those_that_can_still_match(ran
 
 
 @pytest.mark.parametrize("unit", UNITS)
-@pytest.mark.parametrize("largest_piece", [1, 4096])
-def test_a_stop_string_cuts_the_text_that_would_have_come(model_of, monkeypatch, unit, largest_piece):
-    monkeypatch.setattr(generation, "_LARGEST_PIECE", largest_piece)
-    model, generator = model_of(unit), random.Random(0)
-    settings = {"count": 4, "length": 90, "seed": 1}
+@pytest.mark.parametrize(("changes", "count", "first_piece"), [(LARGE, 32, 1), ({}, 4, 32)])
+def test_a_stop_string_cuts_the_text_that_would_have_come(model_of, unit, changes, count, first_piece):
+    model, generator = model_of(unit, **changes), random.Random(0)
+    settings = {"count": count, "length": 90, "seed": 1}
+    assert next(model.compose(**settings)).written == first_piece
     plain = model.generate(**settings)
     for _ in range(12):
         starts = [generator.randrange(70) for _ in range(3)]
@@ -182,16 +185,10 @@ def test_a_text_ends_where_nothing_more_fits(model_of, pattern, text, finish):
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("temperature", [0, 1e-19, 1, 1e30])
-def test_scores_that_overflowed_break_no_pattern(value, temperature):
-    only_c = np.zeros(256, np.int32)
-    only_c[ord("c")] = 1
-    pattern = _core.Pattern(only_c, np.int32([[-1, 1], [-1, -1]]), np.uint8([0, 1]))
-    automaton = _core.Automaton([b"", b"a", b"c", b"b"], pattern, [])
-    guide = _core.Guide(4, -1, 9, np.int32([]), 1, 1, automaton, None, 0, None)
-    guide.start(0, 50)
-    drawn, sampling = np.empty(50, np.int32), _core.Sampling(temperature, 3, 0.9, 0, [0])
-    guide.draw(sampling, np.full((50, 4), value, np.float32), np.arange(50), drawn)
-    assert set(drawn) == {2}
+def test_scores_that_overflowed_break_no_pattern(random_model_file, value, temperature):
+    engine = SimpleNamespace(read=lambda *arrays: arrays[-1] is None or arrays[-1].fill(value))
+    model = LanguageModel(random_model_file("\nacb")).with_engine(engine)
+    assert set(model.generate(count=50, regex="c", temperature=temperature, top_k=3, top_p=0.9)) == {"c"}
 
 
 @pytest.mark.parametrize(
@@ -261,16 +258,18 @@ def test_patterns_and_refusals_are_kept_but_only_so_many(model_of, monkeypatch):
 
 
 @pytest.mark.parametrize("unit", UNITS)
-def test_count_threads_and_piece_size_change_no_guided_text(model_of, monkeypatch, unit):
+def test_count_threads_and_piece_size_change_no_guided_text(model_of, unit):
     settings = {"regex": r"[^\n]{60,} bad", "stop": ["\n", "a b"], "novel": [TEXT], "novel_span": 5}
     settings |= {"repetition_penalty": 1.3, "min_p": 0.05, "length": 200, "seed": 4}
     model = model_of(unit, threads=3)
     many = model.generate("a", count=300, **settings)
     assert len(set(many)) == 300
     assert "".join(model.stream("a", **settings)) == many[0]
-    monkeypatch.setattr(generation, "_LARGEST_PIECE", 3)
-    monkeypatch.setattr(generation, "_STREAMS_AT_ONCE", 2)
     assert model.generate("a", count=5, **settings) == many[:5]
+    large, texts = model_of(unit, **LARGE), [""] * 50  # two groups
+    for piece in large.compose("a", count=50, **settings):
+        texts[piece.index] += piece.text
+    assert texts == large.generate("a", count=50, **settings)
 
 
 def test_an_item_that_a_pattern_keeps_from_ending_gets_fitting_advice(model_of):

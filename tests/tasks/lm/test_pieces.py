@@ -4,10 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
+from native_constants import native_constant
 
 from seqsmith import LanguageModel, SeqsmithWarning, SettingError
-from seqsmith.tasks.lm import generation
-from seqsmith.tasks.lm import model as lm
 from seqsmith.tasks.model import Step
 
 
@@ -16,11 +15,14 @@ def joined(pieces, index, field):
 
 
 @pytest.mark.parametrize("lines", [False, True])
-@pytest.mark.parametrize("at_once", [30, 1 << 18])
-def test_pieces_hold_the_text_and_its_scores(random_model_file, monkeypatch, lines, at_once):
-    monkeypatch.setattr(generation, "SCORES_AT_ONCE", at_once)
-    monkeypatch.setattr(lm, "SCORES_AT_ONCE", at_once)
-    model = LanguageModel(random_model_file(lines=lines), threads=1)
+@pytest.mark.parametrize("rare", [0, native_constant("models/lm/model.h", "scores_at_once") // 5])
+def test_pieces_hold_the_text_and_its_scores(random_model_file, lines, rare):
+    # With all the rare symbols, only four rows of scores are held at once.
+    file = random_model_file(
+        "\n abcdefgé" + "".join(chr(0x20000 + each) for each in range(rare)), lines=lines
+    )
+    file.tensors["output_bias"][11:] = -30
+    model = LanguageModel(file, threads=1)
     settings = {"count": 5, "length": 100, "seed": 2, "temperature": 0.7}
     pieces = list(model.compose("ab", logprobs=3, **settings))
     for index, text in enumerate(model.generate("ab", **settings)):
@@ -73,10 +75,8 @@ def test_composing_checks_at_once_and_writes_on_demand(random_model_file):
 
 @pytest.mark.parametrize("int8", [False, True])
 @pytest.mark.parametrize("shape", [{}, {"arch": "gru", "layers": 2, "ngrams": 0}, {"lines": True}])
-def test_a_batch_of_unlike_requests_changes_no_bit(
-    instruction_set, random_model_file, monkeypatch, shape, int8
-):
-    file = random_model_file(hidden=40, **shape)
+def test_a_batch_of_unlike_requests_changes_no_bit(instruction_set, random_model_file, shape, int8):
+    file = random_model_file(hidden=40, embedding=8192, **shape)  # so that a batch is cut into smaller pieces
     model = LanguageModel(file.to_int8() if int8 else file, threads=1)
     unlike = [{}, {"greedy": True}, {"top_k": 3}, {"top_p": 0.7}, {"stop": "ab"}, {"repetition_penalty": 1.2}]
     requests = [
@@ -85,8 +85,6 @@ def test_a_batch_of_unlike_requests_changes_no_bit(
     ]
     alone = [list(model.compose(prompt, count=count, logprobs=3, **own)) for prompt, count, own in requests]
 
-    monkeypatch.setattr(generation, "_WORK_AT_ONCE", 0)
-    monkeypatch.setattr(generation, "_LEAST_WORK", 11 * model.spec.parameters)  # cuts the pieces elsewhere
     running = [(model.compose_in_steps(prompt, count, 3, **own), []) for prompt, count, own in requests]
 
     def next_step(steps, pieces):

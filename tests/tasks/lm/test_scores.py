@@ -147,7 +147,7 @@ def test_unseen_characters_are_named_and_scored_as_unknown(random_model_file):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(b"ab", "type bytes"), (None, "NoneType"), (["a", 1], "text 2"), ("a\nb", "one line")],
+    [(b"ab", "type bytes"), (None, "NoneType"), (["a", 1], "input 2"), ("a\nb", "one line")],
 )
 def test_what_cannot_be_scored_is_refused(random_model_file, text, message):
     with pytest.raises(DataError, match=message):

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 import torch
+from native_constants import native_constant
 
 from seqsmith import DataError, LanguageModel
-from seqsmith.tasks.lm import model as lm
 
 
 @pytest.mark.parametrize("changes", [{}, {"arch": "gru", "layers": 2}, {"lines": True}], ids=str)
@@ -43,8 +43,7 @@ def test_only_text_and_ids_are_fed(random_model_file, bad):
 
 
 @pytest.mark.parametrize("lines", [False, True])
-def test_an_embedding_is_the_mean_output_of_the_last_layer(random_model_file, monkeypatch, lines):
-    monkeypatch.setattr(lm, "_TEXTS_AT_ONCE", 3)
+def test_an_embedding_is_the_mean_output_of_the_last_layer(random_model_file, lines):
     file, texts = random_model_file(layers=2, lines=lines), ["a bad café", "", "g", "beef", ""]
     model, network = LanguageModel(file), torch.nn.LSTM(7, 19, 2).double().requires_grad_(False)
     names = {"weight_ih": "input_weight", "weight_hh": "recurrent_weight", "bias_ih": "input_bias"}
@@ -57,6 +56,8 @@ def test_an_embedding_is_the_mean_output_of_the_last_layer(random_model_file, mo
         wanted = network(inputs)[0][1:].sum(0) / max(len(text), 1)
         np.testing.assert_allclose(vector, wanted, atol=1e-6)
         np.testing.assert_array_equal(model.embed(text), vector)
+    copies = native_constant("models/model.h", "inputs_at_once") // 2  # more than two parts
+    np.testing.assert_array_equal(model.embed(texts * copies), np.tile(vectors, (copies, 1)))
     assert model.embed([]).shape == (0, 19)
 
 

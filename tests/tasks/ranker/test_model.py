@@ -7,13 +7,14 @@ from itertools import pairwise, permutations, product
 import numpy as np
 import pytest
 import torch
+from native_constants import native_constant
 from random_labellers import TEXTS, model_of, random_file, random_model, random_texts
 from sklearn.metrics import average_precision_score
 
 from seqsmith import _core
 from seqsmith.modelfile import ModelFile
-from seqsmith.tasks.ranker import model as ranker
-from seqsmith.tasks.ranker.model import keys_of, overlaps, ranking_tallies, rarity_of, terms_of
+from seqsmith.tasks.ranker.model import ranking_tallies
+from seqsmith.tasks.ranker.overlaps import keys_of, overlaps, rarity_of, terms_of
 from seqsmith.tasks.ranker.training import RankerNetwork
 from seqsmith.tasks.training import loaded_network
 
@@ -79,9 +80,10 @@ def test_the_forms_of_a_pair():
     assert model.predict(("a cat\tthe cat",) * 2) == model.predict([["a cat", "the cat"]] * 2) == [match] * 2
 
 
-def test_the_top_candidates_are_those_of_scoring_each_pair(monkeypatch):
-    monkeypatch.setattr(ranker, "_CANDIDATES_AT_ONCE", 7)
+def test_the_top_candidates_are_those_of_scoring_each_pair():
+    padding = " " * (native_constant("models/ranker/model.cpp", "bytes_at_once") // 8)  # seven to a part
     model, texts = random_model("ranker", **CNN), [*SENTENCES, " ", *SENTENCES[:9]]
+    texts = [text + padding for text in texts]
     candidates = model.index(iter(texts))
     for query in TEXTS[2:5]:
         hits = [
@@ -98,7 +100,7 @@ def test_each_text_is_encoded_once():
     class Counting:
         def encode(self, ids, lengths, head, out, threads):
             counts[head] += len(lengths)
-            model.engine.encode(ids, lengths, head, out, threads)
+            model.native.encode(ids, lengths, head, out, threads)
 
     counted, queries, texts = model.with_engine(Counting()), ["a", "cat"], ["a cat", "a dog", "mat"]
     candidates = counted.index(texts)

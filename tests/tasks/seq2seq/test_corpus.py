@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pairs_kit import unseen_in
 from PIL import Image
 
 from seqsmith.data.sources import DataRules, as_source
@@ -26,7 +27,7 @@ def load(data, valid=None, **settings):
 def decoded(corpus, examples):
     """From the arrays, which are what training sees."""
     sides = (corpus.source, examples.sources), (corpus.target, examples.targets)
-    texts = ([side.decode(ids[:-1].tolist()) for ids in arrays.parts()] for side, arrays in sides)
+    texts = ([side.native.decode(ids[:-1].tolist()) for ids in arrays.parts()] for side, arrays in sides)
     pairs = list(zip(*texts, strict=True))
     assert pairs == [pair[:2] for pair in examples.pairs]
     return pairs
@@ -63,7 +64,7 @@ def test_one_validation_file_for_two_aligned_ones_names_the_remedy(tmp_path):
 def test_given_validation_data_replaces_the_hold_out_and_adds_no_symbols():
     corpus = load(LEXICON, [("w1é", "7")])
     assert (len(corpus.train), len(corpus.valid)) == (200, 1)
-    assert corpus.source.unseen(["w1é"]) == ["é"]
+    assert unseen_in(corpus.source, ["w1é"]) == ["é"]
 
 
 def test_overlong_pairs_are_dropped_together_and_counted_once():

@@ -3,6 +3,7 @@
 import json
 import math
 
+import numpy as np
 import pytest
 import sacrebleu
 from inference_kit import (
@@ -17,8 +18,9 @@ from inference_kit import (
 
 from seqsmith import Seq2SeqModel
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.tasks.seq2seq.model import Alignment, character_ngrams, chrf, copy_unknown, rates, tallies
+from seqsmith.tasks.seq2seq.model import character_ngrams, chrf, rates, tallies
 from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS
+from seqsmith.tasks.seq2seq.spec import learn_side
 
 pytestmark = pytest.mark.filterwarnings(CUTS_ARE_EXPECTED)
 
@@ -90,18 +92,20 @@ def test_unknown_words_are_copied_from_where_they_attend():
 
 
 @pytest.mark.parametrize(
-    ("pieces", "words"),
+    ("unit", "pieces", "words"),
     [
-        ([" Zü", "rich", ",", " ", "Bern"], ["Zürich", "Zürich", ",", "Bern", "Bern"]),
-        (["a", " ", " ", " ", "b"], ["a", "b", "b", "b", "b"]),
-        ([" (", "", "Ż", "o"], ["(", "Żo", "Żo", "Żo"]),
+        ("subword", [" Zü", "rich", ",", " ", "B"], ["Zürich", "Zürich", ",", "B", "B"]),
+        ("char", ["a", " ", " ", " ", "b"], ["a", "b", "b", "b", "b"]),
+        ("subword", [" ", "(", "", "Ż", "o"], ["(", "(", "Żo", "Żo", "Żo"]),
     ],
     ids=["subwords", "spaces", "bytes"],
 )
-def test_a_link_to_part_of_a_word_copies_all_of_it(pieces, words):
-    count = len(pieces)
-    alignment = Alignment(pieces, [" <unk>"] * count, [], list(range(count)))
-    assert copy_unknown([0] * count, alignment).target == [f" {word}" for word in words]
+def test_a_link_to_part_of_a_word_copies_all_of_it(unit, pieces, words):
+    source = learn_side(["Zü rich", "rich Zü", "Zü 1rich 2rich", "3rich Zü"], unit, False, None, None).native
+    line, count = "".join(pieces).strip(), len(pieces)
+    assert source.pieces(line) == pieces
+    copied = side("word", [" x"]).native.copy_unknown([0] * count, source, line, np.eye(count).tolist())
+    assert copied == " ".join(words)
 
 
 def test_metrics_with_several_references():

@@ -1,5 +1,7 @@
 """Damaged models, wrong settings and bad arguments end in an error, never in a crash."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from inference_kit import IMAGE_SHAPES, SHAPES, random_file, random_model, side
@@ -7,9 +9,6 @@ from inference_kit import IMAGE_SHAPES, SHAPES, random_file, random_model, side
 from seqsmith import Seq2SeqModel, _core
 from seqsmith.errors import DataError, ModelError, SettingError
 from seqsmith.modelfile import ModelFile
-from seqsmith.tasks.seq2seq.search import native_engine
-
-GREEDY = _core.Search(1, 1, 0, 0, [], None)
 
 
 @pytest.mark.parametrize("shape", [SHAPES["lstm"], SHAPES["transformer"], IMAGE_SHAPES["two-bands"]])
@@ -61,7 +60,8 @@ def test_scores_that_overflow(settings):
         {"beam": 2, "top_k": 3},
         {"length_penalty": float("nan")},
         {"prefix": ["x", "y"]},
-        {"prefix": None},
+        {"prefix": 3},
+        {"prefix": [None]},
         {"bean": 3},
     ],
     ids=str,
@@ -87,41 +87,50 @@ def test_models_that_make_no_ensemble():
 
 
 def test_bad_arguments_to_the_core():
-    models = random_model(), random_model(**IMAGE_SHAPES["one-band"])
-    text, images = (native_engine(model.spec, model.file) for model in models)
-    ids, pixels, one = np.array([2, 1], np.int32), np.zeros((8, 32), np.uint8), [(3, [], 0)]
-    reading = text.read(ids, np.array([2]))
+    model, images = random_model(), random_model(**IMAGE_SHAPES["one-band"])
+    source, target = model.spec.source.native, model.spec.target.native
+    assert target.copy_unknown([0], source, "a", [[1, 0]]) == "a"
     calls = [
-        (text.read, ids + 99, np.array([2])),
-        (text.read, -ids, np.array([2])),
-        *((text.read, ids, np.array(lengths)) for lengths in ([1], [3], [2, 0], [3, -1])),
-        (text.read, pixels, np.array([8])),
-        (images.read, ids, np.array([2])),
-        (images.read, pixels, np.array([3, 5])),
-        (images.read, pixels[:, :16], np.array([8])),
-        (_core.Search, 0, 1, 0, 0, [], None),
-        (_core.Search, 1, 0, 0, 0, [], None),
-        (_core.Search, 1, 1, float("nan"), 0, [], None),
-        (_core.Search, 1, 1, 0, -1, [], None),
-        (_core.search, [], GREEDY, one, 1, 1, 1),
-        (_core.search, [reading, _core.Reading.from_function(print, 1, 6)], GREEDY, one, 1, 1, 1),
-        (_core.search, [reading], _core.Search(1, 1, 0, 0, [5], None), one, 1, 1, 1),
-        *((_core.search, [reading], GREEDY, bad, 1, 1, 1) for bad in (one * 2, [(-1, [], 0)], [(3, [5], 0)])),
-        *((_core.search, [reading], GREEDY, one, *bad) for bad in ((5, 1, 1), (1, 0, 1), (1, 1, 0))),
-        *((_core.follow, [reading], bad, False, 1, 1, 1) for bad in ([], [[5]], [[-1]])),
+        *((target.decode, [symbol]) for symbol in (-1, 5)),
+        *((target.copy_unknown, [symbol], source, "a", [[1, 0]]) for symbol in (-1, 5)),
+        *((target.copy_unknown, [0], source, "a", attention) for attention in ([], [[]], [[1], [1]])),
+        *((_core.normalise_image, np.zeros(shape, "f"), 32) for shape in ((0, 3), (3, 0))),
+        *((_core.normalise_image, np.zeros((3, 3), "f"), height) for height in (0, -1, 2**40)),
+        (_core.normalise_image, np.zeros((3, 6), "f")[:, ::2], 32),
+        (_core.Call, {}, 0, 1, print),
     ]
     for function, *arguments in calls:
-        with pytest.raises(ValueError, match=r"must|range|shape|add up|need"):
+        with pytest.raises(ValueError, match=r"must|range|shape"):
             function(*arguments)
-    with pytest.raises(ValueError, match="no matrix"):
-        _core.Seq2Seq({}, {}, 5, 5, _core.Cell.lstm, 2, 2, 1, 1, 0, 0, False, 0, 0)
-    with pytest.raises(ValueError, match="do not fit"):
-        _core.Seq2Seq({}, {}, 5, 5, None, 2, 2, 1, 1, 0, 2, False, 0, 0)
+    with pytest.raises(TypeError):
+        _core.normalise_image(np.zeros((3, 3)), 32)
+    # Pixels must fill whole positions, and only a model of images takes them.
+    for own, given in [(model, bytes(256)), (images, bytes(3 * 32)), (images, bytes(255)), (images, 1)]:
+        with pytest.raises(DataError, match="input 1"):
+            own.native.predict([given], _core.Call({}, 1, 1, print), None)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"beam": 0},
+        {"n_best": 0},
+        {"length_penalty": np.nan},
+        {"no_repeat_ngram": -1},
+        {"max_length": -1},
+        {"batch": 0},
+    ],
+    ids=str,
+)
+def test_the_core_checks_settings_itself(settings):
+    with pytest.raises(SettingError, match=next(iter(settings)).replace("_", "-")):
+        random_model().native.predict(["a"], _core.Call(settings, 1, 1, print), None)
 
 
 def search_with(open_group, threads=1):
-    reading = _core.Reading.from_function(open_group, 12, 5)
-    return _core.search([reading], GREEDY, [(3, [], 0)] * 12, 1, 2, threads)
+    model = Seq2SeqModel(random_file(), threads=threads)
+    engine = SimpleNamespace(read=lambda *_: open_group)
+    return model.with_engine(engine).predict(["a"] * 12, beam=1, max_length=3, batch=2)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -131,7 +140,7 @@ def test_an_exception_in_a_python_scorer_reaches_the_caller(error, threads):
         raise error("from the scorer")
 
     def fail_later(step, parents, _):
-        return fail() if step else np.zeros((len(parents), 5), np.float32)
+        return fail() if step else np.tile(np.arange(5, dtype=np.float32), (len(parents), 1))
 
     for open_group in (fail, lambda group: fail_later):
         with pytest.raises(error, match="from the scorer"):

@@ -20,6 +20,7 @@ from pairs_kit import (
     reversals,
     tiny,
     train,
+    unseen_in,
     write_images,
     write_table,
 )
@@ -236,8 +237,8 @@ def test_fine_tuning_starts_with_the_old_logits_and_gains_new_symbols(images, tm
         new_data, tmp_path / "tuned", from_=out, steps=0, holdout=0, input_feeding=None, **FROM_THE_BASE
     )
     assert tuned.spec.architecture == old.spec.architecture
-    assert not tuned.spec.target.unseen(["!Z"])
-    assert sources or not tuned.spec.source.unseen(["z1"])
+    assert not unseen_in(tuned.spec.target, ["!Z"])
+    assert sources or not unseen_in(tuned.spec.source, ["z1"])
 
     source, target = (sources[0], "ox4") if sources else ("fab", "BAF")
     before, after = (logits(model, source, target) for model in (old, tuned))

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,10 +15,9 @@ from inference_kit import (
     Reference,
     ids_of,
     random_model,
+    side,
     twin_of,
 )
-
-from seqsmith import _core
 
 pytestmark = [pytest.mark.usefixtures("torch_threads"), pytest.mark.filterwarnings(CUTS_ARE_EXPECTED)]
 
@@ -66,7 +66,7 @@ def test_a_wide_beam_is_exhaustive(model, reference, limit, ngram, prefix, penal
     scores, outputs, logprobs, cuts = zip(*sorted(everything, reverse=True)[:n_best], strict=True)
     settings = {"max_length": limit, "no_repeat_ngram": ngram, "length_penalty": penalty, "n_best": n_best}
     found = model.predict("cab", beam=200, prefix=prefix, **settings).n_best
-    assert [each.output for each in found] == list(map(model.spec.target.decode, outputs))
+    assert [each.output for each in found] == list(map(model.spec.target.native.decode, outputs))
     assert [each.truncated for each in found] == list(cuts)
     assert [each.logprob for each in found] == pytest.approx(logprobs, abs=1e-4)
     assert [each.score for each in found] == pytest.approx(scores, abs=1e-4)
@@ -90,6 +90,16 @@ def tree(source, written):
     return logits - np.logaddexp.reduce(logits)
 
 
+def predict_with(model, open_group, numbers, **settings):
+    """`open_group` takes the numbers of some sources, which their lengths give away."""
+
+    def read(_, lengths):
+        return lambda group: open_group(lengths[group] - 2)
+
+    sources = ["a" * (number + 1) for number in numbers]
+    return model.with_engine(SimpleNamespace(read=read)).predict(sources, **settings)
+
+
 def open_trees(group):
     rows = []
 
@@ -108,14 +118,19 @@ def open_trees(group):
 @pytest.mark.parametrize("penalty", [0, 1])
 @pytest.mark.parametrize(("width", "n_best"), [(1, 1), (2, 1), (3, 3), (5, 1), (5, 2)])
 def test_a_narrow_beam_loses_nothing_by_stopping_early(width, n_best, penalty):
-    limits = [source % 9 for source in range(40)]
-    reading = _core.Reading.from_function(open_trees, len(limits), 5)
-    search = _core.Search(width, n_best, penalty, 0, [0], None)
-    results = _core.search([reading], search, [(limit, [], 0) for limit in limits], END, 7, 2)
-    for source, (limit, found) in enumerate(zip(limits, results, strict=True)):
-        wanted = plain_beam_search(lambda ids, own=source: tree(own, ids), width, limit, penalty)[:n_best]
-        assert [tuple(each[0]) for each in found] == [ids for _, ids in wanted]
-        assert [each[2] for each in found] == pytest.approx([score for score, _ in wanted], abs=1e-4)
+    model, settings = random_model(), {"beam": width, "n_best": n_best, "length_penalty": penalty, "batch": 7}
+    # With no `max_length`, the sources of a group have unlike limits.
+    for most, sources in [*((most, range(most, 40, 9)) for most in range(9)), (None, range(12))]:
+        results = predict_with(model, open_trees, sources, max_length=most, **settings)
+        for source, found in zip(sources, results, strict=True):
+            limit = model.spec.longest_output(source + 2) if most is None else most
+            wanted = plain_beam_search(lambda ids, own=source: tree(own, ids), width, limit, penalty)[:n_best]
+            assert [each.output for each in found.n_best] == [
+                model.spec.target.native.decode(ids) for _, ids in wanted
+            ]
+            assert [each.score for each in found.n_best] == pytest.approx(
+                [score for score, _ in wanted], abs=1e-4
+            )
 
 
 @pytest.mark.parametrize("symbols", [32, 64, 101])
@@ -128,11 +143,11 @@ def test_the_beam_takes_the_likeliest_of_many_symbols_and_of_equals_the_first(sy
     def open_group(group):
         return lambda step, parents, _: np.tile(ending, (len(parents), 1)) if step else first[group]
 
-    reading = _core.Reading.from_function(open_group, len(first), symbols)
-    results = _core.search(
-        [reading], _core.Search(5, 5, 0, 0, [], None), [(3, [], 0)] * len(first), END, 4, 3
+    target = side("word", [f" {symbol}" for symbol in range(2, symbols)])  # whose unknown symbol is allowed
+    results = predict_with(
+        random_model(target=target), open_group, range(len(first)), n_best=5, copy_unknown=False, batch=4
     )
-    chosen = [[ids[0] for ids, *_ in found] for found in results]
+    chosen = [[int(each.output.replace("<unk>", "0")) for each in found.n_best] for found in results]
     assert chosen == np.argsort(-first, kind="stable")[:, :5].tolist()
 
 
@@ -144,7 +159,7 @@ def test_the_benchmarks_baseline_finds_the_same(shape, penalty, greedy_first):
     search = BeamSearch(twin_of(model), END, 3, penalty, [0], greedy_first)
     wanted = search(sources, [math.ceil(len(ids) / 2) + 10 for ids in sources])
     found = model.predict(SOURCES, beam=3, length_penalty=penalty)
-    assert [each.output for each in found] == list(map(model.spec.target.decode, wanted))
+    assert [each.output for each in found] == list(map(model.spec.target.native.decode, wanted))
 
 
 @pytest.mark.parametrize("penalty", [0, 1])
@@ -171,7 +186,7 @@ def test_samples_follow_the_distribution(settings):
         return np.append(0, weights / weights.sum())
 
     model, draws = random_model(), 4000
-    reference, spell = Reference(model, "cab"), model.spec.target.decode
+    reference, spell = Reference(model, "cab"), model.spec.target.native.decode
     wanted = {}
     for ids in [ids for length in range(3) for ids in itertools.product(LETTERS, repeat=length)]:
         drawn = (*ids, END)[:2]

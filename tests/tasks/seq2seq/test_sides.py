@@ -3,6 +3,7 @@ import random
 import unicodedata
 
 import pytest
+from pairs_kit import unseen_in
 
 from seqsmith.data.cells import one_line
 from seqsmith.errors import ModelError
@@ -116,31 +117,33 @@ def test_decoding_gives_back_the_text(unit, decompose):
         *symbols, end = ids[stop - length : stop].tolist()
         assert end == side.end
         assert side.end not in symbols
-        assert side.decode(symbols) == (" ".join(text.split()) if unit == "symbols" else text)
-        assert side.pieces(text) == side.spell(symbols)
+        assert side.native.decode(symbols) == (" ".join(text.split()) if unit == "symbols" else text)
+        pieces = side.native.pieces(text)
+        assert len(pieces) == len(symbols)
+        assert "".join(pieces).encode() == side.vocabulary.spell(symbols)
 
 
 def test_subwords_spell_text_that_they_never_saw():
     side = learn_side(WORDS[:200], "subword", False, None, None)
     for text in awkward_texts(1, 100):
-        assert side.decode(side.encode([text])[0][:-1].tolist()) == text
+        assert side.native.decode(side.encode([text])[0][:-1].tolist()) == text
 
 
 @pytest.mark.parametrize("unit", ["char", "symbols", "word"])
 def test_an_unseen_symbol_is_named_and_a_base_keeps_its_ids(unit):
     base = learn_side(["x y", "y x"], unit, False, None, None)
-    assert base.unseen(["x a"]) == ["a"]
-    assert base.decode(base.encode(["x a"])[0][:-1].tolist()) == "x <unk>"
+    assert unseen_in(base, ["x a"]) == ["a"]
+    assert base.native.decode(base.encode(["x a"])[0][:-1].tolist()) == "x <unk>"
     grown = learn_side(["a x"], unit, False, None, base)
-    assert grown.unseen(["x a y"]) == []
+    assert unseen_in(grown, ["x a y"]) == []
     assert grown.encode(["y x"])[0].tolist() == base.encode(["y x"])[0].tolist()
 
 
 def test_decomposing_makes_an_unseen_syllable_known():
-    assert learn_side(["한", "구"], "char", False, None, None).unseen(["군"]) == ["군"]
-    assert learn_side(["한", "구"], "char", True, None, None).unseen(["군"]) == []
+    assert unseen_in(learn_side(["한", "구"], "char", False, None, None), ["군"]) == ["군"]
+    assert unseen_in(learn_side(["한", "구"], "char", True, None, None), ["군"]) == []
 
 
 def test_a_side_without_an_end_symbol_is_refused():
     with pytest.raises(ModelError, match="end symbol"):
-        Side.from_json({"unit": "char", "symbols": ["a"], "decompose": False})
+        Side.from_json({"unit": "char", "symbols": ["a"], "decompose": False}).encode(["a"])

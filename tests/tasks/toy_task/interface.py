@@ -21,8 +21,18 @@ class Sum(NamedTuple):
 
 
 class Adder(Model):
+    """It computes in Python, so it opens no native model."""
+
+    def __init__(self, file, *, threads=None, is_trusted=True):
+        self.file, self.threads = file, threads
+
     def info(self):
-        return self._info({}, {})
+        return {
+            "task": "adder",
+            "parameters": 256,
+            "weights": "fp32",
+            "metrics": self.file.header.get("metrics", {}),
+        }
 
     def predict(self, texts, digits=0):
         return [Sum(round(float(own), digits)) for own in byte_counts(texts) @ self.file.tensors["weight"][0]]
