@@ -7,6 +7,7 @@ import pytest
 import torch
 from random_labellers import TEXTS, model_of, random_file, random_model, random_texts, reference
 
+from seqsmith.data.tags import Sentence
 from seqsmith.nn.ops import kernels
 from seqsmith.tasks.classifier.training import ClassifierNetwork
 from seqsmith.tasks.encoder import network as engine
@@ -142,8 +143,9 @@ def batch_for(model, padding, seed):
             "label": torch.tensor(generator.integers(len(spec.labels) or 2, size=len(texts))),
             "overlaps": torch.tensor(generator.random((len(texts), 6), "f")),
         }
-    paths = random_model(model.task, seed=1, scheme=spec.scheme)._decode(texts)
-    tags = torch.tensor([spec.labels.index(tag) for path, _ in paths for tag in path])
+    other = random_model(model.task, seed=1, scheme=spec.scheme)
+    paths = other.best_paths(Sentence(text, [], "") for text in texts)
+    tags = torch.tensor([spec.labels.index(tag) for path in paths for tag in path])
     return batch | {"tags": torch.full(real.shape, seed).index_put((real,), tags)}
 
 

@@ -70,5 +70,5 @@ def test_dictionaries_add_up(tmp_path):
 
 @pytest.mark.parametrize("words", [["北京", "New York"], ["北京", 3], 3], ids=str)
 def test_what_cannot_be_a_word_is_refused(words):
-    with pytest.raises(DataError, match=r"space|3, is no string"):
+    with pytest.raises(DataError, match=r"space|3, is no string|of type int"):
         random_model("segmenter").with_dictionary(words)
