@@ -1,6 +1,7 @@
 // Taggers, segmenters, classifiers and rankers.
 #include <nanobind/stl/pair.h>
 
+#include "kernels/dispatch.h"
 #include "models/classifier/model.h"
 #include "models/ranker/model.h"
 #include "models/segmenter/model.h"
@@ -19,7 +20,7 @@ void encode(const EncoderModel& model, const Grid<const std::int32_t>& ids, cons
   const EncoderShape& shape = encoder.shape();
   const auto rows = matrix(ids, "ids");
   const Index slots = rows.columns - (shape.vector_width > 0);
-  require(slots > 0, "ids", "has the wrong shape");
+  require(0 < slots && slots <= Encoder::most_slots, "ids", "has the wrong shape");
   indexes(rows.column_range(0, slots), "ids", shape.features);
   indexes(rows.column_range(slots, rows.columns - slots), "ids", shape.vectors);
   require(head < encoder.heads().size(), "head", "is out of range");
@@ -104,7 +105,7 @@ void bind_labelling(nb::module_& module) {
       .def(
           "__init__",
           [](Crf* place, const Grid<const float>& transitions) {
-            new (place) Crf(matrix(transitions, "transitions"));
+            new (place) Crf(active_kernels(), matrix(transitions, "transitions"));
           },
           "transitions"_array)
       .def("decode", decode, "scores"_array, "lengths"_array, "threads"_a, WithoutGil());

@@ -138,8 +138,11 @@ void bind_features(nb::module_& module) {
         return nb::make_tuple(to_array(own.encode(tokens), {tokens.all.size(), std::size_t(own.columns())}),
                               to_array(tokens.lengths));
       });
-  module.def("keys_of",
-             [](const std::vector<Texts>& texts) { return to_array(keys_of(tokens_of(texts, false).all)); });
+  module.def("keys_of", [](const std::vector<Texts>& texts) {
+    std::vector<std::int64_t> keys;
+    for (const Token& token : tokens_of(texts, false).all) keys.push_back(key_of(token));
+    return to_array(std::move(keys));
+  });
   nb::class_<Boundaries>(module, "Boundaries")
       .def("__init__",
            [](Boundaries* place, nb::handle words) { new (place) Boundaries(to_json(words).items()); })

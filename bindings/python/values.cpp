@@ -16,6 +16,14 @@ nb::object checked(PyObject* made) {
   return nb::steal(made);
 }
 
+// Results hold no cycles, so the collections that their making would set off could free nothing.
+struct WithoutCollector {
+  const bool was_on = PyGC_Disable();
+  ~WithoutCollector() {
+    if (was_on) PyGC_Enable();
+  }
+};
+
 Json whole_of(nb::handle value) {
   const double rounded = PyLong_AsDouble(value.ptr());
   if (rounded == -1 && PyErr_Occurred())
@@ -94,11 +102,12 @@ nb::object to_python(const Json& value, const Form* form) {
       return checked(PyLong_FromString(value.digits().c_str(), nullptr, 10));
     case Kind::array: {
       // The form of a plain tuple is that of the innermost lists.
-      const bool is_tuple =
-          form && form->fields.empty() && !value.items().empty() && !value.items()[0].is(Kind::array);
+      const bool is_tuple = form && form->fields.empty() && !value.items().empty() &&
+                            std::ranges::all_of(value.items(), &Json::is_number);
       const nb::object items = checked((is_tuple ? PyTuple_New : PyList_New)(std::ssize(value.items())));
       for (PyObject** next = PySequence_Fast_ITEMS(items.ptr()); const Json& item : value.items())
         *next++ = to_python(item, form).release().ptr();
+      if (is_tuple) PyObject_GC_UnTrack(items.ptr());  // it holds only numbers
       return items;
     }
     case Kind::object: {
@@ -131,7 +140,10 @@ nb::list run_call(const nb::list& inputs, Call& call, const Form* form,
   nb::list results;
   Json::Array waiting;
   auto convert = [&] {
-    for (const Json& result : std::exchange(waiting, {})) results.append(to_python(result, form));
+    {
+      const WithoutCollector paused;
+      for (const Json& result : std::exchange(waiting, {})) results.append(to_python(result, form));
+    }
     if (PyErr_CheckSignals()) throw nb::python_error();
   };
   // The last part waits for the end, so that a short call takes the GIL only once.

@@ -32,19 +32,6 @@ void add_scaled(const double* __restrict in, double weight, double* __restrict o
   for (Index i = 0; i < size; ++i) out[i] += weight * in[i];
 }
 
-// out = weights · matrix, both of `size` rows. Four rows at a time spare loads and stores of `out`.
-void mix(const double* __restrict weights, const double* __restrict matrix, double* __restrict out,
-         Index size) {
-  std::fill_n(out, size, 0.0);
-  Index row = 0;
-  for (; row + 4 <= size; row += 4) {
-    const double *w = weights + row, *m = matrix + row * size;
-    for (Index i = 0; i < size; ++i)
-      out[i] += (w[0] * m[i] + w[1] * m[size + i]) + (w[2] * m[2 * size + i] + w[3] * m[3 * size + i]);
-  }
-  for (; row < size; ++row) add_scaled(matrix + row * size, weights[row], out, size);
-}
-
 std::vector<Index> starts_of(std::span<const std::int64_t> lengths) {
   std::vector<Index> starts(lengths.size() + 1);
   std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
@@ -63,13 +50,14 @@ class Crf::Lattice {
       double *own = factors(time), *now = forward(time);
       const float largest = *std::max_element(scores[time], scores[time] + size_);
       if (time) {
-        mix(forward(time - 1), crf.ahead_.data(), now, size_);
+        crf.kernels_.mix(forward(time - 1), crf.ahead_.data(), now, size_);
       } else {
         std::copy_n(crf.first_.data(), size_, now);
       }
       double total = 0;
-      for (Index tag = 0; tag < size_; ++tag)
-        total += now[tag] *= own[tag] = factor(scores[time][tag], largest);
+      for (Index tag = 0; tag < size_; ++tag) own[tag] = double(scores[time][tag]) - largest;
+      crf.kernels_.raise(own, size_, lowest_exponent);
+      for (Index tag = 0; tag < size_; ++tag) total += now[tag] *= own[tag];
       if (std::any_of(now, now + size_, is_inexact)) return;
       const double scale = 1 / total;
       for (Index tag = 0; tag < size_; ++tag) now[tag] *= scale, own[tag] *= scale;
@@ -98,7 +86,7 @@ class Crf::Lattice {
       if (!time) break;
       for (Index from = 0; pairs && from < size_; ++from)
         add_scaled(weighted, forward(time - 1)[from], pairs + from * size_, size_);
-      mix(weighted, crf_.back_.data(), backward, size_);
+      crf_.kernels_.mix(weighted, crf_.back_.data(), backward, size_);
     }
   }
 
@@ -187,7 +175,8 @@ double Crf::sum_paths(Matrix<const float> scores, double* pairs, Visit visit) co
   return lattice.log_partition;
 }
 
-Crf::Crf(Matrix<const float> transitions) : tags_(transitions.rows - 1) {
+Crf::Crf(const Kernels& kernels, Matrix<const float> transitions)
+    : kernels_(kernels), tags_(transitions.rows - 1) {
   if (tags_ < 1 || transitions.columns != transitions.rows)
     throw std::invalid_argument("transitions must be square, with one tag or more");
   for (Index row = 0; row <= tags_; ++row)
@@ -256,10 +245,10 @@ bool Crf::viterbi(Matrix<const float> scores, std::int32_t* path) const {
   for (Index time = 0; time < scores.rows; ++time) {
     Pauses::offer();
     float* __restrict now = best[time];
-    for (Index from = time ? 0 : boundary; from < (time ? tags_ : 0); ++from) {
-      const float before = time ? best[time - 1][from] : 0;
-      const float* __restrict row = &scores_[std::size_t((from + 1) * (tags_ + 1) + 1)];
-      for (Index to = 0; to < tags_; ++to) now[to] = std::max(now[to], before + row[to]);
+    if (time) {
+      kernels_.best_steps(best[time - 1], &scores_[std::size_t(tags_ + 2)], tags_ + 1, now, tags_);
+    } else {
+      std::copy_n(&scores_[1], tags_, now);
     }
     for (Index tag = 0; tag < tags_; ++tag) now[tag] += scores[time][tag];
     // Keeps the precision of a very long sequence.
@@ -322,7 +311,7 @@ std::vector<double> Crf::conditionals(Matrix<const float> scores, std::span<cons
     const double chosen = option(tags[std::size_t(time)]) - exponentiate(option);
     results[std::size_t(time)] = std::isnan(chosen) ? forbidden : chosen;
     exponentiate([&](Index tag) { return ahead[tag]; });
-    mix(weights, back_.data(), sums, tags_);
+    kernels_.mix(weights, back_.data(), sums, tags_);
   }
   return results;
 }

@@ -13,7 +13,7 @@ class Crf {
  public:
   // [tags + 1, tags + 1], from the row to the column. Index 0 is a sequence's start or end, and tag t is
   // t + 1. A score of -infinity forbids that transition.
-  explicit Crf(Matrix<const float> transitions);
+  Crf(const Kernels& kernels, Matrix<const float> transitions);
 
   Index tags() const { return tags_; }
 
@@ -40,6 +40,7 @@ class Crf {
   double sum_paths(Matrix<const float> scores, double* pairs, Visit visit) const;
   bool viterbi(Matrix<const float> scores, std::int32_t* path) const;
 
+  const Kernels& kernels_;
   Index tags_;
   std::vector<float> scores_;
   float largest_;

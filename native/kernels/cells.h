@@ -9,7 +9,7 @@ namespace {
 SEQSMITH_INLINE Floats sigmoid_slope(Floats output) { return output * (1.0f - output); }
 SEQSMITH_INLINE Floats tanh_slope(Floats output) { return multiply_add(-output, output, splat(1)); }
 
-void lstm_forward(const CellStep& step) {
+[[gnu::flatten]] void lstm_forward(const CellStep& step) {
   const CellStep s = step;
   const Index n = s.hidden;
   // Two passes: one would be a single long chain of dependent operations.
@@ -17,7 +17,10 @@ void lstm_forward(const CellStep& step) {
     auto term = [&](int gate) {
       return at.load(s.input + gate * n + u) + at.load(s.recurrent + gate * n + u);
     };
-    const Floats i = sigmoid(term(0)), f = sigmoid(term(1)), g = tanh(term(2)), o = sigmoid(term(3));
+    Floats powers[] = {-term(0), -term(1), 2 * term(2), -term(3)};
+    exponentials(powers);
+    const Floats i = sigmoid_from(powers[0]), f = sigmoid_from(powers[1]), g = tanh_from(powers[2]),
+                 o = sigmoid_from(powers[3]);
     const Floats old_c = at.load(s.c + u);
     at.store(s.c + u, multiply_add(f, old_c, i * g));
     at.store(s.h + u, o);
@@ -28,7 +31,18 @@ void lstm_forward(const CellStep& step) {
     at.store(s.gates + 3 * n + u, o);
     at.store(s.kept + u, old_c);
   });
-  for_each_vector(n, [&](Index u, auto at) { at.store(s.h + u, at.load(s.h + u) * tanh(at.load(s.c + u))); });
+  Index done = 0;
+  for (const Whole at{}; done + 3 * lanes <= n; done += 3 * lanes) {
+    Floats powers[] = {2 * at.load(s.c + done), 2 * at.load(s.c + done + lanes),
+                       2 * at.load(s.c + done + 2 * lanes)};
+    exponentials(powers);
+    SEQSMITH_UNROLL
+    for (int i = 0; i < 3; ++i)
+      at.store(s.h + done + i * lanes, at.load(s.h + done + i * lanes) * tanh_from(powers[i]));
+  }
+  for_each_vector(n - done, [&](Index u, auto at) {
+    at.store(s.h + done + u, at.load(s.h + done + u) * tanh(at.load(s.c + done + u)));
+  });
 }
 
 void lstm_backward(const CellGradient& gradient) {

@@ -54,6 +54,13 @@ void normalise(const float* in, float* out, Index size, const float* gain, const
   });
 }
 
+void maximum(const float* in, float* out, Index size) {
+  for_each_vector(size, [&](Index i, auto at) {
+    const Floats value = at.load(in + i);
+    at.store(out + i, value != value ? value : at_least(at.load(out + i), value));
+  });
+}
+
 void add(const float* in, float* out, Index size) {
   for_each_vector(size, [&](Index i, auto at) { at.store(out + i, at.load(out + i) + at.load(in + i)); });
 }

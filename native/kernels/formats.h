@@ -67,6 +67,12 @@ struct Int8 {
     return sums + Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 #elif defined(__ARM_FEATURE_DOTPROD)
     return vdotq_s32(sums, int8x16_t(left), int8x16_t(right));
+#elif defined(__wasm_simd128__)
+    const v128_t even =
+        wasm_i32x4_dot_i16x8(v128_t(left & 0x00ff00ff), wasm_i16x8_shr(v128_t(right << 8), 8));
+    const v128_t odd =
+        wasm_i32x4_dot_i16x8(wasm_u16x8_shr(v128_t(left), 8), wasm_i16x8_shr(v128_t(right), 8));
+    return sums + Ints(even) + Ints(odd);
 #else
     typedef std::int16_t Shorts __attribute__((vector_size(4 * lanes)));
     const Shorts even = (Shorts(left) & 0xff) * (Shorts(right << 8) >> 8);

@@ -115,8 +115,8 @@ struct Kernels {
   int lanes;
   FormatKernels formats[format_count];  // null where the instruction set lacks the format
   CellKernels cells[cell_count];
-  // Writes one row of int8 activations and returns its scale.
-  float (*quantise)(const float* row, Index size, Word* out);
+  // Writes contiguous rows as int8 activations, and each one's scale.
+  void (*quantise)(const Operand&, Word* out, Index row_stride, float* scales);
   // out = exp((in - largest) · sharpness), with exactly 0 for -infinity.
   Exponentials (*exponentiate)(const float* in, float* out, Index size, float sharpness);
   void (*scale)(float* values, Index size, float factor, float shift);
@@ -129,6 +129,14 @@ struct Kernels {
   void (*blend)(const float* weights, Index stride, const Scattered&, float* out);
   void (*attend)(const Query&);
   void (*add)(const float* in, float* out, Index size);
+  // out = the larger of in and out. A NaN in either is passed on.
+  void (*maximum)(const float* in, float* out, Index size);
+  // out[to] = the largest before[from] + moves[from · stride + to]
+  void (*best_steps)(const float* before, const float* moves, Index stride, float* out, Index size);
+  // out = weights · matrix, which is square
+  void (*mix)(const double* weights, const double* matrix, double* out, Index size);
+  // value = exp(max(value, least)), with exactly 0 for -infinity
+  void (*raise)(double* values, Index size, double least);
   void (*adam)(const AdamStep&, const float* gradient, float* mean, float* square, float* weight, Index size);
   // Element i is dropped or kept by a hash of (key, first + i), so no mask has to be stored.
   void (*dropout)(const float* in, float* out, Index size, float rate, std::uint64_t key,

@@ -74,9 +74,11 @@ void pack(const Operand& source, Word* out, Index stride) {
 
 typedef std::uint8_t Bytes __attribute__((vector_size(lanes)));
 
-// Each lane's lowest byte. Without AVX-512, a compiler would take them out one by one.
+// Each lane's lowest byte. GCC would take them out one by one.
 SEQSMITH_INLINE Bytes lowest_bytes(Words words) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  return Bytes(_mm512_maskz_cvtepi32_epi8(0xffff, __m512i(words)));
+#elif defined(__AVX2__)
   const __m256i halves = _mm256_shuffle_epi8(__m256i(words), _mm256_set1_epi32(0x0c080400));
   return Bytes(_mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1))[0]);
 #else
@@ -84,22 +86,37 @@ SEQSMITH_INLINE Bytes lowest_bytes(Words words) {
 #endif
 }
 
-float quantise(const float* row, Index size, Word* out) {
-  // Compared as integers, a NaN is the largest magnitude. It then reaches the product through the scale.
-  auto larger = [](Ints a, Ints b) { return a > b ? a : b; };
-  Ints peaks{};
-  for_each_vector(
-      size, [&](Index i, auto access) { peaks = larger(peaks, Ints(access.load(row + i)) & 0x7fffffff); });
-  const float peak = Floats(spread(peaks, larger))[0];
+void quantise(const Operand& operand, Word* out, Index row_stride, float* scales) {
+  const Operand in = operand;
   constexpr float steps = activation_zero - 1;
-  const Floats factor = splat(peak > 1e-30f ? steps / peak : 0.0f);
-  for_each_vector(size, [&](Index i, auto access) {
-    const Floats shifted = multiply_add(access.load(row + i), factor, splat(rounder + activation_zero));
-    const Bytes bytes = lowest_bytes(Words(shifted));
-    __builtin_memcpy(out + std::size_t(i) / 4, &bytes, sizeof bytes);
-  });
-  // An infinite scale would saturate gates at random, and so pass for a result.
-  return peak < __builtin_inff() ? peak / steps : __builtin_nanf("");
+  // Several rows at a time, stage by stage, so that no row waits for its own scale.
+  constexpr Index together = 8;
+  for (Index first = 0; first < in.lines; first += together) {
+    const Index count = smaller(together, in.lines - first);
+    float factors[together];
+    for (Index row = 0; row < count; ++row) {
+      // Compared as integers, a NaN is the largest magnitude. It then reaches the product through the scale.
+      auto larger = [](Ints a, Ints b) { return a > b ? a : b; };
+      const float* values = in.data + (first + row) * in.line_stride;
+      Ints peaks{};
+      for_each_vector(
+          in.depth, [&](Index i, auto at) { peaks = larger(peaks, Ints(at.load(values + i)) & 0x7fffffff); });
+      const float peak = Floats(spread(peaks, larger))[0];
+      factors[row] = peak > 1e-30f ? steps / peak : 0.0f;
+      // An infinite scale would saturate gates at random, and so pass for a result.
+      scales[first + row] = peak < __builtin_inff() ? peak / steps : __builtin_nanf("");
+    }
+    for (Index row = 0; row < count; ++row) {
+      const float* values = in.data + (first + row) * in.line_stride;
+      Word* words = out + (first + row) * row_stride;
+      const Floats factor = splat(factors[row]);
+      for_each_vector(in.depth, [&](Index i, auto at) {
+        const Bytes bytes =
+            lowest_bytes(Words(multiply_add(at.load(values + i), factor, splat(rounder + activation_zero))));
+        __builtin_memcpy(words + std::size_t(i) / 4, &bytes, sizeof bytes);
+      });
+    }
+  }
 }
 
 }  // namespace

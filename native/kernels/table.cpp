@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, with SEQSMITH_ISA as its name.
 #include "kernels/cells.h"
 #include "kernels/elementwise.h"
+#include "kernels/lattice.h"
 #include "kernels/packing.h"
 #include "kernels/product.h"
 #include "kernels/scattered.h"
@@ -35,6 +36,10 @@ const Kernels SEQSMITH_ISA = {
     .blend = blend,
     .attend = attend,
     .add = add,
+    .maximum = maximum,
+    .best_steps = best_steps,
+    .mix = mix,
+    .raise = raise,
     .adam = adam,
     .dropout = dropout,
 };

@@ -8,6 +8,8 @@
 #include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
+#elif defined(__wasm_simd128__)
+#include <wasm_simd128.h>
 #endif
 
 #include "kernels/kernels.h"
@@ -158,23 +160,40 @@ constexpr float rounder = 12582912.0f;  // 1.5 · 2^23
 constexpr float exp_limit = 87.0f;
 
 // 2^n · exp(r), with |r| <= ln(2) / 2 and Taylor's series for exp(r). Relative error under 3e-7.
-SEQSMITH_INLINE Floats exponential(Floats x) {
-  x = at_most(at_least(x, splat(-exp_limit)), splat(exp_limit));
-  const Floats shifted = multiply_add(x, splat(1.44269504f), splat(rounder + 127));
-  const Floats n = shifted - (rounder + 127);
-  // ln(2) in two parts; the first times n is exact.
-  const Floats r = multiply_add(n, splat(2.12194440e-4f), multiply_add(n, splat(-0.693359375f), x));
-  Floats series = multiply_add(r, splat(1 / 720.0f), splat(1 / 120.0f));
-  series = multiply_add(r, series, splat(1 / 24.0f));
-  series = multiply_add(r, series, splat(1 / 6.0f));
-  series = multiply_add(r, series, splat(0.5f));
-  series = multiply_add(r, series, splat(1));
-  series = multiply_add(r, series, splat(1));
-  return series * Floats(Words(shifted) << 23);
+// One is a long chain of dependent operations, so several go through each stage together.
+template <int count>
+SEQSMITH_INLINE void exponentials(Floats (&x)[count]) {
+  Floats shifted[count], series[count];
+  auto each = [](auto stage) {
+    SEQSMITH_UNROLL
+    for (int i = 0; i < count; ++i) stage(i);
+  };
+  each([&](int i) { x[i] = at_most(at_least(x[i], splat(-exp_limit)), splat(exp_limit)); });
+  each([&](int i) { shifted[i] = multiply_add(x[i], splat(1.44269504f), splat(rounder + 127)); });
+  each([&](int i) {
+    const Floats n = shifted[i] - (rounder + 127);
+    // ln(2) in two parts; the first times n is exact.
+    x[i] = multiply_add(n, splat(2.12194440e-4f), multiply_add(n, splat(-0.693359375f), x[i]));
+    series[i] = splat(1 / 720.0f);
+  });
+  constexpr float terms[] = {1 / 120.0f, 1 / 24.0f, 1 / 6.0f, 0.5f, 1, 1};
+  SEQSMITH_UNROLL
+  for (const float term : terms) each([&](int i) { series[i] = multiply_add(x[i], series[i], splat(term)); });
+  each([&](int i) { x[i] = series[i] * Floats(Words(shifted[i]) << 23); });
 }
 
-SEQSMITH_INLINE Floats sigmoid(Floats x) { return 1.0f / (1.0f + exponential(-x)); }
-SEQSMITH_INLINE Floats tanh(Floats x) { return 1.0f - 2.0f / (1.0f + exponential(x + x)); }
+SEQSMITH_INLINE Floats exponential(Floats x) {
+  Floats one[] = {x};
+  exponentials(one);
+  return one[0];
+}
+
+// Of exp(-x), and of exp(2x).
+SEQSMITH_INLINE Floats sigmoid_from(Floats power) { return 1.0f / (1.0f + power); }
+SEQSMITH_INLINE Floats tanh_from(Floats power) { return 1.0f - 2.0f / (1.0f + power); }
+
+SEQSMITH_INLINE Floats sigmoid(Floats x) { return sigmoid_from(exponential(-x)); }
+SEQSMITH_INLINE Floats tanh(Floats x) { return tanh_from(exponential(x + x)); }
 
 }  // namespace
 }  // namespace seqsmith

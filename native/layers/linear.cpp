@@ -45,8 +45,7 @@ void set_left(Product& product, const Kernels& kernels, Format format, const Ope
   product.left_stride = stride;
   if (format != Format::int8) return kernels_for(kernels, format).pack_left(left, words, stride);
   float* scales = scale_buffer.reserve<float>(left.lines);
-  for (Index row = 0; row < left.lines; ++row)
-    scales[row] = kernels.quantise(left.data + row * left.line_stride, left.depth, words + row * stride);
+  kernels.quantise(left, words, stride, scales);
   product.row_scales = scales;
 }
 

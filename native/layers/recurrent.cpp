@@ -19,25 +19,24 @@ RecurrentLayer::RecurrentLayer(const Tensors& tensors, const std::string& prefix
       input(tensors.dense(prefix + "input_", gate_count(cell) * hidden, inputs)),
       recurrent(tensors.dense(prefix + "recurrent_", gate_count(cell) * hidden, hidden, cell == Cell::gru)) {}
 
-void RecurrentLayer::run(const Sequences& in, bool reverse, Matrix<float> out) const {
+void RecurrentLayer::run(Matrix<const float> terms, const std::int32_t* rows, bool reverse,
+                         Sequences& out) const {
   // Longest first: those still running are the first few.
-  std::vector<Index> order(std::size_t(in.count()));
+  std::vector<Index> order(std::size_t(out.count()));
   std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](Index a, Index b) { return in.length(a) > in.length(b); });
-  thread_local Buffer kept;
-  Buffer own;
-  const Matrix<float> terms = input.apply(in.rows, in.rows.rows > most_kept_positions ? own : kept);
-  std::vector<float> states(std::size_t(2 * hidden * in.count()));
-  for (Index time = 0, steps = in.length(order.front()); time < steps; ++time) {
-    while (in.length(order.back()) <= time) order.pop_back();
+  std::sort(order.begin(), order.end(), [&](Index a, Index b) { return out.length(a) > out.length(b); });
+  std::vector<float> states(std::size_t(2 * hidden * out.count()));
+  for (Index time = 0, steps = out.length(order.front()); time < steps; ++time) {
+    while (out.length(order.back()) <= time) order.pop_back();
     auto position = [&](Index row) {
       const Index sequence = order[std::size_t(row)];
-      return reverse ? in.start(sequence + 1) - 1 - time : in.start(sequence) + time;
+      return reverse ? out.start(sequence + 1) - 1 - time : out.start(sequence) + time;
     };
     const Matrix<float> state{states.data(), Index(order.size()), 2 * hidden, 2 * hidden};
     step(state.column_range(0, hidden), state.column_range(hidden, hidden), time % 2,
-         [&](Index row) { return terms[position(row)]; });
-    for (Index row = 0; row < state.rows; ++row) std::copy_n(state[row], hidden, out[position(row)]);
+         [&](Index row) { return terms[rows ? rows[position(row)] : position(row)]; });
+    for (Index row = 0; row < state.rows; ++row)
+      std::copy_n(state[row], hidden, out.rows[position(row)] + reverse * hidden);
   }
 }
 
@@ -61,16 +60,35 @@ BidirectionalStack::BidirectionalStack(const Tensors& tensors, const std::string
   }
 }
 
-Sequences BidirectionalStack::run(Sequences below) const {
-  for (std::size_t depth = 0; depth < layers_.size(); depth += 2) {
-    const Index half = layers_[depth].hidden;
+Sequences BidirectionalStack::run_from(std::size_t first_layer, Sequences below) const {
+  thread_local Buffer kept;
+  Buffer own;
+  Buffer& terms = below.rows.rows > most_kept_positions ? own : kept;
+  for (std::size_t layer = first_layer; layer < layers_.size(); layer += 2) {
     Sequences above{{}, {}, below.starts};
-    above.allocate(2 * half);
-    layers_[depth].run(below, false, above.rows.column_range(0, half));
-    layers_[depth + 1].run(below, true, above.rows.column_range(half, half));
+    above.allocate(2 * layers_[layer].hidden);
+    for (const bool reverse : {false, true})
+      layers_[layer + reverse].run(layers_[layer + reverse].input.apply(below.rows, terms), nullptr, reverse,
+                                   above);
     below = std::move(above);
   }
   return below;
+}
+
+void BidirectionalStack::write_terms(Matrix<const float> inputs, Matrix<float> terms) const {
+  const Index half = term_count() / 2;
+  for (const bool reverse : {false, true})
+    layers_[reverse].input.write(inputs, terms.column_range(reverse * half, half));
+}
+
+Sequences BidirectionalStack::run(Matrix<const float> terms, const std::int32_t* rows,
+                                  std::vector<Index> starts) const {
+  const Index half = term_count() / 2;
+  Sequences first{{}, {}, std::move(starts)};
+  first.allocate(2 * layers_.front().hidden);
+  for (const bool reverse : {false, true})
+    layers_[reverse].run(terms.column_range(reverse * half, half), rows, reverse, first);
+  return run_from(2, std::move(first));
 }
 
 // Only the states at the blocks' edges are kept. The sweeps go to and fro, and end forwards. Each works out

@@ -113,6 +113,11 @@ std::string to_nfc(std::string_view text) { return in_form(text, true); }
 std::string to_nfd(std::string_view text) { return in_form(text, false); }
 
 std::string to_lower(std::string_view text) {
+  if (is_ascii(text)) {
+    std::string lower(text);
+    for (char& byte : lower) byte = char(byte + latin_properties[std::size_t(byte)].to_lower);
+    return lower;
+  }
   std::string lower;
   for (bool follows_cased = false; const auto [code, start, end] : Characters{text}) {
     const Properties& own = properties(code);

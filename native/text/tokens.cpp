@@ -87,17 +87,25 @@ void split_characters(std::string_view text, std::vector<Token>& tokens) {
 }
 
 void split_words(std::string_view text, std::vector<Token>& tokens) {
-  for_each_run(text, [&, is_plain = is_ascii(text)](std::string_view run) {
-    ClusterBreaks breaks;
-    bool is_in_word = false;
-    split_where(run, tokens, [&](const Properties& own) {
-      const bool is_word = own.is(Trait::word) && !own.is(Trait::unspaced);
-      const bool is_new_cluster = is_plain || breaks.is_before(own);
-      if (is_in_word ? is_word : !is_new_cluster) return false;
-      is_in_word = is_word;
-      return true;
-    });
-  });
+  const bool is_plain = is_ascii(text);
+  ClusterBreaks breaks;
+  bool is_in_token = false, is_in_word = false;
+  std::size_t start = 0;
+  auto end_token = [&](std::size_t end) {
+    if (is_in_token) tokens.push_back({{text.data() + start, end - start}});
+    start = end;
+  };
+  for (const Character character : Characters{text}) {
+    const Properties& own = properties(character.code);
+    const bool is_space = own.is(Trait::space), is_word = own.is(Trait::word) && !own.is(Trait::unspaced);
+    const bool is_new_cluster = is_plain || is_space || breaks.is_before(own);
+    if (is_in_word ? is_word : !is_new_cluster) continue;
+    end_token(character.start);
+    is_in_token = !is_space;
+    is_in_word = is_word;
+    if (is_space) breaks = {};
+  }
+  end_token(text.size());
 }
 
 std::size_t count_clusters(std::string_view word) {

@@ -32,12 +32,6 @@ constexpr const Properties& search(char32_t code) {
   return records[std::upper_bound(first, last, code << record_bits | mask)[-1] & mask];
 }
 
-constexpr auto latin = [] {
-  std::array<Properties, 256> table{};
-  for (char32_t code = 0; code < table.size(); ++code) table[code] = search(code);
-  return table;
-}();
-
 // What a valid character would take, of one that starts so.
 std::size_t size_after(unsigned char lead) {
   return lead < 0xc2 || lead > 0xf4 ? 0 : 2 + (lead >= 0xe0) + (lead >= 0xf0);
@@ -53,7 +47,13 @@ Character strict_character_at(std::string_view bytes, std::size_t start) {
 
 }  // namespace
 
-const Properties& properties(char32_t code) { return code < latin.size() ? latin[code] : search(code); }
+constinit const std::array<Properties, 256> latin_properties = [] {
+  std::array<Properties, 256> table{};
+  for (char32_t code = 0; code < table.size(); ++code) table[code] = search(code);
+  return table;
+}();
+
+const Properties& search_properties(char32_t code) { return search(code); }
 
 std::string_view Properties::category_name() const {
   constexpr std::string_view names = "LuLlLtLmLoMnMcMeNdNlNoPcPdPsPePiPfPoSmScSkSoZsZlZpCcCfCsCoCn";
@@ -100,8 +100,7 @@ Character character_before(std::string_view text, std::size_t end) {
   return found.end == end ? found : Character{replacement, end - 1, end};
 }
 
-void append(std::string& text, char32_t code) {
-  if (code < 0x80) return text.push_back(char(code));
+void append_long(std::string& text, char32_t code) {
   const int following = 1 + (code >= 0x800) + (code >= 0x10000);
   text += char(0xff80 >> following | code >> 6 * following);
   for (int left = following - 1; left >= 0; --left) text += char(0x80 | (code >> 6 * left & 0x3f));

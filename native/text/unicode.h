@@ -4,6 +4,7 @@
 // Text is UTF-8 in which a lone surrogate may stand, as three bytes: Python and JavaScript have such strings.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -49,7 +50,12 @@ struct Properties {
   std::string_view script() const;  // the first word of a letter's name
 };
 
-const Properties& properties(char32_t code);
+extern const std::array<Properties, 256> latin_properties;
+const Properties& search_properties(char32_t code);
+
+inline const Properties& properties(char32_t code) {
+  return code < 256 ? latin_properties[code] : search_properties(code);
+}
 
 struct Mapping {
   char32_t whole, first, second;  // `second` may be 0
@@ -91,7 +97,11 @@ struct Characters {
   }
 };
 
-void append(std::string& text, char32_t code);
+void append_long(std::string& text, char32_t code);
+inline void append(std::string& text, char32_t code) {
+  code < 0x80 ? text.push_back(char(code)) : append_long(text, code);
+}
+
 bool is_ascii(std::string_view text);
 bool is_utf8(std::string_view bytes);  // with no surrogate
 std::size_t count_characters(std::string_view text);

@@ -27,7 +27,7 @@ ChainModel::ChainModel(const ModelFile& file, const Tensors& tensors) : EncoderM
   const Table stored(tensors.matrix("transitions", size, size), 1);
   Scores transitions{{stored[0], stored[size]}, size};
   forbid_transitions(spec_->scheme, tags_, transitions.view());
-  crf_ = std::make_shared<Crf>(transitions.view());
+  crf_ = std::make_shared<Crf>(tensors.kernels, transitions.view());
 }
 
 std::string_view ChainModel::add_listed(const Json::Array& listed, Tokens& tokens) const {

@@ -22,6 +22,8 @@ struct EncoderShape {
 
 class Encoder {
  public:
+  static constexpr Index most_slots = 9;
+
   Encoder(EncoderShape shape, const Tensors& tensors);
   Encoder(const Encoder&) = delete;
 
@@ -35,20 +37,41 @@ class Encoder {
               const Dense& head, Matrix<float> out) const;
 
  private:
+  // Sequences that share the work on their tokens: each distinct row of ids is a type.
+  struct Text {
+    Index number, start, length, first_type;  // `start` is among all positions; `first_type` in `types`
+  };
+  struct Batch {
+    std::vector<Text> texts;
+    std::vector<std::int32_t> types;  // of each position
+    std::vector<std::int32_t> ids;    // [types, columns]
+  };
+
+  void read_convolutions(const Tensors& tensors);
   void embed(Matrix<const std::int32_t> ids, Matrix<float> out) const;
+  Matrix<float> terms_of(Matrix<const std::int32_t> ids, Buffer& buffer) const;
   void pool(Matrix<const float> rows, bool first, float* out) const;
-  void run_recurrent(Matrix<const std::int32_t> ids, std::span<const std::int64_t> lengths, const Dense& head,
-                     Matrix<float> out) const;
-  void convolve(Matrix<const std::int32_t> ids, float* pooled) const;
+  // With a pool, `out` has a row for each text, before the head.
+  void run(Batch& batch, Index columns, const Dense& head, Matrix<float> out) const;
+  void run_recurrent(Batch& batch, Matrix<const float> terms, const Dense& head, Matrix<float> out) const;
+  void run_long(Matrix<const std::int32_t> ids, const Dense& head, Matrix<float> out) const;
+  // At positions `first` to `end` of a text, or of a stretch of it that has a margin around them.
+  void convolve(Matrix<const float> terms, std::span<const std::int32_t> types, Index first, Index end,
+                bool is_start, float* pooled) const;
 
   const Kernels& kernels_;
   EncoderShape shape_;
   Table embedding_;
   std::optional<Table> vectors_;
   Index inputs_, outputs_;
+  Index term_count_;   // that a type has: what the first layer makes of it or, before int8 convolutions, its
+                       // embedding
+  Index margin_ = 0;   // the most positions that a window reaches to one side
   double operations_;  // for each position
   std::optional<BidirectionalStack> recurrent_;
-  std::vector<Dense> convolutions_, heads_;
+  // In fp32, a convolution is the sum of its taps, each a layer over one position. Int8 rounds a window as a
+  // whole.
+  std::vector<Dense> taps_, convolutions_, heads_;
 };
 
 }  // namespace seqsmith

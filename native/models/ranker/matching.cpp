@@ -48,6 +48,8 @@ Terms::Terms(std::span<const std::int64_t> keys, std::span<const float> weights,
   std::size_t position = 0;
   for (const Index length : lengths) {
     std::vector<Term> words, pairs;
+    words.reserve(std::size_t(length));
+    pairs.reserve(std::size_t(length));
     for (Index step = 0; step < length; ++step, ++position) {
       const auto key = std::uint64_t(keys[position]);
       if (step) pairs.push_back({words.back().key * 0x9E3779B97F4A7C15 + key, 1, 1});

@@ -41,17 +41,7 @@ struct Distinct {
 
 }  // namespace
 
-std::vector<std::int64_t> keys_of(std::span<const Token> tokens) {
-  Distinct distinct;
-  std::vector<std::int64_t> keys, known;
-  keys.reserve(tokens.size());
-  for (const Token& token : tokens) {
-    const auto number = std::size_t(distinct.number_of(token.text));
-    if (number == known.size()) known.push_back(std::int64_t(blake2b(raw_bytes(folded(token.text)))));
-    keys.push_back(known[number]);
-  }
-  return keys;
-}
+std::int64_t key_of(const Token& token) { return std::int64_t(blake2b(raw_bytes(folded(token.text)))); }
 
 Ranker::Ranker(const ModelFile& file, const Tensors& tensors)
     : EncoderModel(file, tensors, true, {"query.", "candidate."}, similarity_terms + joint_units),
@@ -69,11 +59,16 @@ Ranker::Encoded Ranker::encode(std::span<const std::string_view> texts, std::siz
   Tokens tokens;
   for (const std::string_view text : texts) tokenizer_->add(text, tokens);
   const std::vector<std::int32_t> ids = spec_->features.encode(tokens);
-  std::vector<float> weights;
-  weights.reserve(tokens.all.size());
-  for (std::size_t own_row = 0; own_row < ids.size(); own_row += std::size_t(spec_->features.columns()))
-    weights.push_back(rarity_[std::size_t(ids[own_row])]);
-  return {run(ids, tokens.lengths, threads, head), {keys_of(tokens.all), weights, tokens.lengths}};
+  const Features& features = spec_->features;
+  std::vector<float> weights(tokens.all.size());
+  std::vector<std::int64_t> keys(tokens.all.size());
+  for (std::size_t place = 0; place < keys.size(); ++place) {
+    const std::int32_t own_row = ids[place * std::size_t(features.columns())];
+    weights[place] = rarity_[std::size_t(own_row)];
+    keys[place] =
+        own_row >= features.slots() ? own_row : key_of(tokens.all[place]);  // a known form needs no hash
+  }
+  return {run(ids, tokens.lengths, threads, head), {keys, weights, tokens.lengths}};
 }
 
 std::vector<float> Ranker::match(const Encoded& queries, const Encoded& candidates,

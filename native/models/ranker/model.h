@@ -6,8 +6,8 @@
 
 namespace seqsmith {
 
-// One for each token. Words of the same form have the same key, also those that the model has never seen.
-std::vector<std::int64_t> keys_of(std::span<const Token> tokens);
+// Words of the same form have the same key, also those that the model has never seen.
+std::int64_t key_of(const Token& token);
 
 class Ranker : public EncoderModel {
  public:

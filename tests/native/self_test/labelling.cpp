@@ -8,7 +8,7 @@ namespace seqsmith {
 namespace {
 
 // Against every path of an empty sequence and one other. The first tag may not follow the last.
-void check_crf(Index tags, Index steps, float bound) {
+void check_crf(const Kernels& kernels, Index tags, Index steps, float bound) {
   Array scores(steps, tags, bound), transitions(tags + 1, tags + 1, bound);
   if (tags > 1) transitions[tags][1] = -INFINITY;
   const std::vector<std::int64_t> lengths{0, steps}, gold(steps, 0);
@@ -35,7 +35,7 @@ void check_crf(Index tags, Index steps, float bound) {
     }
   }
 
-  const Crf crf(transitions.view());
+  const Crf crf(kernels, transitions.view());
   Array losses(1, 2), confidences(1, steps), d_scores = scores, d_transitions = transitions;
   crf.losses({}, scores.view(), gold.data(), lengths, losses[0], d_scores.view(), d_transitions.view());
   expect_near(losses[0][0], 0, 0, "an empty sequence's loss");
@@ -196,7 +196,7 @@ void check_matching(const Kernels& kernels, Index similar, Index hidden) {
 void check_labelling(const Kernels& kernels) {
   for (const float bound : {1.0f, 1000.0f}) {
     for (const Index tags : {1, 2, 5}) {
-      for (const Index steps : {1, 4}) check_crf(tags, steps, bound);
+      for (const Index steps : {1, 4}) check_crf(kernels, tags, steps, bound);
     }
   }
   check_encoder(kernels, Cell::lstm, Pooling::none);
