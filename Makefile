@@ -1,7 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-NATIVE := $(shell find native bindings -name '*.cpp' -o -name '*.h')
+NATIVE := $(shell find native bindings tests/native -name '*.cpp' -o -name '*.h' -o -name '*.c')
+MODULE := $(shell find native bindings/python -type f) CMakeLists.txt cmake/compiler.cmake
+TOOLS := $(CURDIR)/build/tools
+export PATH := $(PATH):$(CURDIR)/$(BIN):$(TOOLS)/cmake/bin:$(TOOLS)/go/bin
+GO := $(if $(shell command -v go),,$(TOOLS)/go/bin/go)
+CMAKE := $(if $(shell command -v cmake),,$(TOOLS)/cmake/bin/cmake)
+EMSCRIPTEN := $(TOOLS)/emscripten/bin
 GPU_PACKAGES := $(CURDIR)/build/gpu-packages
 GPU_MODULES := chardet click filelock jinja2 matplotlib nanobind numpy outlines_core PIL psutil \
 	pydantic_core pynvml pytest rapidfuzz regex rich sacrebleu safetensors scikit_build_core sentencepiece tensorboard
@@ -14,7 +20,7 @@ TORCH ?= 2.11.0
 TORCH_ENV = build/torch-$(TORCH)
 NEEDS_DATA = $(if $(DATA),,$(error name the folder of corpora: make $@ DATA=folder))
 
-.PHONY: install demo lint test test-all sanitize fuzz dist test-torch bench gpu-check
+.PHONY: install c go wasm demo lint test test-all sanitize fuzz dist test-torch bench gpu-check
 
 install: $(INSTALLED)
 
@@ -22,10 +28,31 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # Python sources are used where they lie; only the native core has to be built again.
-$(INSTALLED): pyproject.toml constraints.txt CMakeLists.txt cmake/compiler.cmake $(NATIVE) | $(BIN)/pip
+$(INSTALLED): pyproject.toml constraints.txt $(MODULE) | $(BIN)/pip
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]' \
 		--config-settings cmake.define.SEQSMITH_WERROR=ON
 	touch $@
+
+$(TOOLS)/cmake/bin/cmake $(TOOLS)/go/bin/go $(EMSCRIPTEN)/emcmake:
+	scripts/get_tool.sh $(TOOLS) $(word 1,$(subst /, ,$(@:$(TOOLS)/%=%)))
+
+c: $(CMAKE)
+	cmake -S . -B build/c-objects -DSEQSMITH_BUILD=c -DCMAKE_BUILD_TYPE=Release
+	cmake --build build/c-objects --parallel $(JOBS)
+	cmake --install build/c-objects --prefix build/c
+
+# Go does not see that a C library has changed, so its checksum is made part of the flags.
+go: c $(GO)
+	cd bindings/go && export CGO_ENABLED=1 CC="$${CC:-cc}" && \
+		export CGO_CFLAGS="-O2 -DSEQSMITH_CHECKSUM=$$(cksum < ../../build/c/lib/libseqsmith.a | cut -d' ' -f1)" && \
+		test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet ./... && go test ./... && \
+		go build -o ../../build/go/example ./example
+
+wasm: export PATH := $(EMSCRIPTEN):$(PATH)
+wasm: $(CMAKE) $(EMSCRIPTEN)/emcmake
+	emcmake cmake -S . -B build/wasm-objects -DSEQSMITH_BUILD=js -DCMAKE_BUILD_TYPE=Release
+	cmake --build build/wasm-objects --parallel $(JOBS)
+	cmake --install build/wasm-objects --prefix build/npm
 
 demo: install
 	$(BIN)/python examples/demo.py
@@ -35,7 +62,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(wildcard tests/native/self_test/*)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 
 test: lint
 	$(PYTEST)
@@ -45,7 +72,7 @@ test-all: lint
 
 sanitize: install
 	@command -v clang++ > /dev/null || { echo "sanitize needs Clang: apt install clang libclang-rt-dev"; exit 2; }
-	$(BIN)/python -m pytest -m slow tests/native/test_native_sanitizers.py
+	SEQSMITH_FUZZ_ROUNDS=$(ROUNDS) $(BIN)/python -m pytest -m slow tests/native/test_native_sanitizers.py
 
 fuzz: install
 	SEQSMITH_FUZZ_ROUNDS=$(ROUNDS) $(BIN)/python -m pytest -m 'slow or not slow' tests/fuzz

@@ -6,8 +6,10 @@ import warnings
 from pathlib import Path
 
 from benchmarks import (
+    against_release,
     busy_cores,
     corpus,
+    embedding,
     growth,
     inference_speed,
     labelling_quality,
@@ -46,6 +48,10 @@ _PARTS = {
     "labelling": lambda given: labelling_quality.quality(given.data, given.runs),
     "labelling-speed": lambda given: labelling_speed.run(given.data, given.runs, given.rounds),
     "rivals": lambda given: labelling_quality.rivals(given.data, given.runs, given.rounds),
+    "release": lambda given: against_release.run(given.data, given.runs, given.rounds, given.python),
+    "c": lambda given: embedding.start(given.data, given.runs),
+    "go": lambda given: embedding.go_memory(given.data, given.runs),
+    "wasm": lambda given: embedding.wasm(given.data, given.runs, given.rounds),
     "worked": lambda given: worked_methods.run(given.data, given.runs, given.programs, given.seeds),
 }
 
@@ -62,13 +68,14 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=30_000, help="serving: requests in the long run")
     parser.add_argument("--precision", default="fp32", help="gotch: fp32 or bf16")
     parser.add_argument("--model", type=Path, help="translation: a German to English Transformer, in fp32")
+    parser.add_argument("--python", type=Path, help="release: the interpreter of another installation")
     programs = list(worked_methods.PROGRAMS)
     parser.add_argument("--programs", nargs="+", choices=programs, default=programs, help="worked: which")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5), help="worked: a run for each")
     parser.add_argument(
         "--runs",
         type=Path,
-        help="keep the run folders here; labelling-speed and rivals use those of labelling",
+        help="keep the run folders here; labelling-speed, rivals and release use those of labelling",
     )
     given = parser.parse_args()
     if not shakespeare(given.data).exists():

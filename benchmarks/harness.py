@@ -38,6 +38,12 @@ def per_second(amount: float, work: Callable[[], object]) -> Callable[[], float]
     return measure
 
 
+def ask(worker: subprocess.Popen[str], line: str = "") -> float:
+    """The figure with which a waiting process answers the line."""
+    print(line, file=worker.stdin, flush=True)
+    return float(worker.stdout.readline())
+
+
 def race(
     predictors: Mapping[str, Callable[[Any], list[Any]]], inputs: Sequence[Any], threads: int, rounds: int
 ) -> tuple[dict[str, list[Any]], Samples]:

@@ -1,3 +1,5 @@
+"""Fixtures for the tests that drive Chromium."""
+
 import os
 import shutil
 

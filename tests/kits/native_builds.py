@@ -24,13 +24,14 @@ def run(*command, **options):
     return done.stdout
 
 
-def compile_in(folder, *definitions):
+def compile_in(folder, *definitions, targets=("all",)):
     common = ("SEQSMITH_WERROR=ON", "CMAKE_BUILD_TYPE=Release")
     cmake = (sys.executable, "-m", "cmake")
     run(*cmake, "-S", ROOT, "-B", folder, *(f"-D{text}" for text in common + definitions))
-    run(*cmake, "--build", folder, "--parallel", str(usable_cores()))
+    run(*cmake, "--build", folder, "--parallel", str(usable_cores()), "--target", *targets)
     return folder
 
 
-def self_test_in(folder, *definitions):
-    return compile_in(folder, "SEQSMITH_SELF_TEST=ON", *definitions) / "self_test"
+def programs_in(folder, *definitions, targets=("self_test",)):
+    """The folder of those of tests/native/CMakeLists.txt."""
+    return compile_in(folder, "SEQSMITH_BUILD=tests", *definitions, targets=targets) / "tests" / "native"

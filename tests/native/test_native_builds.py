@@ -4,7 +4,7 @@ import functools
 import platform
 
 import pytest
-from native_builds import need, run, self_test_in
+from native_builds import need, programs_in, run
 
 pytestmark = pytest.mark.slow
 
@@ -19,7 +19,9 @@ FOR_ARM = (
 
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
-    return functools.cache(lambda *definitions: self_test_in(tmp_path_factory.mktemp("build"), *definitions))
+    return functools.cache(
+        lambda *definitions: programs_in(tmp_path_factory.mktemp("build"), *definitions) / "self_test"
+    )
 
 
 @pytest.mark.parametrize(("cpu", "tables"), [("cortex-a53", "portable"), ("neoverse-n1", "neon portable")])

@@ -1,12 +1,17 @@
-"""The native core under Clang's sanitizers: alone, and as the Python module under other tests."""
+"""The native core under Clang's sanitizers: alone, fuzzed, and as the Python module under other tests."""
 
+import functools
 import os
 import platform
+import re
+import subprocess
 import sys
 
 import nanobind
 import pytest
-from native_builds import ROOT, compile_in, need, run, self_test_in
+from embedding_kit import MODELS, RELEASED
+from native_builds import ROOT, compile_in, need, programs_in, run
+from random_labellers import ODD_TEXTS
 
 from seqsmith import _core
 
@@ -16,7 +21,9 @@ pytestmark = pytest.mark.slow
 MEMORY = (
     "-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -DSEQSMITH_POISON_BUFFERS"
 )
+FUZZING = f"{MEMORY} -fsanitize=fuzzer-no-link"
 THREADS = "-fsanitize=thread"
+FUZZ_RUNS = int(os.environ.get("SEQSMITH_FUZZ_ROUNDS", 3000))
 
 _INFERENCE = [
     f"lm/test_{name}" for name in ("generation", "novelty", "patterns", "pieces", "scores", "state")
@@ -50,9 +57,68 @@ def sanitized(flags):
     return "CMAKE_CXX_COMPILER=clang++", "CMAKE_BUILD_TYPE=Debug", f"CMAKE_CXX_FLAGS_DEBUG=-O0 -g1 {flags}"
 
 
-@pytest.mark.parametrize("flags", [MEMORY, THREADS], ids=["memory", "threads"])
-def test_the_self_test_is_clean(tmp_path, flags):
-    assert run(self_test_in(tmp_path, *sanitized(flags))).split() == _core.supported_kernels()
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    return functools.cache(
+        lambda flags: programs_in(tmp_path_factory.mktemp("build"), *sanitized(flags), targets=["all"])
+    )
+
+
+every_sanitizer = pytest.mark.parametrize("flags", [FUZZING, THREADS], ids=["memory", "threads"])
+
+
+@every_sanitizer
+def test_the_self_test_is_clean(built, flags):
+    assert run(built(flags) / "self_test").split() == _core.supported_kernels()
+
+
+@every_sanitizer
+def test_threads_share_every_kind_of_model(built, flags):
+    assert run(built(flags) / "shared_model", *MODELS).splitlines() == list(map(str, MODELS))
+
+
+def fuzz(program, seeds, folder, *flags):
+    """A failing input is kept in the folder, and the output names it."""
+    (folder / "corpus").mkdir()
+    for number, seed in enumerate(seeds):
+        (folder / "corpus" / str(number)).write_bytes(seed)
+    command = [
+        program,
+        "corpus",
+        "-seed=1",
+        f"-runs={FUZZ_RUNS}",
+        "-malloc_limit_mb=64",
+        "-timeout=60",
+        *flags,
+    ]
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | {"MODELS": str(RELEASED)}, capture_output=True
+    )
+    assert (done.returncode, b"Done " in done.stderr) == (0, True), done.stderr[-5000:].decode(
+        errors="replace"
+    )
+
+
+def test_no_model_file_does_harm(built, tmp_path):
+    def unsealed(content):
+        """With no checksum to stop a change, and as fuzz_model.cpp takes it."""
+        end = 8 + int.from_bytes(content[:8], "little")
+        return re.sub(rb'\\"checksum\\": \d+, ', b"", content[8:end]) + b"\n" + content[end:]
+
+    contents = [path.read_bytes() for path in MODELS]
+    assert all(b"checksum" not in unsealed(content) for content in contents)
+    fuzz(built(FUZZING) / "fuzz_model", [*map(unsealed, contents), contents[0]], tmp_path)
+
+
+def test_no_text_does_harm(built, tmp_path):
+    texts = [
+        *ODD_TEXTS[:40],
+        "ΑΣ'Σ ǅ क्षि a\u0323\u0307 \u2581",
+        r"\ud800 \udc80\n",
+        '{"n_best": 2, "candidates": ["a"]}',
+    ]
+    seeds = [bytes([number]) + text.encode(errors="replace") for number, text in enumerate(texts * 3)]
+    fuzz(built(FUZZING) / "fuzz_text", seeds, tmp_path, "-max_len=96")
 
 
 @pytest.fixture(scope="module")

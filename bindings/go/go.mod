@@ -1,0 +1,3 @@
+module seqsmith
+
+go 1.23
