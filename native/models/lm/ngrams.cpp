@@ -34,7 +34,7 @@ Ngrams::Ngrams(const NgramTable& table, Index orders, Index symbols) : orders_(o
   nodes_.assign(first_node, {first_node, 0, 0});
   auto next = std::uint32_t(first_node + size - with_parent);
   for (std::size_t i = 0; i < size; ++i) {
-    require(table.symbols[i] < symbols && table.codes[i] > 1 && next > nodes_.size());
+    require(table.symbols[i] < std::uint32_t(symbols) && table.codes[i] > 1 && next > nodes_.size());
     nodes_.push_back({next, table.symbols[i], table.codes[i] + (table.own[i] ? 256u : 0u)});
     next += table.children[i];
   }
