@@ -3,9 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NATIVE := $(shell find native bindings tests/native -name '*.cpp' -o -name '*.h' -o -name '*.c')
 MODULE := $(shell find native bindings/python -type f) CMakeLists.txt cmake/compiler.cmake
-TOOLS := $(CURDIR)/build/tools
-export PATH := $(PATH):$(CURDIR)/$(BIN):$(TOOLS)/cmake/bin:$(TOOLS)/go/bin
-GO := $(if $(shell command -v go),,$(TOOLS)/go/bin/go)
+TOOLS := build/tools
+export PATH := $(CURDIR)/$(TOOLS)/go/bin:$(PATH):$(CURDIR)/$(BIN):$(CURDIR)/$(TOOLS)/cmake/bin
+GO := $(if $(shell go version 2> /dev/null | grep -E 'go1\.(2[3-9]|[3-9][0-9])'),,$(TOOLS)/go/bin/go)
 CMAKE := $(if $(shell command -v cmake),,$(TOOLS)/cmake/bin/cmake)
 EMSCRIPTEN := $(TOOLS)/emscripten/bin
 GPU_PACKAGES := $(CURDIR)/build/gpu-packages
@@ -34,7 +34,7 @@ $(INSTALLED): pyproject.toml constraints.txt $(MODULE) | $(BIN)/pip
 	touch $@
 
 $(TOOLS)/cmake/bin/cmake $(TOOLS)/go/bin/go $(EMSCRIPTEN)/emcmake:
-	scripts/get_tool.sh $(TOOLS) $(word 1,$(subst /, ,$(@:$(TOOLS)/%=%)))
+	scripts/get_tool.sh '$(CURDIR)/$(TOOLS)' $(word 1,$(subst /, ,$(@:$(TOOLS)/%=%)))
 
 c: $(CMAKE)
 	cmake -S . -B build/c-objects -DSEQSMITH_BUILD=c -DCMAKE_BUILD_TYPE=Release
@@ -48,7 +48,7 @@ go: c $(GO)
 		test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet ./... && go test ./... && \
 		go build -o ../../build/go/example ./example
 
-wasm: export PATH := $(EMSCRIPTEN):$(PATH)
+wasm: export PATH := $(CURDIR)/$(EMSCRIPTEN):$(PATH)
 wasm: $(CMAKE) $(EMSCRIPTEN)/emcmake
 	emcmake cmake -S . -B build/wasm-objects -DSEQSMITH_BUILD=js -DCMAKE_BUILD_TYPE=Release
 	cmake --build build/wasm-objects --parallel $(JOBS)

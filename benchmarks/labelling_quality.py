@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from seqeval.metrics import f1_score
 
@@ -17,10 +18,13 @@ from benchmarks.harness import (
     per_second,
     print_table,
     ratio,
+    run_command,
 )
 from benchmarks.labelling_rivals import Rival
 from benchmarks.labelling_sets import NAMES, DataSet, data_set, train_labelling
 from benchmarks.labelling_speed import inputs_of
+
+_NARROWER = (32, 64, 128)
 
 
 def _shown(score: float, data: DataSet) -> str:
@@ -55,12 +59,41 @@ def _score(own: DataSet, examples: Sequence, rival: Rival) -> float:
     return 100 * f1_score(wanted, found)
 
 
-def _beside_rival(name: str, own: DataSet, run: Path, scratch: Path, rounds: int) -> list[object]:
+def _in_int8(run: Path) -> Any:
+    model = seqsmith.load(run, threads=1)
+    return type(model)(model.file.to_int8(), threads=1)
+
+
+def _smallest_as_good(own: DataSet, run: Path, wanted: float) -> tuple[str, Path]:
+    """The narrowest classifier that reaches this accuracy on the development split."""
+    for hidden in _NARROWER:
+        flags = ["--hidden", hidden, "--embedding", 64]
+        valid = [word for path in own.dev for word in ("--valid", path)]
+        if not (small := run.with_name(f"{run.name}-{hidden}")).exists():
+            run_command(
+                "train",
+                own.task,
+                *own.train,
+                *valid,
+                "--out",
+                small,
+                "--time",
+                "120s",
+                "--quiet",
+                *flags,
+            )
+        if _in_int8(small).evaluate(own.dev)[own.metric] >= wanted - 1e-6:
+            return f", `{' '.join(map(str, flags))}`", small
+    return ", with none narrower as good", run
+
+
+def _beside_rival(name: str, own: DataSet, run: Path, scratch: Path, rounds: int) -> Iterator[list[object]]:
     train, dev, test = map(own.read, (own.train, own.dev, own.test))
     if own.task == "ranker":
         grid = itertools.product((0.6, 1.2, 2.0), (0.25, 0.5, 0.75))
         chosen = max(grid, key=lambda setting: labelling_rivals.bm25_map(dev, train, *setting))
-        return [name, "BM25", _shown(labelling_rivals.bm25_map(test, train, *chosen), own), *[""] * 5]
+        yield [name, "BM25", _shown(labelling_rivals.bm25_map(test, train, *chosen), own), *[""] * 6]
+        return
     on_dev, inputs = partial(_score, own, dev), inputs_of(own.task, test)
     if own.task == "classifier":
         label, theirs = "fastText", inputs
@@ -68,13 +101,15 @@ def _beside_rival(name: str, own: DataSet, run: Path, scratch: Path, rounds: int
     else:
         label, theirs = "python-crfsuite", [each.tokens for each in test]
         rival = labelling_rivals.crfsuite([each[:2] for each in train], own.task == "tagger", on_dev, scratch)
-    model = seqsmith.load(run, threads=1)
-    model = type(model)(model.file.to_int8(), threads=1)
-    work = {"rival": lambda: list(map(rival.predict, theirs)), "ours": lambda: model.predict(inputs)}
-    interleave(work, 1)  # to warm up
-    speeds = interleave({key: per_second(len(inputs), each) for key, each in work.items()}, rounds)
     figures = _shown(_score(own, test, rival), own), f"{rival.seconds:.1f}", f"{rival.megabytes:.1f}"
-    return [name, label, *figures, *map(median, speeds.values()), ratio(speeds["ours"], speeds["rival"])]
+    narrow = [_smallest_as_good(own, run, on_dev(rival))] if own.task == "classifier" else []
+    for remark, folder in [("", run), *narrow]:
+        model = _in_int8(folder)
+        work = {"rival": lambda: list(map(rival.predict, theirs)), "ours": partial(model.predict, inputs)}
+        interleave(work, 1)  # to warm up
+        speeds = interleave({key: per_second(len(inputs), each) for key, each in work.items()}, rounds)
+        beside = median(speeds["rival"]), _shown(own.score(model), own), median(speeds["ours"])
+        yield [name + remark, label, *figures, *beside, ratio(speeds["ours"], speeds["rival"])]
 
 
 def rivals(data: Path, runs: Path, rounds: int) -> None:
@@ -83,7 +118,7 @@ def rivals(data: Path, runs: Path, rounds: int) -> None:
     def rows() -> Iterator[list[object]]:
         for name in NAMES:
             with tempfile.TemporaryDirectory() as scratch:
-                yield _beside_rival(name, data_set(name, data, runs), runs / name, Path(scratch), rounds)
+                yield from _beside_rival(name, data_set(name, data, runs), runs / name, Path(scratch), rounds)
 
     header = ["Data", "Rival", "Its score", "Its training, s", "Its file, MB", "Its texts/s"]
-    print_table("Rivals, one thread", [*header, "Seqsmith's, int8", "Ratio"], rows())
+    print_table("Rivals, one thread", [*header, "Seqsmith's score, int8", "Texts/s", "Ratio"], rows())

@@ -115,6 +115,13 @@ double machine_memory() {
 #endif
 }
 
+double memory_of(const Json& value) {
+  double size = sizeof value + double(value.text().size());
+  for (const Json& item : value.items()) size += memory_of(item);
+  for (const auto& [name, member] : value.members()) size += sizeof name + memory_of(member);
+  return size;
+}
+
 // One call into the core, under a caller's options.
 class Request {
  public:
@@ -123,6 +130,8 @@ class Request {
         call{{options.settings ? parsed(options.settings, Fault::setting, "settings") : Json(),
               Fault::setting},
              [this](Json::Array part) {
+               for (const Json& result : part) size_ += memory_of(result);
+               require_room(size_);
                std::ranges::move(part, std::back_inserter(results_));
                Pauses::offer();
              },
@@ -143,6 +152,10 @@ class Request {
         Json::Object{{"results", std::move(results_)}, {"warnings", Json::array_of(call.warnings)}});
   }
 
+  void require_room(double bytes) const {
+    call.require_memory(bytes, [] { return "the reply"; }, "Ask for less in each call");
+  }
+
   void warn(const std::vector<std::string>& more) {
     call.warnings.insert(call.warnings.end(), more.begin(), more.end());
   }
@@ -152,17 +165,22 @@ class Request {
 
  private:
   Json::Array results_;
+  double size_ = 0;
   std::optional<Pauses> pauses_;
 };
 
-std::shared_ptr<const LanguageModel> language_model(const seqsmith_model* model) {
+std::shared_ptr<const LanguageModel> language_model(const seqsmith_model* model,
+                                                    std::string_view remedy = {}) {
   require(model, "model");
   if (auto own = std::dynamic_pointer_cast<const LanguageModel>(model->own)) return own;
   throw Error(Fault::model, sentence("this needs a language model, and the model's task is ",
-                                     model->own->info()["task"].text(), "; call predict"));
+                                     model->own->info()["task"].text(), remedy));
 }
 
-void embed(const LanguageModel& model, const Json::Array& inputs, Call& call) {
+void embed(const LanguageModel& model, const Json::Array& inputs, Request& request) {
+  request.require_room(double(inputs.size()) * double(model.spec().shape.hidden + 1) *
+                       (sizeof(Json) + sizeof(float)));
+  Call& call = request.call;
   Buffer buffer;
   const Matrix<float> vectors = scratch_matrix(buffer, std::ssize(inputs), model.spec().shape.hidden);
   model.embed(inputs, call, vectors);
@@ -179,7 +197,7 @@ seqsmith_value* answer(const seqsmith_model* model, std::string_view method, con
   } else if (method == "score") {
     model->own->score(inputs, request.call);
   } else if (method == "embed") {
-    embed(*language_model(model), inputs, request.call);
+    embed(*language_model(model), inputs, request);
   } else {
     throw Error(Fault::setting,
                 "there is no method " + quote(method) + "; choose among predict, score and embed");
@@ -202,10 +220,17 @@ struct seqsmith_stream {
   std::vector<std::string> warnings;  // of the prompt, until the first reply
 };
 
-size_t seqsmith_count(const seqsmith_value* list) { return json_of(list).items().size(); }
+size_t seqsmith_count(const seqsmith_value* value) {
+  return json_of(value).items().size() + json_of(value).members().size();
+}
 
 const seqsmith_value* seqsmith_item(const seqsmith_value* list, size_t index) {
-  return index < seqsmith_count(list) ? value_of(&json_of(list).items()[index]) : nullptr;
+  return index < json_of(list).items().size() ? value_of(&json_of(list).items()[index]) : nullptr;
+}
+
+const char* seqsmith_name(const seqsmith_value* object, size_t index) {
+  const Json::Object& members = json_of(object).members();
+  return index < members.size() ? members[index].first.c_str() : nullptr;
 }
 
 const seqsmith_value* seqsmith_field(const seqsmith_value* object, const char* name) {
@@ -281,8 +306,10 @@ seqsmith_status seqsmith_predict_image(const seqsmith_model* model, const uint8_
 seqsmith_status seqsmith_score(const seqsmith_model* model, const char* const* texts, const size_t* sizes,
                                size_t count, const seqsmith_options* options, seqsmith_value** reply,
                                seqsmith_error* error) {
-  return guarded(reply, error,
-                 [&] { return answer(model, "score", texts_of(texts, sizes, count), options); });
+  return guarded(reply, error, [&] {
+    language_model(model, "; give seqsmith_call its inputs with answers");
+    return answer(model, "score", texts_of(texts, sizes, count), options);
+  });
 }
 
 seqsmith_status seqsmith_call(const seqsmith_model* model, const char* method, const char* inputs,

@@ -41,7 +41,7 @@ static char* with_character_offsets(const char* settings) {
 
 int main(int count, char** arguments) {
   if (count < 2 || count > 3 || arguments[1][0] == '-')
-    quit(2, "usage: seqsmith-run MODEL [SETTINGS] < lines");
+    quit(2, "usage: seqsmith-run MODEL ['{\"setting\": value}'] < lines");
   seqsmith_model* model;
   seqsmith_error error;
   if (seqsmith_load(arguments[1], &model, &error)) quit(2, error.message);

@@ -44,7 +44,8 @@ func Stop(texts ...string) Option { return Set("stop", texts) }
 // Threads lets a call use this many; 1 by default.
 func Threads(count int) Option { return func(c *config) { c.threads = min(count, 1024) } }
 
-// MemoryLimit refuses work that would need more bytes. The default is the machine's memory.
+// MemoryLimit refuses a search or a reply that needs more bytes, and over 32 MiB.
+// The default is the machine's memory.
 func MemoryLimit(bytes uint64) Option { return func(c *config) { c.memoryLimit = bytes } }
 
 // OnWarning is told what was skipped or cut. The default is [log/slog.Warn].

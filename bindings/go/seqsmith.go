@@ -27,6 +27,7 @@ import (
 	"fmt"
 	"iter"
 	"log/slog"
+	"os"
 	"runtime"
 	"strings"
 	"sync"
@@ -38,7 +39,7 @@ import (
 var (
 	ErrInput       = errors.New("bad input")
 	ErrSetting     = errors.New("bad setting")
-	ErrModel       = errors.New("bad model") // damaged, or of another task than the call needs
+	ErrModel       = errors.New("bad model") // missing, damaged, or of another task than the call needs
 	ErrNewerFormat = errors.New("newer model format")
 	ErrMemory      = errors.New("not enough memory")
 	ErrInternal    = errors.New("internal error")
@@ -83,6 +84,9 @@ type Model struct {
 func Load(path string) (*Model, error) {
 	if strings.ContainsRune(path, 0) {
 		return nil, failure(ErrModel, "the path holds a NUL")
+	}
+	if _, err := os.Stat(path); err != nil {
+		return nil, fmt.Errorf("seqsmith: %w: %w", ErrModel, err)
 	}
 	own := C.CString(path)
 	defer C.free(unsafe.Pointer(own))

@@ -102,6 +102,13 @@ func TestAnImpossibleAnswerScoresMinusInfinity(t *testing.T) {
 	same(t, float64(scores[0].Logprob), math.Inf(-1))
 }
 
+func TestMistakesMatchTheUsualErrors(t *testing.T) {
+	_, missing := Load("nothing")
+	_, task := model(t, "tagger-lstm").Score(background, []string{"a"})
+	_, blank := model(t, "seq2seq-image").PredictImages(background, []image.Image{nil})
+	same(t, []bool{errors.Is(missing, os.ErrNotExist), errors.Is(task, ErrModel), errors.Is(blank, ErrInput)}, []bool{true, true, true})
+}
+
 func TestWhatIsTransparentIsWhite(t *testing.T) {
 	bounds := image.Rect(5, 5, 45, 25)
 	clear, white := image.NewNRGBA(bounds), image.NewGray(bounds)

@@ -3,6 +3,7 @@ package seqsmith
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"image"
 	"image/draw"
 	"math"
@@ -35,15 +36,21 @@ type Score struct {
 	PerSymbol []Logprob `json:"per_symbol"`
 }
 
+// An Alternative is a symbol that might have been written.
+type Alternative struct {
+	Symbol  string  `json:"symbol"`
+	Logprob Logprob `json:"logprob"`
+}
+
 // A Piece is more of one text. Symbols, Logprobs and Alternatives need the setting logprobs.
 type Piece struct {
-	Index        int                  `json:"index"` // which of the texts this belongs to
-	Text         string               `json:"text"`
-	Symbols      []string             `json:"symbols"`
-	Logprobs     []float64            `json:"logprobs"`
-	Alternatives []map[string]float64 `json:"alternatives"`
-	Finish       string               `json:"finish"` // "stop" or "length" on a text's last piece
-	Written      int                  `json:"written"`
+	Index        int             `json:"index"` // which of the texts this belongs to
+	Text         string          `json:"text"`
+	Symbols      []string        `json:"symbols"`
+	Logprobs     []float64       `json:"logprobs"`
+	Alternatives [][]Alternative `json:"alternatives"` // best first
+	Finish       string          `json:"finish"`       // "stop" or "length" on a text's last piece
+	Written      int             `json:"written"`
 }
 
 // An Alignment has a row of attention, and a link to a source symbol, for each target symbol.
@@ -105,7 +112,7 @@ type Classification struct {
 	NBest []Choice `json:"n_best"`
 }
 
-// A Hit is one of a ranker's candidates. Number is its place among them.
+// A Hit is one of a ranker's candidates. Number is its place among them, from 0.
 type Hit struct {
 	Text   string  `json:"text"`
 	Score  float64 `json:"score"`
@@ -155,6 +162,9 @@ func (m *Model) Generate(ctx context.Context, prompt string, options ...Option) 
 
 // Score gives a language model's log-probability of each text.
 func (m *Model) Score(ctx context.Context, texts []string, options ...Option) ([]Score, error) {
+	if m.Task != "lm" {
+		return nil, failure(ErrModel, "the model's task is "+m.Task+"; call ScoreAnswers")
+	}
 	return ask[Score](ctx, m, "score", texts, options)
 }
 
@@ -177,6 +187,9 @@ func (m *Model) Predict(ctx context.Context, sources []string, options ...Option
 func (m *Model) PredictImages(ctx context.Context, images []image.Image, options ...Option) ([]Prediction, error) {
 	inputs := make([]map[string]any, len(images))
 	for i, given := range images {
+		if given == nil {
+			return nil, failure(ErrInput, fmt.Sprint("image ", i+1, " is nil"))
+		}
 		grey := image.NewGray(given.Bounds())
 		draw.Draw(grey, grey.Rect, image.White, image.Point{}, draw.Src)
 		draw.Draw(grey, grey.Rect, given, grey.Rect.Min, draw.Over)

@@ -23,7 +23,8 @@ async function compile(source) {
   if (typeof source === "string" || source instanceof URL) {
     // Not an import, which bundlers for the browser would try to resolve.
     const files = globalThis.process?.getBuiltinModule?.("node:fs/promises");
-    source = await (files && !/^(https?|data|blob):/.test(source) ? files.readFile(source) : fetch(source));
+    const isLocal = files && !/^(https?|data|blob):/.test(source);
+    source = await (isLocal ? files.readFile(/^file:/.test(source) ? new URL(source) : source) : fetch(source));
   }
   return WebAssembly.compile(await bytesOf(source));
 }

@@ -67,7 +67,8 @@ export interface Piece {
   /** These three run in step, and are empty without the setting `logprobs`. */
   symbols: string[];
   logprobs: number[];
-  alternatives: Record<string, number>[];
+  /** Best first. */
+  alternatives: { symbol: string; logprob: number }[][];
   finish: "stop" | "length" | null;
   written: number;
 }

@@ -9,7 +9,9 @@ export async function load(source, { wasm, onWarning = (message) => console.warn
 }
 
 // JSON.stringify would refuse a BigInt, and make null of NaN, which means "not given".
-function settingsJson(settings) {
+function settingsJson(settings = {}) {
+  if (typeof settings !== "object" || Array.isArray(settings))
+    throw new SeqsmithError("bad_setting", "give the settings as an object, such as { n_best: 3 } or { candidates }");
   const members = Object.entries({ offsets: "utf16", ...settings }).map(([name, value]) => {
     const isNumber = typeof value === "bigint" || typeof value === "number";
     return `${JSON.stringify(name)}: ${isNumber ? value : (JSON.stringify(value) ?? null)}`;
@@ -19,17 +21,22 @@ function settingsJson(settings) {
 
 // Colours are weighed as in training, and what is transparent is white.
 function greyOf({ width, height, data }) {
-  if (data.length !== 4 * width * height) return data;
-  return Uint8Array.from({ length: width * height }, (_, pixel) => {
-    const [red, green, blue, alpha] = [0, 1, 2, 3].map((channel) => data[4 * pixel + channel]);
-    const grey = (19595 * red + 38470 * green + 7471 * blue + 0x8000) >> 16;
-    return Math.round(255 - ((255 - grey) * alpha) / 255);
-  });
+  if (data.length === width * height) return data;
+  if (data.length !== 4 * width * height)
+    throw new SeqsmithError("bad_input", `an image of ${width}×${height} has ${data.length} bytes; give 1 or 4 a pixel`);
+  const greys = new Uint8Array(width * height);
+  for (let pixel = 0, red = 0; pixel < greys.length; pixel++, red += 4) {
+    const grey = (19595 * data[red] + 38470 * data[red + 1] + 7471 * data[red + 2] + 0x8000) >> 16;
+    greys[pixel] = Math.round(255 - ((255 - grey) * data[red + 3]) / 255);
+  }
+  return greys;
 }
 
 function withImages(_, value) {
   if (!ArrayBuffer.isView(value?.data)) return value;
-  const binary = Array.from(greyOf(value), (byte) => String.fromCharCode(byte)).join("");
+  const greys = greyOf(value);
+  let binary = "";
+  for (let start = 0; start < greys.length; start += 8192) binary += String.fromCharCode.apply(null, greys.subarray(start, start + 8192));
   return { width: value.width, height: value.height, pixels: btoa(binary) };
 }
 

@@ -68,10 +68,10 @@ void overlaps(const Terms& queries, const Terms& candidates, const Pairs& pairs,
     queries.overlaps(rows[row][0], candidates, rows[row][1], usual_length, results[row]);
 }
 
-Ranker::Candidates index(const Ranker& ranker, const nb::list& texts, const Call& call) {
-  const Json given = to_json(texts);
-  const nb::gil_scoped_release released;
-  return ranker.index(given.items(), call);
+Ranker::Candidates index(const Ranker& ranker, const nb::list& texts, Call& call) {
+  Ranker::Candidates candidates;
+  run_call(texts, call, nullptr, [&](const Json::Array& given) { candidates = ranker.index(given, call); });
+  return candidates;
 }
 
 nb::list search(const Ranker& ranker, const Ranker::Candidates& candidates, const nb::list& queries,

@@ -84,8 +84,10 @@ Json to_json(nb::handle value, int depth) {
       members.emplace_back(text_of(nb::str(name)), to_json(member, depth + 1));
     return members;
   }
-  if (PyNumber_Check(own) && !PySequence_Check(own) && nb::hasattr(value, "__float__"))
-    return double(nb::float_(value));  // NumPy's too
+  if (PyNumber_Check(own) && !PySequence_Check(own)) {  // NumPy's too
+    if (PyIndex_Check(own)) return whole_of(checked(PyNumber_Index(own)));
+    if (nb::hasattr(value, "__float__")) return double(nb::float_(value));
+  }
   return {"of type " + text_of(value.type().attr("__name__")), Kind::foreign};
 }
 
@@ -147,8 +149,8 @@ nb::list run_call(const nb::list& inputs, Call& call, const Form* form,
     if (PyErr_CheckSignals()) throw nb::python_error();
   };
   // The last part waits for the end, so that a short call takes the GIL only once.
-  call.deliver = [&](Json::Array part) {
-    if (!waiting.empty()) {
+  call.deliver = [&, is_later = false](Json::Array part) mutable {
+    if (std::exchange(is_later, true)) {
       const nb::gil_scoped_acquire gil;
       convert();
     }

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "runtime/pause.h"
 #include "text/normalisation.h"
 
 namespace seqsmith {
@@ -25,6 +26,7 @@ std::vector<std::uint32_t> sort_suffixes(std::string_view text, const std::uint3
   std::vector<std::uint64_t> keyed;
   for (std::size_t depth = 1; !groups.empty(); depth *= 2, groups = std::move(smaller), smaller = {}) {
     for (const auto& [begin, end] : groups) {
+      if (end - begin > 64 || begin % 1024 == 0) Pauses::offer();
       keyed.clear();
       for (std::uint32_t i = begin; i < end; ++i) {
         const std::size_t further = suffixes[i] + depth;

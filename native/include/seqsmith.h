@@ -41,8 +41,9 @@ typedef struct seqsmith_value seqsmith_value;
 
 /* Asked for what is not there, these give NULL or 0, so calls can be chained. What they return lives as long
  * as the tree. A truth is the number 0 or 1. A text ends in a NUL, and `size` is optional. */
-SEQSMITH_API size_t seqsmith_count(const seqsmith_value* list);
+SEQSMITH_API size_t seqsmith_count(const seqsmith_value* list_or_object);
 SEQSMITH_API const seqsmith_value* seqsmith_item(const seqsmith_value* list, size_t index);
+SEQSMITH_API const char* seqsmith_name(const seqsmith_value* object, size_t index);
 SEQSMITH_API const seqsmith_value* seqsmith_field(const seqsmith_value* object, const char* name);
 SEQSMITH_API const char* seqsmith_text(const seqsmith_value* value, size_t* size);
 SEQSMITH_API double seqsmith_number(const seqsmith_value* value);
@@ -68,12 +69,14 @@ SEQSMITH_API void seqsmith_close(seqsmith_model* model);
 
 /* ---- Calls: each gives a reply, {"results": [one for each input], "warnings": [texts]} ---- */
 
-/* NULL, or a field of 0, means the default. */
+/* NULL, or a field of 0, means the default. It will not grow: new options become settings. */
 typedef struct seqsmith_options {
   const char* settings; /* a JSON object, such as {"beam": 3} */
   int threads;          /* that this call may use; 1 by default */
-  size_t memory_limit;  /* work that needs more bytes is refused; the machine's memory by default */
-  /* Is called every few milliseconds, on the caller's thread. Anything but 0 ends the call. */
+  /* A search or a reply that needs more bytes is refused, unless it is under 32 MiB. By default, the
+   * machine's memory. */
+  size_t memory_limit;
+  /* Is called often, mostly every few milliseconds, on the caller's thread. Anything but 0 ends the call. */
   int (*is_cancelled)(void* context);
   void* context;
 } seqsmith_options;
@@ -98,7 +101,7 @@ SEQSMITH_API seqsmith_status seqsmith_score(const seqsmith_model* model, const c
 SEQSMITH_API seqsmith_status seqsmith_call(const seqsmith_model* model, const char* method,
                                            const char* inputs, const seqsmith_options* options,
                                            seqsmith_value** reply, seqsmith_error* error);
-/* A language model's continuations of the prompt: as many texts as the setting `count` says, or else one. */
+/* A language model's continuations of the prompt's `size` bytes: one, or as many as the setting `count`. */
 SEQSMITH_API seqsmith_status seqsmith_generate(const seqsmith_model* model, const char* prompt, size_t size,
                                                const seqsmith_options* options, seqsmith_value** reply,
                                                seqsmith_error* error);

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <set>
 
 #include "text/unicode.h"
 
@@ -42,7 +43,10 @@ void Fields::finish() const {
   for (const auto& [name, value] : object_.members()) {
     if (std::find(known_.begin(), known_.end(), name) != known_.end()) continue;
     if (fault_ == Fault::model) throw malformed(quote(name) + " has no place there");
-    throw Error(fault_, "there is no setting " + quote(name) + " for this model and call");
+    std::string listing;
+    for (const std::string_view own : std::set(known_.begin(), known_.end()))
+      listing += sentence(listing.empty() ? "; it has " : ", ", own);
+    throw Error(fault_, "this call has no setting " + quote(name) + listing);
   }
 }
 

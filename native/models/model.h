@@ -15,6 +15,7 @@ enum class Offsets { bytes, characters, utf16 };
 struct Call {
   Fields settings;
   // Takes the next results. They come a part at a time, so that the caller can keep its memory level.
+  // Work with another kind of result delivers empty parts, at which Python looks for Ctrl-C.
   std::function<void(Json::Array)> deliver;
   std::function<double()> memory_limit;  // in bytes
   int threads = 1;

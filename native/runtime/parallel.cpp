@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <thread>
+#include <future>
 #include <vector>
 
 #if defined(__x86_64__)
@@ -11,6 +11,7 @@
 #endif
 
 #include "runtime/buffer.h"
+#include "runtime/pause.h"
 
 namespace seqsmith {
 namespace {
@@ -43,26 +44,43 @@ struct Queue {
   std::atomic<bool> failed = false;
   std::exception_ptr error = nullptr;
 
+  void attempt(auto work) noexcept {
+    try {
+      work();
+    } catch (...) {
+      if (!failed.exchange(true)) error = std::current_exception();
+    }
+  }
+
   static void drain(void* argument) noexcept {
     auto& queue = *static_cast<Queue*>(argument);
     [[maybe_unused]] FlushDenormals flush;
-    try {
+    queue.attempt([&] {
       for (Index index; !queue.failed && (index = queue.next++) < queue.jobs;) queue.job(index);
-    } catch (...) {
-      if (!queue.failed.exchange(true)) queue.error = std::current_exception();
-    }
+    });
   }
 };
 
+// The caller's pauses go on while it waits, and its helpers give up when it does.
 void drain_on_new_threads(Queue& queue, Index count) {
-  std::vector<std::thread> helpers;
+  auto help = [&] {
+    const Pauses pauses([&] {
+      if (queue.failed) throw std::exception();
+    });
+    Queue::drain(&queue);
+  };
+  std::vector<std::future<void>> helpers;  // each waits for its thread as it goes
   try {
-    while (Index(helpers.size()) < count - 1) helpers.emplace_back(Queue::drain, &queue);
+    while (Index(helpers.size()) < count - 1) helpers.push_back(std::async(std::launch::async, help));
   } catch (const std::exception&) {
     // The threads that did start share all the jobs.
   }
   Queue::drain(&queue);
-  for (std::thread& helper : helpers) helper.join();
+  queue.attempt([&] {
+    for (const auto& helper : helpers) {
+      while (helper.wait_for(Pauses::interval) != std::future_status::ready) Pauses::offer();
+    }
+  });
 }
 
 }  // namespace

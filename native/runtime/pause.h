@@ -10,6 +10,8 @@ namespace seqsmith {
 // While one lives, its thread's long computations call `pause` often. That may block, or throw.
 class Pauses {
  public:
+  static constexpr std::chrono::milliseconds interval{2};
+
   explicit Pauses(std::function<void()> pause)
       : pause_(std::move(pause)), outer_(std::exchange(current_, this)) {}
   ~Pauses() { current_ = outer_; }
@@ -26,7 +28,6 @@ class Pauses {
 
  private:
   using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds interval{2};
   static inline thread_local Pauses* current_ = nullptr;
 
   std::function<void()> pause_;

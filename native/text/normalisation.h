@@ -14,6 +14,10 @@ std::string to_lower(std::string_view text);
 inline std::string folded(std::string_view token) { return to_lower(to_nfc(token)); }
 
 std::string without_byte_order_marks(std::string_view text);
+// A view of the same text, for results with offsets.
+inline std::string_view after_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+}
 // In NFC, with CRLF turned to LF and byte order marks dropped.
 std::string normalise(std::string_view text);
 // Normalised, with no white space or padding at its ends and no line break inside.

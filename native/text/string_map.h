@@ -105,7 +105,8 @@ class StringMap {
     }
   }
 
-  // Addresses differ from run to run, so no file or text can be made of keys that all collide.
+  // Where the system shuffles addresses, as WebAssembly does not, no text can be made of keys that all
+  // collide.
   std::uint64_t seed_ = reinterpret_cast<std::uintptr_t>(this);
   std::size_t size_ = 0;
   std::vector<Slot> slots_;

@@ -136,12 +136,15 @@ void Phrases::add(std::span<const Token> phrase) {
 std::vector<std::pair<std::size_t, std::size_t>> Phrases::find(
     std::span<const Token> tokens, const std::function<bool(std::size_t)>& may_cut) const {
   std::vector<std::pair<std::size_t, std::size_t>> found;
-  for (std::size_t start = 0; start < tokens.size() && !is_empty();) {
-    if (start % 256 == 255) Pauses::offer();
+  if (is_empty()) return found;
+  std::vector<std::string> forms;
+  for (const Token& token : tokens) forms.push_back(folded(token.text));
+  for (std::size_t start = 0, steps = 0; start < tokens.size();) {
     std::size_t longest = start;
     std::int32_t node = 0;
     for (std::size_t next = start; next < tokens.size() && (next == start || !tokens[next].is_spaced);) {
-      if ((node = nodes_.find(key_of(node, folded(tokens[next++].text)))) == StringMap::missing) break;
+      if (++steps % 4096 == 0) Pauses::offer();
+      if ((node = nodes_.find(key_of(node, forms[next++]))) == StringMap::missing) break;
       if (ends_[std::size_t(node)] && may_cut(start) && may_cut(next)) longest = next;
     }
     if (longest > start) found.emplace_back(start, longest);

@@ -50,7 +50,7 @@ class FailedError(Exception):
 class Library:
     def __init__(self, path):
         self.own = ctypes.CDLL(path)
-        for name in ("item", "field", "info", "to_json", "text"):
+        for name in ("item", "name", "field", "info", "to_json", "text"):
             getattr(self, name).restype = c_void_p
         self.number.restype = ctypes.c_double
 
@@ -139,6 +139,25 @@ def test_texts_may_have_sizes_or_end_in_a_nul_and_results_are_trees(c, models):
     assert (*missing, c.count(None), c.number(None)) == (None, None, None, None, 0, 0)
 
 
+def test_an_object_can_be_walked(c):
+    info = c_void_p(c.info(c.open(LM)))
+    *names, beyond = (c.name(info, c_size_t(number)) for number in range(c.count(info) + 1))
+    assert ([ctypes.string_at(name).decode() for name in names], beyond) == (
+        list(seqsmith.load(LM).info()),
+        None,
+    )
+
+
+def test_alternatives_are_lists_with_the_best_first(c):
+    settings = {"length": 5, "seed": 1, "logprobs": 20}
+    (reply,) = c.replies(c.ask(c.open(LM), "open_stream", "", settings))
+    (wanted,) = seqsmith.load(LM).compose("", **settings)
+    found = [
+        [(own["symbol"], own["logprob"]) for own in best] for best in reply["results"][0]["alternatives"]
+    ]
+    assert found == [list(best.items()) for best in wanted.alternatives]
+
+
 def test_an_image_enters_as_pixels(c):
     path, grey = (
         RELEASED / "seq2seq-image.safetensors",
@@ -175,6 +194,9 @@ def test_endless_work_can_be_cancelled(c):
     wide = {"beam": 4096, "n_best": 4096, "max_length": 300}
     assert refusal(c.ask, c.open(G2P), "predict", ["abc"] * 999, wide, is_cancelled=soon)[0] == CANCELLED
     asked.clear()
+    corpus = {"novel": ["ab" * 10**6]}
+    assert refusal(c.ask, c.open(LM), "open_stream", "", corpus, is_cancelled=soon)[0] == CANCELLED
+    asked.clear()
     stream = c.ask(c.open(LM), "open_stream", "", endless, is_cancelled=soon)
     assert refusal(list, c.replies(stream))[0] == CANCELLED
     assert list(c.replies(stream)) == []
@@ -192,7 +214,7 @@ def test_threads_share_a_model(c):
     [
         (G2P, "predict", ["a", 1], {}, BAD_INPUT, "input 2 is 1; give strings"),
         (G2P, "predict", "a", {}, BAD_INPUT, "must be a JSON list"),
-        (G2P, "predict", ["a"], {"bean": 2}, BAD_SETTING, "no setting 'bean'"),
+        (G2P, "predict", ["a"], {"bean": 2}, BAD_SETTING, "no setting 'bean'; it has .*beam, "),
         (G2P, "predict", ["a"], {"beam": "2"}, BAD_SETTING, "^beam must be a whole number, not '2'$"),
         (G2P, "predict", ["a"], [1], BAD_SETTING, "must be a JSON object"),
         (G2P, "translate", ["a"], {}, BAD_SETTING, "no method 'translate'"),
@@ -200,6 +222,9 @@ def test_threads_share_a_model(c):
         (LM, "predict", ["a"], {}, BAD_MODEL, "call generate or score"),
         (LM, "generate", "", {"regex": "a"}, BAD_SETTING, "needs Python"),
         (TAGGER, "predict", ["a " * 400_000], {}, BAD_INPUT, "this process can have 40 MB"),
+        (TAGGER, "predict", ["a " * 100] * 9000, {}, BAD_INPUT, "^the reply needs"),
+        (LM, "embed", [""] * 500_000, {}, BAD_INPUT, "^the reply needs"),
+        (LM, "score", ["a" * 10**6], {}, BAD_INPUT, "^scoring 1,?000,?000 symbols needs"),
     ],
     ids=lambda value: str(value)[-24:],
 )

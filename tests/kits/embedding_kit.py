@@ -145,5 +145,5 @@ def write_tagger(path: Path):
     """One that finds many entities, which the released ones do not in such texts."""
     from random_labellers import random_file
 
-    random_file("tagger", biases={"O": -3}).write(path)
+    random_file("tagger", biases={"B-A": 3, "B-Z": 3}).write(path)
     return path

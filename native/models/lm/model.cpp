@@ -68,9 +68,9 @@ void Annotations::add(const Vocabulary& vocabulary, const float* scores, std::in
   std::partial_sort(order.begin(), last, order.end(), [&](std::size_t a, std::size_t b) {
     return std::pair(scores[b], a) < std::pair(scores[a], b);
   });
-  Json::Object best;
+  Json::Array best;
   for (const std::size_t own : std::span(order.begin(), last))
-    best.emplace_back(vocabulary.symbols()[own], scores[own]);
+    best.push_back(Json::Object{{"symbol", vocabulary.symbols()[own]}, {"logprob", scores[own]}});
   alternatives.push_back(std::move(best));
 }
 
@@ -167,6 +167,9 @@ void LanguageModel::read_in_parts(
 
 void LanguageModel::score(const Json::Array& inputs, Call& call) const {
   read_in_parts(inputs, call, true, [&](Index, Symbols& ids, std::span<const std::int64_t> lengths) {
+    call.require_memory(
+        double(ids.size()) * (sizeof(Json) + 12),
+        [&] { return "scoring " + counted(std::ssize(ids), "symbol"); }, "Split the text");
     Symbols previous(lengths.size(), spec_->start);
     std::vector<float> logprobs(ids.size());
     engine_->read({previous, {}}, lengths, ids.data(), logprobs.data(), call.threads);
@@ -199,6 +202,7 @@ void LanguageModel::embed(const Json::Array& inputs, Call& call, Matrix<float> o
       const auto length = double(std::max<std::int64_t>(lengths[std::size_t(row)], 1));
       for (float& value : std::span(sums[row], std::size_t(sums.columns))) value = float(value / length);
     }
+    call.deliver({});
   });
 }
 

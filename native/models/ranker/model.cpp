@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "io/encodings.h"
+#include "runtime/pause.h"
 #include "text/normalisation.h"
 
 namespace seqsmith {
@@ -20,7 +21,7 @@ std::pair<std::string_view, std::string_view> texts_of(const Call& call, Index i
   const std::string_view line = given.text();
   if (given.is(Json::Kind::text) && is_blank(line)) return {};
   if (!given.is(Json::Kind::text) || std::ranges::count(line, '\t') != 1)
-    call.refuse_input(input, given, "(query, candidate), or both with one tab between");
+    call.refuse_input(input, given, "a list of (query, candidate) pairs, or of both with one tab between");
   return {line.substr(0, line.find('\t')), line.substr(line.find('\t') + 1)};
 }
 
@@ -76,9 +77,11 @@ std::vector<float> Ranker::match(const Encoded& queries, const Encoded& candidat
   const Matrix<const std::int64_t> pairs{rows.data(), std::ssize(rows) / 2, 2, 2};
   Scores shared{std::vector<float>(std::size_t(pairs.rows * Terms::overlap_count)), Terms::overlap_count};
   const Matrix<float> overlaps = shared.view();
-  for (Index pair = 0; pair < pairs.rows; ++pair)
+  for (Index pair = 0; pair < pairs.rows; ++pair) {
+    if (pair % 32 == 31) Pauses::offer();
     queries.terms.overlaps(Index(pairs[pair][0]), candidates.terms, Index(pairs[pair][1]),
                            float(spec_->usual_length), overlaps[pair]);
+  }
   std::vector<float> logits(rows.size() / 2);
   matcher_->logits({threads}, queries.vectors.view(), candidates.vectors.view(), pairs, overlaps,
                    logits.data());
@@ -150,6 +153,7 @@ Ranker::Candidates Ranker::index(Json::Array texts, const Call& call) const {
       [&](Index first, Index end) {
         candidates.parts.push_back(
             encode({views.begin() + first, views.begin() + end}, candidate_head, call.threads));
+        call.deliver({});
       });
   return candidates;
 }

@@ -99,7 +99,7 @@ void Segmenter::segment(const Json::Array& inputs, Call& call) const {
   answer(inputs, call, [&](Index first, Index end) {
     Tokens tokens;
     for (Index input = first; input < end; ++input) {
-      split_characters(call.text_of(input, inputs[std::size_t(input)]), tokens.all);
+      split_characters(after_byte_order_mark(call.text_of(input, inputs[std::size_t(input)])), tokens.all);
       tokens.end_text();
     }
     const Paths paths = decode(tokens, call);
@@ -119,7 +119,7 @@ void Segmenter::score(const Json::Array& inputs, Call& call) const {
     for (Index input = first; input < end; ++input) {
       const Json::Array& pair =
           call.pair_of(input, inputs[std::size_t(input)], "a list of (input, answer) pairs");
-      split_characters(call.text_of(input, pair[0]), tokens.all);
+      split_characters(after_byte_order_mark(call.text_of(input, pair[0])), tokens.all);
       std::string given, spelt;
       for (const Token& token : std::span(tokens.all).subspan(tokens.ended)) given += token.text;
       tokens.end_text();

@@ -20,8 +20,12 @@ Ensemble open_alone(const ModelFile& file, const Tensors& tensors) {
                                                    spec->target.vocabulary.size())}}};
 }
 
-double size_of(const Seq2SeqSpec& spec, double bytes) {
-  return bytes / double(std::max<Index>(spec.architecture.image_height, 1));
+// Of an input, or of a pair. A flat image grows as it is scaled to the model's height.
+double size_of(const Seq2SeqSpec& spec, const Json& given) {
+  const double height = double(std::max<Index>(spec.architecture.image_height, 1));
+  const Json& image = given.items().empty() ? given : given.items()[0];
+  return std::max(bytes_in(given) / height,
+                  height * image["width"].number() / std::max(image["height"].number(), 1.0));
 }
 
 void warn_of_sources(const Unseen& unseen, Call& call) {
@@ -64,7 +68,7 @@ class Seq2SeqModel::Prediction {
   }
 
   void predict() {
-    auto size = [&](Index input) { return size_of(spec_, bytes_in(inputs_[std::size_t(input)])); };
+    auto size = [&](Index input) { return size_of(spec_, inputs_[std::size_t(input)]); };
     in_parts(std::ssize(inputs_), size, sources_at_once, std::max<Index>(inputs_at_once / n_best_, 1),
              [&](Index first, Index end) { answer(first, end); });
     warn_of_sources(unseen_, call_);
@@ -341,7 +345,7 @@ void Seq2SeqModel::measure(const Json::Array& inputs, Call& call) const {
 void Seq2SeqModel::score(const Json::Array& inputs, Call& call) const {
   call.settings.finish();
   Unseen in_sources, in_targets;
-  auto size = [&](Index input) { return size_of(spec(), bytes_in(inputs[std::size_t(input)])); };
+  auto size = [&](Index input) { return size_of(spec(), inputs[std::size_t(input)]); };
   in_parts(std::ssize(inputs), size, sources_at_once, inputs_at_once, [&](Index first, Index end) {
     Json::Array results;
     std::vector<Index> rows;  // of the pairs that have a source

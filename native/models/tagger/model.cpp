@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "text/normalisation.h"
+
 namespace seqsmith {
 
 Tagger::Tagger(const ModelFile& file, const Tensors& tensors) : ChainModel(file, tensors) {
@@ -13,7 +15,8 @@ Tagger::Tagger(const ModelFile& file, const Tensors& tensors) : ChainModel(file,
 std::string_view Tagger::add(const Call& call, Index input, const Json& given, Tokens& tokens) const {
   const bool by_word = spec_->features.by_word();
   if (given.is(Json::Kind::text)) {
-    by_word ? split_at_spaces(given.text(), tokens.all) : split_characters(given.text(), tokens.all);
+    const std::string_view text = after_byte_order_mark(given.text());
+    by_word ? split_at_spaces(text, tokens.all) : split_characters(text, tokens.all);
     tokens.end_text();
     return given.text();
   }

@@ -58,11 +58,13 @@ class Vocabulary:
         self._native = _core.Vocabulary(stored)
         self._stored = {key: stored[key] for key in ("unit", "symbols", "model") if key in stored}
         self.unit: Unit = stored["unit"]
-        self.symbols = tuple(
-            self._native.symbols()
-        )  # the text of each id; part of a character shows as <0xC3>
+        # The text of each id. Part of a character shows as <0xC3>.
+        self.symbols = tuple(self._native.symbols())
         self.spellings = tuple(self._native.spellings())  # the UTF-8 of each id
         self.newline = self.symbols.index("\n") if "\n" in self.symbols else None
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Mapping[str, Any]]]:
+        return type(self), (self._stored,)
 
     @classmethod
     def from_symbols(cls, unit: Unit, symbols: Iterable[str]) -> Self:

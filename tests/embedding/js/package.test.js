@@ -36,7 +36,7 @@ test("sizes that wrap around in 32 bits are refused", async () => {
   const model = await open("lm-lstm");
   assert.ok(model.stream({ length: 2 ** 32 + 1 }).next().value.length > 1);
   const tagger = await open("tagger-lstm");
-  assert.throws(() => tagger.predict("a ".repeat(12e6)), /memory/);
+  assert.throws(() => tagger.predict("a ".repeat(25e6)), /memory/);
   assert.equal(tagger.predict("a b").output.length, 2);
 });
 

@@ -25,3 +25,9 @@ def test_a_line_of_100_000_characters():
     text = "我爱北京a天安门 1" * 10_000
     assert "".join(random_model("segmenter").predict(text).output) == text.replace(" ", "")
     assert len(random_model("tagger").predict(text).output) == 10_001
+
+
+@pytest.mark.parametrize("task", ["tagger", "segmenter"])
+def test_a_byte_order_mark_only_moves_the_offsets(task):
+    model, text = random_model(task), "the cat 北京"
+    assert model.predict(f"\ufeff{text}") == model.predict(f" {text}")

@@ -169,3 +169,8 @@ assert "torch" not in sys.modules
     printed = subprocess.check_output([sys.executable, "-c", program, *paths], text=True).splitlines()
     files = (ModelFile.from_bytes(path.read_bytes()) for path in paths)
     assert printed == [ascii(model_of(file).predict(INPUT)) for file in files]
+
+
+def test_numpy_integers_are_whole_numbers():
+    model = random_model("classifier")
+    assert model.predict(INPUT, n_best=np.int64(2), batch=np.uint8(3)) == model.predict(INPUT, n_best=2)

@@ -1,6 +1,8 @@
 """Scores and losses from the native runtime, against torch.nn in float64 and brute-force loops."""
 
+import _thread
 import math
+import pickle
 import string
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +12,7 @@ import torch
 from ngram_kit import counts_in, terms
 from torch import nn
 
-from seqsmith import DataError, LanguageModel, SeqsmithWarning, SettingError
+from seqsmith import DataError, LanguageModel, SeqsmithWarning, SettingError, _core
 from seqsmith.data.sources import DataRules, Texts
 from seqsmith.tasks.lm import model as lm_evaluation
 from seqsmith.tasks.lm.data import load_corpus
@@ -200,3 +202,16 @@ def test_a_context_that_cannot_apply_is_refused(random_model_file):
         model.evaluate(["a"], context=4)
     with pytest.raises(SettingError, match="does not apply"):
         LanguageModel(random_model_file(lines=True)).evaluate([TEXT], context=4)
+
+
+def test_ctrl_c_stops_embedding_before_its_last_text(random_model_file):
+    model = LanguageModel(random_model_file(), threads=1)
+    texts = [*[TEXT] * 50_000, None]  # which would be refused
+    with pytest.raises(KeyboardInterrupt) as caught:
+        _core.call_with_pauses(lambda: model.embed(texts), _thread.interrupt_main)
+    assert caught.value.__context__ is None
+
+
+def test_a_vocabulary_can_go_to_another_process(random_model_file):
+    vocabulary = LanguageModel(random_model_file()).spec.vocabulary
+    assert pickle.loads(pickle.dumps(vocabulary)).encode(TEXT).tolist() == vocabulary.encode(TEXT).tolist()

@@ -47,7 +47,19 @@ class Piece(NamedTuple):
     written: int  # symbols drawn for this piece, with those of an item's end or of a stop string
 
 
-_PIECE = _core.Form(Piece)
+class _Alternative(NamedTuple):
+    symbol: str
+    logprob: float
+
+
+def _finished(result: Any) -> Any:
+    """The core lists alternatives, since not every language's dictionaries keep their order."""
+    if isinstance(result, str) or not result.alternatives:
+        return result
+    return result._replace(alternatives=list(map(dict, result.alternatives)))
+
+
+_PIECE = _core.Form(Piece, alternatives=_core.Form(_Alternative))
 _ONE = np.ones(1, np.int64)
 
 
@@ -161,9 +173,8 @@ class LanguageModel(Model[_core.LanguageModel, LanguageModelSpec]):
     def annotate(self, text: str, alternatives: int = 0) -> Piece:
         """A given text as `compose` describes its own. Unlike `score`, it adds no end symbol."""
         alternatives = whole_number("alternatives", alternatives, least=0)
-        piece: Piece = self._ask(self.native.annotate, [_as_prompt(text)], _PIECE, alternatives=alternatives)[
-            0
-        ]
+        (found,) = self._ask(self.native.annotate, [_as_prompt(text)], _PIECE, alternatives=alternatives)
+        piece: Piece = _finished(found)
         return piece
 
     @overload
@@ -310,7 +321,7 @@ class LanguageModel(Model[_core.LanguageModel, LanguageModelSpec]):
     def _steps(self, generation: _core.Generation) -> Iterator[Any]:
         while not generation.is_done:
             yield Step(self._advance, generation)
-            yield from generation.take_results(_PIECE)
+            yield from map(_finished, generation.take_results(_PIECE))
 
     def _advance(self, generations: list[_core.Generation]) -> None:
         _core.advance(generations, self.threads)
@@ -318,7 +329,7 @@ class LanguageModel(Model[_core.LanguageModel, LanguageModelSpec]):
     def _results(self, generation: _core.Generation, warns: bool = False) -> Iterator[Any]:
         while not generation.is_done:
             self._advance([generation])
-            yield from generation.take_results(_PIECE)
+            yield from map(_finished, generation.take_results(_PIECE))
         if warns:
             pass_on(generation.warnings)
 
