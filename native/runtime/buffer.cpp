@@ -34,7 +34,8 @@ void Buffer::grow(Index count) {
   capacity_ = 0;
   if (count > (std::numeric_limits<Index>::max() - 2 * huge_page) / 4) throw std::bad_alloc();
   // Huge pages spare address look-ups, and spread weights evenly over a physically indexed cache.
-  const Index alignment = count * 4 >= huge_page / 4 ? huge_page : cache_line;
+  // They are used where that at most doubles the memory.
+  const Index alignment = count * 4 >= huge_page / 2 ? huge_page : cache_line;
   const auto size = std::size_t(round_up(count * 4, alignment));
   std::size_t room = size + std::size_t(alignment);
   memory_.reset(new std::byte[room]);

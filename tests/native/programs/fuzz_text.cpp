@@ -12,7 +12,7 @@ namespace {
 
 using namespace seqsmith;
 
-std::vector<seqsmith_model*> models;
+auto& models = *new std::vector<seqsmith_model*>;  // never destroyed, so the models are no leak
 
 void expect(bool condition, const char* what) {
   if (!condition) std::fputs(what, stderr), std::abort();
