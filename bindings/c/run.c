@@ -25,6 +25,8 @@ static int read_line(char** line, size_t* size, size_t* room, int is_first) {
   }
   const int has_line = byte != EOF || *size > 0;
   while (*size > 0 && (*line)[*size - 1] == '\r') --*size;
+  if (is_first && *size > 0 && memchr(*line, '\r', *size))
+    quit(2, "the lines seem to end at CR; convert them to LF");
   return has_line;
 }
 

@@ -377,3 +377,8 @@ def test_pkg_config_gives_the_flags_of_a_static_program(project):
     flags = run("pkg-config", "--static", "--cflags", "--libs", "seqsmith", env=found).split()
     run("cc", "-static", "main.c", *flags, cwd=project)
     assert run(project / "a.out", cwd=project) == seqsmith.load(G2P).predict("bonjour").output + "\n"
+
+
+def test_the_example_program_refuses_lines_that_end_at_cr(installed):
+    done = subprocess.run([installed / "bin" / "seqsmith-run", G2P], input=b"ab\rba\r", capture_output=True)
+    assert (done.returncode, done.stdout, b"end at CR" in done.stderr) == (2, b"", True)

@@ -16,12 +16,13 @@ pytestmark = pytest.mark.usefixtures("torch_threads")
 def test_words_give_back_the_text_and_cut_no_cluster(biases, phrases):
     model = random_model("segmenter", biases=biases, phrases=phrases)
     for text, (words, offsets, confidences) in zip(ODD_TEXTS, model.predict(ODD_TEXTS), strict=True):
-        assert "".join(words) == "".join(text.split())
+        unmarked = text.removeprefix("\ufeff")
+        assert "".join(words) == "".join(unmarked.split())
         assert [text[start:end] for start, end in offsets] == words
         assert sorted(edge for span in offsets for edge in span) == [
             edge for span in offsets for edge in span
         ]
-        assert [cluster for word in words for cluster in clusters_of(word)] == clusters_of(text)
+        assert [cluster for word in words for cluster in clusters_of(word)] == clusters_of(unmarked)
         assert len(confidences) == len(words)
         assert all(0 < confidence <= 1 for confidence in confidences)
 

@@ -81,8 +81,9 @@ def test_entities_lie_in_the_text_as_given(unit):
         0,
     )
     for text, result in zip(ODD_TEXTS, model.predict(ODD_TEXTS), strict=True):
-        assert result.tokens == (text.split() if unit == "word" else clusters_of(text))
-        places = [place for place, letter in enumerate(text) if not letter.isspace()]
+        unmarked = re.sub("^\ufeff", " ", text)
+        assert result.tokens == (unmarked.split() if unit == "word" else clusters_of(unmarked))
+        places = [place for place, letter in enumerate(unmarked) if not letter.isspace()]
         edges = [0, *accumulate(map(len, result.tokens))]
         wanted = []
         for match in re.finditer("S|BI*E", "".join(tag[0] for tag in result.output)):
