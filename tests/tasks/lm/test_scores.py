@@ -3,6 +3,7 @@
 import _thread
 import math
 import pickle
+import signal
 import string
 from concurrent.futures import ThreadPoolExecutor
 
@@ -204,7 +205,9 @@ def test_a_context_that_cannot_apply_is_refused(random_model_file):
         LanguageModel(random_model_file(lines=True)).evaluate([TEXT], context=4)
 
 
-def test_ctrl_c_stops_embedding_before_its_last_text(random_model_file):
+def test_ctrl_c_stops_embedding_before_its_last_text(random_model_file, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     model = LanguageModel(random_model_file(), threads=1)
     texts = [*[TEXT] * 50_000, None]  # which would be refused
     with pytest.raises(KeyboardInterrupt) as caught:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith import _core
+from seqsmith.data.normalisation import BYTE_ORDER_MARK
 from seqsmith.data.tags import Chunk, Scheme, chunks, is_marked
 from seqsmith.data.tokens import characters
 from seqsmith.modelfile import Shapes
@@ -142,6 +143,7 @@ class ChainSpec(EncoderSpec):
         return " " if self.features.unit == "word" else ""
 
     def tokenize(self, text: str) -> list[str]:
+        text = text.removeprefix(BYTE_ORDER_MARK)
         return text.split() if self.features.unit == "word" else characters(text)
 
     def spans(self, tags: Sequence[str]) -> list[Chunk]:
