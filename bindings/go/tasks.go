@@ -36,21 +36,21 @@ type Score struct {
 	PerSymbol []Logprob `json:"per_symbol"`
 }
 
-// An Alternative is a symbol that might have been written.
-type Alternative struct {
-	Symbol  string  `json:"symbol"`
-	Logprob Logprob `json:"logprob"`
+// Alternatives are the likeliest symbols at one place, best first.
+type Alternatives struct {
+	Symbols  []string  `json:"symbols"`
+	Logprobs []Logprob `json:"logprobs"`
 }
 
 // A Piece is more of one text. Symbols, Logprobs and Alternatives need the setting logprobs.
 type Piece struct {
-	Index        int             `json:"index"` // which of the texts this belongs to
-	Text         string          `json:"text"`
-	Symbols      []string        `json:"symbols"`
-	Logprobs     []float64       `json:"logprobs"`
-	Alternatives [][]Alternative `json:"alternatives"` // best first
-	Finish       string          `json:"finish"`       // "stop" or "length" on a text's last piece
-	Written      int             `json:"written"`
+	Index        int            `json:"index"` // which of the texts this belongs to
+	Text         string         `json:"text"`
+	Symbols      []string       `json:"symbols"`
+	Logprobs     []float64      `json:"logprobs"`
+	Alternatives []Alternatives `json:"alternatives"`
+	Finish       string         `json:"finish"` // "stop" or "length" on a text's last piece
+	Written      int            `json:"written"`
 }
 
 // An Alignment has a row of attention, and a link to a source symbol, for each target symbol.

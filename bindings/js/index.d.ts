@@ -68,7 +68,7 @@ export interface Piece {
   symbols: string[];
   logprobs: number[];
   /** Best first. */
-  alternatives: { symbol: string; logprob: number }[][];
+  alternatives: { symbols: string[]; logprobs: number[] }[];
   finish: "stop" | "length" | null;
   written: number;
 }

@@ -153,7 +153,7 @@ def test_alternatives_are_lists_with_the_best_first(c):
     (reply,) = c.replies(c.ask(c.open(LM), "open_stream", "", settings))
     (wanted,) = seqsmith.load(LM).compose("", **settings)
     found = [
-        [(own["symbol"], own["logprob"]) for own in best] for best in reply["results"][0]["alternatives"]
+        list(zip(own["symbols"], own["logprobs"], strict=True)) for own in reply["results"][0]["alternatives"]
     ]
     assert found == [list(best.items()) for best in wanted.alternatives]
 

@@ -189,8 +189,7 @@ void Generation::collect(const Writing& writing) {
     for (Index step = 0; step < lengths_[row] - has_end; ++step) {
       const std::int32_t id = text.held.emplace_back(writing.out[Index(row)][step]);
       if (alternatives_)
-        text.annotations.add(spec.vocabulary, writing.table[Index(row) * piece_size_ + step], id,
-                             *alternatives_);
+        text.annotations.add(spec, writing.table[Index(row) * piece_size_ + step], id, *alternatives_);
     }
     give_out(row,
              ending == Ending::none     ? nullptr

@@ -42,6 +42,7 @@ void DrawSettings::update(Fields& given) {
 }
 
 LanguageSpec::LanguageSpec(const Json& header) : vocabulary(header["vocabulary"]) {
+  symbols.assign(vocabulary.symbols().begin(), vocabulary.symbols().end());
   Fields stored(header, Fault::model), defaults = stored.object("decoding");
   shape = shape_in(stored.object("architecture"), vocabulary.size());
   const Json& first = header["start"];
@@ -60,18 +61,22 @@ LanguageSpec::LanguageSpec(const Json& header) : vocabulary(header["vocabulary"]
       std::min(decoding.length, longest_default);  // training writes twice its --window, however large
 }
 
-void Annotations::add(const Vocabulary& vocabulary, const float* scores, std::int32_t id, Index count) {
+void Annotations::add(const LanguageSpec& spec, const float* scores, std::int32_t id, Index count) {
   logprobs.push_back(scores[id]);
-  std::vector<std::size_t> order(count ? std::size_t(vocabulary.size()) - 1 : 0);
+  std::vector<std::size_t> order(count ? spec.symbols.size() - 1 : 0);
   std::iota(order.begin(), order.end(), Vocabulary::unknown + 1);
   const auto last = order.begin() + std::min(count, std::ssize(order));
   std::partial_sort(order.begin(), last, order.end(), [&](std::size_t a, std::size_t b) {
     return std::pair(scores[b], a) < std::pair(scores[a], b);
   });
-  Json::Array best;
-  for (const std::size_t own : std::span(order.begin(), last))
-    best.push_back(Json::Object{{"symbol", vocabulary.symbols()[own]}, {"logprob", scores[own]}});
-  alternatives.push_back(std::move(best));
+  Json::Array symbols, own_scores;
+  symbols.reserve(std::size_t(last - order.begin()));
+  own_scores.reserve(symbols.capacity());
+  for (const std::size_t own : std::span(order.begin(), last)) {
+    symbols.push_back(spec.symbols[own]);
+    own_scores.push_back(scores[own]);
+  }
+  alternatives.push_back(Json::Object{{"symbols", std::move(symbols)}, {"logprobs", std::move(own_scores)}});
 }
 
 Stream::Stream(const LanguageModel& model)
@@ -221,7 +226,7 @@ void LanguageModel::annotate(const Json::Array& inputs, Call& call) const {
           const Matrix<float> table = scratch_matrix(buffer, end - first, symbols);
           stream.read({ids.begin() + first, ids.begin() + end}, table);
           for (Index row = 0; row < table.rows; ++row)
-            found.add(spec_->vocabulary, table[row], ids[std::size_t(first + row)], count);
+            found.add(*spec_, table[row], ids[std::size_t(first + row)], count);
         });
     call.deliver({Json::Object{{"index", input++},
                                {"text", text},

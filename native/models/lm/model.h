@@ -21,6 +21,7 @@ struct LanguageSpec {
   explicit LanguageSpec(const Json& header);
 
   Vocabulary vocabulary;
+  Json::Array symbols;  // which results share
   LanguageShape shape;
   bool lines;
   std::int32_t start;  // the symbol read before a text's first; with `lines`, also the one that ends an item
@@ -32,7 +33,7 @@ struct Annotations {
   Json::Array logprobs, alternatives;
 
   // `scores` are those of all symbols.
-  void add(const Vocabulary& vocabulary, const float* scores, std::int32_t id, Index count);
+  void add(const LanguageSpec& spec, const float* scores, std::int32_t id, Index count);
 };
 
 class LanguageModel : public Model {

@@ -47,19 +47,16 @@ class Piece(NamedTuple):
     written: int  # symbols drawn for this piece, with those of an item's end or of a stop string
 
 
-class _Alternative(NamedTuple):
-    symbol: str
-    logprob: float
-
-
 def _finished(result: Any) -> Any:
     """The core lists alternatives, since not every language's dictionaries keep their order."""
     if isinstance(result, str) or not result.alternatives:
         return result
-    return result._replace(alternatives=list(map(dict, result.alternatives)))
+    return result._replace(
+        alternatives=[dict(zip(*own.values(), strict=True)) for own in result.alternatives]
+    )
 
 
-_PIECE = _core.Form(Piece, alternatives=_core.Form(_Alternative))
+_PIECE = _core.Form(Piece)
 _ONE = np.ones(1, np.int64)
 
 
