@@ -83,6 +83,18 @@ nb::object embed(const LanguageModel& model, const nb::list& texts, Call& call) 
   return to_array(std::move(vectors), {std::size_t(count), std::size_t(hidden)});
 }
 
+// Converts one at a time: Python's objects are larger than the core's, and their memory is slow to leave.
+struct Results {
+  nb::object next() {
+    if (taken == all.size()) return nb::none();
+    return to_python(std::exchange(all[taken++], {}), &form);
+  }
+
+  Json::Array all;
+  Form form;
+  std::size_t taken = 0;
+};
+
 void create_pattern(Pattern* place, const Vector<const std::int32_t>& classes,
                     const Grid<const std::int32_t>& next, const Vector<const std::uint8_t>& accepting) {
   const Matrix<const std::int32_t> table = matrix(next, "next");
@@ -176,8 +188,11 @@ void bind_lm(nb::module_& module) {
            "automaton"_a.none(), "originals"_a.none())
       .def_prop_ro("is_done", &Generation::is_done)
       .def_prop_ro("warnings", [](const Generation& own) { return to_strs(own.warnings()); })
-      .def("take_results",
-           [](Generation& own, const Form& form) { return to_python(own.take_results(), &form); });
+      .def("take_results", [](Generation& own, const Form& form) {
+        const nb::object next = nb::cast(Results{own.take_results(), form});
+        return nb::steal(PyCallIter_New(next.ptr(), Py_None));
+      });
+  nb::class_<Results>(module, "Results").def("__call__", &Results::next);
   module.def("advance", advance, "generations"_a, "threads"_a, WithoutGil());
 }
 

@@ -1,6 +1,6 @@
 # Types of the native core; the functions are defined in bindings/python/.
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -268,7 +268,7 @@ class Generation:
     def is_done(self) -> bool: ...
     @property
     def warnings(self) -> list[str]: ...
-    def take_results(self, form: Form, /) -> list[Any]: ...
+    def take_results(self, form: Form, /) -> Iterator[Any]: ...
 
 def advance(generations: Sequence[Generation], threads: int) -> None: ...
 
