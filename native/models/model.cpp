@@ -35,8 +35,8 @@ std::string_view Call::text_of(Index input, const Json& value) const {
   return value.text();
 }
 
-const Json::Array& Call::pair_of(Index input, const Json& value, std::string_view wanted) const {
-  if (value.items().size() != 2) refuse_input(input, value, wanted);
+const Json::Array& Call::pair_of(Index input, const Json& value) const {
+  if (value.items().size() != 2) refuse_input(input, value, "a list of (input, answer) pairs");
   return value.items();
 }
 

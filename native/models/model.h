@@ -27,7 +27,7 @@ struct Call {
   [[noreturn]] void refuse_input(Index input, const Json& value, std::string_view wanted) const;
   std::string_view text_of(Index input, const Json& value) const;
   // The two items of an input that is to be scored.
-  const Json::Array& pair_of(Index input, const Json& value, std::string_view wanted) const;
+  const Json::Array& pair_of(Index input, const Json& value) const;
 
   // Refuses work that cannot fit. Left to try, it would be killed without a word: Linux overcommits.
   void require_memory(double bytes, const std::function<std::string()>& what, std::string_view remedy,

@@ -67,8 +67,7 @@ void Classifier::score(const Json::Array& inputs, Call& call) const {
     Tokens tokens;
     std::vector<std::int32_t> wanted;
     for (Index input = first; input < end; ++input) {
-      const Json::Array& pair =
-          call.pair_of(input, inputs[std::size_t(input)], "a list of (input, answer) pairs");
+      const Json::Array& pair = call.pair_of(input, inputs[std::size_t(input)]);
       tokenizer_->add(call.text_of(input, pair[0]), tokens);
       wanted.push_back(label_number(call, input, pair[1]));
     }

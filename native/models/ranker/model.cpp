@@ -98,7 +98,7 @@ void Ranker::answer_pairs(const Json::Array& inputs, Call& call, bool has_answer
     for (Index input = first; input < end; ++input) {
       const Json& given = inputs[std::size_t(input)];
       if (has_answers) {
-        const Json& relevant = call.pair_of(input, given, "a list of (input, answer) pairs")[1];
+        const Json& relevant = call.pair_of(input, given)[1];
         if (!(relevant.is(Json::Kind::boolean) || relevant.is_number()) ||
             (relevant.number() != 0 && relevant.number() != 1))
           throw Error(Fault::data, sentence(call.place(input), " has the answer ", relevant.shown(),

@@ -117,8 +117,7 @@ void Segmenter::score(const Json::Array& inputs, Call& call) const {
     Tokens tokens;
     std::vector<std::int32_t> tags;
     for (Index input = first; input < end; ++input) {
-      const Json::Array& pair =
-          call.pair_of(input, inputs[std::size_t(input)], "a list of (input, answer) pairs");
+      const Json::Array& pair = call.pair_of(input, inputs[std::size_t(input)]);
       split_characters(after_byte_order_mark(call.text_of(input, pair[0])), tokens.all);
       std::string given, spelt;
       for (const Token& token : std::span(tokens.all).subspan(tokens.ended)) given += token.text;

@@ -80,8 +80,7 @@ void Tagger::score(const Json::Array& inputs, Call& call) const {
     Tokens tokens;
     std::vector<std::int32_t> tags;
     for (Index input = first; input < end; ++input) {
-      const Json::Array& pair =
-          call.pair_of(input, inputs[std::size_t(input)], "a list of (input, answer) pairs");
+      const Json::Array& pair = call.pair_of(input, inputs[std::size_t(input)]);
       add(call, input, pair[0], tokens);
       if (!pair[1].is(Json::Kind::array) || std::ssize(pair[1].items()) != tokens.lengths.back())
         throw Error(Fault::data, sentence(call.place(input), " has ", counted(tokens.lengths.back(), "token"),
