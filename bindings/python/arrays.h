@@ -97,6 +97,7 @@ inline int thread_count(int count) {
 
 void bind_training(nb::module_& module);
 void bind_lm_training(nb::module_& module);
+void bind_transducer_training(nb::module_& module);
 void bind_text(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_lm(nb::module_& module);

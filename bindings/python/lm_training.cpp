@@ -1,50 +1,28 @@
 // The n-gram table, and a language model's whole forward and backward pass.
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
-
 #include "backend.h"
 #include "kernels/dispatch.h"
+#include "named_tensors.h"
 #include "train/language.h"
 
 namespace seqsmith::bindings {
 namespace {
 
 using std::optional;
-using Tensor = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
 
-using Sums = std::vector<Vector<float>>;
-
-// Takes tensors by their names in a model file, each with the sum of its gradient or all without.
-class Parameters {
- public:
+struct Parameters : NamedTensors {
   LanguageWeights<const float> weights;
   LanguageWeights<float> gradients;
 
-  Parameters(Cell cell, const std::vector<std::string>& names, const std::vector<Tensor>& tensors,
-             const Ngrams* ngrams, const Sums& sums) {
-    require(names.size() == tensors.size(), "weights", "has the wrong length");
-    require(sums.empty() || sums.size() == tensors.size(), "gradients", "has the wrong length");
-    for (std::size_t i = 0; i < names.size(); ++i) {
-      require((tensors[i].ndim() == 1 || tensors[i].ndim() == 2) && tensors[i].size() > 0, "weights",
-              "must be vectors or matrices, and not empty");
-      left_[names[i]] = {&tensors[i], sums.empty()
-                                          ? nullptr
-                                          : vector(sums[i], "gradients", Index(tensors[i].size())).data()};
-    }
+  Parameters(Cell cell, const std::vector<std::string>& names, const std::vector<AnyWeights>& tensors,
+             const Ngrams* ngrams, const Sums& sums)
+      : NamedTensors(names, tensors, sums) {
     const Index symbols = width("output_bias"), hidden = width("layers.0.recurrent_weight");
-    const Index terms = gate_count(cell) * hidden, embedding = has("embedding") ? width("embedding") : 0;
+    const Index embedding = has("embedding") ? width("embedding") : 0;
     if (embedding) take("embedding", symbols, embedding, weights.embedding, gradients.embedding);
     for (Index inputs = embedding ? embedding : symbols;; inputs = hidden) {
       const std::string prefix = "layers." + std::to_string(weights.layers.size()) + ".";
       if (!has(prefix + "recurrent_weight")) break;
-      auto& layer = weights.layers.emplace_back();
-      auto& d_layer = gradients.layers.emplace_back();
-      take(prefix + "input_weight", terms, inputs, layer.input, d_layer.input);
-      take(prefix + "input_bias", 1, terms, layer.input_bias, d_layer.input_bias);
-      take(prefix + "recurrent_weight", terms, hidden, layer.recurrent, d_layer.recurrent);
-      if (cell == Cell::gru)
-        take(prefix + "recurrent_bias", 1, terms, layer.recurrent_bias, d_layer.recurrent_bias);
+      take(prefix, cell, inputs, hidden, weights.layers.emplace_back(), gradients.layers.emplace_back());
     }
     if (has("output_weight") || !embedding) {
       take("output_weight", symbols, hidden, weights.output, gradients.output);
@@ -57,32 +35,12 @@ class Parameters {
       take("ngrams.weight", ngrams->gates(), hidden + ngrams->gates(), weights.gates, gradients.gates);
       take("ngrams.bias", 1, ngrams->gates(), weights.gate_bias, gradients.gate_bias);
     }
-    require(left_.empty(), "weights", "hold a tensor that has no place");
+    finish();
   }
-
- private:
-  bool has(const std::string& name) const { return left_.contains(name); }
-
-  Index width(const std::string& name) const {
-    require(has(name), name.c_str(), "is missing");
-    const Tensor& tensor = *left_.at(name).first;
-    return Index(tensor.shape(tensor.ndim() - 1));
-  }
-
-  void take(const std::string& name, Index rows, Index columns, Matrix<const float>& weight,
-            Matrix<float>& gradient) {
-    require(width(name) == columns && Index(left_[name].first->size()) == rows * columns, name.c_str(),
-            "has the wrong shape");
-    const auto [tensor, place] = left_.extract(name).mapped();
-    weight = {aligned(tensor->data(), name.c_str()), rows, columns, columns};
-    gradient = {place, rows, columns, columns};
-  }
-
-  std::map<std::string, std::pair<const Tensor*, float*>> left_;
 };
 
 double language_loss(const Resources& backend, Cell cell, const std::vector<std::string>& names,
-                     const std::vector<Tensor>& tensors, const Ngrams* ngrams,
+                     const std::vector<AnyWeights>& tensors, const Ngrams* ngrams,
                      const Grid<const std::int64_t>& symbols, const Grid<float>& states,
                      const Grid<float>& contexts, const optional<Grid<const bool>>& counted,
                      float weight_dropout, float dropout, const std::vector<std::uint64_t>& keys,

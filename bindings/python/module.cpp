@@ -34,6 +34,7 @@ NB_MODULE(_core, module) {
 
   bindings::bind_training(module);
   bindings::bind_lm_training(module);
+  bindings::bind_transducer_training(module);
   bindings::bind_models(module);
   bindings::bind_text(module);
   bindings::bind_lm(module);

@@ -101,17 +101,8 @@ void bind_symbols(nb::module_& module) {
       .def("__init__", [](Side* place, nb::handle stored) { new (place) Side(to_json(stored)); })
       .def("encode", encode_many<Side>)
       .def("pieces", [](const Side& own, const Text& line) { return to_strs(own.pieces(line)); })
-      .def("decode",
-           [](const Side& own, const Symbols& ids) {
-             return to_str(own.decode(indexes(std::span(ids), "ids", own.vocabulary.size())));
-           })
-      .def("copy_unknown", [](const Side& own, const Symbols& ids, const Side& source, const Text& line,
-                              Alignment::Attention attention) {
-        require(attention.size() == ids.size() && std::ranges::none_of(attention, &std::vector<float>::empty),
-                "attention", "has the wrong shape");
-        Alignment alignment(&source, line, own, indexes(std::span(ids), "ids", own.vocabulary.size()),
-                            std::move(attention));
-        return to_str(alignment.copy_unknown(ids));
+      .def("decode", [](const Side& own, const Symbols& ids) {
+        return to_str(own.decode(indexes(std::span(ids), "ids", own.vocabulary.size())));
       });
 }
 

@@ -1,5 +1,7 @@
 // The kernels behind the autograd functions, as methods of a Backend that fixes threads and precision.
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include "backend.h"
 #include "decode/crf.h"
@@ -189,16 +191,21 @@ struct Backend : Resources {
          vector(square, "square", size).data(), vector(weight, "weight", size).data(), size);
   }
 
-  void update_matrix(const Vector<float>& gradient, const Vector<float>& velocity,
-                     const Vector<float>& weight, Index rows, float gradient_scale, float momentum,
-                     float step, float shrink) const {
-    const Index size = Index(gradient.size());
-    require(rows > 0 && size > 0 && size % rows == 0, "rows", "must divide the size");
-    const Index columns = size / rows;
-    muon(active_kernels(), format, threads, {gradient_scale, momentum, step, shrink},
-         {vector(gradient, "gradient").data(), rows, columns, columns},
-         vector(velocity, "velocity", size).data(),
-         {vector(weight, "weight", size).data(), rows, columns, columns});
+  // Each matrix comes flat: its gradient, velocity and weights, and then its rows and its step.
+  void update_matrices(
+      const std::vector<std::tuple<Vector<float>, Vector<float>, Vector<float>, Index, double>>& all,
+      float gradient_scale, float momentum, float shrink) const {
+    std::vector<MuonMatrix> matrices;
+    for (const auto& [gradient, velocity, weight, rows, step] : all) {
+      const Index size = Index(gradient.size());
+      require(rows > 0 && size > 0 && size % rows == 0, "rows", "must divide the size");
+      const Index columns = size / rows;
+      matrices.push_back({{gradient_scale, momentum, float(step), shrink},
+                          {vector(gradient, "gradient").data(), rows, columns, columns},
+                          vector(velocity, "velocity", size).data(),
+                          {vector(weight, "weight", size).data(), rows, columns, columns}});
+    }
+    muon(active_kernels(), format, threads, std::move(matrices));
   }
 
   void drop(const Vector<const float>& values, const Vector<float>& out, float rate,
@@ -257,8 +264,8 @@ void bind_training(nb::module_& module) {
       .def("adam", &Backend::update, "gradient"_array, "mean"_array, "square"_array, "weight"_array,
            "gradient_scale"_a, "mean_weight"_a, "square_weight"_a, "epsilon"_a, "step"_a, "shrink"_a,
            WithoutGil())
-      .def("muon", &Backend::update_matrix, "gradient"_array, "velocity"_array, "weight"_array, "rows"_a,
-           "gradient_scale"_a, "momentum"_a, "step"_a, "shrink"_a, WithoutGil())
+      .def("muon", &Backend::update_matrices, "matrices"_array, "gradient_scale"_a, "momentum"_a, "shrink"_a,
+           WithoutGil())
       .def("dropout", &Backend::drop, "values"_array, "out"_array, "rate"_a, "key"_a, WithoutGil());
 }
 

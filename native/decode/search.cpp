@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 namespace seqsmith {
 namespace {
@@ -33,15 +34,13 @@ std::span<float> row_of(Matrix<float> logits, Index row) {
 
 class MeanScorer : public Scorer {
  public:
-  MeanScorer(const Decoding& decoding, std::span<const Index> group) : kernels_(decoding.kernels) {
-    for (const Reading* reading : decoding.readings) members_.push_back(reading->open(group));
-  }
+  MeanScorer(const Kernels& kernels, std::vector<std::unique_ptr<Scorer>> members)
+      : kernels_(kernels), members_(std::move(members)) {}
 
   Matrix<float> advance(Index step, const Symbols& parents, const Symbols& symbols) override {
     Matrix<float> sums;
     for (const auto& member : members_) {
       const Matrix<float> logits = member->advance(step, parents, symbols);
-      if (members_.size() == 1) return logits;
       for (Index row = 0; row < logits.rows; ++row) {
         const float sum = kernels_.exponentiate(logits[row], logits[row], logits.columns, 1).sum;
         // The shift keeps a probability that underflowed from becoming impossible.
@@ -66,7 +65,7 @@ class MeanScorer : public Scorer {
 // Sources of like length share a group, so that they end together.
 template <class Length, class Job>
 void for_each_group(const Decoding& decoding, Length length, Job job) {
-  const Index count = decoding.readings.front()->sources();
+  const Index count = decoding.reading.sources();
   if (count == 0) return;
   std::vector<Index> order(std::size_t(count), 0);
   std::iota(order.begin(), order.end(), 0);
@@ -81,8 +80,7 @@ void for_each_group(const Decoding& decoding, Length length, Job job) {
     for (Index rank = round * count / rounds + number % threads.count; rank < last; rank += threads.count)
       group.push_back(order[std::size_t(rank)]);
     if (group.empty()) return;
-    MeanScorer scorer(decoding, group);
-    job(group, scorer);
+    job(group, *decoding.reading.open(group));
   });
 }
 
@@ -99,19 +97,23 @@ bool is_better(const Candidate& a, const Candidate& b) {
 // The search for one source. Each step keeps the `width` likeliest extensions; those that end leave the beam.
 class Beam {
  public:
-  Beam(const Decoding& decoding, const Search& settings, const Request& request, Index width, Index place)
+  Beam(const Decoding& decoding, const Search& settings, const Request& request, Index width, Index place,
+       double least)
       : decoding_(&decoding),
         settings_(&settings),
         request_(&request),
         width_(std::size_t(width)),
         limit_(std::max(request.limit, Index(request.prefix.size()))),
-        live_{{{}, 0, std::int32_t(place)}} {}
+        end_(decoding.stop()),
+        deletion_(decoding.edits ? Edits::substitution(decoding.end) : -1),
+        least_(least),
+        live_{{{}, 0, 0, std::int32_t(place)}} {}
 
   void add_rows(Symbols& parents, Symbols& symbols) {
     first_row_ = std::int32_t(parents.size());
     for (const Live& live : live_) {
       parents.push_back(live.parent);
-      symbols.push_back(live.symbols.empty() ? decoding_->end : live.symbols.back());
+      symbols.push_back(live.steps.empty() ? end_ : live.steps.back());
     }
   }
 
@@ -127,12 +129,12 @@ class Beam {
     }
     std::vector<Live> next;
     for (const auto [logprob, parent, symbol] : candidates_) {
-      const Symbols& before = live_[std::size_t(parent)].symbols;
-      if (symbol == decoding_->end) {
+      const Live& before = live_[std::size_t(parent)];
+      if (symbol == end_) {
         finish(before, logprob, false);
       } else {
-        next.push_back({before, logprob, first_row_ + parent});
-        next.back().symbols.push_back(symbol);
+        next.push_back({before.steps, before.written + (symbol != deletion_), logprob, first_row_ + parent});
+        next.back().steps.push_back(symbol);
       }
     }
     // Whatever would take the place of a hopeless hypothesis is hopeless too, so this changes no result.
@@ -142,11 +144,14 @@ class Beam {
 
   // Nothing that fell off the beam could have won, so a wider beam would find the same.
   bool is_optimal() const { return is_hopeless(best_dropped_); }
-  std::vector<Hypothesis> take_results() { return std::move(ended_); }
+  // The lowest log-probability that is still wanted.
+  double least() const { return least_; }
+  std::vector<Hypothesis> take_results() { return std::exchange(ended_, {}); }
 
  private:
   struct Live {
-    Symbols symbols;
+    Symbols steps;  // symbols, or edits
+    Index written;
     double logprob;
     std::int32_t parent;  // its row at the step before
   };
@@ -157,28 +162,49 @@ class Beam {
 
   // A log-probability only falls, and the longest output divides it by the most.
   bool is_hopeless(double logprob) const {
-    return Index(ended_.size()) == settings_->n_best && score(logprob, limit_) < ended_.back().score;
+    return logprob < least_ ||
+           (Index(ended_.size()) == settings_->n_best && score(logprob, limit_) < ended_.back().score);
   }
 
-  void finish(const Symbols& symbols, double logprob, bool cut) {
+  Symbols symbols_of(const Live& live) const {
+    if (!decoding_->edits) return live.steps;
+    Symbols symbols;
+    for (const std::int32_t action : live.steps) {
+      if (action != deletion_) symbols.push_back(Edits::symbol_of(action));
+    }
+    return symbols;
+  }
+
+  // Calls visit(id) for each way to write the symbol.
+  void for_each_way(std::int32_t symbol, auto visit) const {
+    if (!decoding_->edits) return visit(symbol);
+    visit(Edits::insertion(symbol));
+    if (symbol != decoding_->end) visit(Edits::substitution(symbol));
+  }
+
+  void finish(const Live& live, double logprob, bool cut) {
     if (!std::isfinite(logprob)) return;
-    const double own = score(logprob, Index(symbols.size()));
+    least_ = std::max(least_, logprob - settings_->margin);
+    const double own = score(logprob, live.written);
     auto is_worse = [&](const Hypothesis& other) { return other.score < own; };
-    ended_.insert(std::find_if(ended_.begin(), ended_.end(), is_worse), {symbols, logprob, own, cut});
+    ended_.insert(std::find_if(ended_.begin(), ended_.end(), is_worse),
+                  {symbols_of(live), decoding_->edits ? live.steps : Symbols{}, logprob, own, cut});
     if (Index(ended_.size()) > settings_->n_best) ended_.pop_back();
   }
 
   // The end is never masked, so there is always a way on.
-  void mask(const Symbols& written, std::span<float> logits) const {
-    const float end_logit = logits[std::size_t(decoding_->end)];
-    for (const std::int32_t id : settings_->banned) logits[std::size_t(id)] = never;
-    if (const Index size = settings_->no_repeat; size > 0 && Index(written.size()) >= size) {
+  void mask(const Live& live, std::span<float> logits) const {
+    const float end_logit = logits[std::size_t(end_)];
+    auto forbid = [&](std::int32_t id) { logits[std::size_t(id)] = never; };
+    std::ranges::for_each(settings_->banned, forbid);
+    if (const Index size = settings_->no_repeat; size > 0 && live.written >= size) {
+      const Symbols written = symbols_of(live);
       const auto tail = written.end() - (size - 1);
       for (auto start = written.begin(); start < tail; ++start) {
-        if (std::equal(tail, written.end(), start)) logits[std::size_t(start[size - 1])] = never;
+        if (std::equal(tail, written.end(), start)) for_each_way(start[size - 1], forbid);
       }
     }
-    logits[std::size_t(decoding_->end)] = end_logit;
+    logits[std::size_t(end_)] = end_logit;
   }
 
   void propose(std::int32_t parent, std::span<float> logits, Index step) {
@@ -187,18 +213,24 @@ class Beam {
     const double base = live.logprob - log_total(decoding_->kernels, logits);
     if (!std::isfinite(base)) return;
     auto candidate = [&](std::int32_t id) { return Candidate{base + logits[std::size_t(id)], parent, id}; };
-    if (step < Index(request_->prefix.size())) return offer(candidate(request_->prefix[std::size_t(step)]));
-    mask(live.symbols, logits);
-    if (step == limit_) {
-      const bool cut = logits[std::size_t(decoding_->end)] < *std::max_element(logits.begin(), logits.end());
-      return finish(live.symbols, cut ? live.logprob : candidate(decoding_->end).logprob, cut);
+    if (live.written < Index(request_->prefix.size())) {
+      if (decoding_->edits) offer(candidate(deletion_));
+      return for_each_way(request_->prefix[std::size_t(live.written)],
+                          [&](std::int32_t id) { offer(candidate(id)); });
+    }
+    mask(live, logits);
+    if (live.written == limit_) {
+      const float largest = *std::max_element(logits.begin(), logits.end());
+      if (decoding_->edits && logits[std::size_t(deletion_)] == largest) return offer(candidate(deletion_));
+      const bool cut = logits[std::size_t(end_)] < largest;
+      return finish(live, cut ? live.logprob : candidate(end_).logprob, cut);
     }
     if (settings_->sampling) {
       std::vector<float> copy(logits.begin(), logits.end());
       return offer(candidate(
           sample(decoding_->kernels, *settings_->sampling, copy, request_->stream, std::uint64_t(step))));
     }
-    double floor = worst_kept();
+    double floor = std::max(worst_kept(), least_);
     const auto size = std::int32_t(logits.size());
     for (std::int32_t first = 0; first < size; first += scanned_at_once) {
       const std::int32_t last = std::min(first + scanned_at_once, size);
@@ -207,7 +239,7 @@ class Beam {
       for (std::int32_t id = first; id < last; ++id) {
         if (base + logits[std::size_t(id)] > floor) [[unlikely]] {
           offer(candidate(id));
-          floor = worst_kept();
+          floor = std::max(worst_kept(), least_);
         }
       }
     }
@@ -230,8 +262,8 @@ class Beam {
   const Request* request_;
   std::size_t width_;
   Index limit_;
-  std::int32_t first_row_ = 0;
-  double best_dropped_ = never;
+  std::int32_t end_, deletion_, first_row_ = 0;
+  double least_, best_dropped_ = never;
   std::vector<Live> live_;
   std::vector<Candidate> candidates_;
   std::vector<Hypothesis> ended_;  // the best first
@@ -251,30 +283,38 @@ void run_to_the_end(std::vector<Beam>& beams, Scorer& scorer) {
 
 }  // namespace
 
+std::unique_ptr<Scorer> mean_of(const Kernels& kernels, std::vector<std::unique_ptr<Scorer>> members) {
+  if (members.size() == 1) return std::move(members.front());
+  return std::make_unique<MeanScorer>(kernels, std::move(members));
+}
+
 std::vector<std::vector<Hypothesis>> search(const Decoding& decoding, const Search& settings,
                                             const std::vector<Request>& requests) {
   std::vector<std::vector<Hypothesis>> results(requests.size());
   // With no length penalty a greedy pass can usually prove its own result the best, at a fraction of the
   // cost.
-  const bool greedy_first = settings.n_best == 1 && settings.length_penalty == 0;
+  const bool greedy_first =
+      (settings.n_best == 1 || std::isfinite(settings.margin)) && settings.length_penalty == 0;
   const Index width = settings.sampling ? 1 : settings.beam;
   auto limit = [&](Index source) { return requests[std::size_t(source)].limit; };
   for_each_group(decoding, limit, [&](std::span<const Index> group, Scorer& scorer) {
-    auto start = [&](std::size_t place, Index rows) {
-      return Beam(decoding, settings, requests[std::size_t(group[place])], rows, Index(place));
+    auto start = [&](std::size_t place, Index rows, double least) {
+      return Beam(decoding, settings, requests[std::size_t(group[place])], rows, Index(place), least);
     };
     std::vector<Beam> beams;
     for (std::size_t place = 0; place < group.size(); ++place)
-      beams.push_back(start(place, greedy_first ? 1 : width));
+      beams.push_back(start(place, greedy_first ? 1 : width, never));
     run_to_the_end(beams, scorer);
-    if (greedy_first && width > 1) {
-      for (std::size_t place = 0; place < group.size(); ++place) {
-        if (!beams[place].is_optimal()) beams[place] = start(place, width);
-      }
-      run_to_the_end(beams, scorer);
-    }
-    for (std::size_t place = 0; place < group.size(); ++place)
+    for (std::size_t place = 0; place < group.size(); ++place) {
+      const bool is_settled = !greedy_first || width == 1 || beams[place].is_optimal();
       results[std::size_t(group[place])] = beams[place].take_results();
+      if (!is_settled) beams[place] = start(place, width, beams[place].least());
+    }
+    run_to_the_end(beams, scorer);
+    for (std::size_t place = 0; place < group.size(); ++place) {
+      if (std::vector<Hypothesis> wider = beams[place].take_results(); !wider.empty())
+        results[std::size_t(group[place])] = std::move(wider);
+    }
   });
   return results;
 }
@@ -283,7 +323,7 @@ std::vector<Followed> follow(const Decoding& decoding, const std::vector<Symbols
   std::vector<Followed> results(outputs.size());
   auto length = [&](Index source) { return Index(outputs[std::size_t(source)].size()); };
   for_each_group(decoding, length, [&](std::span<const Index> group, Scorer& scorer) {
-    Symbols rows(group.size()), symbols(group.size(), decoding.end);
+    Symbols rows(group.size()), symbols(group.size(), decoding.stop());
     std::iota(rows.begin(), rows.end(), 0);
     for (Index step = 0; step < length(group.front()); ++step) {
       while (length(group[rows.size() - 1]) <= step) {  // the shortest come last

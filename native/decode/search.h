@@ -1,9 +1,11 @@
 // Beam search, sampling and the scoring of given outputs, over scores from any source.
 #pragma once
 
+#include <cmath>
 #include <memory>
 #include <optional>
 
+#include "decode/edits.h"
 #include "decode/sampling.h"
 #include "layers/linear.h"
 
@@ -30,31 +32,39 @@ class Reading {
   virtual std::unique_ptr<Scorer> open(std::span<const Index> group) const = 0;
 };
 
-// Several readings, of the same sources and with the same symbols, have their probabilities averaged.
+// Averages the probabilities of scorers with the same sources and symbols. Attention is the first one's.
+std::unique_ptr<Scorer> mean_of(const Kernels& kernels, std::vector<std::unique_ptr<Scorer>> members);
+
 struct Decoding {
   const Kernels& kernels;
-  std::vector<const Reading*> readings;
+  const Reading& reading;
   std::int32_t end;  // read before an output's first symbol, and written after its last
+  bool edits;        // the scorer reads and scores the actions of Edits, in place of symbols
   Index group_size;
   int threads;
+
+  // The end, as the scorer has it.
+  std::int32_t stop() const { return edits ? Edits::insertion(end) : end; }
 };
 
 struct Search {
   Index beam = 1, n_best = 1;
   double length_penalty = 0;  // score = log-probability / (symbols + 1) ^ this
   Index no_repeat = 0;        // no run of this many symbols comes twice; 0 allows all
+  double margin = HUGE_VAL;   // with no length penalty: results this far below the best are not wanted
   Symbols banned;
   std::optional<Sampling> sampling;  // draws one output instead of searching
 };
 
 struct Request {
-  Index limit;  // on the symbols before the end
-  Symbols prefix;
+  Index limit;           // on the symbols before the end
+  Symbols prefix;        // if it has the end, it is the whole output
   std::uint64_t stream;  // for the sampler
 };
 
 struct Hypothesis {
   Symbols symbols;  // without the end
+  Symbols actions;  // that wrote them, if they are edits
   double logprob, score;
   bool cut;  // it reached the limit while the end was not its likeliest symbol, and `logprob` has no end
 };

@@ -27,6 +27,12 @@ std::vector<std::uint32_t> widened(std::string_view bytes) {
 
 }  // namespace
 
+Weights Weights::column_range(Index first, Index count) const {
+  return {values.data ? values.column_range(first, count) : values,
+          quantised.data ? quantised.column_range(first, count) : quantised, scales,
+          first ? std::span<const float>{} : bias};
+}
+
 Matrix<const float> in_fp32(const Weights& weights, Buffer& buffer) {
   if (weights.values.data) return weights.values;
   const Matrix<float> values = scratch_matrix(buffer, weights.rows(), weights.columns());
@@ -116,6 +122,13 @@ std::vector<std::uint32_t> Tensors::counts(const std::string& name, int most_byt
     if (tensor.type == "uint32" && most_bytes >= 4) return widened<std::uint32_t>(tensor.bytes);
   }
   throw faulty(name, "is no vector of unsigned numbers");
+}
+
+std::string_view Tensors::optional_bytes(const std::string& name) const {
+  if (!tensors_.contains(name)) return {};
+  const Tensor& tensor = find(name);
+  if (tensor.type != "uint8" || tensor.shape.size() != 1) throw faulty(name, "is no vector of bytes");
+  return tensor.bytes;
 }
 
 Weights Tensors::linear(const std::string& prefix, Index outputs, Index inputs, bool has_bias) const {

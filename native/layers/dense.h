@@ -18,6 +18,8 @@ struct Weights {
 
   Index rows() const { return values.data ? values.rows : quantised.rows; }
   Index columns() const { return values.data ? values.columns : quantised.columns; }
+  // The part that reads these inputs. Only the first part has the bias.
+  Weights column_range(Index first, Index count) const;
 };
 
 Matrix<const float> in_fp32(const Weights& weights, Buffer& buffer);
@@ -65,6 +67,8 @@ class Tensors {
   std::vector<float> vector(const std::string& name, Index size) const;
   // Of any length, and stored in up to `most_bytes` each.
   std::vector<std::uint32_t> counts(const std::string& name, int most_bytes) const;
+  // Empty if there is no such tensor.
+  std::string_view optional_bytes(const std::string& name) const;
   // `prefix` + "weight", and `prefix` + "bias".
   Weights linear(const std::string& prefix, Index outputs, Index inputs, bool has_bias = true) const;
   Dense dense(const std::string& prefix, Index outputs, Index inputs, bool has_bias = true) const;

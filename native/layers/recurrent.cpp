@@ -13,10 +13,15 @@ constexpr Index block_positions = 512;
 
 RecurrentLayer::RecurrentLayer(const Tensors& tensors, const std::string& prefix, Cell kind, Index inputs,
                                Index units)
+    : RecurrentLayer(tensors, prefix, kind,
+                     tensors.linear(prefix + "input_", gate_count(kind) * units, inputs), units) {}
+
+RecurrentLayer::RecurrentLayer(const Tensors& tensors, const std::string& prefix, Cell kind,
+                               const Weights& own, Index units)
     : kernels(tensors.kernels),
       cell(kind),
       hidden(units),
-      input(tensors.dense(prefix + "input_", gate_count(cell) * hidden, inputs)),
+      input(kernels, own),
       recurrent(tensors.dense(prefix + "recurrent_", gate_count(cell) * hidden, hidden, cell == Cell::gru)) {}
 
 void RecurrentLayer::run(Matrix<const float> terms, const std::int32_t* rows, bool reverse,

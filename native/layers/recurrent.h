@@ -15,6 +15,9 @@ struct RecurrentLayer {
   Dense input, recurrent;
 
   RecurrentLayer(const Tensors& tensors, const std::string& prefix, Cell kind, Index inputs, Index units);
+  // With `input` for only some of the inputs, whose other terms the caller adds.
+  RecurrentLayer(const Tensors& tensors, const std::string& prefix, Cell kind, const Weights& own,
+                 Index units);
 
   // Updates each row of `h` and `c` by the input term that term(row) gives.
   template <class Term>

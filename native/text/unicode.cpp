@@ -55,6 +55,20 @@ constinit const std::array<Properties, 256> latin_properties = [] {
 
 const Properties& search_properties(char32_t code) { return search(code); }
 
+char32_t to_upper(char32_t code) {
+  if (code < 0x80) return 'a' <= code && code <= 'z' ? code - 32 : code;
+  if (code == U'ς') return U'Σ';
+  if (properties(code).category != Category::Ll) return code;
+  // Records are in the order of their first code points, so Å is found before the ångström sign.
+  for (const Properties& record : records) {
+    const auto capital = char32_t(std::int32_t(code) - record.to_lower);
+    if (record.category == Category::Lu && record.to_lower && capital <= 0x10ffff &&
+        properties(capital).to_lower == record.to_lower)
+      return capital;
+  }
+  return code;
+}
+
 std::string_view Properties::category_name() const {
   constexpr std::string_view names = "LuLlLtLmLoMnMcMeNdNlNoPcPdPsPePiPfPoSmScSkSoZsZlZpCcCfCsCoCn";
   return names.substr(2 * std::size_t(category), 2);

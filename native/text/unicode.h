@@ -57,6 +57,9 @@ inline const Properties& properties(char32_t code) {
   return code < 256 ? latin_properties[code] : search_properties(code);
 }
 
+// The capital whose lower case this is, or else the same.
+char32_t to_upper(char32_t code);
+
 struct Mapping {
   char32_t whole, first, second;  // `second` may be 0
 };

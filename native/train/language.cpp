@@ -1,7 +1,6 @@
 #include "train/language.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "train/rows.h"
 
@@ -10,20 +9,23 @@ namespace {
 
 // The output layer works through this many logits at a time, so that they stay in cache.
 constexpr Index logits_at_once = 1 << 19, fewest_rows_at_once = 192;
-// A thread with fewer rows would wait for the weights, so the threads then share each product instead.
-constexpr Index fewest_rows = 6;
 
 Index length_of(const std::int64_t* row, Index columns) {
   return std::max<Index>(std::find_if(row, row + columns, [](Index id) { return id < 0; }) - row - 1, 0);
 }
 
 // Some of a batch's rows, taken forward and back with no thought for the others.
-class Block {
+class Block : Pass {
  public:
   // `offset` counts the positions of earlier blocks. With no `gradients`, nothing is saved for them.
   Block(const LanguagePass& pass, Threads threads, const LanguageBatch& rows, Index offset,
         const LanguageWeights<float>* gradients)
-      : pass_(pass), w_(pass.weights), d_(gradients), threads_(threads), rows_(rows), offset_(offset) {
+      : Pass(pass.kernels, pass.format, threads),
+        pass_(pass),
+        w_(pass.weights),
+        d_(gradients),
+        rows_(rows),
+        offset_(offset) {
     for (Index row = 0; row < rows.symbols.rows; ++row) {
       const std::int64_t* symbols = rows.symbols[row];
       const Index length = lengths_.emplace_back(length_of(symbols, rows.symbols.columns));
@@ -51,27 +53,9 @@ class Block {
     Recurrence recurrence;
   };
 
-  void multiply(const Operand& left, const Operand& right, Matrix<float> out, bool accumulate,
-                const float* bias = nullptr) const {
-    matmul(pass_.kernels, pass_.format, left, right, out, {bias, accumulate, false, threads_});
-  }
-
-  // Adds to the gradients of a linear layer's weights and bias.
-  void learn(Matrix<const float> d_out, Matrix<const float> in, Matrix<float> d_weights,
-             Matrix<float> d_bias = {}) const {
-    multiply(columns_of(d_out), columns_of(in), d_weights, true);
-    if (d_bias.data) add_rows(pass_.kernels, threads_, d_out, nullptr, d_bias);
-  }
-
-  void mask_weights(std::size_t depth, Matrix<const float> in, Matrix<float> out) const {
-    dropout(pass_.kernels, threads_, in.data, out.data, in.rows * in.columns, pass_.weight_dropout,
-            pass_.keys[2 * depth]);
-  }
-
+  Mask weight_mask(std::size_t depth) const { return {pass_.weight_dropout, pass_.keys[2 * depth]}; }
   void mask_outputs(std::size_t depth, Matrix<float> values) const {
-    if (pass_.dropout == 0) return;
-    dropout(pass_.kernels, threads_, values.data, values.data, positions_ * hidden_, pass_.dropout,
-            pass_.keys[2 * depth + 1], offset_ * hidden_);
+    drop({pass_.dropout, pass_.keys[2 * depth + 1]}, values, offset_ * hidden_);
   }
 
   void find_contexts() {
@@ -133,25 +117,11 @@ class Block {
   // [positions, hidden] -> the same. The first layer reads the symbols instead.
   Matrix<float> forward(std::size_t depth, Matrix<float> inputs) {
     const auto& layer = w_.layers[depth];
-    const Matrix<float> h = rows_.states.column_range(2 * Index(depth) * hidden_, hidden_);
-    Recurrence recurrence{
-        pass_.cell, layer.recurrent, lengths_, false, h, h.column_range(hidden_, hidden_), {}, {}, {}};
-    if (pass_.weight_dropout != 0) {
-      const Matrix<float> masked = scratch_.matrix(layer.recurrent.rows, hidden_);
-      mask_weights(depth, layer.recurrent, masked);
-      recurrence.weights = masked;
-    }
-    const Matrix<float> terms = depth ? scratch_.matrix(positions_, layer.input.rows) : look_up(inputs);
-    if (depth) multiply(rows_of(inputs), rows_of(layer.input), terms, false, layer.input_bias.data);
-    if (d_) {
-      // A cell reads its input terms before it saves its gates, so the two can share memory.
-      recurrence.gates = depth ? terms : scratch_.matrix(positions_, terms.columns);
-      recurrence.kept = scratch_.matrix(positions_, hidden_);
-      recurrence.previous_h = scratch_.matrix(positions_, hidden_);
-    }
+    const Matrix<float> terms = depth ? input_terms(layer, inputs) : look_up(inputs);
     const Matrix<float> outputs = scratch_.matrix(positions_, hidden_);
-    recurrent_forward(pass_.kernels, pass_.format, threads_, recurrence, terms,
-                      depth ? nullptr : inputs_.data(), layer.recurrent_bias.data, outputs);
+    const Recurrence recurrence = recur(
+        {pass_.cell, layer, weight_mask(depth), lengths_, false}, terms, depth ? nullptr : inputs_.data(),
+        rows_.states.column_range(2 * Index(depth) * hidden_, 2 * hidden_), d_, outputs);
     mask_outputs(depth, outputs);
     saved_.push_back({inputs, recurrence});
     return outputs;
@@ -160,22 +130,8 @@ class Block {
   // `d_values` is the gradient of the layer's outputs, and becomes that of its inputs.
   void backward(std::size_t depth, Matrix<float> d_values) {
     const auto& d_layer = d_->layers[depth];
-    Recurrence recurrence = saved_[depth].recurrence;
-    const Matrix<float> d_state = scratch_.zeros(Index(lengths_.size()), 2 * hidden_);
-    recurrence.h = d_state.column_range(0, hidden_);
-    recurrence.c = d_state.column_range(hidden_, hidden_);
     mask_outputs(depth, d_values);
-    recurrent_backward(pass_.kernels, pass_.format, threads_, recurrence, d_values);
-
-    const Matrix<float> d_terms = recurrence.gates, d_bias = d_layer.recurrent_bias;
-    // A GRU's reset gate scales the last third of its recurrent term.
-    const Index plain = d_terms.columns - (pass_.cell == Cell::gru ? hidden_ : 0);
-    learn(d_terms.column_range(0, plain), recurrence.previous_h, d_layer.recurrent.top(plain), d_bias);
-    if (pass_.cell == Cell::gru) {
-      learn(recurrence.kept, recurrence.previous_h, d_layer.recurrent.row_range(plain, hidden_),
-            d_bias.column_range(plain, hidden_));
-    }
-    if (pass_.weight_dropout != 0) mask_weights(depth, d_layer.recurrent, d_layer.recurrent);
+    const Matrix<float> d_terms = recur_back(saved_[depth].recurrence, weight_mask(depth), d_values, d_layer);
     if (depth == 0) return look_up_backward(d_terms);
     learn(d_terms, saved_[depth].inputs, d_layer.input, d_layer.input_bias);
     multiply(rows_of(d_terms), columns_of(w_.layers[depth].input), d_values, false);
@@ -238,65 +194,40 @@ class Block {
   const LanguagePass& pass_;
   const LanguageWeights<const float>& w_;
   const LanguageWeights<float>* d_;
-  Threads threads_;
   LanguageBatch rows_;
   Index offset_, positions_, hidden_;
-  Scratch scratch_;
   std::vector<std::int64_t> lengths_, inputs_, targets_, distinct_;
   std::vector<std::int32_t> left_out_;
   Matrix<float> contexts_;  // [positions, orders]
   std::vector<Saved> saved_;
 };
 
-std::vector<Matrix<float>*> views_of(LanguageWeights<float>& all) {
-  std::vector views{&all.embedding,   &all.projection, &all.output,
-                    &all.output_bias, &all.gates,      &all.gate_bias};
-  for (auto& layer : all.layers)
-    views.insert(views.end(), {&layer.input, &layer.input_bias, &layer.recurrent, &layer.recurrent_bias});
-  std::erase_if(views, [](const Matrix<float>* view) { return !view->data; });
+Views views_of(LanguageWeights<float>& all) {
+  Views views{&all.embedding, &all.projection, &all.output, &all.output_bias, &all.gates, &all.gate_bias};
+  for (auto& layer : all.layers) add_views(layer, views);
   return views;
 }
 
 }  // namespace
 
-// Each thread takes its own rows all the way, to a gradient of its own, so the threads meet only at the end.
 double LanguagePass::run(Threads threads, const LanguageBatch& batch,
                          const LanguageWeights<float>* sums) const {
-  const Index rows = batch.symbols.rows;
-  const Index blocks = rows >= fewest_rows * threads.count ? threads.count : 1;
+  const Index rows = batch.symbols.rows, blocks = block_count(rows, threads.count);
   std::vector<Index> offsets{0};
   for (Index row = 0; row < rows; ++row)
     offsets.push_back(offsets.back() + length_of(batch.symbols[row], batch.symbols.columns));
-  auto first_row = [&](Index block) {  // so that each has as many positions
-    return std::lower_bound(offsets.begin(), offsets.end(), offsets.back() * block / blocks) -
-           offsets.begin();
-  };
 
-  LanguageWeights<float> targets = sums ? *sums : LanguageWeights<float>{};
-  Index size = 0;
-  for (const Matrix<float>* view : views_of(targets)) size += view->rows * view->columns;
-  Scratch scratch;
-  const Matrix<float> gradients = scratch.matrix(blocks, size);
-  std::vector<double> losses(static_cast<std::size_t>(blocks));
-  parallel_for(threads, blocks, [&](Index block) {
-    const Index first = first_row(block), count = first_row(block + 1) - first;
-    LanguageWeights<float> own = targets;
-    float* place = gradients[block];
-    for (Matrix<float>* view : views_of(own))
-      place = std::fill_n(view->data = place, view->rows * view->columns, 0.0f);
+  std::vector gradients(std::size_t(blocks), sums ? *sums : LanguageWeights<float>{});
+  std::vector<Views> views;
+  for (LanguageWeights<float>& own : gradients) views.push_back(views_of(own));
+  return run_apart(kernels, threads, views, [&](Index block, Threads own_threads) {
+    const auto [first, count] = rows_of_block(offsets, block, blocks);
     const LanguageBatch part{batch.symbols.row_range(first, count), batch.states.row_range(first, count),
                              batch.contexts.row_range(first, count), batch.counted.row_range(first, count)};
-    losses[std::size_t(block)] = Block(*this, blocks > 1 ? Threads{} : threads, part,
-                                       offsets[std::size_t(first)], sums ? &own : nullptr)
-                                     .run();
+    return Block(*this, own_threads, part, offsets[std::size_t(first)],
+                 sums ? &gradients[std::size_t(block)] : nullptr)
+        .run();
   });
-  Index start = 0;
-  for (const Matrix<float>* view : views_of(targets)) {
-    const Index count = view->rows * view->columns;
-    add_rows(kernels, threads, gradients.column_range(start, count), nullptr, {view->data, 1, count, count});
-    start += count;
-  }
-  return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
 }  // namespace seqsmith

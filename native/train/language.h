@@ -2,18 +2,15 @@
 #pragma once
 
 #include "models/lm/ngrams.h"
-#include "train/recurrent.h"
+#include "train/pass.h"
 
 namespace seqsmith {
 
 // Vectors are matrices of one row. What a network lacks is null.
 template <class T>
 struct LanguageWeights {
-  struct Layer {
-    Matrix<T> input, input_bias, recurrent, recurrent_bias;
-  };
   Matrix<T> embedding;  // with none, the input is one-hot
-  std::vector<Layer> layers;
+  std::vector<RecurrentWeights<T>> layers;
   Matrix<T> projection, output, output_bias;  // with no `output`, the embedding takes its place
   Matrix<T> gates, gate_bias;                 // of the n-grams
 };

@@ -30,12 +30,12 @@ void symmetric_product(const Kernels& kernels, Format format, Threads threads, c
   });
 }
 
-}  // namespace
-
 // X -> X · p(XᵀX) is followed on the small Gram matrix, and applied once. All the small matrices are
 // polynomials in it, so their products are symmetric.
-void muon(const Kernels& kernels, Format format, Threads threads, const MuonStep& step,
-          Matrix<float> gradient, float* velocity, Matrix<float> weight) {
+void update(const Kernels& kernels, Format format, Threads threads, const MuonMatrix& matrix) {
+  const MuonStep& step = matrix.step;
+  const Matrix<float> gradient = matrix.gradient, weight = matrix.weight;
+  float* const velocity = matrix.velocity;
   const Index count = weight.rows * weight.columns, size = std::min(weight.rows, weight.columns);
   parallel_ranges(threads.worth(12.0 * double(count)), count, 64, [&, s = step](Index begin, Index end) {
     for (Index i = begin; i < end; ++i) {
@@ -87,6 +87,24 @@ void muon(const Kernels& kernels, Format format, Threads threads, const MuonStep
   kernels.scale(transform.data, size * size, -step.step / (std::sqrt(trace) * std::sqrt(norm)), 0);
   matmul(kernels, format, rows_of(is_wide ? transform : gradient), columns_of(is_wide ? gradient : transform),
          weight, {.accumulate = true, .threads = threads});
+}
+
+double cost_of(const MuonMatrix& own) {
+  const auto [shorter, longer] = std::minmax(own.weight.rows, own.weight.columns);
+  return double(shorter) * double(shorter) * (1.5 * double(longer) + 4.5 * double(shorter));
+}
+
+}  // namespace
+
+// A thread for each matrix saves a dozen meetings, where there are enough of them to end together.
+void muon(const Kernels& kernels, Format format, Threads threads, std::vector<MuonMatrix> matrices) {
+  std::ranges::sort(matrices, std::greater{}, cost_of);
+  double total = 0;
+  for (const MuonMatrix& own : matrices) total += cost_of(own);
+  const bool are_many = !matrices.empty() && 1.5 * threads.count * cost_of(matrices.front()) <= total;
+  parallel_for(are_many ? threads.worth(total) : Threads{}, std::ssize(matrices), [&](Index number) {
+    update(kernels, format, are_many ? Threads{} : threads, matrices[std::size_t(number)]);
+  });
 }
 
 }  // namespace seqsmith

@@ -10,8 +10,14 @@ struct MuonStep {
   float gradient_scale, momentum, step, shrink;
 };
 
-// The three matrices are contiguous and of one shape. `gradient` is overwritten.
-void muon(const Kernels& kernels, Format format, Threads threads, const MuonStep& step,
-          Matrix<float> gradient, float* velocity, Matrix<float> weight);
+// The three are contiguous and of one shape. `gradient` is overwritten.
+struct MuonMatrix {
+  MuonStep step;
+  Matrix<float> gradient;
+  float* velocity;
+  Matrix<float> weight;
+};
+
+void muon(const Kernels& kernels, Format format, Threads threads, std::vector<MuonMatrix> matrices);
 
 }  // namespace seqsmith

@@ -24,7 +24,8 @@ from seqsmith.tasks.lm.novelty import Originals
 from seqsmith.tasks.model import Score
 from seqsmith.tasks.ranker.model import Candidates, Hit, Match, Ranker
 from seqsmith.tasks.segmenter.model import Segmentation, Segmenter
-from seqsmith.tasks.seq2seq.model import Alignment, Candidate, Prediction, Seq2SeqModel
+from seqsmith.tasks.seq2seq.model import Seq2SeqModel
+from seqsmith.tasks.seq2seq.results import Alignment, Candidate, Prediction, Stranger, Transcription, Word
 from seqsmith.tasks.tagger.model import Entity, Tagger, Tagging
 
 __version__ = "0.1.0"
@@ -58,10 +59,13 @@ __all__ = [
     "SettingError",
     "State",
     "StorageError",
+    "Stranger",
     "Tagger",
     "Tagging",
     "TaskError",
     "TrainingError",
+    "Transcription",
+    "Word",
     "check",
     "export",
     "load",

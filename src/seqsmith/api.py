@@ -28,7 +28,7 @@ from seqsmith.modelfile import (
     read_file,
 )
 from seqsmith.settings import build, given_settings, whole_number
-from seqsmith.tasks import find_task, load_model
+from seqsmith.tasks import amended, find_task, load_model, open_model
 from seqsmith.training.job import Job, Rank
 
 
@@ -113,18 +113,30 @@ def load(model: Location, *, device: str = "cpu", threads: int | None = None) ->
 
 
 def export(
-    model: Location, out: Location, *, int8: bool = False, average: int | None = None, onnx: bool = False
+    model: Location,
+    out: Location,
+    *,
+    int8: bool = False,
+    average: int | None = None,
+    onnx: bool = False,
+    **stored: Any,
 ) -> None:
     """Write a model, or a checkpoint's weights, as one file; with `int8`, a quarter of the size.
 
     With `average`, `model` is a run folder, and the weights are the mean of that many newest checkpoints.
-    With `onnx`, the file is an ONNX graph, with the vocabularies and settings in its metadata.
+    With `onnx`, the file is an ONNX graph, with the vocabularies and settings in its metadata. The other keywords,
+    such as `lexicon` and `min_probability`, are stored in the file.
     """
     target = Path(os.path.realpath(out))  # a link stays one
     if average is None:
-        file = load_model(model).file
+        loaded = load_model(model)
     else:
-        file = _average_checkpoints(Path(model), whole_number("average", average, least=1))
+        loaded = open_model(_average_checkpoints(Path(model), whole_number("average", average, least=1)))
+    file = amended(loaded, stored).file
+    if onnx and ("lexicon" in file.tensors or any(own is not None for own in stored.values())):
+        raise SettingError(
+            "an ONNX graph is the network alone, with no lexicon and no least probability; drop --onnx"
+        )
     _check_target(model, out, onnx)
     if int8 and file.is_int8:
         raise ModelError(f"{model} is already in int8; drop --int8")
@@ -199,4 +211,7 @@ def _average_checkpoints(run: Path, count: int) -> ModelFile:
         name: np.mean([file.tensors[name] for file in files], axis=0) if last.dtype.kind == "f" else last
         for name, last in files[-1].tensors.items()
     }
-    return ModelFile(files[-1].header, tensors)
+    best = peek_at_header(run / MODEL_NAME) or {}  # only that one is calibrated
+    return ModelFile(
+        {**files[-1].header, **{key: best[key] for key in best.keys() & {"calibration"}}}, tensors
+    )

@@ -89,8 +89,8 @@ class Definition:
 
     def parse(self, value: object) -> Any:
         """The value in this setting's type, from Python, TOML or the text of a flag."""
-        if isinstance(value, os.PathLike) and self.kind is str:
-            value = os.fspath(value)
+        if self.kind in (str, Strings):
+            value = list(map(_as_text, value)) if isinstance(value, list | tuple) else _as_text(value)
         wanted = (
             f"one of {', '.join(self.choices)}" if self.choices else KINDS.get(self.kind, "a list of numbers")
         )
@@ -128,6 +128,10 @@ class Definition:
         if kind is float:
             return core_schema.float_schema(allow_inf_nan=False, **rules.bounds)
         return {"type": "any"} if kind is Corpus else {"type": kind.__name__, "strict": True}
+
+
+def _as_text(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _seconds(value: object) -> object:

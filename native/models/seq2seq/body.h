@@ -14,6 +14,7 @@ struct Architecture {
   Index hidden, embedding, encoder_layers, layers, heads, feed_forward;
   bool input_feeding;
   Index image_height, channels;  // 0 for text
+  Index members, ngrams;         // 0 unless it is a transducer
 };
 
 // The encoded sources of a group, as each row of a search attends to them.

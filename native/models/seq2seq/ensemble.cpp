@@ -8,21 +8,27 @@ namespace {
 // Hypotheses that one thread advances together: what stays in a CPU's cache, and what keeps a GPU busy.
 constexpr Index native_rows = 72, device_rows = 1024, most_rows = 8192;
 
-// Some of a reading's sources.
-class Selection : public Reading {
- public:
-  Selection(const Reading& whole, std::span<const Index> chosen) : whole_(whole), chosen_(chosen) {}
+// Some of the sources, as all members read them together.
+struct Selection : Reading {
+  Selection(const Ensemble& own, const Sources& read, std::span<const std::unique_ptr<Reading>> all,
+            std::span<const Index> some)
+      : ensemble(own), encoded(read), wholes(all), chosen(some) {}
 
-  Index sources() const override { return std::ssize(chosen_); }
+  Index sources() const override { return std::ssize(chosen); }
   std::unique_ptr<Scorer> open(std::span<const Index> group) const override {
     std::vector<Index> own;
-    for (const Index place : group) own.push_back(chosen_[std::size_t(place)]);
-    return whole_.open(own);
+    for (const Index place : group) own.push_back(chosen[std::size_t(place)]);
+    std::vector<std::unique_ptr<Scorer>> members;
+    for (const auto& whole : wholes) members.push_back(whole->open(own));
+    std::unique_ptr<Scorer> mean = mean_of(ensemble.kernels(), std::move(members));
+    const std::optional<EditRules>& edits = ensemble.spec().edits;
+    return edits ? edits->apply(std::move(mean), encoded, own) : std::move(mean);
   }
 
- private:
-  const Reading& whole_;
-  std::span<const Index> chosen_;
+  const Ensemble& ensemble;
+  const Sources& encoded;
+  std::span<const std::unique_ptr<Reading>> wholes;
+  std::span<const Index> chosen;
 };
 
 }  // namespace
@@ -39,13 +45,11 @@ double Ensemble::bytes_for(Index positions, Index beam, Index length) const {
   return is_native_ ? footprint_.size(positions, beam, length) : 0;
 }
 
-Ensemble::Encoded Ensemble::encode(std::span<const std::string_view> sources, Unseen* unseen) const {
+Ensemble::Encoded Ensemble::encode(std::span<const Source* const> sources) const {
   Encoded encoded{std::vector<Sources>(members_.size()), std::vector<bool>(sources.size())};
-  if (spec().source && spec().source->vocabulary.unit() == Unit::word)
-    unseen = nullptr;  // unknown words are common
   for (std::size_t member = 0; member < members_.size(); ++member) {
     for (std::size_t row = 0; row < sources.size(); ++row) {
-      if (members_[member].spec->add_source(sources[row], encoded.sources[member], member ? nullptr : unseen))
+      if (members_[member].spec->add_source(*sources[row], encoded.sources[member]))
         encoded.was_cut[row] = true;
     }
   }
@@ -78,16 +82,18 @@ auto Ensemble::run(const Encoded& encoded, const std::vector<Task>& tasks, Lengt
   std::vector<std::unique_ptr<Reading>> wholes;
   for (std::size_t member = 0; member < members_.size(); ++member)
     wholes.push_back(members_[member].engine->read(encoded.sources[member]));
-  std::invoke_result_t<Work, Decoding, std::vector<Task>> results(tasks.size());
+  std::invoke_result_t<Work, const Decoding&, std::vector<Task>> results(tasks.size());
   for (const auto& [group, own] : classes) {
-    Decoding decoding{
-        *kernels_, {}, spec().target.vocabulary.newline(), group, is_native_ ? call.threads : 1};
+    const Selection selection(*this, encoded.sources.front(), wholes, own.sources);
+    Decoding decoding{*kernels_,
+                      selection,
+                      spec().target.vocabulary.newline(),
+                      spec().edits.has_value(),
+                      group,
+                      is_native_ ? call.threads : 1};
     if (group < most || own.largest > group_bytes)
       decoding.threads =
           int(std::clamp<double>(call.memory_limit() / 2 / (double(group) * own.largest), 1, call.threads));
-    std::vector<Selection> selections;
-    for (const auto& whole : wholes) selections.emplace_back(*whole, own.sources);
-    for (const Selection& selection : selections) decoding.readings.push_back(&selection);
     for (std::size_t place = 0; auto& found : work(decoding, own.tasks))
       results[std::size_t(own.sources[place++])] = std::move(found);
   }

@@ -30,7 +30,7 @@ class Ensemble {
   double bytes_for(Index positions, Index beam, Index length) const;
 
   // None of `sources` is empty.
-  Encoded encode(std::span<const std::string_view> sources, Unseen* unseen = nullptr) const;
+  Encoded encode(std::span<const Source* const> sources) const;
   // `batch` is the most sources in a group, or 0.
   std::vector<std::vector<Hypothesis>> search(const Encoded& encoded, const Search& settings,
                                               const std::vector<Request>& requests, Index batch,

@@ -97,8 +97,10 @@ std::string Alignment::copy_unknown(std::span<const std::int32_t> ids) {
         std::ranges::partition_point(words, [&](std::string_view word) { return word.data() <= letter; });
     target[step] = sentence(" ", strip(after[-1]));
   }
-  return as_output(concatenated(target));
+  return output();
 }
+
+std::string Alignment::output() const { return as_output(concatenated(target)); }
 
 Json Alignment::to_json() const {
   Json::Array rows;

@@ -36,6 +36,7 @@ struct Alignment {
 
   // Each unknown word becomes the whole source word in which its link lies. Returns the output.
   std::string copy_unknown(std::span<const std::int32_t> ids);
+  std::string output() const;
   Json to_json() const;
 
   std::vector<std::string> source, target;

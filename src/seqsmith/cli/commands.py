@@ -67,11 +67,13 @@ def _model_command(name: str) -> Callable[[Callable[..., Iterable[str]]], click.
                     f"{own.role}_column"
                     for own in loaded.reader.columns[: None if name == "score" else loaded.reader.inputs]
                 }
+                if "condition_column" in options.keys() - columns:
+                    raise SettingError("this model was trained without conditions; drop --condition-column")
                 chosen = {key: options.pop(key) for key in columns & options.keys()}
                 reading = Reading.recalled(
                     loaded.file.header, encoding=given.pop("encoding"), format=given.pop("format"), **chosen
                 )
-                given["file"] = InputFile(path, reading, loaded.reader)
+                given["file"] = InputFile(path, reading, loaded.reader_for(options, reading))
             for text in function(row(loaded, load), options, **given):
                 write(text)
 
@@ -115,7 +117,7 @@ def generate(interface: Any, options: dict[str, Any], as_json: bool, encoding: s
     "--out",
     type=PATH,
     metavar="FILE",
-    help="Write each row with its prediction and probability: .csv, .tsv, .jsonl or .parquet.",
+    help="Write each row with its prediction and probability: .csv, .tsv, .jsonl or .parquet. For seq2seq also a lexicon: NAME.dict for MFA, lexicon.txt or lexiconp.txt for Kaldi.",
 )
 def predict(interface: Any, options: dict[str, Any], file: InputFile, as_json: bool, out: Path | None) -> Any:
     """Print one result for each line, or for each row of a table. FILE defaults to standard input.
@@ -139,7 +141,11 @@ def predict(interface: Any, options: dict[str, Any], file: InputFile, as_json: b
 
     from seqsmith.data.results import check_target, write_table
 
-    check_target(out)
+    check_target(out, interface.own_suffixes)
+    if out.suffix.lower() in interface.own_suffixes and not as_json:
+        interface.write(out, file, **options)
+        tell(f"wrote {out}")
+        return ()
     if unwritten := [key for key in ("n_best", "alignments") if key in options] + ["json"] * as_json:
         raise SettingError(f"--out writes one prediction a row; drop {flag(unwritten[0])}")
     rows = file.rows = deque()
@@ -223,7 +229,7 @@ def info(model: Path | None, as_json: bool) -> None:
     write(_table({"version": seqsmith.__version__} | describe_processor() | machine, as_json))
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, params=task_settings(options_of("export")))
 @click.argument("model", type=PATH)
 @click.option("--out", required=True, metavar="FILE", help="The file to write.")
 @click.option("--int8", is_flag=True, help="Quantise the weights: a quarter of the size, and faster.")
@@ -248,6 +254,12 @@ def export(model: Path, out: str, **options: Any) -> None:
     multiple=True,
     metavar="[NAME=]CORPUS",
     help='What a language model must not copy when a request says "novel": true. May be repeated.',
+)
+@click.option(
+    "--lexicon",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="Entries that a seq2seq model answers exactly. May be repeated; later files win.",
 )
 def serve(models: tuple[str, ...], **settings: Any) -> None:
     """Serve models over HTTP, with a playground at /.
@@ -287,7 +299,7 @@ def _format(value: object) -> str:
 
 
 def label_tables(scores: dict[str, Any]) -> str:
-    """Takes the per-label scores and the confusion out of `scores`, and lays them out."""
+    """Takes the scores of labels and conditions, and the confusions, out of `scores`, and lays them out."""
     text = ""
     if each := scores.pop("per_label", None):
         names = ["precision", "recall", "f1"]
@@ -295,6 +307,12 @@ def label_tables(scores: dict[str, Any]) -> str:
             [label, *(f"{own[name]:.2f}" for name in names), own["support"]] for label, own in each.items()
         ]
         text += _columns([["label", *names, "support"], *rows])
+    if groups := scores.pop("per_condition", None):
+        rows = [[name, *map(_format, own.values())] for name, own in groups.items()]
+        text += _columns([["condition", *next(iter(groups.values()))], *rows])
+    if mistakes := scores.pop("confusions", None):
+        rows = [[own["wanted"] or "(nothing)", own["found"] or "(nothing)", own["count"]] for own in mistakes]
+        text += _columns([["commonest mistakes: wanted", "found", "count"], *rows])
     if confusion := scores.pop("confusion", None):
         if len(each) <= _WIDEST_CONFUSION:
             numbers = range(1, len(each) + 1)

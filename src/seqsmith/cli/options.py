@@ -60,7 +60,7 @@ class Setting(click.Option):
         usual = click.Path(readable=False) if definition.rules.path else None
         super().__init__(
             [name, definition.name],
-            type={Strings: _unescaped, Corpus: PATH}.get(kind, usual),
+            type=PATH if kind is Corpus else usual or {Strings: _unescaped}.get(kind),
             multiple=kind in (Strings, Corpus) or is_column,
             callback=lambda _, __, value: _only(name, value) if is_column else None if value == () else value,
             metavar=definition.rules.path

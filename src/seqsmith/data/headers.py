@@ -26,12 +26,17 @@ class Column(NamedTuple):
     spot: Callable[[File, list[list[str]]], int] | None = None
 
     @property
+    def flag(self) -> str:
+        """The roles of a flag that may be repeated are numbered."""
+        return f"--{self.role.rstrip('0123456789')}-column"
+
+    @property
     def names(self) -> list[str]:
         return self.usual.split()
 
 
 def flags(columns: Iterable[Column]) -> str:
-    return " and ".join(f"--{column.role}-column" for column in columns)
+    return " and ".join(dict.fromkeys(column.flag for column in columns))
 
 
 def as_name(cell: Any) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar, Generic
+from typing import Any, Generic
 
 from seqsmith.data.cells import cell_text
 from seqsmith.data.decoding import SMALLER, read_lines
@@ -23,7 +23,7 @@ from seqsmith.machine import fitting_in_memory
 class ExampleReader(Generic[Item]):
     """A task's subclass makes examples of each file. Iterating holds only the head of one or two files."""
 
-    columns: ClassVar[Sequence[Column]]
+    columns: Sequence[Column]
     inputs = 1  # how many of them, from the first, a model is given
     takes_tokens = False  # whether `predict` reads CoNLL's sentences, and not its lines
     marked_inputs: Sequence[str] = ("csv", "json")  # the formats that `predict` knows by their opening

@@ -45,7 +45,7 @@ class Reading:
     @classmethod
     def of(cls, **settings: Any) -> Self:
         """Settings that have nothing to do with reading are passed over."""
-        given = {name: value for name, value in settings.items() if value is not None}
+        given = _numbered({name: value for name, value in settings.items() if value is not None})
         columns = {
             name.removesuffix("_column"): value if isinstance(value, str) else str(value)
             for name, value in given.items()
@@ -65,9 +65,8 @@ class Reading:
             for name, own in then
             if isinstance(own, str) and (name.endswith("_column") or name in _KEYWORDS[2:])
         }
-        return cls.of(
-            **known | {name: own for name, own in given.items() if own is not None} | {"split": "test"}
-        )
+        chosen = _numbered({name: own for name, own in given.items() if own is not None})
+        return cls.of(**known | chosen | {"split": "test"})
 
     @property
     def chosen(self) -> list[str]:
@@ -79,9 +78,20 @@ class Reading:
         return replace(self, split="validation")
 
 
+def _numbered(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Several columns of one flag become `condition_column`, `condition2_column` and so on."""
+    found = dict(settings)
+    for name, value in settings.items():
+        if name.endswith("_column") and isinstance(value, tuple | list):
+            del found[name]
+            for number, own in enumerate(value, start=1):
+                found[name if number == 1 else name.replace("_column", f"{number}_column")] = own
+    return found
+
+
 def choices_to_remember(settings: object) -> dict[str, str]:
     """For a model's header."""
-    given = ((name, value) for name, value in vars(settings).items() if value)
+    given = ((name, value) for name, value in _numbered(vars(settings)).items() if value)
     return {
         name: from_argument(own) for name, own in given if name.endswith("_column") or name in _REMEMBERED
     }

@@ -26,9 +26,9 @@ _ROWS_IN_GROUP = 8192
 Answered = tuple[Row, Any, float | None]  # a row, its prediction and the probability
 
 
-def check_target(path: Path) -> None:
-    if path.suffix.lower() not in SUFFIXES:
-        raise SettingError(f"--out {path} must end in one of {', '.join(SUFFIXES)}")
+def check_target(path: Path, other_suffixes: Sequence[str] = ()) -> None:
+    if path.suffix.lower() not in (suffixes := (*SUFFIXES, *other_suffixes)):
+        raise SettingError(f"--out {path} must end in one of {', '.join(suffixes)}")
     if os.path.lexists(path):  # nothing in a table shows who wrote it, or that nobody has edited it since
         raise SettingError(f"--out {path} exists; remove it, or name another file")
 

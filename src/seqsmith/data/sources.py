@@ -143,6 +143,7 @@ class DataRules:
     min_count: int = MIN_COUNT  # of a word that the model stores
     labels: tuple[str, ...] = ()  # if given, every other spelling of these joins them
     guards_parent: bool = True  # from data that would make it forget its labels
+    finds_conditions: bool = True  # by their columns' names
     raw_bytes: str = ""  # in hex: a file that is not UTF-8, and has only these beyond ASCII, is not decoded
 
 
@@ -152,8 +153,15 @@ def rules_of(stored: Any) -> DataRules:
         rules = DataRules(**stored | {"labels": tuple(stored.get("labels", ()))})
     except (TypeError, AttributeError) as error:
         raise ValueError("its rules are malformed") from error
-    kinds = [type(value) for value in (rules.min_count, rules.guards_parent, rules.raw_bytes, *rules.labels)]
-    if rules.split not in ("content", "position") or kinds != [int, bool, str, *[str] * len(rules.labels)]:
+    values = (rules.min_count, rules.guards_parent, rules.finds_conditions, rules.raw_bytes, *rules.labels)
+    kinds = list(map(type, values))
+    if rules.split not in ("content", "position") or kinds != [
+        int,
+        bool,
+        bool,
+        str,
+        *[str] * len(rules.labels),
+    ]:
         raise ValueError("its rules are malformed")
     bytes.fromhex(rules.raw_bytes)
     return rules

@@ -91,7 +91,7 @@ class Table:
                 if self.names.count(self.names[place]) > 1:
                     raise DataError(
                         f"{self.file} has several columns {self.names[place]!r}. Give the number of one, as "
-                        f"in --{column.role}-column {place + 1}"
+                        f"in {column.flag} {place + 1}"
                     )
         return places
 
@@ -192,7 +192,7 @@ class Table:
                 fits = False
             else:
                 raise DataError(
-                    f"{self.file} has no column {chosen!r:.80} for --{column.role}-column: {self._described}"
+                    f"{self.file} has no column {chosen!r:.80} for {column.flag}: {self._described}"
                 )
         places = {role: own for role, own in places.items() if fits or role in self.file.reading.chosen}
         if len(set(places.values())) < len(places):

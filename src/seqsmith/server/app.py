@@ -41,17 +41,17 @@ _HEADERS = {
 
 
 def create_app(
-    models: Models, *, novel: Corpora = (), api_key: str | None = None, **settings: Any
+    models: Models, *, novel: Corpora = (), lexicon: Corpora = (), api_key: str | None = None, **settings: Any
 ) -> FastAPI:
     """The server as an ASGI app, to run with any ASGI server or to mount in another app.
 
-    `models` is a path, a list of paths, or a mapping of names to paths; so is `novel`. `api_key` defaults to
+    `models` is a path, a list of paths, or a mapping of names to paths; so are `novel` and `lexicon`. `api_key` defaults to
     the variable SEQSMITH_API_KEY. The other keywords mirror the flags of `seqsmith serve --help`.
     """
     limits = build(ServingSettings, settings)
     key = (os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key).strip()
     sites, metrics = Sites(limits.allow_host, limits.allow_origin, bool(key)), Metrics()
-    registry = Registry(models, metrics, limits.watch)
+    registry = Registry(models, metrics, limits.watch, lexicon)
     corpora = read_corpora(novel, registry.all())
     workers = limits.workers or usable_cores()
     places = workers + limits.queue

@@ -15,7 +15,7 @@ from seqsmith.modelfile import MODEL_NAME, TRAINING, UNFINISHED, find_model, lat
 from seqsmith.server.errors import Refusal
 from seqsmith.server.middleware import Metrics
 from seqsmith.server.workers import release
-from seqsmith.tasks import load_model, task_of
+from seqsmith.tasks import TASKS, amended, load_model, task_of
 from seqsmith.terminal import tell
 
 Paths = Location | Sequence[Location]
@@ -59,8 +59,20 @@ class Served:
 
 
 class Registry:
-    def __init__(self, models: Models, metrics: Metrics, watch_seconds: float) -> None:
+    def __init__(
+        self, models: Models, metrics: Metrics, watch_seconds: float, lexicons: Corpora = ()
+    ) -> None:
         locations = name_models(models)
+        rows = {
+            name: TASKS.get(str((peek_at_header(latest_model(own)) or {}).get("task")))
+            for name, own in locations.items()
+        }
+        takers = [
+            name
+            for name, row in rows.items()
+            if row and any(own.name == "lexicon" for own in row.commands.get("export", ()))
+        ]
+        self._lexicons = _assign(lexicons, "--lexicon", "seq2seq model", takers)
         self._paths = {name: latest_model(location) for name, location in locations.items()}
         self._metrics, self._watch_seconds = metrics, watch_seconds
         # Taken before the reading, so that a change during it is noticed.
@@ -137,9 +149,12 @@ class Registry:
         while True:
             signature = _signature(path)
             model = load_model(path, 1)  # one thread a request: the cores are shared among requests instead
+            model = amended(model, {"lexicon": self._lexicons.get(name)})
             header = peek_at_header(path) or {}
             with path.open("rb") as file:
-                fingerprint = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+                digest = hashlib.file_digest(file, "sha256")
+            digest.update(model.file.to_bytes() if name in self._lexicons else b"")
+            fingerprint = digest.hexdigest()[:16]
             if signature and signature == _signature(path):  # so all three readings were of one file
                 finished = not header.get(UNFINISHED) and TRAINING not in header
                 return Served(
@@ -192,9 +207,8 @@ def _signature(path: Path) -> _Signature | None:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def read_corpora(given: Corpora, served: Sequence[Served]) -> dict[str, Any]:
-    """By model. A path is for all language models, unless it is written NAME=PATH."""
-    language_models = {own.name: own.interface for own in served if "generate" in own.interface.commands}
+def _assign(given: Corpora, flag: str, kind: str, takers: Sequence[str]) -> dict[str, tuple[Path, ...]]:
+    """By model. A path is for all `takers`, unless it is written NAME=PATH."""
     if isinstance(given, Mapping):
         entries: list[tuple[str | None, Location]] = [
             (name, path) for name, paths in given.items() for path in as_list(paths)
@@ -203,13 +217,20 @@ def read_corpora(given: Corpora, served: Sequence[Served]) -> dict[str, Any]:
         entries = [split_name(path) for path in as_list(given)]
     files: dict[str, tuple[Path, ...]] = {}
     for name, path in entries:
-        if not language_models or name not in (None, *language_models):
+        if not takers or name not in (None, *takers):
             raise SettingError(
-                f"--novel {path} is for {'a language model' if name is None else name}, and the language "
-                f"models served are: {', '.join(language_models) or 'none'}"
+                f"{flag} {path} is for {f'a {kind}' if name is None else name}, and the {kind}s served are: "
+                f"{', '.join(takers) or 'none'}"
             )
-        for model in language_models if name is None else [name]:
+        for model in takers if name is None else [name]:
             files[model] = (*files.get(model, ()), Path(path))
+    return files
+
+
+def read_corpora(given: Corpora, served: Sequence[Served]) -> dict[str, Any]:
+    """By model."""
+    language_models = {own.name: own.interface for own in served if "generate" in own.interface.commands}
+    files = _assign(given, "--novel", "language model", list(language_models))
     readers = {paths: language_models[model].corpus for model, paths in files.items()}
     read = {paths: reader(paths) for paths, reader in readers.items()}
     return {model: read[paths] for model, paths in files.items()}

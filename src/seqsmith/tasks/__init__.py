@@ -1,10 +1,10 @@
 """The one table of tasks. The rest of Seqsmith knows a task's folder only by its `interface`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from seqsmith.errors import ModelError, SettingError
+from seqsmith.errors import ModelError, SettingError, flag
 from seqsmith.modelfile import CUSTOM_TASK, ModelFile, find_model, read_file, unusable
 from seqsmith.settings import Definition, nearest
 from seqsmith.tasks.classifier.interface import ClassifierInterface
@@ -42,6 +42,17 @@ def task_of(header: Any) -> type[Interface[Any]]:
 def options_of(command: str) -> Iterator[tuple[str, Definition]]:
     """Each task's flags for a command that uses a model."""
     return ((task, own) for task, row in TASKS.items() for own in row.commands.get(command, ()))
+
+
+def amended(model: Any, options: Mapping[str, Any]) -> Any:
+    """With what `export` can store in a model of its task. None means "not given"."""
+    row, given = task_of(model.file.header), {name: own for name, own in options.items() if own is not None}
+    taken = {own.name: own for own in row.commands.get("export", ())}
+    for name in given.keys() - taken.keys():
+        raise SettingError(
+            f"{flag(name)} does not apply to a model of the task {model.file.header['task']}; drop it"
+        )
+    return row(model).amended(**{name: taken[name].parse(own) for name, own in given.items()})
 
 
 def load_model(location: str | os.PathLike[str], threads: int | None = None) -> Any:

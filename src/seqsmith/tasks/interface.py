@@ -81,6 +81,8 @@ class Interface(Generic[Model]):
     # The commands that take such a model, the usual one first, and their flags.
     commands: ClassVar[Mapping[str, Sequence[Definition]]] = {"predict": (), "eval": ()}
 
+    own_suffixes: ClassVar[Sequence[str]] = ()  # of the files that `predict --out` leaves to `write`
+
     request_options: ClassVar[Sequence[Definition]] = ()  # of /v1/predict
     request_fields: ClassVar[Mapping[str, str]] = {}  # of an input that is no text, with their help
     input_kind = "text"  # a served model is replaced only by one of the same kind
@@ -103,6 +105,13 @@ class Interface(Generic[Model]):
         """For `predict --out`: one for each row."""
         for _, lines in self.input_lines(file, options):
             yield from map(self.as_answer, self._model.predict(lines, **options))
+
+    def write(self, path: Path, file: InputFile, **options: Any) -> None:
+        raise NotImplementedError
+
+    def amended(self, **options: Any) -> Model:
+        """The model with the options of the command `export` in its file."""
+        return self.model
 
     def as_answer(self, result: Any) -> Answer:
         return result.output, getattr(result, "probability", None) if result.output else None

@@ -36,8 +36,9 @@ def takes_frames(method: Method) -> Method:
             columns = {name: keywords.pop(name) for name in list(keywords) if name.endswith("_column")}
             frame, reading = as_source(inputs[0]), Reading.recalled(model.file.header, **columns)
             assert isinstance(frame, Texts)
+            reader = model.reader_for(keywords, reading)
             inputs = (
-                model.reader.from_frame(frame, reading, with_answers=method.__name__ == "score"),
+                reader.from_frame(frame, reading, with_answers=method.__name__ == "score"),
                 *inputs[1:],
             )
         return method(model, *map(without_nulls, inputs), **keywords)
@@ -56,7 +57,7 @@ SCORE = _core.Form(Score)
 class Model(Generic[Native, Spec]):
     """Immutable, so threads may share it. It releases the GIL while it computes."""
 
-    reader: ClassVar[type[ExampleReader[Any]]] = ItemReader  # of one column of texts
+    reader: type[ExampleReader[Any]] = ItemReader  # of one column of texts
     spec_type: ClassVar[Any]
     native_type: ClassVar[type[_core.Model]]
 
@@ -74,6 +75,10 @@ class Model(Generic[Native, Spec]):
     def spec(self) -> Spec:
         """The header, as training and export see it."""
         return cast(Spec, self.spec_type.from_header(self.file.header))
+
+    def reader_for(self, settings: Mapping[str, Any], reading: Reading) -> type[ExampleReader[Any]]:
+        """Of a table of inputs, which need not hold what the settings give."""
+        return self.reader
 
     def info(self) -> dict[str, Any]:
         return self.native.info()
@@ -148,6 +153,12 @@ class Sequences(NamedTuple):
     @classmethod
     def of(cls, parts: Sequence[NDArray[Any]]) -> "Sequences":
         return cls(np.concatenate(parts), np.array([len(part) for part in parts], np.int64))
+
+    def take(self, rows: Longs) -> "Sequences":
+        lengths, ends = self.lengths[rows], np.cumsum(self.lengths)[rows]
+        return Sequences(
+            self.values[np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum())], lengths
+        )
 
     def parts(self) -> list[NDArray[Any]]:
         return np.split(self.values, np.cumsum(self.lengths)[:-1])

@@ -121,7 +121,7 @@ class Checkpointer:
         model = self.model(progress.history[-1])
         if progress.validated and not progress.strikes and self.folder.is_sound(model):
             warn(f"{self.folder.model} was missing or damaged; the last checkpoint's weights replace it")
-            self.folder.offer(model)
+            self.folder.offer(model, self.task.calibrated)
         elif progress.finished:
             raise RunError(
                 f"{self.folder.model} and the last checkpoint are damaged; restore one, or add --restart"

@@ -82,27 +82,20 @@ class _Group:
                 _add_scaled(parameter, direction, -rate)
 
     def _update_natively(self, settings: TrainingSettings, scale: float, rate: float, steps: float) -> None:
-        """One call for each parameter, and for Adam one pass over memory instead of eight."""
+        """For Adam, one pass over memory instead of eight."""
         core, momentum = backend(), settings.momentum
+        shrink = 1 - rate * settings.weight_decay
+        if self.rule == "muon":
+            matrices = [
+                (gradient, mean, weight.ravel(), len(weight), rate * _muon_gain(weight.shape))
+                for weight, gradient, mean in self._arrays
+            ]
+            core.muon(matrices, scale, momentum, shrink)
+            return
         epsilon, correction = _bias_corrections(settings, steps)
-        for weight, gradient, mean, *square in self._arrays:
-            shrink = 1 - rate * settings.weight_decay if weight.ndim > 1 else 1.0
-            if square:
-                moves = 1 - momentum, 1 - settings.beta2
-                core.adam(
-                    gradient,
-                    mean,
-                    square[0],
-                    weight.ravel(),
-                    scale,
-                    *moves,
-                    epsilon,
-                    rate * correction,
-                    shrink,
-                )
-            else:
-                step = rate * _muon_gain(weight.shape)
-                core.muon(gradient, mean, weight.ravel(), len(weight), scale, momentum, step, shrink)
+        moves = scale, 1 - momentum, 1 - settings.beta2, epsilon, rate * correction
+        for weight, gradient, mean, square in self._arrays:
+            core.adam(gradient, mean, square, weight.ravel(), *moves, shrink if weight.ndim > 1 else 1.0)
 
     @cached_property
     def _arrays(self) -> list[list[Floats]]:

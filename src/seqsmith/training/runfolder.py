@@ -213,14 +213,15 @@ class RunFolder:
             )
         return False
 
-    def offer(self, model: ModelFile) -> bool:
-        """Writes the model unless the one on disk is better: after a kill, that may be a later one."""
+    def offer(self, model: ModelFile, complete: Callable[[ModelFile], ModelFile] = lambda own: own) -> bool:
+        """Completes and writes the model unless the one on disk is better: after a kill, that may be a later one."""
         if self._best is None:
             self._best = criterion(self.best_metrics(model.header.get("task")) or {})
         # Of models that have no loss the latest is the best, but none of them beats one that has.
         own = criterion(model.header["metrics"])
         if not (own < self._best or own == self._best == math.inf):
             return False
+        model = complete(model)
         if not self._has_written_model:
             with writing(self._previous):
                 self._keep_earlier_model()
@@ -318,13 +319,15 @@ class RunFolder:
 
 
 def _migrate(record: dict[str, Any], checkpoint_headers: list[dict[str, Any]]) -> None:
-    """Brings a run.json of 0.1.0, which names no rules, up to date. No other code knows of that version."""
+    """Gives an earlier release's run.json the rules that it lacks. No other code knows of those versions."""
     if "rules" not in record:
         labels: Any = next((header["labels"] for header in checkpoint_headers if "labels" in header), [])
         record["rules"] = {"split": "position", "min_count": 1, "labels": labels, "guards_parent": False}
         # It left more encodings undetected, and --unit byte read those raw. Only the vocabulary shows that.
         symbols = str([header.get("vocabulary") for header in checkpoint_headers[:1]])
         record["rules"]["raw_bytes"] = "".join(re.findall("<0x([89A-F][0-9A-F])>", symbols))
+    if isinstance(record["rules"], dict):
+        record["rules"].setdefault("finds_conditions", False)
 
 
 def _read(path: Path) -> ModelFile:

@@ -130,6 +130,10 @@ class Task(ABC):
         """The model file's header. Its tensors are the network's `state_dict`."""
         return {"task": CUSTOM_TASK, "class": type(self).__name__, "details": dict(self.details())}
 
+    def calibrated(self, model: ModelFile) -> ModelFile:
+        """The best model so far, with what is fitted to the held-out examples in its header."""
+        return model
+
     def observe(self, record: Mapping[str, float]) -> None:  # noqa: B027
         """Is shown each line of metrics.jsonl as it is written, in the process of rank 0 alone."""
 

@@ -51,7 +51,7 @@ class Trainer:
         """`started` is the `time.monotonic()` from which this command's share of --time counts."""
         self._settings, self._group, self._folder, self._display = settings, group, folder, display
         self._validates_parent = bool(settings.from_) and task.parent_competes
-        self._as_parent = task.as_parent
+        self._as_parent, self._calibrated = task.as_parent, task.calibrated
         self._stepper = Stepper(task, settings, device, group)
         self._validator = Validator(task, device, group)
         self._checkpointer = Checkpointer(task, settings, device, group, self._stepper, folder)
@@ -204,7 +204,7 @@ class Trainer:
         ):
             raise _Diverged(f"the loss has exploded to {seen:.4g}")
         trusted = bool(metrics) or not progress.strikes
-        best = self._group.on_main(lambda: trusted and self._folder.offer(model))
+        best = self._group.on_main(lambda: trusted and self._folder.offer(model, self._calibrated))
         progress.history.append(metrics | {"step": progress.step})
         self._group.on_main(lambda: self._logger.validation(progress, metrics, best))
 

@@ -75,7 +75,7 @@ void check_pass(const Kernels& kernels, Cell cell) {
 // The update's singular values are all near 1.
 void check_muon(const Kernels& kernels, Index outputs, Index inputs) {
   Array gradient(outputs, inputs), velocity(outputs, inputs, 0), weight(outputs, inputs, 0);
-  muon(kernels, Format::fp32, {2}, {1, 0, 1, 1}, gradient.view(), velocity[0], weight.view());
+  muon(kernels, Format::fp32, {2}, {{{1, 0, 1, 1}, gradient.view(), velocity[0], weight.view()}});
   const double squares = std::inner_product(weight.values.begin(), weight.values.end(), weight[0], 0.0);
   expect_near(std::sqrt(squares / double(std::min(outputs, inputs))), 0.95, 0.12, "Muon's update");
 }

@@ -45,7 +45,7 @@ def is_lexicon(file: File) -> bool:
 
 
 def read(file: File) -> Rows:
-    return Rows("lexicon", _rows(file), ["word", "pronunciation"])
+    return Rows("lexicon", (row for row, _ in weighted_rows(file)), ["word", "pronunciation"])
 
 
 def are_transcriptions(cells: list[str]) -> bool:
@@ -64,7 +64,8 @@ def is_unimorph(file: File) -> bool:
     return are_triples and 2 * sum(";" in row[-1] for row in rows) > len(rows)
 
 
-def _rows(file: File) -> Iterator[Row]:
+def weighted_rows(file: File) -> Iterator[tuple[Row, float]]:
+    """A word and a pronunciation, with its probability or else 1."""
     entries = _entries(file)
     are_weighted = _are_weighted(entries)
     gap = re.compile("  +" if _has_wide_gaps(entries) else r"\s+")
@@ -72,17 +73,18 @@ def _rows(file: File) -> Iterator[Row]:
         if not (line := written.strip()) or line.startswith(_COMMENTS):
             continue
         weighted, cells = _WEIGHTED.fullmatch(line), line.split("\t")
+        weight = "1"
         if cells[2:] and all(map(_NUMBER.fullmatch, cells[1:-1])):
-            word, sounds = cells[0], cells[-1]
+            word, weight, sounds = cells[0], cells[1], cells[-1]
         elif weighted and (are_weighted or cells[2:] or "." in line.split()[1]):  # 1 may be a phone
-            word, sounds = weighted.groups()
+            word, weight, sounds = weighted[1], line.split()[1], weighted[2]
         else:
             word, *rest = line.split("\t", 1) if "\t" in line else gap.split(line, maxsplit=1)
             sounds = "".join(rest)
         # CMUdict ends some lines with a comment.
         sounds = " ".join(re.sub(" # [a-z]{3}.*", "", sounds).split())
         for own in alternatives(sounds):
-            yield Row(number, [_VARIANT.sub("", word.strip()), own])
+            yield Row(number, [_VARIANT.sub("", word.strip()), own]), float(weight)
 
 
 def _entries(file: File) -> list[str]:

@@ -4,15 +4,19 @@ import dataclasses
 import functools
 import hashlib
 import json
+import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from seqsmith import _core
+from seqsmith.data.conditions import Symbol, columns_of, learn_conditions, symbols_of
 from seqsmith.data.holdout import Holdout, apart
 from seqsmith.data.reader import read_valid
 from seqsmith.data.records import Reading, kept
@@ -21,6 +25,7 @@ from seqsmith.data.scratch import (
     batched,
     column,
     concatenated,
+    distinct,
     first_rows,
     in_blocks,
     occurrences,
@@ -31,7 +36,9 @@ from seqsmith.data.sources import Source, counted
 from seqsmith.data.tokenizers import UNIT_NOUNS, Unit
 from seqsmith.errors import DataError, flag, warn
 from seqsmith.tasks.model import Longs, Model, Sequences
+from seqsmith.tasks.seq2seq.casing import cases_of
 from seqsmith.tasks.seq2seq.data import Pair, PairReader
+from seqsmith.tasks.seq2seq.edits import Aligner, are_copied
 from seqsmith.tasks.seq2seq.images import ImagePixels, are_images, locate, read_image
 from seqsmith.tasks.seq2seq.misalignment import Floats, warn_of_misalignment
 from seqsmith.tasks.seq2seq.settings import BAND_HEIGHT, Seq2SeqSettings
@@ -43,12 +50,16 @@ from seqsmith.tasks.seq2seq.spec import (
     loses_words,
     positions_of,
     rows_with_unknown,
+    sample_of,
 )
 from seqsmith.training.job import Job
 
 # The share of the sources; the fewest that can spare enough to validate on; the most to validate on.
 _HELD_OUT = 0.05, 100, 1000
 _SYMBOLS_SHOWN = 16
+_CASES_COUNTED = 5000
+
+Teaching = Callable[[Sequence[Pair]], Iterable[Pair]]  # makes further pairs, given those to train on
 
 
 class Pairs(NamedTuple):
@@ -57,16 +68,10 @@ class Pairs(NamedTuple):
     misaligned: bool
 
 
-def read_pairs(data: Source, reading: Reading | None = None) -> Pairs:
-    reader = PairReader(data, reading)
+def read_pairs(data: Source, reading: Reading | None = None, conditions: int | None = None) -> Pairs:
+    """See PairReader for `conditions`."""
+    reader = PairReader(data, reading, conditions)
     items = Spooled(reader)
-    if any(column(items, "features")):
-        first = next(pair for pair in items if pair.features)
-        raise DataError(
-            f"{first.place}: the target depends on the features {first.features!r:.40}, which a model cannot "
-            "be given apart. Join them to the source or, to ignore them, give --source-column and "
-            "--target-column"
-        )
     misaligned = not are_images(column(items, "source")) and warn_of_misalignment(items)
     return Pairs(items, reader.form, misaligned)
 
@@ -76,6 +81,7 @@ class Examples:
     pairs: Sequence[Pair]
     sources: Sequences
     targets: Sequences
+    conditions: Sequences | None = None  # their ids
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -88,7 +94,7 @@ class Examples:
     def input(self, row: int) -> Any:
         """The source, as `predict` takes it."""
         if self.sources.values.ndim == 1:
-            return self.pairs[row].source
+            return self.pairs[row].input if self.conditions else self.pairs[row].source
         end = self._source_ends[row]
         return ImagePixels(self.sources.values[end - self.sources.lengths[row] : end])
 
@@ -101,16 +107,31 @@ class Examples:
             blocks = zip(in_blocks(side.values), in_blocks(np.repeat(wanted, side.lengths)), strict=True)
             return Sequences(concatenated([values[own]] for values, own in blocks)[0], side.lengths[wanted])
 
-        return Examples(select(self.pairs, wanted), of(self.sources), of(self.targets))
+        conditions = self.conditions and of(self.conditions)
+        return Examples(select(self.pairs, wanted), of(self.sources), of(self.targets), conditions)
 
 
 class PairCorpus:
     """The training and validation examples, and the two sides' vocabularies. `chosen` names their units."""
 
-    def __init__(self, job: Job, settings: Seq2SeqSettings, parent: Model[Any, Any] | None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        settings: Seq2SeqSettings,
+        parent: Model[Any, Any] | None,
+        teach: Teaching | None = None,
+    ) -> None:
         self._settings, self._min_count, self.misaligned = settings, job.rules.min_count, False
         data, valid = apart(job.data, job.valid, job.rules)
+        inherited = parent.spec.conditions if parent else ()
+        self._columns = (
+            None
+            if settings.condition_column or (job.rules.finds_conditions and not parent)
+            else columns_of(inherited)
+        )
         everything, self._form = self._read(data)
+        self.conditions = self._learn_conditions(everything, inherited, has_parent=bool(parent))
+        self._columns = columns_of(self.conditions)
         valid_pairs = (
             read_valid(lambda source: self._read(source, is_valid=True)[0], valid, data) if valid else []
         )
@@ -120,7 +141,18 @@ class PairCorpus:
         header = parent.file.header if parent else None
         self.holdout = Holdout(settings.holdout, job.rules, header, has_valid=bool(valid))
         is_seen, is_held = self._split(everything, valid_pairs, images, job.rules.split == "content")
-        seen = select(everything, is_seen)
+        if images and self.conditions:
+            raise DataError(
+                "a model of images takes no conditions. To ignore them, give --source-column and --target-column"
+            )
+        seen, self._taught = select(everything, is_seen), 0
+        if teach:
+            taught = self._new_inputs(teach(seen), chain(select(everything, ~is_seen), valid_pairs))
+            self._taught, everything = len(taught), Spooled(chain(everything, taught))
+            is_seen, is_held = (
+                np.pad(own, (0, len(taught)), constant_values=own is is_seen) for own in (is_seen, is_held)
+            )
+            seen = select(everything, is_seen)
 
         self.source = None if images else self._learn("source", everything, seen, parent)
         self.target = self._learn("target", everything, seen, parent, spelt=images)
@@ -140,17 +172,40 @@ class PairCorpus:
             self.train, self.valid = self.train.select(~is_held), self.train.select(is_held)
         if self.valid:  # validation looks them up one by one
             self.valid = dataclasses.replace(self.valid, pairs=Spooled(self.valid.pairs, chunk=1))
+        self.cases = (
+            tuple(
+                dict.fromkeys(
+                    cases_of(sample_of(column(seen, "source"), _CASES_COUNTED))
+                    + (parent.spec.cases if parent else ())
+                )
+            )
+            if self.source
+            else ()
+        )
+        self.copies = (
+            parent.spec.copies
+            if parent
+            else bool(
+                self.source and are_copied(self.source, self.target, self.train.sources, self.train.targets)
+            )
+        )
         self._warn_of_unknown("source", self.source, self.train.sources)
         self._warn_of_unknown("target", self.target, self.train.targets)
 
     @property
-    def symbol_counts(self) -> tuple[int, int]:
-        return len(self.source or ()), len(self.target)
+    def symbol_counts(self) -> tuple[int, int, int]:
+        return len(self.source or ()), len(self.target), len(self.conditions)
 
     @property
-    def has_sentences(self) -> bool:
-        """As targets, rather than words or short strings, of which the whole must be right."""
-        return self.target.unit in ("word", "subword")
+    def can_align(self) -> bool:
+        """In a few seconds, with a table of modest size."""
+        cells = float(self.train.sources.lengths @ self.train.targets.lengths)
+        return bool(self.source) and cells < 2e9 and math.prod(self.symbol_counts[:2]) < 4e6
+
+    @functools.cached_property
+    def aligner(self) -> Aligner:
+        assert self.source
+        return Aligner(self.source, self.target, self.copies, self.train.sources, self.train.targets)
 
     def target_counts(self) -> Longs:
         return occurrences(self.train.targets.values, len(self.target))
@@ -160,8 +215,9 @@ class PairCorpus:
         digest = hashlib.sha256(
             json.dumps([side.to_json() for side in (self.source, self.target) if side]).encode()
         )
+        digest.update(json.dumps(self.conditions).encode() * bool(self.conditions))
         for examples in filter(None, (self.train, self.valid)):
-            for array in (*examples.sources, *examples.targets):
+            for array in (*examples.sources, *examples.targets, *(examples.conditions or ())):
                 digest.update(array.data)
         return digest.hexdigest()[:32]
 
@@ -169,18 +225,56 @@ class PairCorpus:
         first = self.train.pairs[0]
         held_out = self.holdout.describe(counted(len(self.valid), "pair") if self.valid else None)
         images = f"images, {self._settings.image_height} pixels high"
+        taught = f", of which the teacher made {self._taught:,}" * bool(self._taught)
+        names = [repr(symbol) for _, symbol in self.conditions]
         return [
             self._form,
-            f"training on {counted(len(self.train), 'pair')}; {held_out}",
+            f"training on {counted(len(self.train), 'pair')}{taught}; {held_out}",
             f"source: {_describe(self.source) if self.source else images}; target: {_describe(self.target)}",
+            *[
+                f"conditions: {counted(len(names), 'value')}, {', '.join(names[:_SYMBOLS_SHOWN])}{', ...' * (len(names) > _SYMBOLS_SHOWN)}"
+            ]
+            * bool(names),
             f"example: {_shown(self.source, first.source)} -> {_shown(self.target, first.target)}",
         ]
 
     def _read(self, data: Source, is_valid: bool = False) -> tuple[Sequence[Pair], str]:
         reading = Reading.of(**vars(self._settings))
-        found = read_pairs(data, reading.validation if is_valid else reading)
+        found = read_pairs(data, reading.validation if is_valid else reading, self._columns)
         self.misaligned |= found.misaligned
-        return found.items, found.form
+        return self._with_known_conditions(found.items) if is_valid else found.items, found.form
+
+    def _learn_conditions(
+        self, pairs: Sequence[Pair], known: Sequence[Symbol], has_parent: bool
+    ) -> tuple[Symbol, ...]:
+        conditions, is_asked = (
+            distinct(column(pairs, "condition")),
+            bool(self._settings.condition_column or known),
+        )
+        if not is_asked and len(conditions) == 1:
+            return ()
+        if not any(conditions):
+            raise DataError(
+                "the data has no conditions. Give a table, and name their column with --condition-column"
+            )
+        found = learn_conditions(conditions, known)
+        if has_parent and columns_of(found) != columns_of(known):
+            raise DataError(
+                f"the model of --from takes {counted(columns_of(known), 'condition')}; give as many of --condition-column"
+            )
+        return found
+
+    def _with_known_conditions(self, pairs: Sequence[Pair]) -> Sequence[Pair]:
+        if not self.conditions:
+            return pairs
+        known = set(self.conditions)
+        judged = ((pair, symbols_of(pair.condition) <= known) for pair in pairs)
+        return Spooled(kept(judged, "with a condition that training lacks", "validation pair"))
+
+    def _new_inputs(self, taught: Iterable[Pair], held: Iterable[Pair]) -> Sequence[Pair]:
+        """What is held out stays unseen."""
+        keys = {hash(pair.source.casefold()) for pair in held}
+        return Spooled(pair for pair in taught if hash(pair.source.casefold()) not in keys)
 
     def _split(
         self, pairs: Sequence[Pair], valid: Sequence[Pair], images: bool, by_content: bool
@@ -230,13 +324,20 @@ class PairCorpus:
             parts = map(Sequences.of, batched(images))
         sources = Sequences(*concatenated(parts))
         targets = Sequences(*concatenated(map(self.target.encode, batched(column(pairs, "target")))))
-        examples = Examples(pairs, sources, targets)
+        examples = Examples(
+            pairs, sources, targets, self._encode_conditions(pairs) if self.conditions else None
+        )
         # --longest does not count the end symbol.
         fits = np.maximum(positions_of(sources) - bool(self.source), targets.lengths - 1) <= longest
         if fits.all():
             return examples, fits
         deque(kept(zip(pairs, fits, strict=True), f"longer than --longest {longest}"), 0)  # for its warning
         return examples.select(fits), fits
+
+    def _encode_conditions(self, pairs: Sequence[Pair]) -> Sequences:
+        native = _core.Conditions(self.conditions)
+        ids_of = functools.lru_cache(4096)(lambda condition: np.array(native.encode(condition), np.int32))
+        return Sequences(*concatenated(map(Sequences.of, batched(map(ids_of, column(pairs, "condition"))))))
 
     def _warn_of_unknown(self, name: str, side: Side | None, encoded: Sequences) -> None:
         if side and len(rows := rows_with_unknown(encoded)):

@@ -1,6 +1,5 @@
 """A sequence-to-sequence model as one step of its decoder. A call with no memory first runs the encoder."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +22,18 @@ from seqsmith.nn.onnx import (
 )
 from seqsmith.tasks.seq2seq.settings import POSITION_WIDTH
 from seqsmith.tasks.seq2seq.spec import BAND_FEATURES, STAGES, Architecture, Seq2SeqSpec
+from seqsmith.tasks.seq2seq.transducer_graph import Inputs, TransducerGraph, embed
 
 
 def write(graph: Graph, spec: Seq2SeqSpec) -> None:
-    shape, bands = spec.architecture, spec.architecture.bands or 1
-    body = TransformerBody(shape) if shape.arch == "transformer" else RecurrentBody(shape)
+    shape = spec.architecture
+    body: TransformerBody | RecurrentBody | TransducerGraph = (
+        TransducerGraph(spec)
+        if shape.members
+        else TransformerBody(shape)
+        if shape.arch == "transformer"
+        else RecurrentBody(shape)
+    )
     graph.state_sizes |= {"memory_size": body.memory_size, "state_size": body.state_size}
     if spec.source:
         source = graph.input("source", INT64, ["batch", "steps"])
@@ -37,16 +43,27 @@ def write(graph: Graph, spec: Seq2SeqSpec) -> None:
     previous = graph.input("previous", INT64, ["batch"])
     given_memory = graph.input("memory", FLOAT, ["batch", "given_positions", body.memory_size])
     given_state = graph.input("state", FLOAT, ["batch", "given_entries", body.state_size])
-    positions = lengths if spec.source else lengths / POSITION_WIDTH  # in each band
+    marks = graph.input("conditions", FLOAT, ["batch", len(spec.conditions)]) if spec.conditions else None
+    given = Inputs(source, lengths, previous, given_memory, given_state, marks)
+    logprobs, memory, state, attention = (
+        body.step(given) if isinstance(body, TransducerGraph) else _attend(given, body, spec)
+    )
+    graph.output("logprobs", logprobs, FLOAT, ["batch", len(spec.target) * (2 if shape.members else 1)])
+    graph.output("next_memory", memory, FLOAT, ["batch", "positions", body.memory_size])
+    graph.output("next_state", state, FLOAT, ["batch", "entries", body.state_size])
+    graph.output("attention", attention, FLOAT, ["batch", "positions"])
 
-    def embed(ids: Value, weight: str) -> Value:
-        return graph.weight(weight).op("Gather", ids) * math.sqrt(shape.embedding)
+
+def _attend(given: Inputs, body: "TransformerBody | RecurrentBody", spec: Seq2SeqSpec) -> list[Value]:
+    source, lengths, previous, given_memory, given_state, marks = given
+    graph, shape, bands = source.graph, spec.architecture, spec.architecture.bands or 1
+    positions = lengths if spec.source else lengths / POSITION_WIDTH  # in each band
 
     def real_positions(memory: Value) -> Value:
         return graph.concat([real_steps(positions, memory.size(1) / bands)] * bands)
 
     def begin() -> list[Value]:
-        embedded = embed(source, "source.weight") if spec.source else embed_images(source, lengths, shape)
+        embedded = embed(source, "source", marks) if spec.source else embed_images(source, lengths, shape)
         # The encoder reads each band alone; the decoder attends to them all, each with its padding.
         encoded = body.encode(embedded, graph.concat([positions.unsqueeze(1)] * bands).reshape(-1))
         memory = encoded.op("Reshape", graph.shape(source.size(0), -1, body.memory_size))
@@ -54,14 +71,11 @@ def write(graph: Graph, spec: Seq2SeqSpec) -> None:
 
     is_first = given_memory.size(1).op("Equal", 0)
     memory, state = graph.either(is_first, begin, lambda: [given_memory, given_state])
-    step = body.step(embed(previous.unsqueeze(1), "target.weight"), memory, real_positions(memory), state)
+    step = body.step(embed(previous.unsqueeze(1), "target"), memory, real_positions(memory), state)
 
     scores = logits(step.features.squeeze(1), "target.weight", "target.bias").op("LogSoftmax", axis=-1)
-    graph.output("logprobs", scores, FLOAT, ["batch", len(spec.target)])
-    graph.output("next_memory", memory, FLOAT, ["batch", "positions", body.memory_size])
-    graph.output("next_state", step.state, FLOAT, ["batch", "entries", body.state_size])
     attention = graph.concat(step.attention, axis=1).op("ReduceMean", axes=[1, 2], keepdims=0)
-    graph.output("attention", attention, FLOAT, ["batch", "positions"])
+    return [scores, memory, step.state, attention]
 
 
 class Step(NamedTuple):

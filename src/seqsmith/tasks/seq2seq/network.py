@@ -1,24 +1,18 @@
-"""The sequence-to-sequence networks in PyTorch, and the engine that runs them on a GPU."""
+"""The networks with attention in PyTorch, and their scorer for a GPU."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from seqsmith.nn import CellName
-from seqsmith.nn.attention import Bidirectional, Linear, Memory, Ragged, attend
+from seqsmith.nn.attention import Linear, Memory, Ragged, attend
 from seqsmith.nn.ops import IGNORE, Floats, dropout, is_native, require_room, tanh
 from seqsmith.nn.recurrent import RecurrentLayer
-from seqsmith.tasks.batching import Padder, send
-from seqsmith.tasks.model import Longs, Sequences
-from seqsmith.tasks.seq2seq.model import Seq2SeqModel
+from seqsmith.tasks.seq2seq.layers import RecurrentEncoder, Symbols
 from seqsmith.tasks.seq2seq.spec import BAND_FEATURES, STAGES, Architecture, Seq2SeqSpec
-from seqsmith.tasks.training import full_precision, loaded_network
+from seqsmith.tasks.training import full_precision
 
 
 class ImageEmbedding(nn.Module):
@@ -53,22 +47,6 @@ class ImageEmbedding(nn.Module):
         )
         band_of = ragged.each_position(torch.arange(images * bands, device=widths.device) % bands)
         return self.projection(ragged.flatten(by_band)) + F.embedding(band_of, self.bands), ragged
-
-
-class RecurrentEncoder(nn.Module):
-    def __init__(self, cell: CellName, shape: Architecture, rate: float, weight_dropout: float) -> None:
-        super().__init__()
-        self.rate = rate
-        widths = [shape.embedding] + [shape.hidden] * (shape.encoder_layers - 1)
-        self.layers = nn.ModuleList(
-            Bidirectional(cell, width, shape.hidden, weight_dropout) for width in widths
-        )
-
-    def forward(self, values: Tensor, ragged: Ragged) -> Tensor:
-        for layer in self.layers:
-            # At the full rate, the encoder loses count of the symbols, and the decoder skips some.
-            values = layer(dropout(values, self.rate / 3, self.training), ragged)
-        return dropout(values, self.rate, self.training)
 
 
 class RecurrentDecoder(nn.Module):
@@ -220,31 +198,26 @@ class TransformerDecoder(nn.Module):
         return self.norm(stream), after
 
 
-class _Symbols(Linear):
-    """An embedding, stored at the scale that suits an output layer."""
-
-    def embed(self, ids: Tensor) -> Tensor:
-        return F.embedding(ids, self.weight) * math.sqrt(self.weight.shape[1])
-
-
 class Seq2SeqNetwork(nn.Module):
     def __init__(self, spec: Seq2SeqSpec, dropout: float = 0.0, weight_dropout: float = 0.0) -> None:
         super().__init__()
-        shape, (source_symbols, target_symbols) = spec.architecture, spec.symbol_counts
-        require_room(shape.shapes(source_symbols, target_symbols))
+        shape, (source_symbols, target_symbols, conditions) = spec.architecture, spec.symbol_counts
+        require_room(shape.shapes(*spec.symbol_counts))
         self.shape, self.end = shape, spec.target.end
         self.source = (
             ImageEmbedding(shape)
             if shape.image_height
-            else _Symbols(shape.embedding, source_symbols, bias=False)
+            else Symbols(shape.embedding, source_symbols, bias=False)
         )
-        self.target = _Symbols(shape.embedding, target_symbols)  # also the output layer
+        self.target = Symbols(shape.embedding, target_symbols)  # also the output layer
+        self.conditions = Symbols(shape.embedding, conditions, bias=False, gain=0.3) if conditions else None
         self.encoder: nn.Module
         self.decoder: TransformerDecoder | RecurrentDecoder
         if shape.arch == "transformer":
             self.encoder = TransformerEncoder(shape, dropout)
             self.decoder = TransformerDecoder(shape, dropout)
         else:
+            assert shape.arch != "transducer"
             self.encoder = RecurrentEncoder(shape.arch, shape, dropout, weight_dropout)
             self.decoder = RecurrentDecoder(shape.arch, shape, dropout, weight_dropout)
 
@@ -253,7 +226,7 @@ class Seq2SeqNetwork(nn.Module):
         assert self.target.bias is not None
         return self.target.weight, self.target.bias
 
-    def encode(self, sources: Tensor, lengths: Tensor) -> Memory:
+    def encode(self, sources: Tensor, lengths: Tensor, conditions: Tensor | None = None) -> Memory:
         """Padded ids [sequences, steps] or pixels [sequences, width, height], and their lengths or widths."""
         native = is_native(self.target.weight)
         if isinstance(self.source, ImageEmbedding):
@@ -261,6 +234,9 @@ class Seq2SeqNetwork(nn.Module):
         else:
             ragged = Ragged.of_lengths(lengths, sources.shape[1], native=native)
             embedded = self.source.embed(ragged.flatten(sources))
+            if self.conditions:
+                rows = ragged.each_position(torch.arange(len(sources), device=sources.device))
+                embedded = embedded + self.conditions.add_up(conditions).index_select(0, rows)
         values = self.encoder(embedded, ragged)
         if self.shape.bands > 1:  # the encoder reads each band alone; the decoder attends to them all
             ragged = Ragged(ragged.mask.view(len(sources), -1), native=native)
@@ -304,27 +280,11 @@ def _quantile(probabilities: Tensor, levels: Tensor) -> Tensor:
     return (totals <= levels[:, None] * totals[:, -1:]).sum(dim=1).clamp(max=totals.shape[1] - 1)
 
 
-class Seq2SeqEngine:
-    """Lets the native searches run the network in PyTorch."""
-
-    def __init__(self, model: Seq2SeqModel, device: torch.device) -> None:
-        self._network = loaded_network(lambda: Seq2SeqNetwork(model.spec), model.file, device)
-
-    def read(self, sources: NDArray[Any], lengths: Longs) -> Callable[[list[int]], "_Scorer"]:
-        padder, weight = Padder(Sequences(sources, lengths), 0), self._network.target.weight
-
-        def open_group(group: list[int]) -> _Scorer:
-            padded = {"sources": padder.take(np.array(group)), "lengths": lengths[group]}
-            with full_precision():
-                return _Scorer(self._network, self._network.encode(**send(padded, weight.device)))
-
-        return open_group
-
-
-class _Scorer:
+class AttentionScorer:
     """See Scorer in native/decode/search.h."""
 
-    def __init__(self, network: Seq2SeqNetwork, memory: Memory) -> None:
+    def __init__(self, network: Seq2SeqNetwork, **sources: Tensor) -> None:
+        memory = network.encode(**sources)
         self._network, self._sources, self._memory = network, memory, memory
         self._state: list[Tensor] = []
 

@@ -78,7 +78,10 @@ class Objective:
 
     def loss(self, batch: Batch) -> Loss:
         network, targets = self.network, batch["target"]
-        memory, ragged = network.encode(batch["source"], batch["lengths"]), network.ragged(targets)
+        memory, ragged = (
+            network.encode(batch["source"], batch["lengths"], batch.get("conditions")),
+            network.ragged(targets),
+        )
         token_weight, sequence_weight, _ = batch["weights"].unbind(1)
 
         def measured(symbols: Tensor, softs: list[Soft]) -> tuple[Tensor, Tensor]:

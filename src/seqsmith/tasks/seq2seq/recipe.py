@@ -12,9 +12,10 @@ import numpy as np
 
 from seqsmith.tasks.seq2seq.corpus import PairCorpus
 from seqsmith.tasks.seq2seq.objective import temperature_for
-from seqsmith.tasks.seq2seq.settings import BAND_HEIGHT, POSITION_WIDTH
+from seqsmith.tasks.seq2seq.settings import BAND_HEIGHT, FOR_ATTENTION, FOR_EDITS, POSITION_WIDTH
 from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings as Settings
 from seqsmith.tasks.seq2seq.spec import STAGES, Architecture, positions_of
+from seqsmith.tasks.seq2seq.transducer_recipe import transducer_recipe
 from seqsmith.tasks.speed import measure_speed, muon_operations
 from seqsmith.training.recipe import Resources, complete, with_defaults
 
@@ -45,11 +46,13 @@ class _Plan(NamedTuple):
 
 
 def choose_recipe(corpus: PairCorpus, given: Settings, resources: Resources) -> Settings:
+    if given.arch == "transducer" or (given.arch is None and _suits_a_transducer(corpus, given)):
+        return transducer_recipe(corpus, given, resources)
     size = float(corpus.train.sizes.sum())
     recurrent_asked = (
         given.input_feeding or given.weight_dropout or given.embedding not in (None, given.hidden)
     )
-    suits = corpus.source is not None and corpus.has_sentences and size >= _TRANSFORMER_SYMBOLS
+    suits = corpus.source is not None and corpus.target.has_sentences and size >= _TRANSFORMER_SYMBOLS
     transformer = given.heads or given.feed_forward or (suits and not recurrent_asked)
     given = with_defaults(given, arch="transformer" if transformer else "lstm")
     speed = None if resources.seconds is None else measure_speed(resources.device) * resources.processes
@@ -63,6 +66,17 @@ def choose_recipe(corpus: PairCorpus, given: Settings, resources: Resources) -> 
     ]
     affordable = [plan for plan in plans if plan.symbols >= _SYMBOLS_PER_WEIGHT * plan.weights]
     return _with_the_rest(affordable[-1] if affordable else plans[0], corpus)
+
+
+def _suits_a_transducer(corpus: PairCorpus, given: Settings) -> bool:
+    if any(getattr(given, name) for name in FOR_EDITS):
+        return True
+    sides = (corpus.source, corpus.target)
+    if any(getattr(given, name) for name in FOR_ATTENTION) or any(
+        not own or own.has_sentences for own in sides
+    ):
+        return False
+    return corpus.can_align and corpus.aligner.keeps_order(corpus.train.sources, corpus.train.targets)
 
 
 def _with_architecture(
@@ -94,7 +108,8 @@ def _plan(corpus: PairCorpus, settings: Settings, resources: Resources, speed: f
     train, shape = corpus.train, Architecture.of(settings)
     size = float(train.sizes.sum())
     matrices = {name: dims for name, dims in shape.shapes(*corpus.symbol_counts).items() if len(dims) == 2}
-    matrices.pop("source.weight", None)  # only looked up
+    for name in ("source.weight", "conditions.weight"):  # only looked up
+        matrices.pop(name, None)
     symbols = min(_OPEN_EPOCHS * size, max(_OPEN_SYMBOLS, 2 * size))
     for _ in range(3):  # the batch depends on the run's length, and that on the batch
         wanted = (1400 if settings.arch == "transformer" else 700) * (max(symbols, 1e5) / 4e6) ** 0.33
@@ -165,7 +180,7 @@ def _with_the_rest(plan: _Plan, corpus: PairCorpus) -> Settings:
         weight_dropout=None if transformer else round(max(dropout - 0.12, 0.0), 2),
         label_smoothing=0.2 if repetition > 5 else 0.1,
         # On a small validation set, whole sequences are too coarse a count to pick by.
-        best_by="bleu" if corpus.has_sentences else "token-error",
+        best_by="bleu" if corpus.target.has_sentences else "token-error",
         step_limit=None if settings.time is None else math.ceil(_MOST_EPOCHS * size / plan.step_symbols),
     )
     if not settings.rates and settings.optimizer in ("muon", "adam", "adamw"):

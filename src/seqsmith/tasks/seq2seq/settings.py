@@ -4,11 +4,12 @@ import functools
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from seqsmith.data.conditions import MOST_COLUMNS
 from seqsmith.errors import SettingError
-from seqsmith.settings import AUTO, parse_values, setting
+from seqsmith.settings import AUTO, Strings, parse_values, setting
 from seqsmith.training.settings import TrainingSettings
 
-Arch = Literal["lstm", "gru", "transformer"]
+Arch = Literal["lstm", "gru", "transformer", "transducer"]
 TextUnit = Literal["char", "symbols", "word", "subword"]
 SourceUnit = Literal["char", "symbols", "word", "subword", "image"]
 Ramp = Literal["constant", "step", "sigmoid"]
@@ -17,6 +18,16 @@ Criterion = Literal["loss", "bleu", "sequence-error", "token-error"]
 BAND_HEIGHT = 32  # rows of pixels that the encoder reads as one line
 POSITION_WIDTH = 4  # columns of pixels that become one position of a source
 MOST_SYMBOLS = 4096  # in a source or an output
+# Giving one of these settles the kind of network.
+FOR_ATTENTION = (
+    "heads",
+    "feed_forward",
+    "input_feeding",
+    "token_smoothing",
+    "sequence_smoothing",
+    "scheduled_sampling",
+)
+FOR_EDITS = ("members", "ngrams", "made_up")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +44,17 @@ class Seq2SeqSettings(TrainingSettings):
     target_column: str | None = setting(
         None, "In a table, the target's column: its name, or its number from 1.", free=True
     )
+    condition_column: Strings | None = setting(
+        None,
+        "In a table, a column that the target also depends on, such as a language or features. May be repeated.",
+        free=True,
+    )
+    teacher: Strings = setting(
+        (), "Also learn this model's outputs. Several are an ensemble.", free=True, path="MODEL"
+    )
+    unlabelled: str | None = setting(
+        None, "Sources for --teacher to answer. By default they are made up.", free=True, path="FILE"
+    )
     source_unit: SourceUnit = setting(AUTO, "What one symbol of a source is; symbols stand between spaces.")
     target_unit: TextUnit = setting(AUTO, "What one symbol of a target is.")
     decompose: bool = setting(
@@ -48,7 +70,9 @@ class Seq2SeqSettings(TrainingSettings):
         AUTO, "Symbols in a step, as the mean of both sides. --batch counts pairs instead.", least=1
     )
 
-    arch: Arch = setting(AUTO, "A recurrent encoder and decoder with attention, or a Transformer.")
+    arch: Arch = setting(
+        AUTO, "An LSTM or GRU with attention, a Transformer, or an edit transducer for pairs that align."
+    )
     hidden: int = setting(
         AUTO, "Units in each layer; the encoder's two directions share them.", least=2, most=16384
     )
@@ -59,11 +83,22 @@ class Seq2SeqSettings(TrainingSettings):
     encoder_layers: int = setting(AUTO, "Layers of the encoder.", least=1, most=64)
     heads: int = setting(AUTO, "Transformer: attention heads.", least=1, most=256)
     feed_forward: int = setting(AUTO, "Transformer: width of the feed-forward blocks.", least=1, most=65536)
+    members: int = setting(
+        AUTO, "Transducer: networks that learn apart, and predict together.", least=1, most=64
+    )
+    ngrams: int = setting(
+        AUTO, "Transducer: the longest joint n-gram of letters and edits; 0 for none.", least=0, most=16
+    )
+    made_up: float = setting(
+        AUTO, "Transducer: share of the copied letters that training replaces at random.", least=0, most=1
+    )
     input_feeding: bool = setting(
         AUTO, "LSTM and GRU: feed each step's attention to the next. Slow to train."
     )
     dropout: float = setting(AUTO, "Dropout on the embeddings and on each layer's output.", least=0, below=1)
-    weight_dropout: float = setting(AUTO, "LSTM and GRU: dropout on the recurrent weights.", least=0, below=1)
+    weight_dropout: float = setting(
+        AUTO, "All but a Transformer: dropout on the recurrent weights.", least=0, below=1
+    )
 
     image_height: int = setting(
         AUTO, "Images are scaled to this height, a multiple of 32.", least=BAND_HEIGHT, most=512
@@ -137,6 +172,16 @@ class Seq2SeqSettings(TrainingSettings):
             self._refuse("sources that are images", "image_height", "channels", "augment", "ctc")
         if self.image_height and self.image_height > BAND_HEIGHT:  # CTC reads a single line
             self._refuse(f"--image-height {BAND_HEIGHT}", "ctc")
+        if self.arch == "transducer":
+            self._refuse("--arch lstm, gru or transformer", *FOR_ATTENTION)
+        elif self.arch:
+            self._refuse("--arch transducer", *FOR_EDITS)
+        if self.source_unit == "image":
+            self._refuse("sources that are text", "condition_column", "teacher")
+        if not self.teacher:
+            self._refuse("--teacher", "unlabelled")
+        if len(self.condition_column or ()) > MOST_COLUMNS:
+            raise SettingError(f"give at most {MOST_COLUMNS} of --condition-column; join the others with ;")
         self._refuse_idle_smoothing()
 
     def _refuse_idle_smoothing(self) -> None:
@@ -170,6 +215,9 @@ class SearchSettings:
     )
     max_length: int | None = setting(
         None, "Most symbols in an output. By default it grows with the source.", least=0, most=MOST_SYMBOLS
+    )
+    min_probability: float | None = setting(
+        None, "Give no output whose probability is lower.", least=0, most=1
     )
     no_repeat_ngram: int = setting(
         0, "No run of this many symbols comes twice; 0 allows all.", least=0, most=MOST_SYMBOLS

@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from seqsmith import _core
+from seqsmith.data.conditions import Symbol
 from seqsmith.data.normalisation import to_nfd
 from seqsmith.data.scratch import batched, distinct
 from seqsmith.data.sources import MIN_COUNT
@@ -50,6 +51,8 @@ _STRAYS = 0.01  # the share of a lexicon's entries that may hold a note or a sli
 # With less text, subwords would be too rare to learn.
 _FEWEST_CHARACTERS_FOR_SUBWORDS = 150_000
 
+FORMAT_VERSION = 3  # of a file with a transducer, conditions, a lexicon or a least probability
+_NGRAM_WEIGHT = 0.3  # against the network's, in the score of a path of edits
 LENGTH_MARGIN = 10
 _DECODING = ("beam", "length_penalty")
 BAND_FEATURES = 4 * 4  # the rows that are left of a band × the last widening
@@ -70,6 +73,11 @@ class Side:
     def end(self) -> int:
         assert self.vocabulary.newline is not None
         return self.vocabulary.newline
+
+    @property
+    def has_sentences(self) -> bool:
+        """Rather than words or short strings, of which the whole must be right."""
+        return self.unit in ("word", "subword")
 
     def __len__(self) -> int:
         return len(self.vocabulary)
@@ -103,7 +111,7 @@ def rows_with_unknown(encoded: Sequences) -> Longs:
     return np.searchsorted(np.cumsum(encoded.lengths), np.flatnonzero(encoded.values == UNKNOWN), "right")
 
 
-def _sample(texts: Sequence[str], most: int) -> Sequence[str]:
+def sample_of(texts: Sequence[str], most: int) -> Sequence[str]:
     return texts[:: -(-len(texts) // max(most, 1))]
 
 
@@ -113,7 +121,7 @@ def detect_unit(texts: Sequence[str], spelt: bool = False, symbols: bool = True)
     Without `symbols`, the choice is between characters and subwords, which can spell any word.
     """
     texts = distinct(texts)  # repeats would make any vocabulary look closed
-    lines = [text.split() for text in _sample(texts, _LINES_SAMPLED)]
+    lines = [text.split() for text in sample_of(texts, _LINES_SAMPLED)]
     counts = Counter(token for tokens in lines for token in tokens)
     total = counts.total()
     if total < 1.5 * len(lines):
@@ -154,7 +162,7 @@ def loses_words(side: Side, texts: Sequence[str]) -> bool:
 
 def decomposing_helps(texts: Sequence[str]) -> bool:
     """It does where many characters share a few parts, as in Korean and Vietnamese."""
-    alphabet = "".join(set("".join(_sample(texts, _LINES_SAMPLED))))
+    alphabet = "".join(set("".join(sample_of(texts, _LINES_SAMPLED))))
     return len(set(to_nfd(alphabet))) < 0.7 * len(alphabet)
 
 
@@ -178,7 +186,7 @@ def learn_side(
     if parent:  # bytes spell whatever is new
         return parent
     characters = sum(map(len, prepared(texts)))
-    sample = "".join(prepared(_sample(texts, len(texts) * _SUBWORD_SAMPLE_CHARACTERS // characters)))
+    sample = "".join(prepared(sample_of(texts, len(texts) * _SUBWORD_SAMPLE_CHARACTERS // characters)))
     return Side(Vocabulary.from_subwords(train_subwords(sample, characters, size, min_count)), decompose)
 
 
@@ -207,6 +215,8 @@ class Architecture:
     input_feeding: bool = False
     image_height: int = 0
     channels: int = 0
+    members: int = 0
+    ngrams: int = 0
 
     @classmethod
     def of(cls, settings: Seq2SeqSettings) -> Self:
@@ -226,10 +236,19 @@ class Architecture:
         channels = [1, *(stage.widening * self.channels for stage in STAGES)]
         return [(9 * inputs, outputs) for inputs, outputs in pairwise(channels)]
 
-    def shapes(self, source_symbols: int, target_symbols: int) -> Shapes:
+    def shapes(self, source_symbols: int, target_symbols: int, conditions: int = 0) -> Shapes:
         source = (
             self._image_shapes() if self.image_height else {"source.weight": (source_symbols, self.embedding)}
         )
+        if conditions:
+            source["conditions.weight"] = (conditions, self.embedding)
+        if self.arch == "transducer":
+            member = source | self._transducer_shapes(2 * target_symbols)
+            return {
+                f"members.{number}.{name}": own
+                for number in range(self.members)
+                for name, own in member.items()
+            }
         body = self._transformer_shapes() if self.arch == "transformer" else self._recurrent_shapes()
         return source | body | linear_shapes("target.", target_symbols, self.embedding)
 
@@ -240,24 +259,33 @@ class Architecture:
             shapes |= linear_shapes(f"source.convolutions.{depth}.", outputs, inputs)
         return shapes
 
+    def _encoder_shapes(self, cell: str) -> Shapes:
+        shapes: Shapes = {}
+        for depth, direction in product(range(self.encoder_layers), ("ahead", "back")):
+            inputs = self.hidden if depth else self.embedding
+            shapes |= recurrent_shapes(f"encoder.layers.{depth}.{direction}.", cell, inputs, self.hidden // 2)
+        return shapes
+
     def _recurrent_shapes(self) -> Shapes:
         hidden, embedding = self.hidden, self.embedding
-        layers = [
-            (f"encoder.layers.{depth}.{direction}.", hidden if depth else embedding, hidden // 2)
-            for depth in range(self.encoder_layers)
-            for direction in ("ahead", "back")
-        ]
-        first_inputs = embedding * (1 + self.input_feeding)
-        layers += [
-            (f"decoder.layers.{depth}.", 2 * hidden if depth else first_inputs, hidden)
-            for depth in range(self.layers)
-        ]
         shapes = linear_shapes("decoder.bridge.", self.layers * hidden, hidden)
         shapes |= linear_shapes("decoder.keys.", self.layers * hidden, hidden, bias=False)
-        shapes |= linear_shapes("decoder.readout.", embedding, 2 * hidden)
-        for prefix, inputs, units in layers:
-            shapes |= recurrent_shapes(prefix, self.arch, inputs, units)
+        shapes |= linear_shapes("decoder.readout.", embedding, 2 * hidden) | self._encoder_shapes(self.arch)
+        for depth in range(self.layers):
+            inputs = 2 * hidden if depth else embedding * (1 + self.input_feeding)
+            shapes |= recurrent_shapes(f"decoder.layers.{depth}.", self.arch, inputs, hidden)
         return shapes
+
+    def _transducer_shapes(self, actions: int) -> Shapes:
+        hidden = self.hidden
+        shapes = self._encoder_shapes("lstm") | {"actions.weight": (actions, self.embedding)}
+        for depth in range(self.layers):
+            shapes |= recurrent_shapes(
+                f"decoder.{depth}.", "lstm", hidden + self.embedding * (not depth), hidden
+            )
+        return (
+            shapes | linear_shapes("readout.", hidden, 2 * hidden) | linear_shapes("output.", actions, hidden)
+        )
 
     def _transformer_shapes(self) -> Shapes:
         width = self.hidden
@@ -285,19 +313,36 @@ class Seq2SeqSpec:
     target: Side
     length_ratio: float  # an output may have this many symbols for each position of its source, and a margin
     decoding: SearchSettings
+    conditions: tuple[Symbol, ...] = ()
+    cases: tuple[str, ...] = ()  # of the sources, the commonest first
+    copies: bool = False  # most of a source comes again in its target
     # The columns that training chose. Only written: `eval` looks in the header.
     reading: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
     @property
-    def symbol_counts(self) -> tuple[int, int]:
-        return len(self.source or ()), len(self.target)
+    def symbol_counts(self) -> tuple[int, int, int]:
+        return len(self.source or ()), len(self.target), len(self.conditions)
+
+    @property
+    def has_sentences(self) -> bool:
+        return self.target.has_sentences
 
     def longest_output(self, positions: int) -> int:
         return min(math.ceil(self.length_ratio * positions) + LENGTH_MARGIN, MOST_SYMBOLS)
 
     def to_header(self) -> dict[str, Any]:
+        additions = {
+            "conditions": list(map(list, self.conditions)),
+            "cases": list(self.cases),
+            "copies": self.copies,
+        }
+        # Any other file keeps to version 1, which earlier releases read.
+        is_new = self.conditions or self.architecture.arch == "transducer"
         return {
             "task": "seq2seq",
+            **({"format_version": FORMAT_VERSION} if is_new else {}),
+            **({"ngram_weight": _NGRAM_WEIGHT} if self.architecture.ngrams else {}),
+            **{name: value for name, value in additions.items() if value},
             "architecture": self.architecture.as_settings(),
             "source": self.source.to_json() if self.source else {"unit": "image"},
             "target": self.target.to_json(),
@@ -315,4 +360,7 @@ class Seq2SeqSpec:
             Side.from_json(header["target"]),
             header["length_ratio"],
             SearchSettings(**header["decoding"]),
+            tuple(map(tuple, header.get("conditions") or ())),
+            tuple(header.get("cases") or ()),
+            bool(header.get("copies")),
         )

@@ -1,0 +1,61 @@
+"""Lexicons: read as a model's exact entries, and written for Kaldi and the Montreal Forced Aligner."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from seqsmith import _core
+from seqsmith.data.folders import find_files
+from seqsmith.data.records import Reading, Tally
+from seqsmith.data.sources import Data, Texts, as_source, counted
+from seqsmith.errors import DataError, warn
+from seqsmith.files import replacing
+from seqsmith.tasks.seq2seq.data import PairReader
+from seqsmith.tasks.seq2seq.results import Prediction, Word
+
+Entry = tuple[str, list[int], str, float]  # a word, the ids of its condition, an output, and its weight
+
+SUFFIXES = (".dict", ".lex", ".txt")
+_LEAST_PROBABILITY = 0.01  # that MFA takes
+
+
+def read_lexicons(
+    data: Data | Mapping[str, str], header: Mapping[str, Any], columns: int
+) -> Iterator[list[Entry]]:
+    """Each file's entries. `columns` counts the model's conditions."""
+    source = as_source(list(data.items()) if isinstance(data, Mapping) else data)
+    conditions = _core.Conditions(header.get("conditions"))
+    for part in [source] if isinstance(source, Texts) else [[path] for path in find_files(source)]:
+        entries = []
+        for pair in PairReader(part, Reading.recalled(header), columns):
+            try:
+                ids = conditions.encode(pair.condition) if pair.condition.strip() else []
+            except DataError as error:
+                raise DataError(f"{pair.place}: {error}") from None
+            entries.append((pair.source, ids, pair.target, min(max(pair.weight, 1e-4), 1.0)))
+        yield entries
+
+
+def write_lexicon(path: Path, answers: Iterable[tuple[str, Prediction | Word]]) -> None:
+    """Each word once. As both tools expect, a word's likeliest variant has the probability 1."""
+    has_probabilities = path.suffix.lower() == ".dict" or "lexiconp" in path.name.lower()
+    seen, left_out = {""}, Tally()
+    with replacing(path) as file:
+        for word, answer in answers:
+            if word in seen:
+                continue
+            seen.add(word)
+            if not answer.output or not answer.probability or word.split() != [word]:
+                left_out.add(f"{word!r:.40}")
+                continue
+            for variant in answer.n_best:
+                share = variant.probability / answer.probability
+                if variant.output and (share >= _LEAST_PROBABILITY or answer.origin == "lexicon"):
+                    weight = [f"{max(share, _LEAST_PROBABILITY):.4f}"] * has_probabilities
+                    line = "\t".join([word, *weight, " ".join(variant.output.split())])
+                    file.write(f"{line}\n".encode(errors="replace"))
+    if left_out.count:
+        warn(
+            f"left out {counted(left_out.count, 'word')} with a space, a symbol that cannot be read, or too low a "
+            f"probability; the first is {left_out.first}"
+        )
