@@ -72,7 +72,7 @@ class CheckedAligner {
 
 // `read` and `actions` have a value for each step of each pair, and `owners` one for each pair.
 nb::bytes count(const Ids& read, const Ids& actions, const Lengths& lengths, const Lengths& owners,
-                Index order, int fewest) {
+                Index order) {
   require(read.size() == actions.size() && read.size() > 0 && read.size() < 1 << 30, "read",
           "has the wrong length");
   require(0 < order && order <= Graphones::longest, "order", "is out of range");
@@ -85,7 +85,7 @@ nb::bytes count(const Ids& read, const Ids& actions, const Lengths& lengths, con
     for (const std::int32_t action : own) paths.emplace_back(*symbol++, action);
     sources.resize(paths.size(), std::int32_t(*owner++));
   }
-  const std::string bytes = count_graphones(paths, sources, order, fewest);
+  const std::string bytes = count_graphones(paths, sources, order);
   return nb::bytes(bytes.data(), bytes.size());
 }
 

@@ -1,5 +1,6 @@
 #include "train/aligner.h"
 
+#include <array>
 #include <numeric>
 
 #include "decode/edits.h"
@@ -10,6 +11,8 @@ namespace {
 constexpr std::int32_t unknown = 0;
 // Paths that differ by less are equal. Then the one that writes first wins, so that like words align alike.
 constexpr double tie = 1e-4;
+// Ending a run of copies costs this many nats, or a stem would be scattered over the letters of its affixes.
+constexpr double gap = 5;
 
 }  // namespace
 
@@ -91,26 +94,31 @@ void Aligner::count(Pair pair, std::vector<double>& counts) const {
 void Aligner::align(Pair pair, Symbols& actions) const {
   const Index rows = std::ssize(pair.source), columns = std::ssize(pair.target);
   const std::int32_t deletion = Edits::substitution(end_);
-  Symbols firsts(std::size_t(rows * columns));  // of the cheapest way from each cell to the end
-  std::vector<double> below(static_cast<std::size_t>(columns)), costs = below;
+  // The cheapest way from each cell to the end, and its first action: after another edit, and after a copy.
+  std::vector<std::array<std::int32_t, 2>> firsts(std::size_t(rows * columns));
+  std::vector<std::array<double, 2>> below(static_cast<std::size_t>(columns)), costs = below;
   for (Index i = rows; i-- > 0; std::swap(below, costs)) {
     const std::int32_t read = pair.source[std::size_t(i)];
     for (auto j = std::size_t(columns); j-- > 0;) {
       const bool can_move = i + 1 < rows, can_write = j + 1 < costs.size();
-      costs[j] = can_move || can_write ? HUGE_VAL : 0;
-      auto consider = [&](std::int32_t action, double rest) {
-        if (const double cost = costs_[place(read, action)] + rest; cost < costs[j] - tie)
-          costs[j] = cost, firsts[std::size_t(i * columns) + j] = action;
+      costs[j] = can_move || can_write ? std::array{HUGE_VAL, HUGE_VAL} : std::array{0.0, gap};
+      auto consider = [&](std::int32_t action, const std::array<double, 2>& rest) {
+        const bool is_copy = action == Edits::copy;
+        for (const bool follows_copy : {false, true}) {
+          const double cost = costs_[place(read, action)] + rest[is_copy] + gap * (follows_copy && !is_copy);
+          if (cost < costs[j][follows_copy] - tie)
+            costs[j][follows_copy] = cost, firsts[std::size_t(i * columns) + j][follows_copy] = action;
+        }
       };
       if (can_move && can_write) consider(replacement(read, pair.target[j]), below[j + 1]);
       if (can_move) consider(deletion, below[j]);
       if (can_write) consider(Edits::insertion(pair.target[j]), costs[j + 1]);
     }
   }
-  for (Index cell = 0; cell + 1 < rows * columns;) {
-    const std::int32_t action = actions.emplace_back(firsts[std::size_t(cell)]);
-    cell += Edits::moves(action) * columns + (action != deletion);
-  }
+  std::int32_t action = deletion;
+  for (Index cell = 0; cell + 1 < rows * columns;
+       cell += Edits::moves(action) * columns + (action != deletion))
+    action = actions.emplace_back(firsts[std::size_t(cell)][action == Edits::copy]);
   actions.push_back(Edits::insertion(end_));
 }
 

@@ -41,7 +41,7 @@ std::vector<std::uint32_t> numbered(std::span<const Graphones::Graphone> paths, 
 }  // namespace
 
 std::string count_graphones(std::span<const Graphones::Graphone> paths, std::span<const std::int32_t> owners,
-                            Index order, int fewest_owners) {
+                            Index order) {
   std::string bytes;
   const std::vector<std::uint32_t> tokens = numbered(paths, bytes);
   const std::uint32_t start = tokens.back();
@@ -72,8 +72,7 @@ std::string count_graphones(std::span<const Graphones::Graphone> paths, std::spa
           const Index count = next(run[0]) == start ? 1 : count_of(run);
           total += count;
           auto is_anothers = [&](std::uint32_t place) { return owners[place] != owners[run[0]]; };
-          if (fewest_owners < 2 || !length || std::ranges::any_of(run, is_anothers))
-            kept.emplace_back(run, count);
+          if (!length || std::ranges::any_of(run, is_anothers)) kept.emplace_back(run, count);
         });
       }
       put_varint(bytes, kept.size());

@@ -296,9 +296,7 @@ class Aligner:
         self, sources: _Ids, read: _Longs, targets: _Ids, written: _Longs, /
     ) -> tuple[_Ids, _Longs]: ...
 
-def count_graphones(
-    read: _Ids, actions: _Ids, lengths: _Longs, owners: _Longs, order: int, fewest: int, /
-) -> bytes: ...
+def count_graphones(read: _Ids, actions: _Ids, lengths: _Longs, owners: _Longs, order: int, /) -> bytes: ...
 
 class TransducerPass:
     def __init__(

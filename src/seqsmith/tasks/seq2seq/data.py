@@ -93,15 +93,10 @@ class PairReader(ExampleReader[Pair]):
             table = self.table(file)
             table.doubt_first_row(self.columns)
         places = table.places((_SOURCE, _TARGET, *condition_columns(self._count_conditions(table))))
-        if unused := [
-            name
-            for name in USUAL_NAMES.split()
-            if name in table.names and table.names.index(name) not in places
-        ]:
-            if len(set(table.side(table.names.index(unused[0])))) > 1:
-                warn(
-                    f"the column {unused[0]!r} of {file} is not used. If the target depends on it, train with --condition-column {unused[0]}"
-                )
+        for place, name in enumerate(table.names):
+            if name in USUAL_NAMES.split() and place not in places and len(set(table.side(place))) > 1:
+                advice = f"If the target depends on it, train with --condition-column {name}"
+                warn(f"the column {name!r} of {file} is not used. {advice}")
         self.note(table.form, file)
         rows = table.pick(places)
         if _lists_alternatives(table, places[1]):

@@ -21,9 +21,6 @@ _ROUNDS = 12
 _CELLS_AT_ONCE = 1_500_000  # a pair has one for each two of its symbols
 _PAIRS_JUDGED = 1000
 _MOST_GRAPHONES = 2_000_000  # that are counted; they make about 2 MB of n-grams
-import os
-
-_FEWEST_SOURCES = int(os.environ.get("FEW", 2))  # with one, the file would spell out the training data
 
 
 def spread(sources: Sequences, targets: Sequences, most: int | None = None) -> tuple[Sequences, Sequences]:
@@ -74,7 +71,7 @@ class Aligner:
         together = Counter(zip(read[writes].tolist(), written[writes].tolist(), strict=True))
         occurrences, shares = np.bincount(sources.values), np.bincount(targets.values) / len(targets.values)
         chances = {pair: count / occurrences[pair[0]] for pair, count in together.most_common()[::-1]}
-        counterpart = {symbol: own for symbol, own in chances}
+        counterpart = dict(chances.keys())
         is_linked = writes & [
             chances.get(pair, 0) >= max(0.02, 1.7 * shares[pair[1]])
             for pair in zip(read.tolist(), written.tolist(), strict=True)
@@ -88,8 +85,6 @@ class Aligner:
             for ours, theirs in zip(unread, unwritten, strict=True)
         )
         possible = (np.minimum(sources.lengths, targets.lengths) - 1).sum()
-        if os.environ.get("DBG"):
-            print(is_linked.sum() / possible, crossed / is_linked.sum())
         return bool(is_linked.sum() >= 0.6 * possible and crossed <= 0.12 * is_linked.sum())
 
 
@@ -110,9 +105,7 @@ def count_graphones(sources: Sequences, actions: Sequences, owners: Longs, order
     rows = np.arange(0, len(owners), -(-len(actions.values) // _MOST_GRAPHONES))
     sources, actions = sources.take(rows), actions.take(rows)
     read = sources.values[positions_read(sources, actions)]
-    return np.frombuffer(
-        _core.count_graphones(read, *actions, owners[rows], order, _FEWEST_SOURCES), np.uint8
-    )
+    return np.frombuffer(_core.count_graphones(read, *actions, owners[rows], order), np.uint8)
 
 
 def with_made_up_stems(
