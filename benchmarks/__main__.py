@@ -20,6 +20,7 @@ from benchmarks import (
     seq2seq_quality,
     serving,
     training_speed,
+    transducers,
     translation_speed,
     worked_methods,
 )
@@ -40,7 +41,12 @@ _PARTS = {
     "corpus": lambda given: corpus.run(given.data),
     "growth": lambda given: growth.run(given.data),
     "gotch": lambda given: quality.gotch(given.data, given.precision),
-    "g2p": lambda given: seq2seq_quality.g2p(given.data, given.runs, given.rounds),
+    "cmudict": lambda given: transducers.cmudict(given.data, given.runs, given.rounds, given.python),
+    "g2p": lambda given: transducers.g2p(given.data, given.runs),
+    "g2p-low": lambda given: transducers.g2p_low(given.data, given.runs),
+    "inflection": lambda given: transducers.inflection(given.data, given.runs, given.python),
+    "distillation": lambda given: transducers.distillation(given.data, given.runs, given.rounds),
+    "one-word": lambda given: seq2seq_quality.one_word(given.data, given.runs, given.rounds),
     "multi30k": lambda given: seq2seq_quality.multi30k(given.data, given.runs, given.rounds),
     "translation": lambda given: translation_speed.run(given.data, given.runs, given.rounds, given.model),
     "images": lambda given: seq2seq_quality.images(given.data, given.runs),
@@ -68,7 +74,11 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=30_000, help="serving: requests in the long run")
     parser.add_argument("--precision", default="fp32", help="gotch: fp32 or bf16")
     parser.add_argument("--model", type=Path, help="translation: a German to English Transformer, in fp32")
-    parser.add_argument("--python", type=Path, help="release: the interpreter of another installation")
+    parser.add_argument(
+        "--python",
+        type=Path,
+        help="release: the interpreter of another installation; cmudict, inflection: one with their peers",
+    )
     programs = list(worked_methods.PROGRAMS)
     parser.add_argument("--programs", nargs="+", choices=programs, default=programs, help="worked: which")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5), help="worked: a run for each")

@@ -10,9 +10,15 @@ import seqsmith
 from benchmarks import rendering, seq2seq_speed
 from benchmarks.harness import TRAINED, print_table, train_timed
 
-_LANGUAGES = ("fre", "hun", "kor")
 _SMOOTHING_LANGUAGE, _SMOOTHING_STEPS, _SEEDS = "fre", 1000, 3
-_SMOOTHING_NETWORK = {"hidden": 96, "layers": 1, "batch_tokens": 400, "dropout": 0.2, "label_smoothing": 0}
+_SMOOTHING_NETWORK = {
+    "arch": "lstm",
+    "hidden": 96,
+    "layers": 1,
+    "batch_tokens": 400,
+    "dropout": 0.2,
+    "label_smoothing": 0,
+}
 _LOSSES = {
     "Cross-entropy": {},
     "Label smoothing": {"label_smoothing": 0.1},
@@ -34,23 +40,11 @@ def g2p_files(data: Path, language: str) -> list[Path]:
     return [data / "g2p" / f"{language}_{split}.tsv" for split in ("train", "dev", "test")]
 
 
-def g2p(data: Path, runs: Path, rounds: int) -> None:
-    def rows() -> Iterator[list[object]]:
-        for language in _LANGUAGES:
-            train, dev, test = g2p_files(data, language)
-            run, small = runs / language, runs / f"{language}-int8.safetensors"
-            trained = train_pairs(run, "180s", [train], [dev])
-            seqsmith.export(run, small, int8=True)
-            errors = [
-                f"{seqsmith.load(model).evaluate(test)['sequence_error']:.2f}" for model in (run, small)
-            ]
-            yield [language, *trained, *errors, f"{small.stat().st_size / 1e6:.2f}"]
-
-    print_table(
-        "G2P, `--time 180s`", ["Language", *TRAINED, "Wrong words, %", "In int8", "Int8 file, MB"], rows()
-    )
-    lines = g2p_files(data, _LANGUAGES[0])[2].read_text().splitlines()
-    seq2seq_speed.one_word(runs / _LANGUAGES[0], [line.split("\t")[0] for line in lines], rounds)
+def one_word(data: Path, runs: Path, rounds: int) -> None:
+    train, dev, test = g2p_files(data, "fre")
+    if not (run := runs / "fre-lstm").exists():
+        seqsmith.train("seq2seq", train, valid=dev, out=run, arch="lstm", time=180, device="cpu", quiet=True)
+    seq2seq_speed.one_word(run, [line.split("\t")[0] for line in test.read_text().splitlines()], rounds)
 
 
 def multi30k(data: Path, runs: Path, rounds: int) -> None:

@@ -40,6 +40,11 @@ CHOICES = {
     "doing": "看 书|喝 茶|学习 中文|买 东西|吃 饭|听 音乐|工作|休息",
 }
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
+SOUNDS = {
+    "ough": "OW", "dge": "JH", "mbe": "M", "rpe": "R P", "ale": "EY L", "ck": "K", "ea": "EH", "ey": "IY",
+    "ie": "IY", "ll": "L", "ng": "NG", "oa": "OW", "ou": "AW", "sh": "SH", "th": "TH", "a": "AE", "c": "K",
+    "e": "EH", "h": "HH", "i": "IH", "o": "AO", "u": "AH",
+}  # fmt: skip
 TICKETS = {
     "billing": [
         "my card was charged twice for the {thing}",
@@ -134,6 +139,21 @@ def dates(random: Random) -> Files:
     return {"dates.csv": table("written iso", train), "dates-test.csv": table("written iso", test)}
 
 
+def pronunciations(random: Random) -> Files:
+    """Of the names of towns, by a few rules."""
+
+    def entry(word: str) -> str:
+        pieces = re.findall("|".join([*SOUNDS, "."]), word)
+        return " ".join([word, *filter(None, (SOUNDS.get(own, own.upper()) for own in pieces))])
+
+    train, test = split(1200, lambda: fill(random, "{start}{middle}{end}").lower())
+    return {
+        "sounds.dict": lines(map(entry, train)),
+        "sounds-test.dict": lines(map(entry, test)),
+        "fixes.dict": "norwich N AO R IH CH\nnorwich N AO R IH JH\nto T UW\n",
+    }
+
+
 def orders(random: Random) -> Files:
     """In a template, `_` joins the words of an entity and `/` gives its type."""
     person, town, goods = "{first}_{last}/PERSON", "{start}{middle}{end}/TOWN", "{count}_{thing}s/GOODS"
@@ -192,7 +212,7 @@ def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("folder", type=Path, nargs="?", default=Path("sample"), help="by default, sample")
     folder = flags.parse_args().folder
-    makers = [towns_and_forecasts, dates, orders, words, tickets, judgements]
+    makers = [towns_and_forecasts, dates, pronunciations, orders, words, tickets, judgements]
     files = {folder / name: text.encode() for make in makers for name, text in make(Random(0)).items()}
     try:
         for path, content in files.items():

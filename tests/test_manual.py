@@ -33,7 +33,7 @@ FOREIGN_FLAGS = {
 # The steps that stand in for a how-to's --time, and what its model must then reach on its test file.
 HOW_TOS = {
     "lm": (100, "towns", lambda scores: scores["loss"] < 1),
-    "seq2seq": (300, "dates", lambda scores: scores["sequence_error"] < 5),
+    "seq2seq": (300, "sounds", lambda scores: scores["sequence_error"] < 5),
     "tagger": (60, "orders", lambda scores: scores["f1"] > 95),
     "segmenter": (60, "words", lambda scores: scores["f1"] > 95),
     "classifier": (40, "tickets", lambda scores: scores["accuracy"] > 95),

@@ -13,6 +13,7 @@ from seqsmith.modelfile import read_file
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NGRAMS = runpy.run_path(str(FIXTURES / "format-2" / "write.py"))
+EDITS = runpy.run_path(str(FIXTURES / "format-3" / "write.py"))
 
 
 @pytest.fixture
@@ -77,6 +78,17 @@ def test_models_with_ngrams_answer_and_resume_as_they_did(name, tolerance, out):
     assert (scores, texts) == ([pytest.approx(own, abs=tolerance) for own in old_scores], old_texts)
     before = (shutil.copytree(folder / name / "run", out) / "metrics.jsonl").read_text()
     assert NGRAMS["train"](name, out) == pytest.approx(then[name], rel=1e-3)
+    assert (out / "metrics.jsonl").read_text().startswith(before)
+
+
+@pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
+@pytest.mark.parametrize(("name", "tolerance"), [("sounds", 1e-4), ("forms", 2e-2)])
+def test_transducers_answer_and_resume_as_they_did(name, tolerance, out):
+    folder, then = FIXTURES / "format-3", expected(FIXTURES / "format-3")
+    outputs, probabilities = then[f"{name}.safetensors"]
+    assert EDITS["answers"](name) == (outputs, pytest.approx(probabilities, abs=tolerance))
+    before = (shutil.copytree(folder / name / "run", out) / "metrics.jsonl").read_text()
+    assert EDITS["train"](name, out) == pytest.approx(then[name], rel=1e-2)
     assert (out / "metrics.jsonl").read_text().startswith(before)
 
 

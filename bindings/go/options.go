@@ -26,6 +26,12 @@ func Beam(width int) Option { return Set("beam", width) }
 // NBest asks for this many outputs, labels or candidates for each input.
 func NBest(count int) Option { return Set("n_best", count) }
 
+// Condition is that of every input, such as a language or "V;PST". Without it, one follows each text after a tab.
+func Condition(value string) Option { return Set("condition", value) }
+
+// MinProbability leaves the Output of a less likely [Prediction] empty.
+func MinProbability(least float64) Option { return Set("min_probability", least) }
+
 // Count asks a language model for this many texts.
 func Count(texts int) Option { return Set("count", texts) }
 

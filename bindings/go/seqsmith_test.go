@@ -85,6 +85,19 @@ func TestOffsetsCountBytes(t *testing.T) {
 	}
 }
 
+func TestWordsComeFromTheLexiconOrTheNetwork(t *testing.T) {
+	m, text := must(Load("../../tests/fixtures/format-3/sounds.safetensors")), "Café, 42 Ada"
+	defer m.Close()
+	words := must(m.PredictWords(background, []string{text}, quiet))[0].Words
+	var found []string
+	for _, word := range words {
+		found = append(found, text[word.Start:word.End], word.Kind, word.Origin)
+	}
+	same(t, found, []string{"Café", "word", "network", ",", "punctuation", "", "42", "number", "", "Ada", "word", "lexicon"})
+	same(t, *words[0].Unseen[0].ReadAs, "e")
+	same(t, must(m.Predict(background, []string{"bed"}, MinProbability(1)))[0].Output, "")
+}
+
 func TestSearchFindsTheBestMatch(t *testing.T) {
 	m, candidates := model(t, "ranker-cnn"), []string{"a dog", "the cat sat", "rain"}
 	var pairs [][2]string

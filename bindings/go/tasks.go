@@ -63,17 +63,43 @@ type Alignment struct {
 
 // A Candidate is one output of a seq2seq model.
 type Candidate struct {
-	Output    string     `json:"output"`
-	Logprob   float64    `json:"logprob"`
-	Score     float64    `json:"score"`     // what candidates are ranked by
-	Truncated bool       `json:"truncated"` // the output or its source met a limit on its length
-	Alignment *Alignment `json:"alignment,omitempty"`
+	Output      string     `json:"output"`
+	Probability float64    `json:"probability"` // that it is right
+	Logprob     float64    `json:"logprob"`
+	Score       float64    `json:"score"`     // what candidates are ranked by
+	Truncated   bool       `json:"truncated"` // the output or its source met a limit on its length
+	Alignment   *Alignment `json:"alignment,omitempty"`
+}
+
+// A Stranger is a symbol of the source that the model has never seen.
+type Stranger struct {
+	Symbol string  `json:"symbol"`
+	ReadAs *string `json:"read_as"` // its plain form, if the model knows one
 }
 
 // A Prediction is the best candidate, and all of them.
 type Prediction struct {
 	Candidate
-	NBest []Candidate `json:"n_best"`
+	Origin string      `json:"origin"` // "lexicon" or "network"
+	Unseen []Stranger  `json:"unseen"`
+	NBest  []Candidate `json:"n_best"`
+}
+
+// A Word's Text is the input's [Start:End]. Only the Kind "word" has a prediction; the others are "number",
+// "symbol" and "punctuation".
+type Word struct {
+	Text  string `json:"text"`
+	Start int    `json:"start"`
+	End   int    `json:"end"`
+	Kind  string `json:"kind"`
+	Prediction
+}
+
+// A Transcription is of running text.
+type Transcription struct {
+	Output      string  `json:"output"`
+	Probability float64 `json:"probability"` // that all of its words are right
+	Words       []Word  `json:"words"`
 }
 
 // An Entity's Text is the input's [Start:End].
@@ -181,6 +207,11 @@ func (m *Model) Embed(ctx context.Context, texts []string, options ...Option) ([
 // Predict gives a seq2seq model's output for each source.
 func (m *Model) Predict(ctx context.Context, sources []string, options ...Option) ([]Prediction, error) {
 	return predict[Prediction](ctx, m, "seq2seq", sources, options)
+}
+
+// PredictWords reads each text as running text, word by word.
+func (m *Model) PredictWords(ctx context.Context, texts []string, options ...Option) ([]Transcription, error) {
+	return predict[Transcription](ctx, m, "seq2seq", texts, append([]Option{Set("words", true)}, options...))
 }
 
 // PredictImages does so for a model of images. What is transparent counts as white.

@@ -105,21 +105,47 @@ export interface SearchSettings extends Sampling {
   /** Every output begins with it. A list has one for each input. */
   prefix?: string | readonly string[];
   alignments?: boolean;
+  /** Such as a language or `V;PST`. A list has one for each input. Without it, one follows each text after a tab. */
+  condition?: string | readonly string[];
+  /** A less likely `output` is null. */
+  min_probability?: number;
 }
 
 export interface Candidate {
   output: string;
+  /** That it is right. */
+  probability: number;
   logprob: number;
   score: number;
   truncated: boolean;
   alignment?: { source: string[]; target: string[]; attention: number[][]; links: number[] };
 }
 
-export interface Prediction extends Candidate {
+export interface Prediction extends Omit<Candidate, "output"> {
+  output: string | null;
+  origin: "lexicon" | "network";
+  /** The source's symbols that the model has never seen, each with its plain form if the model knows one. */
+  unseen: { symbol: string; read_as: string | null }[];
   n_best: Candidate[];
 }
 
+/** `text` is the input's `slice(start, end)`. */
+export type Word = { text: string; start: number; end: number } & (
+  | ({ kind: "word" } & Prediction)
+  | { kind: "number" | "symbol" | "punctuation"; output: null }
+);
+
+export interface Transcription {
+  output: string;
+  /** That all of its words are right. */
+  probability: number;
+  words: Word[];
+}
+
 export interface Seq2SeqModel extends Loaded<"seq2seq">, Scoring<string | Pixels, string> {
+  /** Of running text, word by word. */
+  predict(text: string, settings: SearchSettings & { words: true }): Transcription;
+  predict(texts: Iterable<string>, settings: SearchSettings & { words: true }): Transcription[];
   predict(input: string | Pixels, settings?: SearchSettings): Prediction;
   predict(inputs: Iterable<string | Pixels>, settings?: SearchSettings): Prediction[];
 }

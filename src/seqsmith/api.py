@@ -124,8 +124,8 @@ def export(
     """Write a model, or a checkpoint's weights, as one file; with `int8`, a quarter of the size.
 
     With `average`, `model` is a run folder, and the weights are the mean of that many newest checkpoints.
-    With `onnx`, the file is an ONNX graph, with the vocabularies and settings in its metadata. The other keywords,
-    such as `lexicon` and `min_probability`, are stored in the file.
+    With `onnx`, the file is an ONNX graph, with the vocabularies and settings in its metadata. The other
+    keywords, such as `lexicon` and `min_probability`, are stored in the file.
     """
     target = Path(os.path.realpath(out))  # a link stays one
     if average is None:

@@ -253,9 +253,8 @@ def test_ipa_dict_lists_pronunciations(save, name, content):
 
 def test_features_are_read_and_never_dropped(save):
     source = save("deu", "gehen\tging\tV;PST;3;SG\n\ngehen\tgeht\tV;PRS;3;SG\n")
-    assert [(*own[:2], own.features) for own in PairReader(source)][1] == ("gehen", "geht", "V;PRS;3;SG")
-    with pytest.raises(DataError, match="line 1: the target depends on the features"):
-        pairs(source)
+    assert [(*own[:2], own.condition) for own in PairReader(source)][1] == ("gehen", "geht", "V;PRS;3;SG")
+    assert [own.condition for own in read_pairs(source).items] == ["V;PST;3;SG", "V;PRS;3;SG"]
 
 
 @pytest.mark.parametrize(

@@ -371,6 +371,24 @@ def test_an_outside_cmake_project_links_either_library(project):
         )
 
 
+def test_the_program_of_the_seq2seq_page_pronounces_running_text(installed, tmp_path):
+    (tmp_path / "say.c").write_text(example_in("c", "seq2seq.md"))
+    shutil.copy(ROOT / "tests" / "fixtures" / "format-3" / "sounds.safetensors", tmp_path)
+    run(
+        "cc",
+        "say.c",
+        f"-I{installed}/include",
+        installed / "lib" / "libseqsmith.a",
+        "-lstdc++",
+        "-lm",
+        cwd=tmp_path,
+    )
+    wanted = seqsmith.load(tmp_path / "sounds.safetensors").predict("bed").output
+    assert (
+        run(tmp_path / "a.out", "Ada, 42 bed", cwd=tmp_path) == f"Ada\tEY D AH\n42\t(number)\nbed\t{wanted}\n"
+    )
+
+
 def test_pkg_config_gives_the_flags_of_a_static_program(project):
     need("pkg-config")
     found = os.environ | {"PKG_CONFIG_PATH": str(project.parent / "prefix" / "lib" / "pkgconfig")}

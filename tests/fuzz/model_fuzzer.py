@@ -38,6 +38,9 @@ def sound_models() -> dict[str, bytes]:
     models |= {
         f"lm/{path.name}": path.read_bytes() for path in FIXTURES.parent.glob("format-2/*.safetensors")
     }
+    models |= {
+        f"seq2seq/{path.name}": path.read_bytes() for path in FIXTURES.parent.glob("format-3/*.safetensors")
+    }
     # The fixtures have subwords only in a language model.
     subwords = parse(models["lm/subword.safetensors"])[0]["vocabulary"] | {"decompose": False}
     header, tensors = parse(models["seq2seq/recurrent.safetensors"])
@@ -58,7 +61,9 @@ def uses_of(model) -> list:
         return [lambda: model.generate("the "), lambda: model.score(TEXTS), lambda: model.evaluate(TEXTS)]
     if task == "seq2seq":
         sources = TEXTS if model.spec.source else [FIXTURES / "seq2seq" / "line.png"]
+        sources = [f"{own}\tV;PST" for own in sources] if "conditions" in model.info() else sources
         return [
+            lambda: model.predict(sources, words=bool(model.spec.source)),
             lambda: model.predict(sources, alignments=True),
             lambda: model.predict(sources, top_p=0.9, n_best=2, seed=0),
             lambda: model.score([(source, "A B") for source in sources]),

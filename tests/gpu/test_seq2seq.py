@@ -17,6 +17,7 @@ from pairs_kit import (
     write_images,
 )
 from training_kit import checkpoints, records
+from transducer_kit import TRANSDUCER
 
 import seqsmith
 from seqsmith.modelfile import read_file
@@ -32,6 +33,7 @@ VARIANTS = {
     "lstm": SMALL | ALL_SMOOTHING | {"layers": 2, "encoder_layers": 2, "optimizer": "muon"},
     "gru, input feeding": SMALL | {"arch": "gru", "input_feeding": True, "label_smoothing": 0.1},
     "transformer": TRANSFORMER | SMALL | ALL_SMOOTHING | {"lazy": True, "average": 0.3, "accumulate": 2},
+    "transducer": SMALL | TRANSDUCER | {"layers": 2, "label_smoothing": 0.1, "optimizer": "muon"},
     "two bands": IMAGES | SMALL | {"image_height": 64, "channels": 4, "augment": 1.0},
 }
 CTC = {"ctc": IMAGES | SMALL | {"ctc": 0.3, "graphs": False}}  # it runs on the host

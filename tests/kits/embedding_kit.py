@@ -17,10 +17,11 @@ from PIL import Image
 import seqsmith
 
 RELEASED = ROOT / "tests" / "fixtures" / "release-0.1.0" / "models"
-# All six tasks and every unit, in fp32 and int8, and both format versions.
+# All six tasks and every unit, in fp32 and int8, and every format version.
 MODELS = [
     *sorted(path for path in RELEASED.glob("*.safetensors") if path.stem != "custom"),
     *sorted((ROOT / "tests" / "fixtures" / "format-2").glob("*.safetensors")),
+    *sorted((ROOT / "tests" / "fixtures" / "format-3").glob("*.safetensors")),
 ]
 _ODD = [*"İΣς😀中ก한 ", "e\u0301", "🇫🇷", "👩\u200d👧", "\u3000", "\ufeff", "\0", '"', "\\", "\u2581"]
 _WIDTHS = {"bytes": lambda text: len(text.encode()), "utf16": lambda text: len(text.encode("utf-16-le")) // 2}
@@ -33,8 +34,8 @@ def make(target):
         run("make", "-C", ROOT, target)
 
 
-def example_in(language):
-    page = (ROOT / "docs" / "deploying.md").read_text("utf-8")
+def example_in(language, name="deploying.md"):
+    page = (ROOT / "docs" / name).read_text("utf-8")
     return re.search(rf"^```{language}\n(.*?)^```$", page, re.DOTALL | re.MULTILINE)[1]
 
 
@@ -64,7 +65,7 @@ def _with_offsets(result, text, unit):
 
     if "offsets" in result:
         result["offsets"] = [list(map(moved, span)) for span in result["offsets"]]
-    for entity in result.get("entities", ()):
+    for entity in result.get("entities", result.get("words", ())):
         entity |= {"start": moved(entity["start"]), "end": moved(entity["end"])}
     return result
 
@@ -78,8 +79,16 @@ def _language_cases(model, texts):
         yield "generate", prompt, settings, model.generate(prompt, **settings)
 
 
-def _transducer_cases(model, texts):
-    sources = given = texts
+def _transducer_cases(model, texts, unit):
+    sources = given = [text + "\tV;PST" * bool(model.spec.conditions) for text in (*texts, "Ada, 42 bed")]
+    if model.spec.source:
+        found = map(_plain, model.predict(sources, words=True))
+        yield (
+            "predict",
+            given,
+            {"words": True},
+            [_with_offsets(*own, unit) for own in zip(found, sources, strict=True)],
+        )
     if not model.spec.source:
         greys = [np.random.default_rng(width).integers(0, 256, (21, width), np.uint8) for width in (5, 90)]
         sources = list(map(Image.fromarray, greys))
@@ -121,8 +130,8 @@ def cases(path, unit):
     model = seqsmith.load(path, threads=1)
     texts, task = texts_for(model), model.info()["task"]
     with warnings.catch_warnings(action="ignore"):
-        own = {"lm": _language_cases, "seq2seq": _transducer_cases}.get(task)
-        found = list(own(model, texts) if own else _labelling_cases(model, texts, unit))
+        own = _transducer_cases if task == "seq2seq" else _labelling_cases
+        found = list(_language_cases(model, texts) if task == "lm" else own(model, texts, unit))
     keys = ("method", "inputs", "settings", "results")
     return json.loads(json.dumps([dict(zip(keys, case, strict=True)) for case in found]))
 

@@ -22,7 +22,7 @@ TEXTS = random_texts(["the ", "cat ", "dog ", "北京", ", "], 40, 12)
 SOURCES = [*random_texts("abcdefg ", 30, 9), "cabbage " * 20, "", "fee"]
 BYTES_AT_ONCE = native_constant("models/encoder/model.cpp", "bytes_at_once")
 SCORES_AT_ONCE = native_constant("models/encoder/model.cpp", "scores_at_once")
-SOURCES_AT_ONCE = native_constant("models/seq2seq/model.cpp", "sources_at_once")
+SOURCES_AT_ONCE = native_constant("models/seq2seq/prediction.h", "sources_at_once")
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from onnx_kit import Exported, assert_close, translators
+from transducer_kit import CONDITIONS, random_transducer_file
 
 from seqsmith import SeqsmithWarning
 
@@ -74,3 +75,56 @@ def test_a_source_that_is_too_long_is_cut_as_predict_cuts_it():
         inputs = codec.inputs(["a" * 5000, "b"])
     assert inputs["lengths"].tolist() == [4097, 2]
     assert inputs["source"][0, -1] == inputs["source"][1, 1]
+
+
+def greedy(exported, sources):
+    """As the manual has it."""
+    inputs, header, steps = exported.noisy_inputs(sources), exported.codec.header, []
+    for _ in range(40):
+        outputs = exported.run(inputs)
+        outputs["logprobs"][:, 0] = -np.inf
+        steps.append(outputs)
+        inputs |= {
+            "previous": outputs["logprobs"].argmax(1),
+            "memory": outputs["next_memory"],
+            "state": outputs["next_state"],
+        }
+    for row, source in enumerate(sources):
+        logprobs, attention = (
+            np.array([own[name][row] for own in steps]) for name in ("logprobs", "attention")
+        )
+        ids = logprobs.argmax(1).tolist()
+        ids = ids[: ids.index(header["start"])]
+        plain = "".join(header["symbols"][own] for own in ids)
+        yield exported.codec.decode(ids, source, attention), plain, logprobs.max(1)[: len(ids) + 1].sum()
+
+
+@pytest.mark.filterwarnings("ignore:the model has never seen")
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {},
+        {"members": 2, "layers": 2, "encoder_layers": 2, "spec": {"copies": True, "conditions": CONDITIONS}},
+    ],
+    ids=["plain", "all"],
+)
+def test_a_transducer_writes_what_the_native_one_does(shape):
+    exported = Exported(random_transducer_file(biases={2: 3, 4: -2, 6: -2}, **shape))
+    sources = [own + "\tV;PST" * bool(shape) for own in ("abxxa", "x", "bäжab", "xaxbxaxb", "aab")]
+    found, wanted = list(greedy(exported, sources)), exported.model.predict(sources, beam=1)
+    assert [own[0] for own in found] == [own.output for own in wanted]
+    assert [own[1] for own in found] == [own.output.replace("ж", "<unk>") for own in wanted]
+    assert_close([own[2] for own in found], [own.logprob for own in wanted], 1e-4)
+
+
+def test_a_network_with_attention_reads_its_conditions():
+    file = random_file()
+    weights = np.random.default_rng(0).normal(0, 1, (3, 11)).astype(np.float32)
+    header = {**file.header, "conditions": list(map(list, CONDITIONS))}
+    exported = Exported(type(file)(header, {**file.tensors, "conditions.weight": weights}))
+    sources, symbols = ["cab\tN", "cab\tV;PST"], translators["ids_of"](exported.model.spec.target, "xzy")
+    wanted = [score.per_symbol for score in exported.model.score([(own, "xzy") for own in sources])]
+    assert wanted[0] != wanted[1]
+    assert_close(
+        logprobs_along(follow(exported, exported.codec.inputs(sources), symbols)[0], symbols), wanted, 1e-4
+    )

@@ -378,9 +378,10 @@ void Prediction::calibrate(const Source& source, std::vector<Candidate>& candida
   auto logprob_of = [&](const Candidate& own) {
     return own.score * std::pow(double(own.symbols + 1), search_.length_penalty);
   };
-  const bool is_unread = !spec_.copies && std::ranges::any_of(source.strangers, [](const Stranger& own) {
+  const bool writes_unknown = spec_.edits && spec_.target.vocabulary.unit() != Unit::character;
+  const bool is_unread = !spec_.copies && std::ranges::any_of(source.strangers, [&](const Stranger& own) {
     const Properties& kind = properties(character_at(own.symbol, 0).code);
-    return !own.read_as && (kind.is_letter() || kind.is(Trait::numeric));
+    return !own.read_as && (kind.is_letter() || kind.is(Trait::numeric) || writes_unknown);
   });
   const Candidate& first = candidates.front();
   const double left = std::max(-std::expm1(logprob_of(first)), 1e-9);

@@ -117,7 +117,8 @@ def generate(interface: Any, options: dict[str, Any], as_json: bool, encoding: s
     "--out",
     type=PATH,
     metavar="FILE",
-    help="Write each row with its prediction and probability: .csv, .tsv, .jsonl or .parquet. For seq2seq also a lexicon: NAME.dict for MFA, lexicon.txt or lexiconp.txt for Kaldi.",
+    help="Write each row with its prediction and probability: .csv, .tsv, .jsonl or .parquet. "
+    "For seq2seq also a lexicon: NAME.dict for MFA, lexicon.txt or lexiconp.txt for Kaldi.",
 )
 def predict(interface: Any, options: dict[str, Any], file: InputFile, as_json: bool, out: Path | None) -> Any:
     """Print one result for each line, or for each row of a table. FILE defaults to standard input.

@@ -39,8 +39,9 @@ def learn_conditions(conditions: Iterable[str], known: Sequence[Symbol] = ()) ->
         found |= symbols_of(condition)
         if len(found) > _MOST_SYMBOLS:
             raise DataError(
-                f"the conditions have over {_MOST_SYMBOLS:,} values, such as {condition!r:.60}. A condition is one "
-                "of a few values, or several with ; between. Join any other text to the source"
+                f"the conditions have over {_MOST_SYMBOLS:,} values, such as {condition!r:.60}. "
+                "A condition is one of a few values, or several with ; between. "
+                "Join any other text to the source"
             )
     return (*known, *sorted(found.difference(known)))
 

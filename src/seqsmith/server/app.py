@@ -45,8 +45,9 @@ def create_app(
 ) -> FastAPI:
     """The server as an ASGI app, to run with any ASGI server or to mount in another app.
 
-    `models` is a path, a list of paths, or a mapping of names to paths; so are `novel` and `lexicon`. `api_key` defaults to
-    the variable SEQSMITH_API_KEY. The other keywords mirror the flags of `seqsmith serve --help`.
+    `models` is a path, a list of paths, or a mapping of names to paths; so are `novel` and `lexicon`.
+    `api_key` defaults to the variable SEQSMITH_API_KEY. The other keywords mirror the
+    flags of `seqsmith serve --help`.
     """
     limits = build(ServingSettings, settings)
     key = (os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key).strip()

@@ -96,7 +96,7 @@ class Prediction(BaseModel):
     """As a line of `seqsmith predict --json`; the other fields depend on the task."""
 
     model_config = ConfigDict(extra="allow")
-    output: str | list[str] | float
+    output: str | list[str] | float | None
 
 
 class Predictions(_Answer):

@@ -214,7 +214,7 @@ class RunFolder:
         return False
 
     def offer(self, model: ModelFile, complete: Callable[[ModelFile], ModelFile] = lambda own: own) -> bool:
-        """Completes and writes the model unless the one on disk is better: after a kill, that may be a later one."""
+        """Completes and writes it unless the one on disk is better: after a kill, that may be a later one."""
         if self._best is None:
             self._best = criterion(self.best_metrics(model.header.get("task")) or {})
         # Of models that have no loss the latest is the best, but none of them beats one that has.

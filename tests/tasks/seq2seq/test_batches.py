@@ -9,7 +9,7 @@ from seqsmith.nn.ops import IGNORE
 from seqsmith.tasks.model import Sequences
 from seqsmith.tasks.seq2seq.corpus import Examples
 from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings
-from seqsmith.tasks.seq2seq.training import Batches
+from seqsmith.tasks.seq2seq.task import Batches
 from seqsmith.training.step import MOST_SHAPES
 
 VARIED = np.random.default_rng(0).lognormal(2.5, 0.7, 1500).astype(np.int64) + 2

@@ -7,7 +7,7 @@ import torch
 from device_kit import OnlyMeta, Tape, TapeRecorder
 from pairs_kit import ALL_SMOOTHING, IMAGES, NETWORKS, TRANSFORMER, data_for, make_task
 
-from seqsmith.tasks.seq2seq.training import Batches
+from seqsmith.tasks.seq2seq.task import Batches
 from seqsmith.training.devices import Device
 from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.step import Stepper
@@ -43,7 +43,7 @@ def run_steps(data, recorder, changes):
         patch.setattr(torch.backends.mkldnn, "enabled", False)  # its workspace is opaque to the tape
         patch.setattr("device_kit.Tape", TypeBlindTape)
         patch.setattr(
-            "seqsmith.tasks.seq2seq.training.Batches", lambda *given, **_: Batches(*given, fixed_shapes=True)
+            "seqsmith.tasks.seq2seq.task.Batches", lambda *given, **_: Batches(*given, fixed_shapes=True)
         )
         task, settings = make_task(data, dropout=0.2, batch=16, **ALL_SMOOTHING | changes)
         stepper = Stepper(task, settings, device, ProcessGroup())

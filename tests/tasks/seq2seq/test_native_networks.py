@@ -20,8 +20,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from seqsmith import Seq2SeqModel
 from seqsmith.nn.ops import IGNORE, kernels
+from seqsmith.tasks.seq2seq.engine import Seq2SeqEngine
 from seqsmith.tasks.seq2seq.images import normalise_image
-from seqsmith.tasks.seq2seq.network import Seq2SeqEngine, Seq2SeqNetwork
+from seqsmith.tasks.seq2seq.network import Seq2SeqNetwork
 
 pytestmark = [pytest.mark.usefixtures("torch_threads"), pytest.mark.filterwarnings(CUTS_ARE_EXPECTED)]
 

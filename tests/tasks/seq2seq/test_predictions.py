@@ -18,7 +18,8 @@ from inference_kit import (
 
 from seqsmith import Seq2SeqModel
 from seqsmith.errors import DataError, SeqsmithWarning
-from seqsmith.tasks.seq2seq.model import character_ngrams, chrf, rates, tallies
+from seqsmith.tasks.seq2seq.interface import Seq2SeqInterface
+from seqsmith.tasks.seq2seq.metrics import character_ngrams, chrf, rates, tallies
 from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS
 from seqsmith.tasks.seq2seq.spec import learn_side
 
@@ -56,7 +57,7 @@ def test_an_overlong_source_is_read_as_its_beginning_and_flagged():
     model, most = random_model(biases={"\n": 5}), "ab" * (MOST_SYMBOLS // 2)
     whole, cut = model.predict([most, most + "cde"], prefix="x", alignments=True)
     assert (whole.truncated, cut.truncated) == (False, True)
-    assert cut.n_best == [whole.n_best[0]._replace(truncated=True)]
+    assert cut.n_best == [whole.n_best[0]._replace(truncated=True, probability=0)]
 
 
 def test_a_source_that_any_member_of_an_ensemble_cuts_is_flagged():
@@ -101,10 +102,11 @@ def test_unknown_words_are_copied_from_where_they_attend():
     ids=["subwords", "spaces", "bytes"],
 )
 def test_a_link_to_part_of_a_word_copies_all_of_it(unit, pieces, words):
-    source = learn_side(["Zü rich", "rich Zü", "Zü 1rich 2rich", "3rich Zü"], unit, False, None, None).native
+    source = learn_side(["Zü rich", "rich Zü", "Zü 1rich 2rich", "3rich Zü"], unit, False, None, None)
     line, count = "".join(pieces).strip(), len(pieces)
-    assert source.pieces(line) == pieces
-    copied = side("word", [" x"]).native.copy_unknown([0] * count, source, line, np.eye(count).tolist())
+    assert source.native.pieces(line) == pieces
+    codec = Seq2SeqInterface.codec(random_file(source, side("word", [" x"])).header)
+    copied = codec.decode([0] * count, line, np.eye(count))
     assert copied == " ".join(words)
 
 

@@ -88,12 +88,16 @@ def test_models_that_make_no_ensemble():
 
 def test_bad_arguments_to_the_core():
     model, images = random_model(), random_model(**IMAGE_SHAPES["one-band"])
-    source, target = model.spec.source.native, model.spec.target.native
-    assert target.copy_unknown([0], source, "a", [[1, 0]]) == "a"
+    spec, target, call = (
+        _core.Seq2SeqSpec(dict(model.file.header)),
+        model.spec.target.native,
+        _core.Call({}, 1, 1, print),
+    )
+    assert spec.restore([0], "?", [[1, 0]], call) == "?"
     calls = [
         *((target.decode, [symbol]) for symbol in (-1, 5)),
-        *((target.copy_unknown, [symbol], source, "a", [[1, 0]]) for symbol in (-1, 5)),
-        *((target.copy_unknown, [0], source, "a", attention) for attention in ([], [[]], [[1], [1]])),
+        *((spec.restore, [symbol], "a", [[1, 0]], call) for symbol in (-1, 5)),
+        *((spec.restore, [0], "ab", attention, call) for attention in ([], [[]], [[1]], [[1], [1]])),
         *((_core.normalise_image, np.zeros(shape, "f"), 32) for shape in ((0, 3), (3, 0))),
         *((_core.normalise_image, np.zeros((3, 3), "f"), height) for height in (0, -1, 2**40)),
         (_core.normalise_image, np.zeros((3, 6), "f")[:, ::2], 32),

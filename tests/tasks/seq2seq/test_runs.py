@@ -2,6 +2,7 @@
 
 import json
 import math
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -31,7 +32,7 @@ from seqsmith.errors import DataError, ModelError, SeqsmithWarning, SettingError
 from seqsmith.settings import format_config
 from seqsmith.tasks.seq2seq.images import read_image
 from seqsmith.tasks.seq2seq.network import Seq2SeqNetwork
-from seqsmith.tasks.seq2seq.training import Seq2SeqTask
+from seqsmith.tasks.seq2seq.task import AttentionTask
 from seqsmith.training.devices import Device
 from seqsmith.training.distributed import ProcessGroup
 from seqsmith.training.trainer import Validator
@@ -87,7 +88,7 @@ def test_validation_measures_the_model_as_it_ships(images, out, name):
         rows = (line.split("\t") for line in images.read_text().splitlines()[1:])
         pairs = [(images.parent / source, target) for source, target in rows]
     pairs = pairs[: len(pairs) // 2]
-    with mock.patch("seqsmith.tasks.seq2seq.training._VALIDATION_BATCH_SYMBOLS", 60):
+    with mock.patch("seqsmith.tasks.seq2seq.task._VALIDATION_BATCH_SYMBOLS", 60):
         changes = NETWORKS[name] | {"dropout": 0.3, "label_smoothing": 0.2, "average": 0.5}
         model = train(data, out, valid=pairs, **changes)
     logprobs = [value for score in model.score(pairs) for value in score.per_symbol]
@@ -101,9 +102,10 @@ def test_validation_measures_the_model_as_it_ships(images, out, name):
 
 
 def answering(answers):
-    return mock.patch(
-        "seqsmith.tasks.seq2seq.training._greedy", lambda _, sources: list(map(answers, sources))
-    )
+    def predicted(model, sources, beam):
+        return [SimpleNamespace(output=answers(source), probability=0.5) for source in sources]
+
+    return mock.patch("seqsmith.tasks.seq2seq.task._predicted", predicted)
 
 
 def test_any_target_of_a_source_is_right_and_the_source_counts_once():
@@ -112,7 +114,7 @@ def test_any_target_of_a_source_is_right_and_the_source_counts_once():
     task, _ = make_task(
         [(source * 2, target) for source, target in valid], valid=valid, target_unit="symbols"
     )
-    with answering(answers.get), mock.patch("seqsmith.tasks.seq2seq.training._VALIDATION_BATCH_SYMBOLS", 1):
+    with answering(answers.get), mock.patch("seqsmith.tasks.seq2seq.task._VALIDATION_BATCH_SYMBOLS", 1):
         metrics = validate(task)
     references = [["A B C D", "C C A B D", "D A"], ["B A C D A B", None, "D B"]]
     assert metrics["bleu"] == pytest.approx(sacrebleu.corpus_bleu(list(answers.values()), references).score)
@@ -135,8 +137,11 @@ def test_different_images_of_the_same_name_are_different_sources(images, tmp_pat
 def test_the_criterion_picks_the_best_model(out, best_by, step):
     """The loss falls throughout, and settles the tie in sequence error between steps 20 and 30."""
     valid = [("a", "A B C D E F A B"), ("b", "B")]
-    scripts = iter([["A B C D E F A", "C"], ["F", "B"], ["F", "B"], ["F", "F"]])
-    with mock.patch("seqsmith.tasks.seq2seq.training._greedy", side_effect=scripts):
+    scripts = iter(["A B C D E F A", "C", "F", "B", "F", "B", "F", "F"])
+    with (
+        answering(lambda _: next(scripts)),
+        mock.patch.object(AttentionTask, "calibrated", lambda _, own: own),
+    ):
         changes = {"target_unit": "symbols", "steps": 40, "best_by": best_by}
         model = train([(source * 2, target) for source, target in valid], out, valid=valid, **changes)
     losses = list(records(out, "valid_loss").values())
@@ -193,19 +198,19 @@ def test_a_batch_in_parts_matches_a_whole_one(out, twin, split):
 
 
 def test_a_step_that_is_not_finite_is_skipped(out):
-    real, seen = Seq2SeqTask.batch, {}
+    real, seen = AttentionTask.batch, {}
 
     def batch(self, step):
         seen[step] = torch.cat([weight.detach().flatten() for weight in self.network.parameters()])
         made = real(self, step)
         return made | {"weights": made["weights"] * math.nan} if step == 6 else made
 
-    with mock.patch.object(Seq2SeqTask, "batch", batch), pytest.warns(SeqsmithWarning, match="not finite"):
+    with mock.patch.object(AttentionTask, "batch", batch), pytest.warns(SeqsmithWarning, match="not finite"):
         train(reversals(), out, **ALL_SMOOTHING)
     assert torch.equal(seen[6], seen[7])
     assert not torch.equal(seen[7], seen[8])
     assert final_progress(out).skipped_steps == 1
-    assert all(np.isfinite(list(records(out, name).values())).all() for name in Seq2SeqTask.extras)
+    assert all(np.isfinite(list(records(out, name).values())).all() for name in AttentionTask.extras)
 
 
 @pytest.mark.parametrize("network", [{}, TRANSFORMER], ids=["lstm", "transformer"])

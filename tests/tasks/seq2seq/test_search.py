@@ -93,7 +93,7 @@ def tree(source, written):
 def predict_with(model, open_group, numbers, **settings):
     """`open_group` takes the numbers of some sources, which their lengths give away."""
 
-    def read(_, lengths):
+    def read(_, lengths, conditions):
         return lambda group: open_group(lengths[group] - 2)
 
     sources = ["a" * (number + 1) for number in numbers]

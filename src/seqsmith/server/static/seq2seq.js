@@ -12,6 +12,8 @@ export function seq2seq(model) {
   const { beam = 5, length_penalty: penalty = 0 } = model.info.decoding;
   const source =
     model.input === "image" ? picture() : line("inputs", "Source", { placeholder: "Text to transform" });
+  const known = model.info.conditions?.flat();
+  const conditions = known ? [line("condition", "Condition", { placeholder: known.slice(0, 8).join(", ") })] : [];
   const settings = [
     slider("n_best", "Candidates", { min: 1, max: 10, value: 5 }),
     slider("beam", "Beam", { min: 1, max: Math.max(beam, 16), value: beam }),
@@ -27,7 +29,7 @@ export function seq2seq(model) {
   async function run(show, job) {
     const given = await source.read();
     if (!given || given.trim?.() === "") throw new Trouble("Type a source first.", { param: "inputs" });
-    const options = readAll(settings);
+    const options = readAll([...conditions, ...settings]);
     options.n_best = Math.min(options.n_best, options.beam);
     const inputs = [given.image ? { image: given.image } : given];
     const [result] = await predict(model, inputs, { ...options, alignments: true }, job).catch((error) => {
@@ -44,7 +46,7 @@ export function seq2seq(model) {
   }
 
   return {
-    inputs: [source],
+    inputs: [source, ...conditions],
     settings,
     actions: [{ label: model.input === "image" ? "Read the image" : "Predict", run }],
     idle: "The likeliest outputs appear here, with a map of where the model looked for each symbol.",
@@ -64,7 +66,7 @@ function nBest(candidates, draw) {
       "label",
       { class: "candidate" },
       radio,
-      bar(candidate.output, Math.exp(candidate.logprob)),
+      bar(candidate.output, candidate.probability),
       cut,
     );
   });

@@ -143,7 +143,8 @@ class PairCorpus:
         is_seen, is_held = self._split(everything, valid_pairs, images, job.rules.split == "content")
         if images and self.conditions:
             raise DataError(
-                "a model of images takes no conditions. To ignore them, give --source-column and --target-column"
+                "a model of images takes no conditions. To ignore them, give --source-column and "
+                "--target-column"
             )
         seen, self._taught = select(everything, is_seen), 0
         if teach:
@@ -227,14 +228,12 @@ class PairCorpus:
         images = f"images, {self._settings.image_height} pixels high"
         taught = f", of which the teacher made {self._taught:,}" * bool(self._taught)
         names = [repr(symbol) for _, symbol in self.conditions]
+        listed = ", ".join(names[:_SYMBOLS_SHOWN] + ["..."] * (len(names) > _SYMBOLS_SHOWN))
         return [
             self._form,
             f"training on {counted(len(self.train), 'pair')}{taught}; {held_out}",
             f"source: {_describe(self.source) if self.source else images}; target: {_describe(self.target)}",
-            *[
-                f"conditions: {counted(len(names), 'value')}, {', '.join(names[:_SYMBOLS_SHOWN])}{', ...' * (len(names) > _SYMBOLS_SHOWN)}"
-            ]
-            * bool(names),
+            *[f"conditions: {counted(len(names), 'value')}, {listed}"] * bool(names),
             f"example: {_shown(self.source, first.source)} -> {_shown(self.target, first.target)}",
         ]
 
@@ -260,7 +259,8 @@ class PairCorpus:
         found = learn_conditions(conditions, known)
         if has_parent and columns_of(found) != columns_of(known):
             raise DataError(
-                f"the model of --from takes {counted(columns_of(known), 'condition')}; give as many of --condition-column"
+                f"the model of --from takes {counted(columns_of(known), 'condition')}; give as many of "
+                "--condition-column"
             )
         return found
 

@@ -13,7 +13,7 @@ from seqsmith.data.headers import Column, Names
 from seqsmith.data.inputs import File
 from seqsmith.data.reader import ExampleReader
 from seqsmith.data.records import Reading, Row, kept
-from seqsmith.data.sources import Source
+from seqsmith.data.sources import Source, Texts
 from seqsmith.data.tables import Table
 from seqsmith.errors import warn
 
@@ -111,7 +111,10 @@ class PairReader(ExampleReader[Pair]):
         return (pair._replace(target=own) for pair in pairs for own in lexicon.alternatives(pair.target))
 
     def table(self, file: File) -> Table:
-        if file.in_memory and self._conditions is None:  # a third item is a condition
+        first = file.source.items[:1] if isinstance(file.source, Texts) else []
+        if self._conditions is None and any(
+            isinstance(own, list) and own[2:] for own in first
+        ):  # a condition
             return PairReader(self.source, self.reading, 1).table(file)
         return super().table(file)
 

@@ -28,7 +28,7 @@ class Teacher:
         self._settings = settings
 
     def pairs(self, given: Sequence[Pair]) -> Iterator[Pair]:
-        """For the sources of --unlabelled. With none, for made-up words or, of sentences, the `given` ones."""
+        """For the sources of --unlabelled. With none, for made-up words, or the `given` sentences."""
         if self._settings.unlabelled:
             asked: Iterable[Pair] = self._unlabelled(Path(self._settings.unlabelled))
         elif self._model.spec.has_sentences:
@@ -63,7 +63,7 @@ def answered(model: Seq2SeqModel, asked: Iterable[Pair]) -> Iterator[Pair]:
 
 
 def made_up(pairs: Sequence[Pair], count: int, seed: int) -> Iterator[Pair]:
-    """The start of one source and the end of another, joined at a letter that both have, with its condition."""
+    """The start of one source and the end of another, with its condition, joined at a letter of both."""
     generator, sample = random.Random(seed), list(pairs[:: -(-len(pairs) // _MOST_MADE_UP)])
     starts = defaultdict(list)
     for pair in sample:

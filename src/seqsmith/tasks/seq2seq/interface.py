@@ -161,8 +161,10 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
         def shown(result: Any) -> str:
             if as_json or options.get("alignments"):
                 return to_json(result.to_json())
-            if options.get("n_best", 1) == 1 or not result.output or options.get("words"):
+            if options.get("n_best", 1) == 1 or options.get("words") or result.output is None:
                 return as_line(result.output or "")
+            if not result.output and not result.logprob:  # of an empty input
+                return ""
             return "\t".join(f"{as_cell(each.output)}\t{each.score:.4f}" for each in result.n_best)
 
         return (as_lines(shown(own) for _, own in part) for part in self._predictions(file, options))

@@ -48,7 +48,7 @@ def write_lexicon(path: Path, answers: Iterable[tuple[str, Prediction | Word]]) 
             if not answer.output or not answer.probability or word.split() != [word]:
                 left_out.add(f"{word!r:.40}")
                 continue
-            for variant in answer.n_best:
+            for variant in answer.n_best or ():
                 share = variant.probability / answer.probability
                 if variant.output and (share >= _LEAST_PROBABILITY or answer.origin == "lexicon"):
                     weight = [f"{max(share, _LEAST_PROBABILITY):.4f}"] * has_probabilities
@@ -56,6 +56,6 @@ def write_lexicon(path: Path, answers: Iterable[tuple[str, Prediction | Word]]) 
                     file.write(f"{line}\n".encode(errors="replace"))
     if left_out.count:
         warn(
-            f"left out {counted(left_out.count, 'word')} with a space, a symbol that cannot be read, or too low a "
-            f"probability; the first is {left_out.first}"
+            f"left out {counted(left_out.count, 'word')} with a space, a symbol that cannot be read, "
+            f"or too low a probability; the first is {left_out.first}"
         )

@@ -60,7 +60,7 @@ class Seq2SeqModel(Model[_core.Seq2SeqModel, Seq2SeqSpec]):
         return PairReader if settings.get("condition") and "condition" not in reading.chosen else self.reader
 
     def with_lexicon(self, lexicon: Lexicon) -> Self:
-        """A model that answers these entries exactly: files, of which later ones win, pairs or a dictionary."""
+        """A model that answers these entries exactly: pairs, a dictionary, or files. Later files win."""
         native = self.native
         for entries in read_lexicons(lexicon, self.file.header, self._columns):
             native = native.with_entries(entries)
@@ -97,10 +97,11 @@ class Seq2SeqModel(Model[_core.Seq2SeqModel, Seq2SeqSpec]):
         start: int = 1,
         **settings: Any,
     ) -> Any:
-        """One prediction for each input: a text, (text, condition) or, for a model of images, a path or a Pillow image.
+        """One prediction for each input: a text, (text, condition), or an image or its path.
 
-        Outputs begin with `prefix`. It and `condition` may be lists, with one for each input. With `words`, an
-        input is running text. Messages number the inputs from `start`. The other settings are those of `seqsmith predict --help`.
+        Outputs begin with `prefix`. It and `condition` may be lists, with one for each input. With `words`,
+        an input is running text. Messages number the inputs from `start`. The other settings are those of
+        `seqsmith predict --help`.
         """
         single, search = _is_single(inputs), checked_search(settings)
         native = (self.with_lexicon(lexicon) if lexicon else self).native
@@ -135,8 +136,8 @@ class Seq2SeqModel(Model[_core.Seq2SeqModel, Seq2SeqSpec]):
     ) -> Score | list[Score]:
         """The log-probability of a target given its source, or that of each (source, target) in a list.
 
-        A third item is a condition. The end symbol counts. An empty source has one possible target, the empty one. Messages number the
-        pairs from `start`.
+        A third item is a condition. The end symbol counts. An empty source has one possible target, the
+        empty one. Messages number the pairs from `start`.
         """
         if target is not None:
             return self.score([(source, target)], condition=condition)[0]

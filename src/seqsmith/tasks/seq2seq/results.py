@@ -4,6 +4,11 @@ from typing import Any, Literal, NamedTuple
 
 from seqsmith import _core
 
+_KEYS = (
+    "symbol", "read_as", "text", "start", "end", "kind", "output", "probability", "logprob", "score",
+    "truncated", "alignment", "origin", "unseen", "n_best", "words",
+)  # fmt: skip
+
 
 class Alignment(NamedTuple):
     source: list[str]  # the text of each symbol; empty for an image
@@ -57,14 +62,14 @@ class Word(NamedTuple):
     end: int
     kind: Literal["word", "number", "symbol", "punctuation"]
     output: str | None
-    probability: float
-    origin: Literal["lexicon", "network"]
-    logprob: float
-    score: float
-    truncated: bool
+    probability: float | None
+    origin: Literal["lexicon", "network"] | None
+    logprob: float | None
+    score: float | None
+    truncated: bool | None
     alignment: Alignment | None
-    unseen: list[Stranger]
-    n_best: list[Candidate]
+    unseen: list[Stranger] | None
+    n_best: list[Candidate] | None
 
 
 class Transcription(NamedTuple):
@@ -80,11 +85,8 @@ class Transcription(NamedTuple):
 
 def _as_json(result: Any) -> dict[str, Any]:
     """As the native core has it: of the fields that are None, only `output` and `read_as` stay."""
-    fields = {
-        name: own
-        for name, own in result._asdict().items()
-        if own is not None or name in ("output", "read_as")
-    }
+    given = ((name, getattr(result, name)) for name in _KEYS if name in result._fields)
+    fields = {name: own for name, own in given if own is not None or name in ("output", "read_as")}
     for name in fields.keys() & {"n_best", "unseen", "words"}:
         fields[name] = list(map(_as_json, fields[name]))
     return fields | ({"alignment": result.alignment._asdict()} if "alignment" in fields else {})

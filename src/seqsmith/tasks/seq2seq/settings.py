@@ -46,7 +46,7 @@ class Seq2SeqSettings(TrainingSettings):
     )
     condition_column: Strings | None = setting(
         None,
-        "In a table, a column that the target also depends on, such as a language or features. May be repeated.",
+        "In a table, a column that the target also depends on, such as a language. May be repeated.",
         free=True,
     )
     teacher: Strings = setting(

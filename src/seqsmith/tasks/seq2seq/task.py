@@ -277,7 +277,7 @@ class TransducerTask(PairTask):
 
 
 class Batches:
-    """A batch has `source`, its `lengths`, and `target`, which is padded with IGNORE; and maybe `conditions`."""
+    """A batch has `source`, its `lengths`, `target`, which is padded with IGNORE, and any `conditions`."""
 
     def __init__(
         self,

@@ -127,7 +127,7 @@ class TransducerNetwork(nn.Module):
 
 
 class NativePass:
-    """Computes what `TransducerNetwork.loss` does in one call, and adds to the `gradients` of its parameters."""
+    """Computes what `TransducerNetwork.loss` does, and adds to the `gradients` of its parameters."""
 
     def __init__(self, network: TransducerNetwork, gradients: Mapping[Tensor, Tensor]) -> None:
         names, weights = zip(*network.named_parameters(), strict=True)

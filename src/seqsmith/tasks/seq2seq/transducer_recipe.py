@@ -26,7 +26,7 @@ _SIZES = [
 ]
 _SIZES += [(384, 3, 2e6), (512, 3, 8e6)]
 _SYMBOLS_PER_WEIGHT = 5  # that a network must see to beat the next smaller one
-_MOST_MEMBERS, _MOST_WEIGHTS = 8, 2.5e6  # of all members; each costs a prediction as much as the first
+_MOST_MEMBERS, _MOST_WEIGHTS = 8, 1.6e6  # of all members; each costs a prediction as much as the first
 _NGRAM_SYMBOLS, _NGRAMS = 6e4, 7  # on less data they add nothing
 _EDITS_PER_SYMBOL = 1.15
 _OVERHEAD_SECONDS, _GPU_OVERHEAD_SECONDS = 0.0008, 0.003  # of a step; the second for each member
