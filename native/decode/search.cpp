@@ -192,9 +192,9 @@ class Beam {
     if (Index(ended_.size()) > settings_->n_best) ended_.pop_back();
   }
 
-  // The end is never masked, so there is always a way on.
+  // The end, deletions and copies of the unknown are never masked, so there is always a way on.
   void mask(const Live& live, std::span<float> logits) const {
-    const float end_logit = logits[std::size_t(end_)];
+    const float end_logit = logits[std::size_t(end_)], copy_logit = logits[Edits::copy];
     auto forbid = [&](std::int32_t id) { logits[std::size_t(id)] = never; };
     std::ranges::for_each(settings_->banned, forbid);
     if (const Index size = settings_->no_repeat; size > 0 && live.written >= size) {
@@ -205,6 +205,7 @@ class Beam {
       }
     }
     logits[std::size_t(end_)] = end_logit;
+    if (decoding_->edits) logits[Edits::copy] = copy_logit;
   }
 
   void propose(std::int32_t parent, std::span<float> logits, Index step) {
@@ -293,8 +294,7 @@ std::vector<std::vector<Hypothesis>> search(const Decoding& decoding, const Sear
   std::vector<std::vector<Hypothesis>> results(requests.size());
   // With no length penalty a greedy pass can usually prove its own result the best, at a fraction of the
   // cost.
-  const bool greedy_first =
-      (settings.n_best == 1 || std::isfinite(settings.margin)) && settings.length_penalty == 0;
+  const bool greedy_first = (settings.n_best == 1 || decoding.edits) && settings.length_penalty == 0;
   const Index width = settings.sampling ? 1 : settings.beam;
   auto limit = [&](Index source) { return requests[std::size_t(source)].limit; };
   for_each_group(decoding, limit, [&](std::span<const Index> group, Scorer& scorer) {
@@ -312,8 +312,14 @@ std::vector<std::vector<Hypothesis>> search(const Decoding& decoding, const Sear
     }
     run_to_the_end(beams, scorer);
     for (std::size_t place = 0; place < group.size(); ++place) {
-      if (std::vector<Hypothesis> wider = beams[place].take_results(); !wider.empty())
-        results[std::size_t(group[place])] = std::move(wider);
+      std::vector<Hypothesis> wider = beams[place].take_results();
+      std::vector<Hypothesis>& found = results[std::size_t(group[place])];
+      // Paths of edits are at different symbols when they are compared, so a beam can lose the greedy one.
+      if (decoding.edits && !found.empty() &&
+          !std::ranges::count(wider, found[0].actions, &Hypothesis::actions))
+        wider.insert(std::ranges::lower_bound(wider, found[0].score, std::greater{}, &Hypothesis::score),
+                     found[0]);
+      if (!wider.empty()) found = std::move(wider);
     }
   });
   return results;

@@ -88,7 +88,10 @@ Symbols Conditions::encode(std::string_view condition, std::string_view overridi
   }
   for (Index column = 0; column < columns_; ++column) {
     if (std::ranges::count(ids, column, column_of)) continue;
-    if (ids.emplace_back(ids_.find(sentence(column, "\t"))) < 0)
+    auto is_own = [&](const auto& symbol) { return symbol.first == column; };
+    const bool is_constant = std::ranges::count_if(symbols_, is_own) == 1;
+    const auto only = std::int32_t(std::ranges::find_if(symbols_, is_own) - symbols_.begin());
+    if (ids.emplace_back(is_constant ? only : ids_.find(sentence(column, "\t"))) < 0)
       throw Error(Fault::data, sentence("the model needs a condition, among ", choices(column),
                                         ". Give it after a tab, or with ", flag("condition")));
   }

@@ -18,7 +18,7 @@ class Conditions {
   Json to_json() const;
 
   // Sorted ids. A single cell may hold the symbols of all columns. The columns that `overriding` names are
-  // taken from it. Throws Error for an unknown symbol, and for a column with none.
+  // taken from it. Throws Error for an unknown symbol, and for a column that has several and gets none.
   Symbols encode(std::string_view condition, std::string_view overriding = {}) const;
 
  private:

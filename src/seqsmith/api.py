@@ -133,7 +133,7 @@ def export(
     else:
         loaded = open_model(_average_checkpoints(Path(model), whole_number("average", average, least=1)))
     file = amended(loaded, stored).file
-    if onnx and ("lexicon" in file.tensors or any(own is not None for own in stored.values())):
+    if onnx and ("lexicon" in file.tensors or "min_probability" in file.header.get("decoding", ())):
         raise SettingError(
             "an ONNX graph is the network alone, with no lexicon and no least probability; drop --onnx"
         )
@@ -213,5 +213,6 @@ def _average_checkpoints(run: Path, count: int) -> ModelFile:
     }
     best = peek_at_header(run / MODEL_NAME) or {}  # only that one is calibrated
     return ModelFile(
-        {**files[-1].header, **{key: best[key] for key in best.keys() & {"calibration"}}}, tensors
+        {**files[-1].header, **{key: best[key] for key in best.keys() & {"calibration", "ngram_weight"}}},
+        tensors,
     )

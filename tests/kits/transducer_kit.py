@@ -77,7 +77,8 @@ def random_transducer(*arguments, **changes):
 def speller(letters="abcdefhlo'", *, copies=False, **spec):
     """Writes each letter that it reads: as it is or, if it does not copy, as its capital between spaces."""
     source = side("char", letters)
-    target = source if copies else side("symbols", [f" {letter.upper()}" for letter in letters])
+    phones = [f" {own.lower() + '!' if own.isupper() else own.upper()}" for own in letters]
+    target = source if copies else side("symbols", phones)
     file = random_transducer_file(source, target, spec={"copies": copies, **spec}, hidden=64, embedding=32)
     tensors = {name: np.zeros_like(own) for name, own in file.tensors.items()}
     size = len(source)

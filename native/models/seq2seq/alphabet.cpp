@@ -40,6 +40,7 @@ Alphabet::Alphabet(const Side& source, const Json& cases, bool copies, bool drop
       letters_.push_back(character_at(symbol, 0).code);
     std::ranges::sort(letters_);
   }
+  if (!cases.is_null() && !are_texts(cases)) throw Error(Fault::model, "its cases are malformed");
   for (const Json& name : cases.items())
     cases_.push_back(Case(Fields(Json::Object{{"cases", name}}, Fault::model)
                               .choice("cases", {"lower", "upper", "title", "mixed"})));

@@ -49,7 +49,12 @@ Ensemble::Encoded Ensemble::encode(std::span<const Source* const> sources) const
   Encoded encoded{std::vector<Sources>(members_.size()), std::vector<bool>(sources.size())};
   for (std::size_t member = 0; member < members_.size(); ++member) {
     for (std::size_t row = 0; row < sources.size(); ++row) {
-      if (members_[member].spec->add_source(*sources[row], encoded.sources[member]))
+      const Seq2SeqSpec& own = *members_[member].spec;
+      // Transducers must agree on the positions. Others may have been trained on another alphabet.
+      const bool rereads = member && own.source && !own.edits;
+      if (own.add_source(
+              rereads ? own.source_of(sources[row]->typed, sources[row]->condition) : *sources[row],
+              encoded.sources[member]))
         encoded.was_cut[row] = true;
     }
   }

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "runtime/pause.h"
 #include "text/normalisation.h"
 
 namespace seqsmith {
@@ -29,6 +30,12 @@ std::string key_of(std::string_view word) {
   for (const Character own : Characters{word})
     append(key, own.code == U'’' ? '\'' : own.code == U'İ' || own.code == U'ı' ? 'I' : to_upper(own.code));
   return to_lower(key);
+}
+
+bool is_in_capitals(std::string_view word) {
+  bool has_small = false;
+  for (const Character own : Characters{word}) has_small |= properties(own.code).category == Category::Ll;
+  return !has_small && word != to_lower(word);
 }
 
 // Characters or, where spaces part short symbols such as phones, each of those with its space.
@@ -145,19 +152,28 @@ Lexicon Lexicon::with(std::vector<Entry> later, const Alphabet& alphabet) const 
   auto reading = [&](const Entry& own) {
     return std::pair(alphabet.recased(plain(own.word)), own.condition);
   };
-  std::set<std::pair<std::string, std::string>> replaced;
+  std::set<std::pair<std::string, std::string>> replaced, respelt;
+  auto is_lower = [](const Entry& own) { return own.word == to_lower(own.word); };
+  // Beside words in lower case, US is another word than us.
+  const bool has_lower = std::ranges::any_of(later, is_lower);
   std::vector<std::pair<std::string, Entry>> keyed;
   for (Entry& own : later) {
     if (!is_utf8(own.word) || !is_utf8(own.output))
       throw Error(Fault::data, sentence("the lexicon's entry for ", quote(own.word), " is not valid text"));
-    if (size_) replaced.insert(reading(own));
+    if (size_ && has_lower && is_in_capitals(own.word)) {
+      respelt.emplace(plain(own.word), own.condition);
+    } else if (size_) {
+      replaced.insert(reading(own));
+    }
     keyed.emplace_back(key_of(own.word), std::move(own));
   }
   for (Cursor cursor(*this, blocks_.empty() ? bytes_.size() : blocks_.front()); cursor.left();) {
     cursor.advance();
     Entry own = cursor.entry();
-    const auto read = reading(own);
-    if (!replaced.contains(read) && !replaced.contains({read.first, ""}))
+    auto is_among = [&](const auto& words, const std::string& word) {
+      return words.contains({word, own.condition}) || words.contains({word, ""});
+    };
+    if (!is_among(replaced, reading(own).first) && !is_among(respelt, plain(own.word)))
       keyed.emplace_back(key_of(own.word), std::move(own));
   }
   std::ranges::stable_sort(keyed, {}, &std::pair<std::string, Entry>::first);
@@ -183,26 +199,28 @@ std::vector<Lexicon::Entry> Lexicon::find(std::string_view word, const Symbols& 
     return key_of(cursor.word()) < key;
   });
   // The nearest spelling wins. Any word may open a sentence or be shouted, but a name is no common word.
+  enum class Spelling { unfit, other_case, lower_case, same };
   auto nearness = [&](const Entry& own) {
     const std::string spelt = plain(own.word);
-    const bool is_lower = spelt == to_lower(spelt);
-    const bool fits = alphabet.recased(spelt) == read || typed != to_lower(typed);
-    const int spelling = spelt == typed ? 3 : fits ? 1 + is_lower : 0;
-    return spelling && (own.condition.empty() || own.condition == wanted)
-               ? spelling + 4 * !own.condition.empty()
-               : 0;
+    const bool fits = (alphabet.recased(spelt) == read || typed != to_lower(typed)) &&
+                      (own.condition.empty() || own.condition == wanted);
+    if (!fits) return std::pair(false, Spelling::unfit);
+    return std::pair(!own.condition.empty(), spelt == typed             ? Spelling::same
+                                             : spelt == to_lower(spelt) ? Spelling::lower_case
+                                                                        : Spelling::other_case);
   };
   std::vector<Entry> found;
-  int nearest = 1;
+  std::set<std::string> outputs;
+  std::pair nearest(false, Spelling::other_case);
   for (Cursor cursor(*this, after[-1]); cursor.left();) {
+    Pauses::offer();
     cursor.advance();
     const int order = key_of(cursor.word()).compare(key);
     if (order > 0) break;
     if (order < 0) continue;
     Entry own = cursor.entry();
-    if (nearness(own) > nearest) nearest = nearness(own), found.clear();
-    if (nearness(own) == nearest && !std::ranges::count(found, own.output, &Entry::output))
-      found.push_back(std::move(own));
+    if (nearness(own) > nearest) nearest = nearness(own), found.clear(), outputs.clear();
+    if (nearness(own) == nearest && outputs.insert(own.output).second) found.push_back(std::move(own));
   }
   std::ranges::stable_sort(found, std::greater{}, &Entry::weight);
   return found;

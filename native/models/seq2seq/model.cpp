@@ -8,7 +8,7 @@ namespace seqsmith {
 namespace {
 
 constexpr Index most_symbols = Side::most_symbols;
-constexpr Index scoring_beam = 8;  // of paths of edits that all spell one target
+constexpr Index scoring_beam = 32;  // of paths of edits that all spell one target
 
 Ensemble open_alone(const ModelFile& file, const Tensors& tensors) {
   const auto spec = std::make_shared<Seq2SeqSpec>(file.header);
@@ -145,6 +145,7 @@ std::vector<std::vector<float>> Seq2SeqModel::follow(const Ensemble::Encoded& en
     for (const Symbols& target : targets) requests.push_back({std::ssize(target), target, 0});
     Search settings;
     settings.beam = scoring_beam;
+    settings.margin = 0;
     for (std::size_t row = 0; auto& found : ensemble_.search(encoded, settings, requests, 0, call))
       (steps[row++] = std::move(found.front().actions)).push_back(Edits::insertion(end));
   }

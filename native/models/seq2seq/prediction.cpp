@@ -42,12 +42,16 @@ double size_of(const Seq2SeqSpec& spec, const Json& given) {
 }
 
 void StrangerWarnings::add(const Source& source) {
-  for (const Stranger& own : source.strangers) (own.read_as ? replaced_ : unknown_).add(own.symbol);
+  for (const Stranger& own : source.strangers)
+    (!own.read_as ? unknown_ : own.read_as->empty() ? skipped_ : replaced_).add(own.symbol);
 }
 
-void StrangerWarnings::give(Call& call) const {
+void StrangerWarnings::give(Call& call, bool are_copied) const {
+  if (skipped_) call.warnings.push_back(skipped_.named() + "; each is passed over");
   if (replaced_) call.warnings.push_back(replaced_.named() + "; each is read as its plain form");
-  if (unknown_) call.warnings.push_back(unknown_.named() + "; each is read as the unknown symbol");
+  if (unknown_)
+    call.warnings.push_back(unknown_.named() +
+                            (are_copied ? "; each is copied" : "; each is read as the unknown symbol"));
 }
 
 struct Prediction::Candidate {
@@ -190,20 +194,20 @@ Prediction::Question Prediction::question_of(Index input) const {
 }
 
 Json Prediction::extent(std::span<const Question> questions) const {
-  Index positions = 0, length = 0;
+  Json::Array searches;
   for (const auto& [source, input] : questions) {
     if (source.read.empty()) continue;
     Sources read;
     spec_.add_source(source, read);
-    positions += spec_.positions(read, 0);
-    length += limit(spec_.positions(read, 0), prefix_of(input));
+    const Index positions = spec_.positions(read, 0);
+    searches.push_back(Json::Array{positions, limit(positions, prefix_of(input))});
   }
-  const Index hypotheses = !positions ? 0 : search_.sampling ? n_best_ : search_.beam;
-  return Json::Object{{"positions", positions}, {"hypotheses", hypotheses}, {"length", length}};
+  return Json::Object{{"hypotheses", search_.sampling ? n_best_ : search_.beam},
+                      {"searches", std::move(searches)}};
 }
 
 void Prediction::warn() {
-  strangers_.give(call_);
+  strangers_.give(call_, spec_.edits && spec_.target.vocabulary.unit() == Unit::character);
   if (cut_results_)
     call_.warnings.push_back(sentence("cut ", counted(cut_results_, "result"), ": the output met its limit (",
                                       flag("max_length"), "), or the input had over ", most_symbols,
@@ -212,12 +216,19 @@ void Prediction::warn() {
 
 Json::Array Prediction::answer(std::span<const Question> questions) {
   std::vector<std::vector<Candidate>> candidates;
-  std::vector<bool> are_listed;
+  std::vector<Origin> origins;
   std::vector<Asked> asked;
   candidates.reserve(questions.size());
   for (const Question& own : questions) {
-    are_listed.push_back(!candidates.emplace_back(look_up(own)).empty());
-    if (are_listed.back() || own.source.read.empty()) continue;
+    std::vector<Candidate>& listed = candidates.emplace_back(look_up(own, own.source.typed));
+    origins.push_back(Origin::entry);
+    // The entry of cafe suits café, unless its output is spelt with those letters.
+    if (listed.empty() && !own.source.strangers.empty() && !spec_.copies) {
+      listed = look_up(own, to_nfc(own.source.read));
+      origins.back() = Origin::plain_entry;
+    }
+    if (listed.empty()) origins.back() = Origin::network;
+    if (!listed.empty() || own.source.read.empty()) continue;
     for (Index draw = 0; draw < (search_.sampling ? n_best_ : 1); ++draw)
       asked.push_back({&own, draw, &candidates.back()});
   }
@@ -229,19 +240,22 @@ Json::Array Prediction::answer(std::span<const Question> questions) {
 
   Json::Array results;
   for (std::size_t row = 0; row < questions.size(); ++row) {
-    if (!are_listed[row]) calibrate(questions[row].source, candidates[row]);
-    results.push_back(result_of(questions[row].source, candidates[row], are_listed[row]));
+    if (origins[row] == Origin::network) calibrate(questions[row].source, candidates[row]);
+    results.push_back(result_of(questions[row].source, candidates[row], origins[row]));
   }
   return results;
 }
 
-std::vector<Prediction::Candidate> Prediction::look_up(const Question& question) const {
+std::vector<Prediction::Candidate> Prediction::look_up(const Question& question,
+                                                       std::string_view word) const {
   if (!model_.lexicon().size()) return {};
   Pauses::offer();
-  std::vector<Lexicon::Entry> entries =
-      model_.lexicon().find(question.source.typed, question.source.condition, *spec_.alphabet);
-  const std::string prefix = one_line(own_of(prefixes_, question.input));
-  std::erase_if(entries, [&](const Lexicon::Entry& own) { return !own.output.starts_with(prefix); });
+  const Source& source = question.source;
+  std::vector<Lexicon::Entry> entries = model_.lexicon().find(word, source.condition, *spec_.alphabet);
+  const bool is_spaced = spec_.target.vocabulary.unit() != Unit::character;
+  std::string prefix = one_line(own_of(prefixes_, question.input));
+  if (is_spaced && !prefix.empty()) prefix += ' ';
+  std::erase_if(entries, [&](const Lexicon::Entry& own) { return !(own.output + ' ').starts_with(prefix); });
   double total = 0;
   for (const Lexicon::Entry& own : entries) total += own.weight;
   std::vector<Candidate> candidates;
@@ -378,10 +392,11 @@ void Prediction::calibrate(const Source& source, std::vector<Candidate>& candida
   auto logprob_of = [&](const Candidate& own) {
     return own.score * std::pow(double(own.symbols + 1), search_.length_penalty);
   };
-  const bool writes_unknown = spec_.edits && spec_.target.vocabulary.unit() != Unit::character;
-  const bool is_unread = !spec_.copies && std::ranges::any_of(source.strangers, [&](const Stranger& own) {
+  // Only a transducer that writes characters lets an unknown symbol through.
+  const bool passes = spec_.edits && (spec_.copies || spec_.target.vocabulary.unit() == Unit::character);
+  const bool is_unread = std::ranges::any_of(source.strangers, [&](const Stranger& own) {
     const Properties& kind = properties(character_at(own.symbol, 0).code);
-    return !own.read_as && (kind.is_letter() || kind.is(Trait::numeric) || writes_unknown);
+    return !own.read_as && !(passes && (spec_.copies || !(kind.is_letter() || kind.is(Trait::numeric))));
   });
   const Candidate& first = candidates.front();
   const double left = std::max(-std::expm1(logprob_of(first)), 1e-9);
@@ -394,7 +409,7 @@ void Prediction::calibrate(const Source& source, std::vector<Candidate>& candida
   }
 }
 
-Json Prediction::result_of(const Source& source, const std::vector<Candidate>& candidates, bool is_listed) {
+Json Prediction::result_of(const Source& source, const std::vector<Candidate>& candidates, Origin origin) {
   Json::Array n_best, unseen;
   for (const Candidate& own : candidates) {
     Json::Object fields{{"output", own.output},
@@ -405,7 +420,7 @@ Json Prediction::result_of(const Source& source, const std::vector<Candidate>& c
     if (!own.alignment.is_null()) fields.emplace_back("alignment", own.alignment);
     n_best.push_back(std::move(fields));
   }
-  if (!is_listed) {
+  if (origin != Origin::entry) {
     strangers_.add(source);
     for (const Stranger& own : source.strangers)
       unseen.push_back(
@@ -414,7 +429,7 @@ Json Prediction::result_of(const Source& source, const std::vector<Candidate>& c
   cut_results_ += candidates.front().is_cut;
   Json::Object best = n_best.front().members();
   if (candidates.front().probability < min_probability_) best.front().second = {};
-  best.emplace_back("origin", is_listed ? "lexicon" : "network");
+  best.emplace_back("origin", origin == Origin::network ? "network" : "lexicon");
   best.emplace_back("unseen", std::move(unseen));
   best.emplace_back("n_best", std::move(n_best));
   return best;

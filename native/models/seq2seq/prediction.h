@@ -14,10 +14,10 @@ double size_of(const Seq2SeqSpec& spec, const Json& given);
 class StrangerWarnings {
  public:
   void add(const Source& source);
-  void give(Call& call) const;
+  void give(Call& call, bool are_copied = false) const;
 
  private:
-  Unseen replaced_, unknown_;
+  Unseen skipped_, replaced_, unknown_;
 };
 
 class Prediction {
@@ -42,20 +42,21 @@ class Prediction {
  private:
   struct Candidate;
   struct Asked;
+  enum class Origin { entry, plain_entry, network };
 
   static std::string_view own_of(const Json& setting, Index input);
   void choose_search(Fields& settings);
   Symbols prefix_of(Index input) const;
   Index limit(Index positions, const Symbols& prefix = {}) const;
   void require_room(Index positions) const;
-  std::vector<Candidate> look_up(const Question& question) const;
+  std::vector<Candidate> look_up(const Question& question, std::string_view word) const;
   void search(std::span<const Asked> asked);
   void rescore(std::vector<Hypothesis>& found, std::span<const std::int32_t> source) const;
   void spell(std::span<const Asked> asked, const std::vector<std::vector<Hypothesis>>& found) const;
   bool needs_links(const Source& source, const Hypothesis& own) const;
   void add_candidate(const Asked& asked, const Hypothesis& own, Alignment::Attention attention) const;
   void calibrate(const Source& source, std::vector<Candidate>& candidates) const;
-  Json result_of(const Source& source, const std::vector<Candidate>& candidates, bool is_listed);
+  Json result_of(const Source& source, const std::vector<Candidate>& candidates, Origin origin);
 
   const Seq2SeqModel& model_;
   const Seq2SeqSpec& spec_;

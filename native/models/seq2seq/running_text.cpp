@@ -94,14 +94,14 @@ std::size_t RunningText::add_compound(std::string_view run, std::size_t start, s
   const Character after = at(run, end);
   const bool follows_apostrophe =
       start && pieces_.back().kind == Kind::punctuation && is_apostrophe(at(pieces_.back().text, 0).code);
-  const std::size_t earlier = follows_apostrophe ? start - pieces_.back().text.size() : start;
-  const std::pair<std::size_t, std::size_t> forms[] = {
-      {is_apostrophe(after.code) ? start : earlier, end},  // between two, it is quoted
-      {start, is_apostrophe(after.code) && !follows_apostrophe ? after.end : end},
-      {start, end},
-      {start, after.code == '.' ? after.end : end}};
-  for (int number = 0; const auto& [from, to] : forms) {
-    if ((number++ != 2 && from == start && to == end) || !is_listed(run.substr(from, to - from))) continue;
+  std::vector<std::pair<std::size_t, std::size_t>> forms;
+  if (follows_apostrophe != is_apostrophe(after.code))  // between two, it is quoted
+    forms.push_back(follows_apostrophe ? std::pair(start - pieces_.back().text.size(), end)
+                                       : std::pair(start, after.end));
+  forms.emplace_back(start, end);
+  if (after.code == '.') forms.emplace_back(start, after.end);
+  for (const auto& [from, to] : forms) {
+    if (!is_listed(run.substr(from, to - from))) continue;
     if (from < start) pieces_.pop_back();
     pieces_.push_back({run.substr(from, to - from), Kind::word});
     return to;

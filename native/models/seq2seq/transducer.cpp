@@ -190,6 +190,7 @@ void EditRules::for_search(std::span<float> logits, std::int32_t read, bool is_l
     for (std::size_t action = 1; action < logits.size(); action += 2)
       onward = std::max(onward, std::exchange(logits[action], never));
     if (is_last) return;
+    logits[std::size_t(Edits::substitution(end_))] = onward - 30;  // only so that any target has a score
   }
   logits[Edits::copy] = logits[std::size_t(Edits::insertion(end_))] = never;
   if (const std::int32_t same = copies_[std::size_t(read)]; same != unknown || read == unknown)

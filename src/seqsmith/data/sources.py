@@ -144,6 +144,7 @@ class DataRules:
     labels: tuple[str, ...] = ()  # if given, every other spelling of these joins them
     guards_parent: bool = True  # from data that would make it forget its labels
     finds_conditions: bool = True  # by their columns' names
+    decomposes_targets: bool = True  # where their sources are, and it helps
     raw_bytes: str = ""  # in hex: a file that is not UTF-8, and has only these beyond ASCII, is not decoded
 
 
@@ -153,15 +154,10 @@ def rules_of(stored: Any) -> DataRules:
         rules = DataRules(**stored | {"labels": tuple(stored.get("labels", ()))})
     except (TypeError, AttributeError) as error:
         raise ValueError("its rules are malformed") from error
-    values = (rules.min_count, rules.guards_parent, rules.finds_conditions, rules.raw_bytes, *rules.labels)
-    kinds = list(map(type, values))
-    if rules.split not in ("content", "position") or kinds != [
-        int,
-        bool,
-        bool,
-        str,
-        *[str] * len(rules.labels),
-    ]:
+    switches = (rules.guards_parent, rules.finds_conditions, rules.decomposes_targets)
+    kinds = list(map(type, (rules.min_count, *switches, rules.raw_bytes, *rules.labels)))
+    wanted = [int, *[bool] * len(switches), str, *[str] * len(rules.labels)]
+    if rules.split not in ("content", "position") or kinds != wanted:
         raise ValueError("its rules are malformed")
     bytes.fromhex(rules.raw_bytes)
     return rules

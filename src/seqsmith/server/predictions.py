@@ -11,15 +11,14 @@ from seqsmith.server.errors import Refusal
 from seqsmith.server.registry import Served
 from seqsmith.server.requests import Budget
 from seqsmith.server.workers import Work
+from seqsmith.settings import Definition
 from seqsmith.tasks.interface import Item, in_parts
 
 
 def predict(served: Served, body: Any, budget: Budget, warnings: list[str]) -> Work:
     require_command(served, "predict")
     interface = served.interface
-    options = {name: value for name, value in _given(body).items() if name not in ("model", "inputs")}
-    for name in options.keys() - {own.name for own in interface.request_options}:
-        raise SettingError(f"{name} does not apply to a model of the task {served.task}; drop it", name)
+    options = _options(served, body, interface.request_options)
     form = interface.input_form
     form = form.removeprefix('"source": ') if form.startswith('"source"') else f"{{{form}}}"
     items = yield from _read(served, body.inputs, budget, interface.read_input, form)
@@ -29,9 +28,11 @@ def predict(served: Served, body: Any, budget: Budget, warnings: list[str]) -> W
 
 def score(served: Served, body: Any, budget: Budget, warnings: list[str]) -> Work:
     interface = served.interface
+    options = _options(served, body, interface.score_options)
+    budget.read(options.values(), "condition")
     items = yield from _read(served, body.inputs, budget, interface.read_scored, interface.scored_form)
     budget.numbers(sum(item.cost for item in items), "inputs")
-    results = map(interface.score_items, in_parts(items))
+    results = (interface.score_items(part, **options) for part in in_parts(items))
     yield from _answer(served, ([result._asdict() for result in part] for part in results), warnings)
 
 
@@ -52,6 +53,13 @@ def warnings_field(warnings: list[str]) -> dict[str, list[str]]:
 
 def _given(body: BaseModel) -> dict[str, Any]:
     return {name: value for name, value in body if value is not None}
+
+
+def _options(served: Served, body: BaseModel, taken: Sequence[Definition]) -> dict[str, Any]:
+    options = {name: value for name, value in _given(body).items() if name not in ("model", "inputs")}
+    for name in options.keys() - {own.name for own in taken}:
+        raise SettingError(f"{name} does not apply to a model of the task {served.task}; drop it", name)
+    return options
 
 
 def _read(

@@ -136,11 +136,22 @@ PredictRequest: Any = create_model(
 )
 
 
-class ScoreRequest(Body):
-    model: Text = Field(description="An `id` from /v1/models.")
-    inputs: list[Text | Answered] = Field(
-        fail_fast=True, description="Texts for a language model; for the others, inputs with their answers."
-    )
+_SCORE_OPTIONS: dict[str, Any] = {
+    own.name: _field(own) for row in TASKS.values() for own in row.score_options
+}
+ScoreRequest: Any = create_model(
+    "ScoreRequest",
+    __base__=Body,
+    model=(Text, Field(description="An `id` from /v1/models.")),
+    inputs=(
+        list[Text | Answered],
+        Field(
+            fail_fast=True,
+            description="Texts for a language model; for the others, inputs with their answers.",
+        ),
+    ),
+    **_SCORE_OPTIONS,
+)
 
 
 class Budget:

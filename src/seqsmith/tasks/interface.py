@@ -84,6 +84,7 @@ class Interface(Generic[Model]):
     own_suffixes: ClassVar[Sequence[str]] = ()  # of the files that `predict --out` leaves to `write`
 
     request_options: ClassVar[Sequence[Definition]] = ()  # of /v1/predict
+    score_options: ClassVar[Sequence[Definition]] = ()  # of /v1/score
     request_fields: ClassVar[Mapping[str, str]] = {}  # of an input that is no text, with their help
     input_kind = "text"  # a served model is replaced only by one of the same kind
     input_form = '"source": text'
@@ -150,8 +151,8 @@ class Interface(Generic[Model]):
     def predict_items(self, items: list[Item], budget: Budget, **options: Any) -> Iterator[list[Any]]:
         return (self._model.predict([item.value for item in part], **options) for part in in_parts(items))
 
-    def score_items(self, part: list[Item]) -> list[Score]:
-        return list(self._model.score([item.value for item in part], start=part[0].number))
+    def score_items(self, part: list[Item], **options: Any) -> list[Score]:
+        return list(self._model.score([item.value for item in part], start=part[0].number, **options))
 
 
 def in_parts(items: Iterable[Item]) -> Iterator[list[Item]]:

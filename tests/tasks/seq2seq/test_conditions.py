@@ -55,11 +55,11 @@ def test_a_column_of_conditions_is_never_dropped_in_silence(tmp_path):
     assert conditions_of(write(tmp_path / "e.csv", ["word", "ipa", "lang"], ROWS[::2])) is None
     with pytest.warns(SeqsmithWarning, match="--condition-column language"):
         assert conditions_of(tmp_path / "a.csv", source_column="word", target_column="ipa") is None
-    sides = [
-        write(tmp_path / f"side.{name}", None, [[row[at]] for row in ROWS]) for at, name in enumerate("xy")
-    ]
     with pytest.raises(DataError, match="no conditions"):
-        conditions_of(sides, condition_column="3")
+        conditions_of(
+            write(tmp_path / "f.csv", ["word", "ipa", "style"], [(*own[:2], "") for own in ROWS]),
+            condition_column="style",
+        )
 
 
 def test_a_run_that_was_begun_without_conditions_goes_on_so(tmp_path):
@@ -144,3 +144,8 @@ def test_triples_without_a_header_end_in_their_condition(command_line, tmp_path)
     assert [
         command_line("predict", "model", own).stdout.splitlines() for own in ("three.tsv", "two.tsv")
     ] == [wanted] * 2
+
+
+def test_a_column_with_one_value_need_not_be_given():
+    model = random_transducer(spec={"conditions": ((0, "en"), (1, "PL"), (1, "SG"))})
+    assert model.predict("a\tPL") == model.predict("a\ten\tPL")

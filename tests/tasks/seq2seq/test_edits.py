@@ -49,10 +49,9 @@ def test_a_stem_is_copied_whole_whatever_letters_its_affixes_have():
 
 
 def test_a_long_pair_aligns():
-    text = " ".join(words(110))
-    assert edits_of([(text, text.upper()), (text[::-1], text[::-1].upper())])[text].count("/") == text.count(
-        ""
-    ) - 1 - text.count(" ")
+    text = " ".join(words(90))
+    found = edits_of([(text, text.upper()), (text[::-1], text[::-1].upper())])
+    assert found[text].count("/") == len(text)
 
 
 def dates():
@@ -180,7 +179,27 @@ def test_fine_tuning_adds_letters_and_phones_and_keeps_the_rest(out, twin):
         checkpoint_every=250,
     )
     added = [(f"{word}z", f"{phones} Z") for word, phones in lexicon(40, 1) if word[-1] != "e"]
-    child = seqsmith.train("seq2seq", added, out=twin, from_=out, steps=40, quiet=True, threads=1)
+    child = seqsmith.train("seq2seq", added, out=twin, from_=out, steps=120, quiet=True, threads=1)
     assert parent.predict("boxz").output != child.predict("boxz").output == "B O K S Z"
     assert child.evaluate(lexicon(100, 2))["sequence_error"] < 10
     assert child.file.tensors["graphones"].tobytes() == parent.file.tensors["graphones"].tobytes()
+
+
+def test_a_parents_ngrams_do_not_veto_a_new_dialect(out, twin):
+    train(lexicon(400), out, **PHONES, hidden=24, steps=150, batch=32, rate=0.02, valid_every=150, holdout=0)
+    dialect = [(word, phones.replace("O", "U")) for word, phones in lexicon(150, 1)]
+    child = seqsmith.train("seq2seq", dialect, out=twin, from_=out, steps=80, quiet=True, threads=1)
+    assert (child.file.header["ngram_weight"], child.predict("bod").output) == (0, "B U D")
+
+
+def test_syllables_are_copied_in_their_parts(out):
+    syllables = [chr(0xAC00 + 28 * number) for number in range(0, 390, 3)]
+    stems = words(200, 0, "".join(syllables), 3)
+    model = seqsmith.train(
+        "seq2seq", [(own, own + "다") for own in stems], out=out, steps=100, quiet=True, threads=1
+    )
+    assert model.info()["decompose"]
+    assert (
+        model.evaluate([(own, own + "다") for own in words(50, 1, "".join(syllables), 3)])["sequence_error"]
+        < 5
+    )

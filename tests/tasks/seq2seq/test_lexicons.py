@@ -37,16 +37,15 @@ def test_entries_come_first_with_all_their_variants_and_later_files_win(model, t
         ["N AY IY V"],
     ]
     bass, other = listed.predict(["bass", "bad"])
-    assert [(own.probability, math.exp(own.logprob)) for own in bass.n_best] == pytest.approx(
-        [(1, 0.8), (0.25, 0.2)]
-    )
+    assert [own.probability for own in bass.n_best] == [1, 0.25]
+    assert [math.exp(own.logprob) for own in bass.n_best] == pytest.approx([0.8, 0.2])
     assert (bass.origin, other.origin, other) == ("lexicon", "network", model.predict("bad"))
     assert variants(listed.with_lexicon(tmp_path / "base.dict"), "bass") == ["B EY S"]
     assert listed.info()["lexicon_entries"] == 6
 
 
 def test_a_prefix_chooses_among_the_variants(model):
-    listed = model.with_lexicon([("do", "D O E"), ("do", "D A")])
+    listed = model.with_lexicon([("do", "BX O"), ("do", "D A")])
     assert [listed.predict("do", prefix=own)[::7] for own in ("D A", "B")] == [
         ("D A", "lexicon"),
         ("B O", "network"),
@@ -136,6 +135,8 @@ def test_the_server_takes_a_lexicon_conditions_and_running_text(model, tmp_path)
         (score,) = server.ask(
             "score", "forms", inputs=[{"source": "ab\tV;PST", "target": first[0]["output"]}]
         )["results"]
+        pair = {"source": "ab", "target": first[0]["output"]}
+        assert server.ask("score", "forms", inputs=[pair], condition="V;PST")["results"] == [score]
         assert score["logprob"] >= first[0]["logprob"] - 1e-4
 
 
@@ -147,7 +148,7 @@ def test_the_server_takes_a_lexicon_conditions_and_running_text(model, tmp_path)
         ("lexicon.txt", "Bass\tB AE S\nBass\tB EY S\nbad\tB A D\n"),
     ],
 )
-def test_a_written_lexicon_has_each_word_once_and_is_read_back(model, command_line, tmp_path, name, text):
+def test_a_written_lexicon_has_each_entry_once_and_is_read_back(model, command_line, tmp_path, name, text):
     flags = ["--lexicon", "fixes.txt", "--n-best", 3, "--out", name]
     done = command_line("predict", "model", *flags, stdin="Bass\n\nbad\na b\nжад\nbad\n".encode())
     assert (tmp_path / name).read_text() == text
@@ -160,3 +161,30 @@ def test_a_written_lexicon_has_each_word_once_and_is_read_back(model, command_li
 def test_running_text_gives_a_lexicon_of_its_words(model, command_line, tmp_path):
     command_line("predict", "model", "--words", "--out", "lexicon.txt", stdin=b"do, do 42 bad!\n")
     assert (tmp_path / "lexicon.txt").read_text() == "do\tD O\nbad\tB A D\n"
+
+
+def test_an_acronym_among_plain_words_leaves_its_namesake_alone(model):
+    base = model.with_lexicon({"us": "AH S", "bass": "B"})
+    assert [variants(base.with_lexicon({"US": "Y U", "do": "D"}), own) for own in ("us", "Us", "US")] == [
+        ["AH S"],
+        ["AH S"],
+        ["Y U"],
+    ]
+    assert variants(base.with_lexicon({"BASS": "B AE S"}), "bass") == ["B AE S"]
+
+
+@pytest.mark.filterwarnings("ignore:the model has never seen")
+def test_an_accented_word_finds_its_plain_entry(model):
+    found = model.with_lexicon({"CAFE": "K AE F EY"}).predict("Café")
+    assert (found.output, found.origin, found.unseen) == ("K AE F EY", "lexicon", [("é", "e")])
+
+
+def test_the_servers_limits_hold_for_each_word(model, tmp_path):
+    with serving(tmp_path, "model") as server:
+        (found,) = server.ask(
+            "predict", "model", inputs=["abcdef " * 900], words=True, max_length=5, alignments=True
+        )["results"]
+        assert {own["output"] for own in found["words"]} == {"A B C D E"}
+        assert (
+            "--max-search" in server.post("predict", "model", inputs=["bad" * 1000], words=True, beam=32).text
+        )

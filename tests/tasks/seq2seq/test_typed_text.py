@@ -34,7 +34,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:the model has never seen")
     ],
 )
 def test_case_follows_the_training_data(texts, typed, read):
-    assert speller("".join(set("".join(texts))), cases=cases_of(texts)).recased(typed) == read
+    assert (
+        speller(
+            "".join(set("".join(texts)) - set(" ςı中文")) + "ı" * ("ışık" in texts), cases=cases_of(texts)
+        ).recased(typed)
+        == read
+    )
 
 
 def test_another_case_is_no_unseen_letter(recwarn):
@@ -58,7 +63,7 @@ def test_a_released_model_takes_any_case_too():
         ("cafe\u0301", "C A F E", [("é", "e")]),
         ("ǣfø", "A E F O", [("ǣ", "ae"), ("ø", "o")]),
         ("ﬂｏ", "F L O", [("ﬂ", "fl"), ("ｏ", "o")]),
-        ("o’hb\u0331", "O ' H B", [("’", "'"), ("\u0331", "")]),
+        ("o’hf\u0331", "O ' H F", [("’", "'"), ("\u0331", "")]),
         ("ad-hoc", "A D H O C", [("-", "")]),
     ],
 )
@@ -74,7 +79,7 @@ def test_a_symbol_with_no_base_never_vanishes(typed):
     assert (found.output, found.unseen, found.probability) == ("A <unk> B", [(typed[1], None)], 0)
 
 
-@pytest.mark.parametrize("typed", ["éclat", "жa-ßж", "ab\u0331", "-"])
+@pytest.mark.parametrize("typed", ["éclat", "жa-ßж", "af\u0331", "-"])
 def test_a_model_that_copies_keeps_every_letter(typed):
     found = speller(copies=True).predict(typed)
     assert (found.output, bool(found.unseen), found.probability > 0) == (typed, True, True)
@@ -140,3 +145,19 @@ def test_the_command_gives_each_words_kind_and_place(model, command_line, tmp_pa
         ("number", 4, None, None),
         ("word", 7, "D U", "lexicon"),
     ]
+
+
+def test_an_unknown_symbol_bars_no_search():
+    assert -40 < speller().score("aжb", "A B").logprob < -20
+    assert speller().predict("aжж", no_repeat_ngram=1).output == "A <unk> <unk>"
+
+
+def test_a_network_with_attention_claims_nothing_for_what_it_cannot_read():
+    model = random_model(biases={"\n": 5})
+    twin = type(model)(type(model.file)({**model.file.header, "copies": True}, model.file.tensors))
+    assert [own.probability > 0 for own in twin.predict(["ab", "aж", "a?"])] == [True, False, False]
+
+
+def test_each_member_of_an_ensemble_reads_in_its_own_alphabet():
+    lower, upper = (random_model(side("char", own), seed=seed) for seed, own in enumerate(["ab", "AB"]))
+    assert lower.ensemble(upper).score("aB", "xy") == upper.ensemble(lower).score("aB", "xy")

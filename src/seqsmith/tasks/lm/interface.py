@@ -104,5 +104,5 @@ class LanguageInterface(Interface[LanguageModel]):
         is_text = fields.keys() == {"source"} and isinstance(fields["source"], str)
         return self.read_text(fields["source"], number, budget, "inputs") if is_text else None
 
-    def score_items(self, part: list[Item]) -> list[Score]:
+    def score_items(self, part: list[Item], **options: Any) -> list[Score]:
         return self.model.score([item.value for item in part])

@@ -98,6 +98,10 @@ class Examples:
         end = self._source_ends[row]
         return ImagePixels(self.sources.values[end - self.sources.lengths[row] : end])
 
+    def shown(self, row: int) -> str:
+        """The source, with any condition."""
+        return self.pairs[row].input.replace("\t", "  ") if self.conditions else self.pairs[row].source
+
     @functools.cached_property
     def _source_ends(self) -> Longs:
         return np.cumsum(self.sources.lengths)
@@ -121,7 +125,7 @@ class PairCorpus:
         parent: Model[Any, Any] | None,
         teach: Teaching | None = None,
     ) -> None:
-        self._settings, self._min_count, self.misaligned = settings, job.rules.min_count, False
+        self._settings, self._rules, self.misaligned = settings, job.rules, False
         data, valid = apart(job.data, job.valid, job.rules)
         inherited = parent.spec.conditions if parent else ()
         self._columns = (
@@ -150,9 +154,8 @@ class PairCorpus:
         if teach:
             taught = self._new_inputs(teach(seen), chain(select(everything, ~is_seen), valid_pairs))
             self._taught, everything = len(taught), Spooled(chain(everything, taught))
-            is_seen, is_held = (
-                np.pad(own, (0, len(taught)), constant_values=own is is_seen) for own in (is_seen, is_held)
-            )
+            is_seen = np.append(is_seen, np.ones(len(taught), bool))
+            is_held = np.append(is_held, np.zeros(len(taught), bool))
             seen = select(everything, is_seen)
 
         self.source = None if images else self._learn("source", everything, seen, parent)
@@ -303,11 +306,14 @@ class PairCorpus:
         inherited = getattr(parent.spec, name) if parent else None
 
         def learn(unit: Unit) -> Side:
-            decompose = name == "source" and settings.decompose
+            decompose = settings.decompose
+            if name == "target":  # in parts like the source, or nothing could be copied
+                follows = self._rules.decomposes_targets and self.source and self.source.decompose
+                decompose = inherited.decompose if inherited else None if follows else False
             if decompose is None:
                 decompose = unit == "char" and decomposing_helps(texts)
             size, rows = settings.vocabulary_size, (f"{pair.source}\0{pair.target}" for pair in seen)
-            return learn_side(seen_texts, unit, decompose, size, inherited, self._min_count, rows)
+            return learn_side(seen_texts, unit, decompose, size, inherited, self._rules.min_count, rows)
 
         side = learn(given or detect_unit(texts, spelt))
         if not given and loses_words(side, seen_texts):

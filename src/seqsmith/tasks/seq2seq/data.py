@@ -1,6 +1,6 @@
 """Reads pairs: from tables, lexicons, UniMorph or aligned files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,7 +53,7 @@ class Pair(NamedTuple):
 class PairReader(ExampleReader[Pair]):
     """Pairs with an empty side are dropped, and counted in a warning."""
 
-    columns = (_SOURCE, _TARGET)
+    columns: Sequence[Column] = (_SOURCE, _TARGET)
 
     def __init__(self, source: Source, reading: Reading | None = None, conditions: int | None = None) -> None:
         """`conditions` counts the columns of those. None takes those that `reading` or a usual name gives."""

@@ -41,7 +41,7 @@ class Teacher:
         reading = Reading.recalled(self._model.file.header, encoding=self._settings.encoding)
         for first, lines in InputFile(path, reading, self._model.reader).lines():
             for number, line in enumerate(lines, first):
-                source, _, condition = line.partition("\t")
+                source, _, condition = line.partition("\t") if self._model.spec.conditions else (line, "", "")
                 if source.strip():
                     yield Pair(source.strip(), "", path, number, condition)
 

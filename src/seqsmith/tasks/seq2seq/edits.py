@@ -97,7 +97,8 @@ def _in_blocks(sequences: Sequences) -> Iterator[Sequences]:
 def positions_read(sources: Sequences, actions: Sequences) -> Longs:
     """For each action, the place of its symbol among all the sources'."""
     moves = actions.values % 2
-    return np.cumsum(moves) - moves + np.repeat(np.arange(len(sources.lengths)), actions.lengths)
+    places: Longs = np.cumsum(moves) - moves + np.repeat(np.arange(len(sources.lengths)), actions.lengths)
+    return places
 
 
 def count_graphones(sources: Sequences, actions: Sequences, owners: Longs, order: int) -> NDArray[np.uint8]:

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, groupby, starmap
 from pathlib import Path
 from typing import Any
@@ -142,6 +143,7 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
         _CONDITION,
         _WORDS,
     )
+    score_options = (replace(_CONDITION, rules=replace(_CONDITION.rules, each=False)),)
     request_fields = {"image": "An image file's content, in base64 or as a data: URL."}
 
     def __init__(self, model: Seq2SeqModel, load: Any = None) -> None:
@@ -277,18 +279,18 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
             budget.limits.max_tokens,
             options.get("n_best", 1),
         )
-        planned = []
-        for item, (positions, hypotheses, length) in zip(items, extents, strict=True):
-            written = hypotheses * (length if options.get("words") else min(length, longest))
-            remedy = "Lower beam or max_length, or split the input"
-            budget.check(
-                "max_search", written * (not options.get("words")), "beam × output length", "beam", remedy
-            )
-            cost = written + positions * results  # each sample reads the source anew
-            budget.work(cost - positions, "inputs")
-            budget.numbers(alignments * results * min(length, longest) * positions, "alignments")
+        planned, cut = [], set()
+        for item, (hypotheses, searches) in zip(items, extents, strict=True):
+            cost, remedy = 0, "Lower beam or max_length, or split the input"
+            for positions, length in searches:
+                written = hypotheses * min(length, longest)
+                budget.check("max_search", written, "beam × output length", "beam", remedy)
+                cost += written + positions * results  # each sample reads the source anew
+                budget.work(written + positions * (results - 1), "inputs")
+                budget.numbers(alignments * results * min(length, longest) * positions, "alignments")
+                cut |= {item.number} if length > longest else set()
             planned.append(item._replace(cost=cost))
-        for is_cut, alike in groupby(planned, lambda item: extents[item.number - 1].length > longest):
+        for is_cut, alike in groupby(planned, lambda item: item.number in cut):
             for part in in_parts(alike):
                 yield self.model.predict(
                     [item.value for item in part],

@@ -6,7 +6,7 @@ from typing import Any
 
 from seqsmith import _core
 from seqsmith.data.folders import find_files
-from seqsmith.data.records import Reading, Tally
+from seqsmith.data.records import Reading
 from seqsmith.data.sources import Data, Texts, as_source, counted
 from seqsmith.errors import DataError, warn
 from seqsmith.files import replacing
@@ -37,25 +37,26 @@ def read_lexicons(
 
 
 def write_lexicon(path: Path, answers: Iterable[tuple[str, Prediction | Word]]) -> None:
-    """Each word once. As both tools expect, a word's likeliest variant has the probability 1."""
+    """Each entry once. As both tools expect, a word's likeliest variant has the probability 1."""
     has_probabilities = path.suffix.lower() == ".dict" or "lexiconp" in path.name.lower()
-    seen, left_out = {""}, Tally()
+    seen, left_out = set[tuple[str, str]](), dict[str, None]()
     with replacing(path) as file:
         for word, answer in answers:
-            if word in seen:
-                continue
-            seen.add(word)
             if not answer.output or not answer.probability or word.split() != [word]:
-                left_out.add(f"{word!r:.40}")
+                left_out |= dict.fromkeys([word] * bool(word))
                 continue
             for variant in answer.n_best or ():
-                share = variant.probability / answer.probability
-                if variant.output and (share >= _LEAST_PROBABILITY or answer.origin == "lexicon"):
-                    weight = [f"{max(share, _LEAST_PROBABILITY):.4f}"] * has_probabilities
-                    line = "\t".join([word, *weight, " ".join(variant.output.split())])
-                    file.write(f"{line}\n".encode(errors="replace"))
-    if left_out.count:
+                share, phones = variant.probability / answer.probability, " ".join(variant.output.split())
+                if (
+                    phones
+                    and (word, phones) not in seen
+                    and (share >= _LEAST_PROBABILITY or answer.origin == "lexicon")
+                ):
+                    seen.add((word, phones))
+                    weight = [f"{min(max(share, _LEAST_PROBABILITY), 1):.4f}"] * has_probabilities
+                    file.write("\t".join([word, *weight, f"{phones}\n"]).encode(errors="replace"))
+    if left_out:
         warn(
-            f"left out {counted(left_out.count, 'word')} with a space, a symbol that cannot be read, "
-            f"or too low a probability; the first is {left_out.first}"
+            f"left out {counted(len(left_out), 'word')} with a space, a symbol that cannot be read, "
+            f"or too low a probability; the first is {next(iter(left_out))!r:.40}"
         )

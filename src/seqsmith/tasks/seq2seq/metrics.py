@@ -96,7 +96,9 @@ class Evaluation:
     def _confuse(self, wanted: Sequence[str], found: Sequence[str]) -> None:
         from rapidfuzz.distance import Levenshtein
 
-        for kind, start, found_start in Levenshtein.editops(wanted, found) if wanted != found else ():
+        for kind, start, found_start in (
+            Levenshtein.editops(wanted, found).as_list() if wanted != found else ()
+        ):
             self._confusions[
                 "" if kind == "insert" else wanted[start], "" if kind == "delete" else found[found_start]
             ] += 1

@@ -36,7 +36,7 @@ Lexicon = Data | Mapping[str, str]
 
 
 class Seq2SeqModel(Model[_core.Seq2SeqModel, Seq2SeqSpec]):
-    reader, native_type, spec_type = PairReader, _core.Seq2SeqModel, Seq2SeqSpec
+    native_type, spec_type = _core.Seq2SeqModel, Seq2SeqSpec
 
     def __init__(self, file: ModelFile, **options: Any) -> None:
         super().__init__(file, **options)
@@ -75,11 +75,11 @@ class Seq2SeqModel(Model[_core.Seq2SeqModel, Seq2SeqSpec]):
         return self.native.recased(source)
 
     @overload
-    def predict(self, inputs: str, *, words: Literal[True], **settings: Any) -> Transcription: ...  # type: ignore[overload-overlap]
+    def predict(self, inputs: str, *, words: Literal[True], **settings: Any) -> Transcription: ...
     @overload
     def predict(
         self, inputs: Iterable[Any], *, words: Literal[True], **settings: Any
-    ) -> list[Transcription]: ...  # type: ignore[overload-overlap]
+    ) -> list[Transcription]: ...
     @overload
     def predict(self, inputs: str | os.PathLike[str], **settings: Any) -> Prediction: ...
     @overload

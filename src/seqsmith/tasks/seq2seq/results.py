@@ -93,11 +93,10 @@ def _as_json(result: Any) -> dict[str, Any]:
 
 
 class Extent(NamedTuple):
-    """The size of one input's search. All are 0 for an empty input."""
+    """The size of one input's searches: one for each word of running text, and none if it is empty."""
 
-    positions: int  # of the source
     hypotheses: int  # the beam, or the samples
-    length: int  # the most symbols in an output
+    searches: list[list[int]]  # the positions of each source, and the most symbols in its output
 
 
 _ALIGNMENT = _core.Form(Alignment)

@@ -15,7 +15,7 @@ import numpy as np
 from seqsmith import _core
 from seqsmith.data.conditions import Symbol
 from seqsmith.data.normalisation import to_nfd
-from seqsmith.data.scratch import batched, distinct
+from seqsmith.data.scratch import Item, batched, distinct
 from seqsmith.data.sources import MIN_COUNT
 from seqsmith.data.tokenizers import (
     UNKNOWN,
@@ -111,7 +111,7 @@ def rows_with_unknown(encoded: Sequences) -> Longs:
     return np.searchsorted(np.cumsum(encoded.lengths), np.flatnonzero(encoded.values == UNKNOWN), "right")
 
 
-def sample_of(texts: Sequence[str], most: int) -> Sequence[str]:
+def sample_of(texts: Sequence[Item], most: int) -> Sequence[Item]:
     return texts[:: -(-len(texts) // max(most, 1))]
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
@@ -45,6 +46,10 @@ _TIE_BREAK = 1e-4
 # Widths of images are rounded up to this: PyTorch prepares its convolutions anew for each shape.
 _WIDTH_STEP = 16
 _MOST_CALIBRATED = 2000  # sources
+_PRIOR = (1, 0, 0), (0.5, 1, 0.03)  # of the calibration: the model's own probability, and how far to doubt it
+_NOISE = 0.01  # in a share of right outputs
+
+Reference = tuple[Any, list[str]]  # an input, and all of its targets
 
 
 class PairTask(Task):
@@ -122,34 +127,41 @@ class PairTask(Task):
         return self._spec.to_header() | self._corpus.holdout.header()
 
     def calibrated(self, model: ModelFile) -> ModelFile:
-        """See Calibration in native/models/seq2seq/spec.h."""
-        if not (held := list(self._references.values())):
-            return model
-        held, target = held[:: -(-len(held) // _MOST_CALIBRATED)], self._spec.target
-        try:
-            loaded = Seq2SeqModel(model, threads=torch.get_num_threads())
-            found = _predicted(
-                loaded, [source for source, _ in held], self.beam if target.has_sentences else None
-            )
-        except ModelError:  # scores that overflow
-            return model
-        outputs = [own.output or "" for own in found]
-        right = np.array(
-            [
-                target.tokens(own) in map(target.tokens, targets)
-                for own, (_, targets) in zip(outputs, held, strict=True)
-            ]
+        held = _spread(self._references)
+        with suppress(ModelError):  # scores that overflow
+            if self._settings.from_ and self._settings.ngrams:  # a parent's may speak against the new pairs
+                judged = held or _spread(_references(self._corpus.train))
+                silent = ModelFile({**model.header, "ngram_weight": 0}, model.tensors)
+                gain = self._judged(silent, judged)[1].mean() - self._judged(model, judged)[1].mean()
+                model = silent if gain > _NOISE else model
+            if held:
+                return ModelFile(
+                    {**model.header, "calibration": self._calibration(*self._judged(model, held))},
+                    model.tensors,
+                )
+        return model
+
+    def _judged(
+        self, model: ModelFile, examples: list[Reference]
+    ) -> tuple[list[Prediction], NDArray[np.bool_]]:
+        """The predictions, and which are right."""
+        target, loaded = self._spec.target, Seq2SeqModel(model, threads=torch.get_num_threads())
+        found = _predicted(
+            loaded, [source for source, _ in examples], self.beam if target.has_sentences else None
         )
+        pairs = zip(found, examples, strict=True)
+        return found, np.array(
+            [target.tokens(own.output or "") in map(target.tokens, targets) for own, (_, targets) in pairs]
+        )
+
+    def _calibration(self, found: list[Prediction], right: NDArray[np.bool_]) -> dict[str, float]:
+        """See Calibration in native/models/seq2seq/spec.h."""
         raw = np.array([own.probability for own in found])
         odds = np.log(np.maximum(raw, 1e-300)) - np.log1p(-raw)
-        features = np.stack([odds, np.ones_like(odds), target.encode(outputs).lengths - 1], axis=1)
-        slope, bias, length = (
-            fit_logistic(features[raw > 0], right[raw > 0], (1, 0, 0), (0.5, 1, 0.03)).round(4).tolist()
-        )
-        return ModelFile(
-            {**model.header, "calibration": {"slope": max(slope, 0), "bias": bias, "length": length}},
-            model.tensors,
-        )
+        lengths = self._spec.target.encode([own.output or "" for own in found]).lengths - 1
+        features = np.stack([odds, np.ones_like(odds), lengths], axis=1)
+        slope, bias, length = fit_logistic(features[raw > 0], right[raw > 0], *_PRIOR).round(4).tolist()
+        return {"slope": max(slope, 0), "bias": bias, "length": length}
 
     def outcomes(self, model: ModelFile) -> Iterator[Outcome]:
         if not (valid := self._corpus.valid):
@@ -166,30 +178,25 @@ class PairTask(Task):
                     (Levenshtein.normalized_distance(tokens(output), tokens(each)), each) for each in targets
                 )
                 image = 255 - source.pixels.T if isinstance(source, ImagePixels) else None
-                given = (
-                    valid.pairs[row].input.replace("\t", "  ")
-                    if valid.conditions
-                    else valid.pairs[row].source
-                )
-                yield Outcome(given, nearest, output, error, image)
+                yield Outcome(valid.shown(row), nearest, output, error, image)
 
     def sample(self, model: ModelFile, step: int) -> str:
         examples = self._corpus.valid or self._corpus.train
         rows = np.random.default_rng(step).choice(len(examples), min(_SAMPLES, len(examples)), replace=False)
         found = _predicted(Seq2SeqModel(model, threads=1), list(map(examples.input, rows)), self.beam)
-        given = (
-            examples.pairs[row].input.replace("\t", "  ")
-            if examples.conditions
-            else examples.pairs[row].source
-            for row in rows
+        return "\n".join(
+            f"{examples.shown(row)}  ->  {own.output}" for row, own in zip(rows, found, strict=True)
         )
-        return "\n".join(f"{source}  ->  {own.output}" for source, own in zip(given, found, strict=True))
 
 
-def _references(examples: Examples) -> dict[int, tuple[Any, list[str]]]:
-    """By the row at which each source first comes: its input, and all of its targets."""
+def _spread(references: Mapping[int, Reference]) -> list[Reference]:
+    return list(references.values())[:: len(references) // _MOST_CALIBRATED + 1]
+
+
+def _references(examples: Examples) -> dict[int, Reference]:
+    """By the row at which each source first comes."""
     first_rows: dict[object, int] = {}
-    references: dict[int, tuple[Any, list[str]]] = {}
+    references: dict[int, Reference] = {}
     for row, pair in enumerate(examples.pairs):
         source = examples.input(row)
         # Lists in different folders may give different images the same name.
@@ -305,9 +312,9 @@ class Batches:
         steps = int(sources.lengths[pad_as].max())
         if sources.values.ndim > 1:
             steps = math.ceil(steps / _WIDTH_STEP) * _WIDTH_STEP
-        marks = self._conditions and as_marks(self._conditions.take(rows), self._marks + 1)[:, :-1].copy()
+        padded = self._conditions.take(rows) if self._conditions else None
         return {
-            **({} if marks is None else {"conditions": marks}),
+            **({} if padded is None else {"conditions": as_marks(padded, self._marks + 1)[:, :-1].copy()}),
             "source": self._sources.take(rows, steps),
             "lengths": sources.lengths[rows],
             "target": self._targets.take(rows, int(targets.lengths[pad_as].max())),

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from seqsmith.data.findings import Row, Rows
 from seqsmith.data.records import choices_to_remember
 from seqsmith.data.scratch import column, first_rows, occurrences
 from seqsmith.data.tokenizers import UNKNOWN
-from seqsmith.errors import DataError
+from seqsmith.errors import DataError, warn
 from seqsmith.tasks.model import Longs
 from seqsmith.tasks.seq2seq.corpus import Examples, PairCorpus
 from seqsmith.tasks.seq2seq.data import Pair
@@ -39,6 +40,7 @@ from seqsmith.tasks.seq2seq.settings import SearchSettings, Seq2SeqSettings
 from seqsmith.tasks.seq2seq.spec import LENGTH_MARGIN, Architecture, Seq2SeqSpec, positions_of, sample_of
 from seqsmith.tasks.seq2seq.task import AttentionTask, PairTask, TransducerTask
 from seqsmith.tasks.seq2seq.transducer import TransducerNetwork
+from seqsmith.tasks.seq2seq.transducer_recipe import NGRAM_SYMBOLS
 from seqsmith.tasks.training import TaskDataset, copy_weights
 from seqsmith.training.job import Job
 from seqsmith.training.recipe import Resources, with_defaults
@@ -59,6 +61,8 @@ class Seq2SeqDataset(TaskDataset[Seq2SeqModel]):
                 f"the sources are images, but the model of --from reads text. Give a model of images or, "
                 f"to learn from the names of the files, add --source-unit {corpus.source.unit}"
             )
+        if self._parent and (self._parent.native.lexicon() or self._parent.spec.decoding.min_probability):
+            warn("the lexicon and least probability of --from are not kept; give them to `export` again")
         self._fixed |= corpus.chosen
         self.misaligned = corpus.misaligned
         self._identify(corpus.fingerprint(), "pair", len(corpus.train), len(corpus.valid or ()))
@@ -88,6 +92,8 @@ class Seq2SeqDataset(TaskDataset[Seq2SeqModel]):
         return Rows("pair", map(row, train), map(row, corpus.valid.pairs if corpus.valid else ()))
 
     def recipe(self, settings: Seq2SeqSettings, resources: Resources) -> Seq2SeqSettings:
+        if self._parent and (order := self._parent.spec.architecture.ngrams):
+            settings = with_defaults(settings, ngrams=order)
         return choose_recipe(self._corpus, with_defaults(settings, **self._fixed), resources)
 
     def task(self, settings: Seq2SeqSettings, device: torch.device) -> PairTask:
@@ -122,7 +128,8 @@ class Seq2SeqDataset(TaskDataset[Seq2SeqModel]):
             counts = occurrences(task.edits.targets.values, 2 * len(spec.target))
             for member in network.all:
                 _start_from(counts, member.output.bias)
-        if parent and settings.ngrams:  # the new data alone would make poorer ones
+        is_small = corpus.train.sizes.sum() < NGRAM_SYMBOLS  # too small to count anew
+        if parent and is_small and settings.ngrams == parent.spec.architecture.ngrams > 0:
             task.constants = {"graphones": parent.file.tensors["graphones"]}
         elif settings.ngrams:
             owners = first_rows(column(corpus.train.pairs, "source"))
@@ -179,8 +186,7 @@ class Seq2SeqDataset(TaskDataset[Seq2SeqModel]):
         )
         return {
             "input_feeding": False,
-            **({"ngrams": 0} if parent.spec.architecture.members else {}),
-            **parent.spec.architecture.as_settings(),
+            **replace(parent.spec.architecture, ngrams=0).as_settings(),
             **units,
             "target_unit": target.unit,
         }

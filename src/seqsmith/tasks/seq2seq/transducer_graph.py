@@ -69,7 +69,7 @@ class TransducerGraph:
         was_copy = previous.op("Equal", copies.op("Gather", read_at(position)[1]))
         position = (position + previous.op("Mod", 2)).op("Min", last)
         encoded, symbol = read_at(position)
-        action, after, logprobs = graph.op("Where", was_copy, COPY, previous), [], []
+        action, after, logprobs = graph.op("Where", was_copy, COPY, previous), list[Value](), []
         for prefix, read in zip(self._prefixes, encoded, strict=True):
             embedded = embed(action, "actions", given.conditions, prefix).permute(1, 0, 2)
             values = graph.concat([embedded, read.unsqueeze(0)])
@@ -117,7 +117,7 @@ class TransducerGraph:
             .op("Or", actions.op("Equal", 2 * self._spec.target.end))
             .op("Or", moves & is_unknown)
         )
-        inside = onward.where(
-            actions.op("Equal", copy) & can_copy, graph.op("Where", is_barred, FORBIDDEN, scores)
-        )
+        is_dropped = actions.op("Equal", 2 * self._spec.target.end + 1) & is_unknown
+        allowed = (onward - 30.0).where(is_dropped, graph.op("Where", is_barred, FORBIDDEN, scores))
+        inside = onward.where(actions.op("Equal", copy) & can_copy, allowed)
         return graph.op("Where", moves, FORBIDDEN, scores).where(is_last, inside).op("LogSoftmax", axis=-1)

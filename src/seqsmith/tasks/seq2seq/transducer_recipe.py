@@ -18,7 +18,7 @@ from seqsmith.training.recipe import Resources, complete, with_defaults
 _SIZES = [
     (64, 1, 0),
     (96, 1, 0),
-    (128, 2, 1.5e4),
+    (128, 2, 3e3),
     (160, 2, 1e5),
     (192, 2, 1.5e5),
     (256, 2, 3e5),
@@ -27,7 +27,7 @@ _SIZES = [
 _SIZES += [(384, 3, 2e6), (512, 3, 8e6)]
 _SYMBOLS_PER_WEIGHT = 5  # that a network must see to beat the next smaller one
 _MOST_MEMBERS, _MOST_WEIGHTS = 8, 1.6e6  # of all members; each costs a prediction as much as the first
-_NGRAM_SYMBOLS, _NGRAMS = 6e4, 7  # on less data they add nothing
+NGRAM_SYMBOLS, _NGRAMS = 6e4, 7  # on less data they add nothing
 _EDITS_PER_SYMBOL = 1.15
 _OVERHEAD_SECONDS, _GPU_OVERHEAD_SECONDS = 0.0008, 0.003  # of a step; the second for each member
 _GPU_SYMBOLS = 4096  # in a batch that keeps one busy
@@ -126,7 +126,7 @@ def _with_the_rest(plan: _Plan, corpus: PairCorpus) -> Settings:
         weight_dropout=round(max(dropout - 0.2, 0.0), 2),
         label_smoothing=0.1 if repetition > 3.5 and not has_affixes else 0.0,
         made_up=0.35 if corpus.copies and size < 1e5 else 0.0,
-        ngrams=_NGRAMS if size >= _NGRAM_SYMBOLS and not corpus.conditions else 0,
+        ngrams=_NGRAMS if size >= NGRAM_SYMBOLS and not corpus.conditions else 0,
         # Few held-out pairs would pick an early model by chance.
         best_by="token-error" if len(corpus.valid or ()) >= 400 else "loss",
         step_limit=math.ceil(steps) if is_open else None,
