@@ -40,7 +40,7 @@ def test_the_dialect_is_named_and_a_parsed_sentence_shown(tmp_path, text, dialec
 @pytest.mark.parametrize("search", [{"top_k": 1}, {"top_p": 0.01}, {"beam": 1}, {"beam": 3}], ids=str)
 def test_blocked_repeats_give_way_to_the_next_best_and_at_last_to_the_end(out, search):
     """The model would loop on its likeliest letter, and the end is its least likely symbol."""
-    trained = seqsmith.train("seq2seq", [("a", "xyz")], out=out, **TINY)
+    trained = seqsmith.train("seq2seq", [("a", "xyz")], out=out, arch="lstm", **TINY)
     file, symbols = trained.file, trained.spec.target.vocabulary.symbols
     bias = file.tensors["target.bias"].copy()
     for symbol, added in {"x": 30, "y": 20, "z": 10, "\n": -30}.items():

@@ -54,10 +54,13 @@ Symbols Conditions::named_in(std::string_view condition) const {
   const std::string normal = normalise(condition);
   std::vector<std::string_view> cells = split(normal, '\t');
   while (std::ssize(cells) > columns_ && cells.back().empty()) cells.pop_back();
+  // A row of the training data has its target first.
+  if (std::ssize(cells) == columns_ + 1 && ids_.find(sentence("0\t", cells[0])) < 0)
+    cells.erase(cells.begin());
   if (std::ssize(cells) > columns_)
     throw Error(Fault::data,
                 sentence("it has ", counted(cells.size(), "cell"), " after its source, and the model takes ",
-                         counted(columns_, "condition")));
+                         counted(columns_, "condition"), ". Part its symbols by ;"));
   Symbols ids;
   for (Index cell = 0; cell < std::ssize(cells); ++cell) {
     for (const std::string_view symbol : split(cells[std::size_t(cell)], ';')) {

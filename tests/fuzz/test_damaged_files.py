@@ -74,7 +74,7 @@ def assert_ends_as_expected(run):
     ("name", "place", "value", "message"),
     [
         *((name, "architecture.hidden", 16384, "architecture needs") for name in TASKS),
-        *((f"{name} in int8", "format_version", 3, "install a newer Seqsmith") for name in TASKS),
+        *((f"{name} in int8", "format_version", 4, "install a newer Seqsmith") for name in TASKS),
         (LM, "format_version", True, "no valid format version"),
         (LM, "architecture.layers", 10**9, "at most 64"),
         (LM, "architecture.hidden", "6", "'hidden' must be a whole number, not '6'"),
@@ -170,7 +170,7 @@ def test_a_broken_random_generator_is_named(run):
 
 @pytest.mark.parametrize("name", [NEWEST, "checkpoints/before-decay.safetensors", "model.safetensors"])
 def test_a_newer_release_s_file_is_neither_passed_over_nor_replaced(run, name):
-    change(run / name, "format_version", 3)
+    change(run / name, "format_version", 4)
     before = contents(run)
     with pytest.raises(RunError, match="install a newer Seqsmith"):
         resume("lm", FIXTURES, out=run)
@@ -179,7 +179,7 @@ def test_a_newer_release_s_file_is_neither_passed_over_nor_replaced(run, name):
 
 def test_a_flipped_bit_in_the_version_is_only_damage(run):
     content = (run / NEWEST).read_bytes()
-    (run / NEWEST).write_bytes(content.replace(b'format_version\\": 1', b'format_version\\": 3'))
+    (run / NEWEST).write_bytes(content.replace(b'format_version\\": 1', b'format_version\\": 5'))
     with pytest.warns(SeqsmithWarning, match="is damaged"):
         assert_ends_as_expected(run)
 

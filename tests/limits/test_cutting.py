@@ -14,7 +14,7 @@ from seqsmith import DataError
 from seqsmith import machine as limits
 from seqsmith.data.tags import role_and_label
 from seqsmith.machine import control_group_cores, control_group_memory, fitting_in_memory, in_chunks
-from seqsmith.tasks.seq2seq import model as seq2seq
+from seqsmith.tasks.seq2seq import metrics as seq2seq
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
 

@@ -8,7 +8,7 @@ from native_constants import native_constant
 from PIL import Image
 
 from seqsmith import machine as limits
-from seqsmith.data import decoding
+from seqsmith.data import conditions, decoding
 from seqsmith.data import tokenizers as learning
 from seqsmith.data.formats import arrow
 from seqsmith.data.formats import workbook as workbooks
@@ -23,7 +23,7 @@ from seqsmith.tasks.lm import counting, novelty, patterns
 from seqsmith.tasks.lm import training as rows
 from seqsmith.tasks.lm.recipe import LONGEST_ITEM
 from seqsmith.tasks.lm.settings import LanguageModelSettings
-from seqsmith.tasks.seq2seq import images
+from seqsmith.tasks.seq2seq import corpus, images
 from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, POSITION_WIDTH, SearchSettings, Seq2SeqSettings
 from seqsmith.tasks.tagger.interface import TaggerSettings
 
@@ -39,7 +39,7 @@ def most(names, *kinds):
 def test_training_and_the_core_have_the_same_bounds():
     assert native_constant("models/seq2seq/side.h", "most_symbols") == MOST_SYMBOLS
     assert native_constant("models/seq2seq/convolutions.h", "position_width") == POSITION_WIDTH
-    assert native_constant("models/seq2seq/model.cpp", "widest_beam") == most("beam", SearchSettings)
+    assert native_constant("models/seq2seq/prediction.cpp", "widest_beam") == most("beam", SearchSettings)
     assert native_constant("models/encoder/chain.h", "most_tags") == MOST_TAGS
 
 
@@ -54,6 +54,8 @@ def test_each_number_in_the_tables_is_a_constant():
         ("The corpus", pytest.approx(novelty._LARGEST_CORPUS / 2**30)),
         ("An item", LONGEST_ITEM),
         ("A side of a pair", Seq2SeqSettings.longest, most("longest", Seq2SeqSettings)),
+        ("A seq2seq model's conditions", conditions.MOST_COLUMNS, conditions.MOST_SYMBOLS),
+        ("A transducer's pairs", corpus.MOST_CELLS, corpus.MOST_SYMBOL_PAIRS),
         ("A labelled text", TaggerSettings.longest, most("longest", TaggerSettings, ClassifierSettings)),
         ("A vocabulary", learning._DEFAULT_WORDS),
         ("A vocabulary with `--ngrams`", counting.MOST_SYMBOLS),
@@ -76,7 +78,7 @@ def test_each_number_in_the_tables_is_a_constant():
             *(native_constant("models/encoder/chain.cpp", name) for name in ("bytes_a_token", "bytes_a_tag")),
         ),
         ("An image", images.BYTES_A_PIXEL),
-        ("A search", native_constant("models/seq2seq/model.cpp", "bytes_in_a_weight")),
+        ("A search", native_constant("models/seq2seq/prediction.cpp", "bytes_in_a_weight")),
         ("A file", decoding.BYTES_A_CHARACTER),
         ("A network", BYTES_A_PARAMETER),
     ]

@@ -33,6 +33,12 @@ bool is_in(Case wanted, std::string_view line) {
 
 }  // namespace
 
+bool is_punctuation(char32_t code) {
+  const Category category = properties(code).category;
+  const bool is_spoken = std::u32string_view(U"%&@#§‰").find(code) != std::u32string_view::npos;
+  return (Category::Pc <= category && category <= Category::Po && !is_spoken) || code == '`';
+}
+
 Alphabet::Alphabet(const Side& source, const Json& cases, bool copies, bool drops_marks)
     : copies_(copies), drops_marks_(drops_marks) {
   if (source.vocabulary.unit() == Unit::character) {
@@ -55,15 +61,19 @@ std::string Alphabet::recased(std::string_view line) const {
     return std::string(line);
   // Turkish pairs I with ı, and İ with i.
   const bool is_turkish = knows(U'ı') || knows(U'İ');
-  std::string plain, changed;
-  for (const auto [code, start, end] : Characters{line})
-    append(plain, code == U'İ' ? 'i' : code == 'I' && is_turkish ? U'ı' : code);
-  plain = to_lower(plain);
-  bool raises = cases_[0] != Case::lower;
-  for (const auto [code, start, end] : Characters{plain}) {
-    const char32_t capital = code == 'i' && is_turkish ? U'İ' : code == U'ı' ? 'I' : to_upper(code);
-    append(changed, raises && is_small(code) ? capital : code);
-    raises &= cases_[0] == Case::upper || !is_small(code);
+  std::string changed;
+  bool has_begun = false, is_in_word = false;
+  for (const auto [code, start, end] : Characters{line}) {
+    const char32_t small = code == U'İ' ? 'i' : code == 'I' && is_turkish ? U'ı' : lower_of(code);
+    const char32_t capital = small == 'i' && is_turkish ? U'İ' : small == U'ı' ? 'I' : to_upper(small);
+    // In title case, a later word keeps the capital that it has.
+    const bool is_initial = !has_begun || (!is_in_word && is_capital(code));
+    const bool raises = cases_[0] == Case::upper || (cases_[0] == Case::title && is_initial);
+    const bool is_final = code == U'Σ' && is_in_word &&
+                          (end == line.size() || !properties(character_at(line, end).code).is_letter());
+    append(changed, raises && is_small(small) ? capital : is_final ? U'ς' : small);
+    is_in_word = properties(code).is_letter() || properties(code).is_mark();
+    has_begun |= is_small(small);
   }
   return changed;
 }
@@ -94,8 +104,7 @@ std::optional<std::string> Alphabet::stand_in(char32_t code) const {
     if (auto base = stand_in(parts->first)) return base;
   }
   const bool is_silent = own.is_mark() || own.category == Category::Cf ||
-                         (drops_marks_ && !own.is_letter() && !own.is(Trait::numeric) &&
-                          !(Category::Sm <= own.category && own.category <= Category::So));
+                         (drops_marks_ && (is_punctuation(code) || own.is(Trait::space)));
   return is_silent && !copies_ ? std::optional<std::string>("") : std::nullopt;
 }
 

@@ -9,6 +9,9 @@ namespace seqsmith {
 
 enum class Case { lower, upper, title, mixed };
 
+// Without the marks that are spoken, such as % and &.
+bool is_punctuation(char32_t code);
+
 // A symbol of a source that the model has never seen.
 struct Stranger {
   std::string symbol;

@@ -35,7 +35,7 @@ std::string key_of(std::string_view word) {
 bool is_in_capitals(std::string_view word) {
   bool has_small = false;
   for (const Character own : Characters{word}) has_small |= properties(own.code).category == Category::Ll;
-  return !has_small && word != to_lower(word);
+  return !has_small;
 }
 
 // Characters or, where spaces part short symbols such as phones, each of those with its space.
@@ -152,28 +152,23 @@ Lexicon Lexicon::with(std::vector<Entry> later, const Alphabet& alphabet) const 
   auto reading = [&](const Entry& own) {
     return std::pair(alphabet.recased(plain(own.word)), own.condition);
   };
-  std::set<std::pair<std::string, std::string>> replaced, respelt;
-  auto is_lower = [](const Entry& own) { return own.word == to_lower(own.word); };
-  // Beside words in lower case, US is another word than us.
-  const bool has_lower = std::ranges::any_of(later, is_lower);
+  // A file in capitals says nothing by its case. In any other, US and Nice are not us and nice.
+  const bool tells_case = !std::ranges::all_of(later, is_in_capitals, &Entry::word);
+  std::set<std::pair<std::string, std::string>> replaced, replaced_in_lower;
   std::vector<std::pair<std::string, Entry>> keyed;
   for (Entry& own : later) {
     if (!is_utf8(own.word) || !is_utf8(own.output))
       throw Error(Fault::data, sentence("the lexicon's entry for ", quote(own.word), " is not valid text"));
-    if (size_ && has_lower && is_in_capitals(own.word)) {
-      respelt.emplace(plain(own.word), own.condition);
-    } else if (size_) {
-      replaced.insert(reading(own));
-    }
+    if (size_) replaced.insert(reading(own));
+    if (size_ && (!tells_case || own.word == to_lower(own.word))) replaced_in_lower.insert(reading(own));
     keyed.emplace_back(key_of(own.word), std::move(own));
   }
   for (Cursor cursor(*this, blocks_.empty() ? bytes_.size() : blocks_.front()); cursor.left();) {
     cursor.advance();
     Entry own = cursor.entry();
-    auto is_among = [&](const auto& words, const std::string& word) {
-      return words.contains({word, own.condition}) || words.contains({word, ""});
-    };
-    if (!is_among(replaced, reading(own).first) && !is_among(respelt, plain(own.word)))
+    const auto& words = own.word == to_lower(own.word) ? replaced_in_lower : replaced;
+    const auto read = reading(own);
+    if (!words.contains(read) && !words.contains({read.first, ""}))
       keyed.emplace_back(key_of(own.word), std::move(own));
   }
   std::ranges::stable_sort(keyed, {}, &std::pair<std::string, Entry>::first);

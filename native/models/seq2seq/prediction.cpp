@@ -47,7 +47,10 @@ void StrangerWarnings::add(const Source& source) {
 }
 
 void StrangerWarnings::give(Call& call, bool are_copied) const {
-  if (skipped_) call.warnings.push_back(skipped_.named() + "; each is passed over");
+  if (skipped_)
+    call.warnings.push_back(
+        skipped_.named() + "; each is passed over" +
+        (std::ranges::count(skipped_.symbols(), " ") ? ". For running text, add " + flag("words") : ""));
   if (replaced_) call.warnings.push_back(replaced_.named() + "; each is read as its plain form");
   if (unknown_)
     call.warnings.push_back(unknown_.named() +
@@ -327,7 +330,7 @@ void Prediction::rescore(std::vector<Hypothesis>& found, std::span<const std::in
 bool Prediction::needs_links(const Source& source, const Hypothesis& own) const {
   const bool has_unknown = std::ranges::count(own.symbols, Vocabulary::unknown);
   return aligns_ || (has_unknown && (copies_words_ || spec_.edits)) ||
-         (spec_.copies && !source.strangers.empty());
+         ((spec_.copies || spec_.edits) && !source.strangers.empty());
 }
 
 void Prediction::spell(std::span<const Asked> asked,

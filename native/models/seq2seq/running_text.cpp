@@ -18,14 +18,6 @@ bool is_attached(char32_t code) {
   return properties(code).is_mark() || properties(code).category == Category::Cf;
 }
 
-// Unicode counts these as punctuation, but they are spoken.
-bool is_punctuation(char32_t code) {
-  const Category category = properties(code).category;
-  const bool is_spoken = std::u32string_view(U"%&@#§‰").find(code) != std::u32string_view::npos;
-  return (Category::Pc <= category && category <= Category::Po && !is_spoken) || is_attached(code) ||
-         code == '`';
-}
-
 Character at(std::string_view text, std::size_t place) {
   return place < text.size() ? character_at(text, place) : Character{' ', place, place};
 }
@@ -67,6 +59,10 @@ bool RunningText::is_listed(std::string_view word) const {
 
 void RunningText::add_run(std::string_view run) {
   const bool has_address = is_address(run);
+  std::size_t core_end = run.size();
+  while (core_end && is_punctuation(character_before(run, core_end).code))
+    core_end = character_before(run, core_end).start;
+  bool is_first = true;
   for (std::size_t start = 0; start < run.size();) {
     Pauses::offer();
     const Character first = at(run, start);
@@ -74,14 +70,14 @@ void RunningText::add_run(std::string_view run) {
     if (!is_in_word(first.code)) {
       while (is_attached(at(run, end).code)) end = at(run, end).end;
       const std::string_view mark = run.substr(start, end - start);
-      pieces_.push_back({mark, is_punctuation(first.code) ? Kind::punctuation
-                               : is_listed(mark)          ? Kind::word
-                                                          : Kind::symbol});
-    } else if (has_address) {
-      for (end = run.size(); is_punctuation(character_before(run, end).code);)
-        end = character_before(run, end).start;
-      pieces_.push_back({run.substr(start, end - start), Kind::symbol});
-      if (is_listed(pieces_.back().text)) pieces_.back().kind = Kind::word;
+      pieces_.push_back({mark, is_punctuation(first.code) || is_attached(first.code) ? Kind::punctuation
+                               : is_listed(mark)                                     ? Kind::word
+                                                                                     : Kind::symbol});
+    } else if (const std::string_view rest = run.substr(start, std::max(core_end, end) - start);
+               std::exchange(is_first, false) &&
+               (has_address || (end_of_word(run, start, true) < core_end && is_listed(rest)))) {
+      end = start + rest.size();  // as AT&T and C++ may be
+      pieces_.push_back({rest, is_listed(rest) ? Kind::word : Kind::symbol});
     } else {
       end = add_compound(run, start, end_of_word(run, start, true));
     }

@@ -61,6 +61,17 @@ std::optional<std::string> image_in(const Json& given, Index wanted_height) {
       {values, Index(height.number()), Index(width.number()), Index(width.number())}, wanted_height);
 }
 
+// Of a capital that was read as its small letter.
+void keep_capital(const Stranger& own, Alignment& alignment) {
+  const auto link = std::ranges::find(alignment.links, own.position);
+  if (own.symbol == to_lower(own.symbol) || *own.read_as != to_lower(*own.read_as) ||
+      link == alignment.links.end())
+    return;
+  std::string& letter = alignment.target[std::size_t(link - alignment.links.begin())];
+  const char32_t capital = to_upper(character_at(letter, 0).code);
+  if (count_characters(letter) == 1) letter.clear(), append(letter, capital);
+}
+
 }  // namespace
 
 double Footprint::size(Index positions, Index hypotheses, Index length) const {
@@ -166,7 +177,11 @@ std::string Seq2SeqSpec::restore(const Source& given, std::span<const std::int32
   if (!source) return target.decode(ids);
   const Unit unit = target.vocabulary.unit();
   if (unit == Unit::word && copies_words) return alignment.copy_unknown(ids);
+  auto has_capital = [](const std::string& text) { return text != to_lower(text); };
+  const bool is_cased =
+      unit == Unit::character && edits && std::ranges::any_of(target.vocabulary.symbols(), has_capital);
   for (const Stranger& own : given.strangers) {
+    if (!copies && own.read_as && is_cased) keep_capital(own, alignment);
     // What has no stand-in passes into any text, but among phones it stays the unknown symbol.
     if (own.position >= alignment.source.size() || !(copies || (!own.read_as && unit == Unit::character)))
       continue;

@@ -184,13 +184,15 @@ std::int32_t EditRules::for_network(std::int32_t action, std::int32_t read) cons
 }
 
 void EditRules::for_search(std::span<float> logits, std::int32_t read, bool is_last) const {
-  constexpr float never = -HUGE_VALF;
+  constexpr float never = -HUGE_VALF, certain = 30;
   float onward = logits[Edits::copy];
   if (is_last || read == unknown) {
     for (std::size_t action = 1; action < logits.size(); action += 2)
       onward = std::max(onward, std::exchange(logits[action], never));
     if (is_last) return;
-    logits[std::size_t(Edits::substitution(end_))] = onward - 30;  // only so that any target has a score
+    // The other actions stay only so that any target has a score. A model that copies has met such symbols.
+    logits[std::size_t(Edits::substitution(end_))] = onward - certain * is_copying_;
+    onward += certain * !is_copying_;
   }
   logits[Edits::copy] = logits[std::size_t(Edits::insertion(end_))] = never;
   if (const std::int32_t same = copies_[std::size_t(read)]; same != unknown || read == unknown)

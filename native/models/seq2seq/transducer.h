@@ -14,7 +14,8 @@ std::shared_ptr<const Seq2SeqEngine> open_transducer(const Architecture& archite
 class EditRules {
  public:
   // For each source symbol, `copies` has the same one among the target's, or the unknown one.
-  EditRules(Symbols copies, std::int32_t end) : copies_(std::move(copies)), end_(end) {}
+  EditRules(Symbols copies, std::int32_t end)
+      : copies_(std::move(copies)), end_(end), is_copying_(std::ranges::max(copies_) > 0) {}
 
   std::int32_t for_network(std::int32_t action, std::int32_t read) const;
   // Also rules out what cannot be done there. An unknown symbol can only be passed by copying it.
@@ -27,6 +28,7 @@ class EditRules {
  private:
   Symbols copies_;
   std::int32_t end_;
+  bool is_copying_;
 };
 
 }  // namespace seqsmith

@@ -12,7 +12,7 @@ from seqsmith.errors import DataError
 Symbol = tuple[int, str]  # a column, from 0, and a value in it
 
 USUAL_NAMES = "condition language lang lang_code language_code locale dialect features feats msd"
-MOST_COLUMNS, _MOST_SYMBOLS = 16, 4096
+MOST_COLUMNS, MOST_SYMBOLS = 16, 4096
 
 
 def condition_columns(count: int) -> list[Column]:
@@ -37,9 +37,9 @@ def learn_conditions(conditions: Iterable[str], known: Sequence[Symbol] = ()) ->
     found: set[Symbol] = set()
     for condition in conditions:
         found |= symbols_of(condition)
-        if len(found) > _MOST_SYMBOLS:
+        if len(found) > MOST_SYMBOLS:
             raise DataError(
-                f"the conditions have over {_MOST_SYMBOLS:,} values, such as {condition!r:.60}. "
+                f"the conditions have over {MOST_SYMBOLS:,} values, such as {condition!r:.60}. "
                 "A condition is one of a few values, or several with ; between. "
                 "Join any other text to the source"
             )

@@ -52,6 +52,9 @@ def test_a_column_of_conditions_is_never_dropped_in_silence(tmp_path):
     assert conditions_of(write(tmp_path / "d.tsv", None, inflections(9))) == [
         [0, own] for own in ("NEG", "PRS", "PST", "V")
     ]
+    assert len(conditions_of(write(tmp_path / "tags.csv", ["lemma", "form", "tags"], inflections(9)))) == 4
+    with pytest.raises(DataError, match="--condition-column"):
+        conditions_of(tmp_path / "c.tsv")
     assert conditions_of(write(tmp_path / "e.csv", ["word", "ipa", "lang"], ROWS[::2])) is None
     with pytest.warns(SeqsmithWarning, match="--condition-column language"):
         assert conditions_of(tmp_path / "a.csv", source_column="word", target_column="ipa") is None
@@ -103,7 +106,7 @@ def test_each_column_has_its_own_values():
     [
         ("a\tV;FUT", "input 2: .* the condition 'FUT'; it knows 'N', 'PST', 'V'"),
         ("a", "needs a condition"),
-        ("a\tx\tV", "2 cells"),
+        ("a\tN\tV", "2 cells"),
     ],
 )
 def test_a_condition_that_is_unknown_or_missing_is_refused(given, message):
@@ -144,6 +147,9 @@ def test_triples_without_a_header_end_in_their_condition(command_line, tmp_path)
     assert [
         command_line("predict", "model", own).stdout.splitlines() for own in ("three.tsv", "two.tsv")
     ] == [wanted] * 2
+    assert model.predict("ab\tform\tV;PST").output == wanted[0]
+    command_line("predict", "model", "--out", "out.tsv", stdin=b"ab\tV;PST\nba\tN\n")
+    assert (tmp_path / "out.tsv").read_text().splitlines()[1].split("\t")[:3] == ["ab", "V;PST", wanted[0]]
 
 
 def test_a_column_with_one_value_need_not_be_given():

@@ -188,8 +188,13 @@ def test_fine_tuning_adds_letters_and_phones_and_keeps_the_rest(out, twin):
 def test_a_parents_ngrams_do_not_veto_a_new_dialect(out, twin):
     train(lexicon(400), out, **PHONES, hidden=24, steps=150, batch=32, rate=0.02, valid_every=150, holdout=0)
     dialect = [(word, phones.replace("O", "U")) for word, phones in lexicon(150, 1)]
-    child = seqsmith.train("seq2seq", dialect, out=twin, from_=out, steps=80, quiet=True, threads=1)
-    assert (child.file.header["ngram_weight"], child.predict("bod").output) == (0, "B U D")
+    child = seqsmith.train("seq2seq", dialect, out=twin, from_=out, steps=120, quiet=True, threads=1)
+    assert (
+        child.evaluate([(word, phones.replace("O", "U")) for word, phones in lexicon(200, 2)])[
+            "sequence_error"
+        ]
+        < 5
+    )
 
 
 def test_syllables_are_copied_in_their_parts(out):

@@ -13,6 +13,8 @@ import seqsmith
 from seqsmith import DataError, ModelError, Seq2SeqModel, SettingError
 from seqsmith.modelfile import ModelFile
 
+pytestmark = pytest.mark.filterwarnings("ignore:the lexicon has .* never writes")
+
 
 @pytest.fixture
 def model(tmp_path):
@@ -165,7 +167,7 @@ def test_running_text_gives_a_lexicon_of_its_words(model, command_line, tmp_path
 
 def test_an_acronym_among_plain_words_leaves_its_namesake_alone(model):
     base = model.with_lexicon({"us": "AH S", "bass": "B"})
-    assert [variants(base.with_lexicon({"US": "Y U", "do": "D"}), own) for own in ("us", "Us", "US")] == [
+    assert [variants(base.with_lexicon({"US": "Y U", "Do": "D"}), own) for own in ("us", "Us", "US")] == [
         ["AH S"],
         ["AH S"],
         ["Y U"],
@@ -188,3 +190,19 @@ def test_the_servers_limits_hold_for_each_word(model, tmp_path):
         assert (
             "--max-search" in server.post("predict", "model", inputs=["bad" * 1000], words=True, beam=32).text
         )
+
+
+def test_a_few_typed_lines_are_a_lexicon_and_foreign_phones_are_counted(model, tmp_path):
+    (path := tmp_path / "lexicon.txt").write_text(
+        "!SIL SIL\n<unk> SPN\nbad\tB  A  # Irish\nold 12.5 O\nfed\t3.1\tF D\n"
+    )
+    with pytest.warns(seqsmith.SeqsmithWarning, match="3 lines with a symbol .* line 1: 'SIL'"):
+        listed = model.with_lexicon(path)
+    assert [own.output for own in listed.predict(["bad", "fed"])] == ["B A", "F D"]
+
+
+def test_a_lexicon_with_no_entry_is_not_written(model, command_line, tmp_path):
+    assert (
+        "'bad 12'" in command_line("predict", "model", "--out", "x.dict", stdin=b"bad 12\n", status=2).stderr
+    )
+    assert not (tmp_path / "x.dict").exists()

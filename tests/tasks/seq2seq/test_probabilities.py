@@ -131,9 +131,11 @@ def test_a_teacher_answers_made_up_words_and_none_that_are_held_out(teacher):
     assert sources.isdisjoint(word for word, _ in valid)
 
 
-def test_mistakes_in_distilling(random_model_file, tmp_path):
+def test_mistakes_in_distilling(teacher, random_model_file, tmp_path):
     random_model_file().write(tmp_path / "lm")
     with pytest.raises(ModelError, match="--teacher takes seq2seq"):
         seqsmith.check("seq2seq", lexicon(9), teacher=tmp_path / "lm")
+    with pytest.raises(ModelError, match="cannot write most"):
+        seqsmith.check("seq2seq", [(word, word) for word, _ in lexicon(9)], teacher=teacher)
     with pytest.raises(SettingError, match="--teacher"):
         seqsmith.check("seq2seq", lexicon(9), unlabelled=tmp_path / "lm")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 from inference_kit import random_model, side
-from pairs_kit import make_task
-from transducer_kit import TRANSDUCER, inflections, lexicon, speller
+from pairs_kit import make_task, words
+from transducer_kit import TRANSDUCER, inflections, lexicon, random_transducer, speller
 
 import seqsmith
 from seqsmith import SeqsmithWarning, SettingError
@@ -21,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:the model has never seen")
         (["hello"], "HeLLo", "hello"),
         (["HELLO"], "Héllo", "HÉLLO"),
         (["Anna", "Otto"], "o'neil", "O'neil"),
+        (["Anna", "Otto"], "ANNA O'Neil-McKay", "Anna O'Neil-Mckay"),
         (["haus", "Haus", "haus"], "Haus", "Haus"),
         (["haus", "Haus", "haus"], "HAUS", "haus"),
         (["word"] * 200 + ["BBC"], "BBC", "bbc"),
@@ -34,12 +35,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:the model has never seen")
     ],
 )
 def test_case_follows_the_training_data(texts, typed, read):
-    assert (
-        speller(
-            "".join(set("".join(texts)) - set(" ςı中文")) + "ı" * ("ışık" in texts), cases=cases_of(texts)
-        ).recased(typed)
-        == read
-    )
+    source = side("char", sorted(set("".join(texts))))
+    assert random_transducer(source, spec={"cases": cases_of(texts)}).recased(typed) == read
 
 
 def test_another_case_is_no_unseen_letter(recwarn):
@@ -68,12 +65,12 @@ def test_a_released_model_takes_any_case_too():
     ],
 )
 def test_an_unseen_letter_falls_back_to_its_base(typed, output, unseen):
-    with pytest.warns(SeqsmithWarning, match="its plain form"):
+    with pytest.warns(SeqsmithWarning, match="its plain form|passed over"):
         found = speller().predict(typed)
     assert (found.output, found.unseen, found.probability > 0.9) == (output, unseen, True)
 
 
-@pytest.mark.parametrize("typed", ["aжb", "a7b", "a$b"])
+@pytest.mark.parametrize("typed", ["aжb", "a7b", "a$b", "a&b"])
 def test_a_symbol_with_no_base_never_vanishes(typed):
     found = speller().predict(typed)
     assert (found.output, found.unseen, found.probability) == ("A <unk> B", [(typed[1], None)], 0)
@@ -97,9 +94,25 @@ def test_inflections_copy_and_phones_do_not():
     assert [own.get("copies") for own in headers] == [True, None]
 
 
+def test_a_transliterator_lets_the_rest_through_and_keeps_capitals(out):
+    table = str.maketrans("abcdefABCDE", "абцдефАБЦДЕ")
+    pairs = [(own.title(), own.title().translate(table)) for own in words(300) if own[0] != "f"]
+    model = seqsmith.train("seq2seq", pairs, out=out, steps=150, quiet=True, threads=1)
+    assert [own.output for own in model.predict(["Ada-Bea C.", "Fab"])] == ["Ада-Беа Ц.", "Фаб"]
+
+
 @pytest.fixture
 def model():
-    entries = {"'cd": "X", "a.b.": "Y", "ad-hoc": "Z", "7": "S", "do": "D U", "do.": "never", "&": "N"}
+    entries = {
+        "'cd": "X",
+        "a.b.": "Y",
+        "ad-hoc": "Z",
+        "7": "S",
+        "do": "D U",
+        "do.": "never",
+        "&": "N",
+        "c++": "C P P",
+    }
     return speller(cases=("lower",)).with_lexicon(entries)
 
 
@@ -114,6 +127,7 @@ def model():
         ("a&b $5 20% 😀 жуб", "A | N | B | <$> | <5> | <20> | <%> | <😀> | <жуб>"),
         ("(http://a.b/c), bob@a.b.", "<http://a.b/c> | <bob@a.b>"),
         ("\ufeff cafe\u0301\n\tdo ", "C A F E | D U"),
+        ("(C++), c+", "C P P | C | <+>"),
         ("... ", ""),
         ("", ""),
     ],
@@ -148,7 +162,7 @@ def test_the_command_gives_each_words_kind_and_place(model, command_line, tmp_pa
 
 
 def test_an_unknown_symbol_bars_no_search():
-    assert -40 < speller().score("aжb", "A B").logprob < -20
+    assert -70 < speller().score("aжb", "A B").logprob < -20
     assert speller().predict("aжж", no_repeat_ngram=1).output == "A <unk> <unk>"
 
 

@@ -60,8 +60,13 @@ def alternatives(sounds: str) -> list[str]:
 def is_unimorph(file: File) -> bool:
     """Lemma, form and features, such as V;PST."""
     rows = [line.rstrip().split("\t") for line in file.sample]
-    are_triples = mostly(len(row) == 3 and _FEATURES.fullmatch(row[2].strip()) for row in rows)
-    return are_triples and 2 * sum(";" in row[-1] for row in rows) > len(rows)
+    return are_features([row[2] if len(row) == 3 else "" for row in rows])
+
+
+def are_features(cells: list[str]) -> bool:
+    return mostly(_FEATURES.fullmatch(own.strip()) for own in cells) and 2 * sum(
+        ";" in own for own in cells
+    ) > len(cells)
 
 
 def weighted_rows(file: File) -> Iterator[tuple[Row, float]]:
@@ -82,7 +87,7 @@ def weighted_rows(file: File) -> Iterator[tuple[Row, float]]:
             word, *rest = line.split("\t", 1) if "\t" in line else gap.split(line, maxsplit=1)
             sounds = "".join(rest)
         # CMUdict ends some lines with a comment.
-        sounds = " ".join(re.sub(" # [a-z]{3}.*", "", sounds).split())
+        sounds = " ".join(re.sub(" # [A-Za-z][a-z]{2}.*", "", sounds).split())
         for own in alternatives(sounds):
             yield Row(number, [_VARIANT.sub("", word.strip()), own]), float(weight)
 

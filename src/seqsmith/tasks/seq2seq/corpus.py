@@ -58,6 +58,7 @@ from seqsmith.training.job import Job
 _HELD_OUT = 0.05, 100, 1000
 _SYMBOLS_SHOWN = 16
 _CASES_COUNTED = 5000
+MOST_CELLS, MOST_SYMBOL_PAIRS = 2e9, 4e6  # for the aligner
 
 Teaching = Callable[[Sequence[Pair]], Iterable[Pair]]  # makes further pairs, given those to train on
 
@@ -204,7 +205,11 @@ class PairCorpus:
     def can_align(self) -> bool:
         """In a few seconds, with a table of modest size."""
         cells = float(self.train.sources.lengths @ self.train.targets.lengths)
-        return bool(self.source) and cells < 2e9 and math.prod(self.symbol_counts[:2]) < 4e6
+        return (
+            bool(self.source)
+            and cells <= MOST_CELLS
+            and math.prod(self.symbol_counts[:2]) <= MOST_SYMBOL_PAIRS
+        )
 
     @functools.cached_property
     def aligner(self) -> Aligner:
@@ -306,7 +311,7 @@ class PairCorpus:
         inherited = getattr(parent.spec, name) if parent else None
 
         def learn(unit: Unit) -> Side:
-            decompose = settings.decompose
+            decompose: bool | None = settings.decompose
             if name == "target":  # in parts like the source, or nothing could be copied
                 follows = self._rules.decomposes_targets and self.source and self.source.decompose
                 decompose = inherited.decompose if inherited else None if follows else False

@@ -15,7 +15,7 @@ from seqsmith.data.reader import ExampleReader
 from seqsmith.data.records import Reading, Row, kept
 from seqsmith.data.sources import Source, Texts
 from seqsmith.data.tables import Table
-from seqsmith.errors import warn
+from seqsmith.errors import DataError, warn
 
 _SOURCE = Column(
     "source",
@@ -92,7 +92,13 @@ class PairReader(ExampleReader[Pair]):
         else:
             table = self.table(file)
             table.doubt_first_row(self.columns)
-        places = table.places((_SOURCE, _TARGET, *condition_columns(self._count_conditions(table))))
+        conditions = condition_columns(self._count_conditions(table))
+        try:
+            places = table.places((_SOURCE, _TARGET, *conditions))
+        except DataError as error:
+            if conditions or table.width < 3 or self._conditions is not None or self.reading.chosen:
+                raise
+            raise DataError(f"{error}, and one that the target depends on with --condition-column") from None
         for place, name in enumerate(table.names):
             if name in USUAL_NAMES.split() and place not in places and len(set(table.side(place))) > 1:
                 advice = f"If the target depends on it, train with --condition-column {name}"
@@ -125,6 +131,11 @@ class PairReader(ExampleReader[Pair]):
         if self.reading.columns.keys() >= {"source", "target"}:
             return 0
         named = len(set(table.names[: table.width]).intersection(USUAL_NAMES.split()))
+        if table.header and table.width == 3:  # features under any name
+            named = named or any(
+                lexicon.are_features(table.side(own))
+                for own in {0, 1, 2} - {*table.named(self.columns).values()}
+            )
         return min(named if table.header else table.file.in_memory, max(table.width - 2, 0))
 
 

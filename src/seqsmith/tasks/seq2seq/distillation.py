@@ -7,14 +7,16 @@ from pathlib import Path
 
 from seqsmith.data.queries import InputFile
 from seqsmith.data.records import Reading
-from seqsmith.data.scratch import batched
+from seqsmith.data.scratch import batched, column
 from seqsmith.errors import DataError, ModelError, collect_warnings
 from seqsmith.machine import INPUTS_AT_ONCE
 from seqsmith.tasks import load_model
 from seqsmith.tasks.seq2seq.data import Pair
 from seqsmith.tasks.seq2seq.model import Seq2SeqModel
 from seqsmith.tasks.seq2seq.settings import Seq2SeqSettings
+from seqsmith.tasks.seq2seq.spec import rows_with_unknown, sample_of
 
+_TARGETS_COMPARED = 200
 _MADE_UP_FOR_EACH, _MOST_MADE_UP = 30, 60_000
 
 
@@ -29,6 +31,14 @@ class Teacher:
 
     def pairs(self, given: Sequence[Pair]) -> Iterator[Pair]:
         """For the sources of --unlabelled. With none, for made-up words, or the `given` sentences."""
+        sample = sample_of(column(given, "target"), _TARGETS_COMPARED)
+        if (
+            2 * len(set(rows_with_unknown(self._model.spec.target.encode(sample)))) > len(sample)
+            and not self._model.spec.has_sentences
+        ):
+            raise ModelError(
+                f"--teacher cannot write most of the targets, such as {sample[0]!r:.60}; give another"
+            )
         if self._settings.unlabelled:
             asked: Iterable[Pair] = self._unlabelled(Path(self._settings.unlabelled))
         elif self._model.spec.has_sentences:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from seqsmith import _core
 from seqsmith.data.conditions import as_marks
+from seqsmith.data.detection import is_named_table
 from seqsmith.data.normalisation import looks_blank
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, ModelError, SettingError, warn
@@ -172,6 +173,8 @@ class Seq2SeqInterface(Interface[Seq2SeqModel]):
         return (as_lines(shown(own) for _, own in part) for part in self._predictions(file, options))
 
     def answer(self, file: InputFile, **options: Any) -> Iterator[Answer]:
+        if self.model.spec.conditions and not is_named_table(file.file) and file.file.share_with("\t") > 0.5:
+            file.file.suffix = ".tsv"  # so that the conditions keep their columns
         for part in self._predictions(file, options):
             yield from ((own.output, own.probability if own.output != "" else None) for _, own in part)
 

@@ -63,14 +63,14 @@ class Evaluation:
         sums, found = self._sums, rates(self._sums)
         count = sums["outputs"]
         scores: dict[str, Any] = {
+            **_error_rates(sums),
             "bleu": found["bleu"],
             "chrf": chrf(self._ngrams),
-            **found,
             "sources": count,
         }
         scores |= {
-            "mean_probability": self._claimed / count,
-            "calibration_error": float(np.abs(self._surplus).sum() / count),
+            "mean_probability": round(self._claimed / count, 6),
+            "calibration_error": round(float(np.abs(self._surplus).sum() / count), 6),
         }
         if self._n_best > 1:
             within = np.cumsum([sums[f"rank_{rank}"] for rank in range(1, self._n_best + 1)]).tolist()
@@ -96,12 +96,9 @@ class Evaluation:
     def _confuse(self, wanted: Sequence[str], found: Sequence[str]) -> None:
         from rapidfuzz.distance import Levenshtein
 
-        for kind, start, found_start in (
-            Levenshtein.editops(wanted, found).as_list() if wanted != found else ()
-        ):
-            self._confusions[
-                "" if kind == "insert" else wanted[start], "" if kind == "delete" else found[found_start]
-            ] += 1
+        for edit in Levenshtein.editops(wanted, found):
+            missed = "" if edit.tag == "insert" else wanted[edit.src_pos]
+            self._confusions[missed, "" if edit.tag == "delete" else found[edit.dest_pos]] += 1
 
 
 def _nearest(written: Sequence[str], wanted: Sequence[Sequence[str]]) -> tuple[int, Sequence[str]]:

@@ -62,7 +62,7 @@ class Seq2SeqModel(Model[_core.Seq2SeqModel, Seq2SeqSpec]):
     def with_lexicon(self, lexicon: Lexicon) -> Self:
         """A model that answers these entries exactly: pairs, a dictionary, or files. Later files win."""
         native = self.native
-        for entries in read_lexicons(lexicon, self.file.header, self._columns):
+        for entries in read_lexicons(lexicon, self.spec, Reading.recalled(self.file.header)):
             native = native.with_entries(entries)
         twin, stored = self._around(native), np.frombuffer(native.lexicon(), np.uint8)
         twin.file = ModelFile(

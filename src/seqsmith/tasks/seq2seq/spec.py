@@ -52,7 +52,7 @@ _STRAYS = 0.01  # the share of a lexicon's entries that may hold a note or a sli
 _FEWEST_CHARACTERS_FOR_SUBWORDS = 150_000
 
 FORMAT_VERSION = 3  # of a file with a transducer, conditions, a lexicon or a least probability
-_NGRAM_WEIGHT = 0.35  # against the network's, in the score of a path of edits
+_NGRAM_WEIGHT = 0.3  # against the network's, in the score of a path of edits
 LENGTH_MARGIN = 10
 _DECODING = ("beam", "length_penalty")
 BAND_FEATURES = 4 * 4  # the rows that are left of a band × the last widening

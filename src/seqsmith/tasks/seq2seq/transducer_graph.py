@@ -118,6 +118,9 @@ class TransducerGraph:
             .op("Or", moves & is_unknown)
         )
         is_dropped = actions.op("Equal", 2 * self._spec.target.end + 1) & is_unknown
-        allowed = (onward - 30.0).where(is_dropped, graph.op("Where", is_barred, FORBIDDEN, scores))
+        allowed = (onward - 30.0 * self._spec.copies).where(
+            is_dropped, graph.op("Where", is_barred, FORBIDDEN, scores)
+        )
+        onward += is_unknown.to_float() * (30.0 * (not self._spec.copies))
         inside = onward.where(actions.op("Equal", copy) & can_copy, allowed)
         return graph.op("Where", moves, FORBIDDEN, scores).where(is_last, inside).op("LogSoftmax", axis=-1)

@@ -15,16 +15,8 @@ from seqsmith.tasks.speed import measure_speed, muon_operations, operations_per_
 from seqsmith.training.recipe import Resources, complete, with_defaults
 
 # Candidates, as (units, encoder layers, the fewest symbols of data that suit them).
-_SIZES = [
-    (64, 1, 0),
-    (96, 1, 0),
-    (128, 2, 3e3),
-    (160, 2, 1e5),
-    (192, 2, 1.5e5),
-    (256, 2, 3e5),
-    (256, 3, 5e5),
-]
-_SIZES += [(384, 3, 2e6), (512, 3, 8e6)]
+_SIZES = [(64, 1, 0), (96, 1, 0), (96, 2, 3e3), (128, 2, 3e3), (128, 3, 5e4), (160, 3, 1e5), (192, 3, 2e5)]
+_SIZES += [(224, 3, 3e5), (256, 3, 1.5e6), (384, 3, 3e6), (512, 4, 1e7)]
 _SYMBOLS_PER_WEIGHT = 5  # that a network must see to beat the next smaller one
 _MOST_MEMBERS, _MOST_WEIGHTS = 8, 1.6e6  # of all members; each costs a prediction as much as the first
 NGRAM_SYMBOLS, _NGRAMS = 6e4, 7  # on less data they add nothing
@@ -59,7 +51,9 @@ def transducer_recipe(corpus: PairCorpus, given: Settings, resources: Resources)
     plans = {shape: plan_for(*shape, 1) for shape in suited}
     enough = _best_epochs(size) * size
     affordable = [
-        shape for shape, own in plans.items() if own.symbols >= min(_SYMBOLS_PER_WEIGHT * own.weights, enough)
+        shape
+        for shape, own in plans.items()
+        if own.symbols >= min(_SYMBOLS_PER_WEIGHT * own.weights, enough / 2)
     ]
     shape = affordable[-1] if affordable else suited[0]
     plan = plans[shape]
@@ -117,14 +111,14 @@ def _with_the_rest(plan: _Plan, corpus: PairCorpus) -> Settings:
     repetition = max(0.0, math.log2(plan.symbols / size / 1.5))  # doublings of the epochs past the first
     # Spelling out a long affix needs a steadier decoder than writing a phone for each letter does.
     has_affixes = corpus.copies and size > 4000
-    dropout = min(0.02 * repetition**2, 0.3 if has_affixes else 0.4)
+    dropout = min(0.0035 * repetition**3, 0.3 if has_affixes else 0.4)
     is_open = (settings.time, settings.steps, settings.epochs) == (None, None, None)
     settings = with_defaults(
         settings,
         optimizer="muon",
         dropout=round(dropout, 2),
         weight_dropout=round(max(dropout - 0.2, 0.0), 2),
-        label_smoothing=0.1 if repetition > 3.5 and not has_affixes else 0.0,
+        label_smoothing=0.1 if repetition > 2.5 and not has_affixes else 0.0,
         made_up=0.35 if corpus.copies and size < 1e5 else 0.0,
         ngrams=_NGRAMS if size >= NGRAM_SYMBOLS and not corpus.conditions else 0,
         # Few held-out pairs would pick an early model by chance.
@@ -137,7 +131,9 @@ def _with_the_rest(plan: _Plan, corpus: PairCorpus) -> Settings:
         )
     if not settings.rates and settings.optimizer in ("muon", "adam", "adamw"):
         rate = 0.015 * min((3000 / steps) ** 0.25, 1) if settings.optimizer == "muon" else 0.005
-        # Fine-tuning at the full rate would wipe out what the model knows.
+        # Fine-tuning at the full rate would wipe out what the model knows, but new symbols must catch up.
+        if settings.from_:
+            settings = with_defaults(settings, adam_rate=float(f"{rate / 2:.2g}"))
         settings = with_defaults(settings, rate=float(f"{rate * (0.3 if settings.from_ else 1):.2g}"))
         settings = with_defaults(settings, adam_rate=float(f"{settings.rate / 2:.2g}"))
     if settings.optimizer in ("muon", "adamw"):
