@@ -19,7 +19,7 @@ _SIZES = [(64, 1, 0), (96, 1, 0), (96, 2, 3e3), (128, 2, 3e3), (128, 3, 5e4), (1
 _SIZES += [(224, 3, 3e5), (256, 3, 1.5e6), (384, 3, 3e6), (512, 4, 1e7)]
 _SYMBOLS_PER_WEIGHT = 5  # that a network must see to beat the next smaller one
 _MOST_MEMBERS, _MOST_WEIGHTS = 8, 1.6e6  # of all members; each costs a prediction as much as the first
-NGRAM_SYMBOLS, _NGRAMS = 6e4, 7  # on less data they add nothing
+NGRAM_SYMBOLS, _NGRAMS = 2e4, 7  # on less data they add nothing
 _EDITS_PER_SYMBOL = 1.15
 _OVERHEAD_SECONDS, _GPU_OVERHEAD_SECONDS = 0.0008, 0.003  # of a step; the second for each member
 _GPU_SYMBOLS = 4096  # in a batch that keeps one busy
@@ -49,7 +49,7 @@ def transducer_recipe(corpus: PairCorpus, given: Settings, resources: Resources)
 
     suited = [(units, depth) for units, depth, least in _SIZES if size >= least]
     plans = {shape: plan_for(*shape, 1) for shape in suited}
-    enough = _best_epochs(size) * size
+    enough, _ = _useful_symbols(corpus)
     affordable = [
         shape
         for shape, own in plans.items()
@@ -64,9 +64,14 @@ def transducer_recipe(corpus: PairCorpus, given: Settings, resources: Resources)
     return _with_the_rest(plan, corpus)
 
 
-def _best_epochs(size: float) -> float:
-    """Past these, a member gains less than another one would bring."""
-    return min(max(150 * (1200 / size) ** 0.55, 45), 300)
+def _useful_symbols(corpus: PairCorpus) -> tuple[float, float]:
+    """Past the first figure, another member brings more than training on. Past the second, nothing does."""
+    size = float(corpus.train.sizes.sum())
+    epochs = min(150 * (1200 / size) ** 0.55, 300)
+    if not corpus.copies and size < 2e5:
+        # A small lexicon is soon learnt by heart: a longer run would be at its best before the rate falls.
+        return (symbols := max(0.55 * epochs, 30) * size), symbols
+    return (symbols := max(epochs, 45) * size), 2 * symbols
 
 
 def _plan(corpus: PairCorpus, settings: Settings, resources: Resources, speed: float | None) -> _Plan:
@@ -79,7 +84,7 @@ def _plan(corpus: PairCorpus, settings: Settings, resources: Resources, speed: f
         and name.split(".")[1] == "0"
         and name.split(".")[2] not in ("source", "actions", "conditions")
     ]
-    weights, enough = sum(map(math.prod, matrices)), _best_epochs(size) * size
+    weights, (enough, most) = sum(map(math.prod, matrices)), _useful_symbols(corpus)
     units = settings.hidden * (settings.layers + settings.encoder_layers)
     work = _EDITS_PER_SYMBOL * operations_per_symbol(weights, units, 2 * len(corpus.target))
     symbols = min(enough, max(_OPEN_SYMBOLS / settings.members, 2 * size))
@@ -101,7 +106,7 @@ def _plan(corpus: PairCorpus, settings: Settings, resources: Resources, speed: f
                 not is_cpu
             )
             steps = max(resources.seconds / (_OVERHEAD_SECONDS + settings.members * each), 1)
-            symbols = min(steps * step_symbols, 2 * enough)
+            symbols = min(steps * step_symbols, most)
     return _Plan(shaped, symbols, step_symbols, weights)
 
 
@@ -127,7 +132,7 @@ def _with_the_rest(plan: _Plan, corpus: PairCorpus) -> Settings:
     )
     if settings.time is not None:
         settings = with_defaults(
-            settings, step_limit=math.ceil(2 * _best_epochs(size) * size / plan.step_symbols)
+            settings, step_limit=math.ceil(_useful_symbols(corpus)[1] / plan.step_symbols)
         )
     if not settings.rates and settings.optimizer in ("muon", "adam", "adamw"):
         rate = 0.015 * min((3000 / steps) ** 0.25, 1) if settings.optimizer == "muon" else 0.005
