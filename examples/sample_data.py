@@ -150,7 +150,7 @@ def pronunciations(random: Random) -> Files:
     return {
         "sounds.dict": lines(map(entry, train)),
         "sounds-test.dict": lines(map(entry, test)),
-        "fixes.dict": "norwich N AO R IH CH\nnorwich N AO R IH JH\nto T UW\n",
+        "fixes.dict": "norwich N AO R IH JH\nnorwich N AO R IH SH\nto T AH\n",
     }
 
 

@@ -130,7 +130,7 @@ def test_muon_drives_hidden_matrices_and_adamw_the_rest(scalar):
 def orthogonalise_natively(matrix):
     velocity, weight = torch.zeros(2, matrix.numel())
     arrays = (own.numpy() for own in (matrix.flatten().clone(), velocity, weight))
-    _core.Backend(2).muon([(*arrays, len(matrix), -1)], gradient_scale=1, momentum=0, shrink=1)
+    _core.Backend(2).muon([(*arrays, len(matrix), -1.0)], gradient_scale=1, momentum=0, shrink=1)
     return weight.view_as(matrix)
 
 

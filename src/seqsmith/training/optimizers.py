@@ -87,7 +87,7 @@ class _Group:
         shrink = 1 - rate * settings.weight_decay
         if self.rule == "muon":
             matrices = [
-                (gradient, mean, weight.ravel(), len(weight), rate * _muon_gain(weight.shape))
+                (gradient, mean, weight.ravel(), len(weight), float(rate * _muon_gain(weight.shape)))
                 for weight, gradient, mean in self._arrays
             ]
             core.muon(matrices, scale, momentum, shrink)
