@@ -98,7 +98,7 @@ def _transducer_cases(model, texts, unit):
     for settings in ({}, {"n_best": 2, "alignments": True}, {"sample": True, "seed": 7, "n_best": 2}):
         found = model.predict(sources, **settings)
         yield "predict", given, settings, list(map(_plain, found))
-    outputs = [result.output for result in found]
+    outputs = [result.output or "" for result in found]  # a stored threshold withholds some
     scores = model.score(list(zip(sources, outputs, strict=True)))
     yield "score", list(zip(given, outputs, strict=True)), {}, list(map(_plain, scores))
 
