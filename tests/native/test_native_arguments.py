@@ -47,6 +47,10 @@ def language_loss(recurrent_weight, summed, **arrays):
     return _core.language_loss(CORE, LSTM, list(weights), list(weights.values()), ngrams, **arrays | plain)
 
 
+def muon(gradient, velocity, weight, rows):
+    CORE.muon([(gradient, velocity, weight, rows, 0.5)], gradient_scale=1, momentum=0.5, shrink=1)
+
+
 def good_calls():
     """Functions with arguments that fit: two sequences, of four positions in all."""
     model = LanguageModel(model_file()).native
@@ -60,7 +64,6 @@ def good_calls():
     factors = dict.fromkeys(
         ["gradient_scale", "mean_weight", "square_weight", "epsilon", "step", "shrink"], 0.5
     )
-    muon = {"rows": 3, "gradient_scale": 1, "momentum": 0.5, "step": 0.5, "shrink": 1}
     rows = {"symbols": np.int64([[0, 1, -1], [1, 4, 2]]), "counted": np.ones((2, 2), bool)}
     rows |= {"states": floats(2, 2 * HIDDEN), "contexts": floats(2, 2)}
     return {
@@ -74,7 +77,7 @@ def good_calls():
         "add_rows": (CORE.add_rows, {"values": floats(2, 3), "ids": longs(0, 4), "out": floats(SYMBOLS, 3)}),
         "dropout": (CORE.dropout, {"values": floats(4), "out": floats(4), "rate": 0.5, "key": 1}),
         "adam": (CORE.adam, moments | factors),
-        "muon": (CORE.muon, {name: floats(6) for name in ("gradient", "velocity", "weight")} | muon),
+        "muon": (muon, {name: floats(6) for name in ("gradient", "velocity", "weight")} | {"rows": 3}),
         "language_loss": (
             language_loss,
             rows | {"recurrent_weight": floats(TERMS, HIDDEN), "summed": floats(TERMS * HIDDEN)},
