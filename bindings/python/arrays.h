@@ -103,5 +103,6 @@ void bind_models(nb::module_& module);
 void bind_lm(nb::module_& module);
 void bind_seq2seq(nb::module_& module);
 void bind_labelling(nb::module_& module);
+void bind_ngrams(nb::module_& module);
 
 }  // namespace seqsmith::bindings

@@ -1,5 +1,6 @@
 // Taggers, segmenters, classifiers and rankers.
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 
 #include "kernels/dispatch.h"
 #include "models/classifier/model.h"
@@ -12,7 +13,10 @@ namespace seqsmith::bindings {
 namespace {
 
 using Longs = Vector<const std::int64_t>;
+using Texts = std::vector<Text>;
 using Pairs = Grid<const std::int64_t>;
+
+std::vector<std::string_view> views_of(const Texts& texts) { return {texts.begin(), texts.end()}; }
 
 void encode(const EncoderModel& model, const Grid<const std::int32_t>& ids, const Longs& lengths,
             std::size_t head, const Grid<float>& out, int threads) {
@@ -68,10 +72,54 @@ void overlaps(const Terms& queries, const Terms& candidates, const Pairs& pairs,
     queries.overlaps(rows[row][0], candidates, rows[row][1], usual_length, results[row]);
 }
 
-Ranker::Candidates index(const Ranker& ranker, const nb::list& texts, Call& call) {
-  Ranker::Candidates candidates;
-  run_call(texts, call, nullptr, [&](const Json::Array& given) { candidates = ranker.index(given, call); });
+std::shared_ptr<Ranker::Candidates> index(const Ranker& ranker, const nb::list& entries, Call& call) {
+  std::shared_ptr<Ranker::Candidates> candidates;
+  run_call(entries, call, nullptr, [&](const Json::Array& given) {
+    candidates = std::make_shared<Ranker::Candidates>(ranker.index(given, call));
+  });
   return candidates;
+}
+
+// For each query's best hits: the entry or -1, the two similarities, and the network's logit.
+nb::object evidence(const Ranker& ranker, const Ranker::Candidates& candidates, const Texts& queries,
+                    std::size_t count, bool uses_questions, int threads) {
+  require(0 < count && count <= 1024, "count", "is out of range");
+  std::vector<float> values(queries.size() * count * 4, -1);
+  {
+    const nb::gil_scoped_release released;
+    parallel_ranges({thread_count(threads)}, std::ssize(queries), 1, [&](Index first, Index end) {
+      for (auto query = std::size_t(first); query < std::size_t(end); ++query) {
+        float* next = &values[query * count * 4];
+        for (const Ranker::Hit& hit : ranker.top(candidates, queries[query], Index(count), uses_questions, 1))
+          next = std::ranges::copy(
+                     std::array{float(hit.entry), hit.question_similarity, hit.answer_similarity, hit.logit},
+                     next)
+                     .out;
+      }
+    });
+  }
+  return to_array(std::move(values), {queries.size(), count, 4});
+}
+
+// For each query, the `count` texts that share most with it, in no order; -1 where there are fewer.
+nb::object nearest_texts(const Texts& texts, const Texts& queries, std::size_t count, int threads) {
+  require(0 < count && count <= 1024, "count", "is out of range");
+  std::vector<std::int32_t> found(queries.size() * count, -1);
+  {
+    const nb::gil_scoped_release released;
+    const WordIndex words(std::make_shared<TextTokenizer>(true, Json::Array{}), views_of(texts), texts.size(),
+                          [] {});
+    parallel_ranges({thread_count(threads)}, std::ssize(queries), 1, [&](Index first, Index end) {
+      WordIndex::Query query;
+      std::vector<float> similarities;
+      for (auto number = std::size_t(first); number < std::size_t(end); ++number) {
+        words.read(queries[number], query);
+        words.estimate(query, similarities);
+        std::ranges::copy(highest(similarities, count), &found[number * count]);
+      }
+    });
+  }
+  return to_array(std::move(found), {queries.size(), count});
 }
 
 nb::list search(const Ranker& ranker, const Ranker::Candidates& candidates, const nb::list& queries,
@@ -95,10 +143,29 @@ void bind_labelling(nb::module_& module) {
       .def("with_dictionary", [](const Segmenter& own, const nb::list& words) {
         return own.with_dictionary(to_json(words).items());
       });
-  nb::class_<Classifier, EncoderModel>(module, "Classifier").def("with_engine", with_engine<Classifier>);
-  nb::class_<Ranker::Candidates>(module, "Candidates");
+  nb::class_<Classifier, EncoderModel>(module, "Classifier")
+      .def("with_engine", with_engine<Classifier>)
+      .def("network_logits",
+           [](const Classifier& own, const Texts& texts, int threads) {
+             return to_array(own.network_logits(views_of(texts), thread_count(threads)).view());
+           })
+      .def("ngram_scores", [](const Classifier& own, const Texts& texts, int threads) {
+        require(bool(own.ngrams()), "the model", "has no n-grams");
+        std::vector<float> familiarities;
+        Scores scores = own.ngram_scores(views_of(texts), thread_count(threads), familiarities);
+        return nb::make_tuple(to_array(scores.view()), to_array(std::move(familiarities)));
+      });
+  nb::class_<Ranker::Candidates>(module, "Candidates")
+      .def("encodings", [](const Ranker::Candidates& own) { return to_array(own.encoded.vectors.view()); })
+      .def("entries", [](const Ranker::Candidates& own) { return to_python(own.entries); });
+  module.def("nearest_texts", nearest_texts);
   nb::class_<Ranker, EncoderModel> ranker(module, "Ranker");
-  ranker.def("with_engine", with_engine<Ranker>).def("index", index).def("search", search);
+  ranker.def("with_engine", with_engine<Ranker>)
+      .def("index", index)
+      .def("search", search)
+      .def("evidence", evidence)
+      .def("stored",
+           [](const Ranker& own) { return std::const_pointer_cast<Ranker::Candidates>(own.stored()); });
   bind_answering(ranker, "logits", &Ranker::logits);
 
   nb::class_<Crf>(module, "Crf")

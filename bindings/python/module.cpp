@@ -40,4 +40,5 @@ NB_MODULE(_core, module) {
   bindings::bind_lm(module);
   bindings::bind_seq2seq(module);
   bindings::bind_labelling(module);
+  bindings::bind_ngrams(module);
 }

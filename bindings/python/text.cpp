@@ -4,6 +4,7 @@
 #include "models/ranker/model.h"
 #include "models/segmenter/model.h"
 #include "models/seq2seq/side.h"
+#include "models/tagger/tokenizer.h"
 #include "text/normalisation.h"
 #include "values.h"
 
@@ -25,6 +26,14 @@ nb::list written(std::span<const Token> tokens) {
   for (const Token& token : tokens)
     list.append(to_str(token.is_spaced ? sentence(" ", token.text) : token.text));
   return list;
+}
+
+// The tokens, where each starts in characters, and the lengths of their sentences.
+nb::tuple placed(std::string_view text, std::span<const Token> tokens) {
+  OffsetCounter offset(text, Offsets::characters);
+  std::vector<std::size_t> starts;
+  for (const Token& token : tokens) starts.push_back(offset(token.text.data()));
+  return nb::make_tuple(written(tokens), starts, sentence_lengths(tokens));
 }
 
 template <void (*split)(std::string_view, std::vector<Token>&)>
@@ -129,6 +138,30 @@ void bind_features(nb::module_& module) {
         return nb::make_tuple(to_array(own.encode(tokens), {tokens.all.size(), std::size_t(own.columns())}),
                               to_array(tokens.lengths));
       });
+  nb::class_<WordTokenizer>(module, "WordTokenizer")
+      .def(
+          "__init__",
+          [](WordTokenizer* place, nb::handle stored, const Features& features) {
+            new (place) WordTokenizer(to_json(stored), features);
+          },
+          nb::arg("stored").none(), nb::arg("features"), nb::keep_alive<1, 3>())
+      .def("__call__", [](const WordTokenizer& own, const Text& text) {
+        std::vector<Token> tokens;
+        own.split(text, tokens);
+        return placed(text, tokens);
+      });
+  module.def("placed_characters", [](const Text& text) {
+    std::vector<Token> tokens;
+    split_characters(text, tokens);
+    return placed(text, tokens);
+  });
+  module.def("neighbour_class", [](const Text& word, bool is_before) {
+    require(!word.empty(), "word", "is empty");
+    return to_str(std::string(1, neighbour_class(word, is_before)));
+  });
+  module.attr("USUAL_JOINS") = to_strs(usual_joins);
+  module.def("is_link", [](const Text& text) { return is_link(text); });
+  module.def("is_word", [](const Text& token) { return !token.empty() && is_word(token); });
   module.def("keys_of", [](const std::vector<Texts>& texts) {
     std::vector<std::int64_t> keys;
     for (const Token& token : tokens_of(texts, false).all) keys.push_back(key_of(token));

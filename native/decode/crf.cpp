@@ -68,8 +68,9 @@ class Crf::Lattice {
     exact = !is_inexact(closing_);
   }
 
-  // Calls visit(time, marginals) from the last position to the first. Unless it is null, `pairs` [from, to]
-  // gains what, times the transition's factor, is the expected count of that transition.
+  // Calls visit(time, marginals, joint) from the last position to the first; joint(from, to) is the
+  // probability of those tags at time - 1 and at time. Unless it is null, `pairs` [from, to] gains what,
+  // times the transition's factor, is the expected count of that transition.
   template <class Visit>
   void go_back(double* pairs, Visit visit) {
     double *backward = forward(steps_), *weighted = factors(steps_);
@@ -82,7 +83,9 @@ class Crf::Lattice {
         weighted[tag] = marginals[tag] > 0 ? backward[tag] * factors(time)[tag] : 0;
         marginals[tag] *= backward[tag];
       }
-      visit(time, marginals);
+      visit(time, marginals, [&](Index from, Index to) {
+        return forward(time - 1)[from] * crf_.ahead_[std::size_t(from * size_ + to)] * weighted[to];
+      });
       if (!time) break;
       for (Index from = 0; pairs && from < size_; ++from)
         add_scaled(weighted, forward(time - 1)[from], pairs + from * size_, size_);
@@ -124,7 +127,10 @@ class Crf::LogLattice {
   void go_back(double* pairs, Visit visit) {
     std::vector<double> marginals(shares(), shares() + size_), earlier;
     for (Index time = steps_ - 1;; --time) {
-      visit(time, marginals.data());
+      visit(time, marginals.data(), [&](Index from, Index to) {
+        const double marginal = marginals[std::size_t(to)];
+        return marginal > 0 ? arrive(time - 1, to), marginal * shares()[from] : 0;
+      });
       if (!time) break;
       earlier.assign(marginals.size(), 0);
       for (Index to = 0; to < size_; ++to) {
@@ -175,6 +181,16 @@ double Crf::sum_paths(Matrix<const float> scores, double* pairs, Visit visit) co
   return lattice.log_partition;
 }
 
+Crf::Chunking::Chunking(Index tags, const std::function<bool(Index, Index)>& continues)
+    : before(std::size_t(tags)), after(std::size_t(tags)) {
+  for (Index from = 0; from < tags; ++from) {
+    for (Index to = 0; to < tags; ++to) {
+      if (continues(from, to))
+        after[std::size_t(from)].push_back(to), before[std::size_t(to)].push_back(from);
+    }
+  }
+}
+
 Crf::Crf(const Kernels& kernels, Matrix<const float> transitions)
     : kernels_(kernels), tags_(transitions.rows - 1) {
   if (tags_ < 1 || transitions.columns != transitions.rows)
@@ -205,7 +221,7 @@ void Crf::losses(Threads threads, Matrix<const float> scores, const std::int64_t
       out[sequence] = 0;
       if (!steps) continue;
       double gold_score = score(gold[start + steps - 1], boundary);
-      auto visit = [&](Index time, const double* marginals) {
+      auto visit = [&](Index time, const double* marginals, auto) {
         const Index position = start + time, tag = gold[position];
         std::copy_n(marginals, tags_, d_scores[position]);
         d_scores[position][tag] = float(marginals[tag] - 1);
@@ -268,7 +284,7 @@ bool Crf::viterbi(Matrix<const float> scores, std::int32_t* path) const {
 }
 
 bool Crf::decode(Threads threads, Matrix<const float> scores, std::span<const std::int64_t> lengths,
-                 std::int32_t* path, float* confidences) const {
+                 std::int32_t* path, float* confidences, const Chunking* chunking, float* factors) const {
   const std::vector<Index> starts = starts_of(lengths);
   const Index count = Index(lengths.size());
   std::atomic<bool> found = true;
@@ -283,9 +299,28 @@ bool Crf::decode(Threads threads, Matrix<const float> scores, std::span<const st
         found = false;
         return;
       }
-      sum_paths(own, nullptr, [&](Index time, const double* marginals) {
-        confidences[start + time] = float(std::min(marginals[path[start + time]], 1.0));
-        if (std::isnan(confidences[start + time])) found = false;
+      // Of the next position: whether it goes on with this one's chunk; and, jointly with this tag, the
+      // chance that it does as the path has it or, if it does not, in any way.
+      bool goes_on = false;
+      double onward = 0;
+      sum_paths(own, nullptr, [&](Index time, const double* marginals, auto joint) {
+        const Index tag = path[start + time];
+        const double marginal = marginals[tag];
+        confidences[start + time] = float(std::min(marginal, 1.0));
+        if (std::isnan(marginal)) found = false;
+        if (!chunking) return;
+        double share = marginal > 0 ? (goes_on ? onward : marginal - onward) / marginal : 0,
+               begins = marginal;
+        if (time) {
+          const Index earlier = path[start + time - 1];
+          const std::vector<Index>& next = chunking->after[std::size_t(earlier)];
+          goes_on = std::ranges::count(next, tag);
+          onward = 0;
+          for (const Index to : next) onward += !goes_on || to == tag ? joint(earlier, to) : 0;
+          for (const Index from : chunking->before[std::size_t(tag)])
+            begins -= goes_on ? 0 : joint(from, tag);
+        }
+        factors[start + time] = float(std::clamp(share * (time && goes_on ? 1 : begins), 0.0, 1.0));
       });
     }
   });

@@ -11,6 +11,13 @@ namespace seqsmith {
 
 class Crf {
  public:
+  // Which tags go on with the chunk of which others, as I-PER does with that of B-PER.
+  struct Chunking {
+    Chunking(Index tags, const std::function<bool(Index from, Index to)>& continues);
+
+    std::vector<std::vector<Index>> before, after;  // for each tag, those that it goes on from, and with
+  };
+
   // [tags + 1, tags + 1], from the row to the column. Index 0 is a sequence's start or end, and tag t is
   // t + 1. A score of -infinity forbids that transition.
   Crf(const Kernels& kernels, Matrix<const float> transitions);
@@ -23,9 +30,11 @@ class Crf {
               Matrix<float> d_transitions) const;
 
   // Each sequence's best path, and the marginal probability of each tag on it. Returns false if a sequence
-  // has no path of a finite score.
+  // has no path of a finite score. With a `chunking`, each position also gets a factor: their product over a
+  // chunk of the path is the probability that just these positions make a chunk, with these tags.
   bool decode(Threads threads, Matrix<const float> scores, std::span<const std::int64_t> lengths,
-              std::int32_t* path, float* confidences) const;
+              std::int32_t* path, float* confidences, const Chunking* chunking = nullptr,
+              float* factors = nullptr) const;
 
   // Each tag's log-probability, given the whole sequence and the tags before it.
   std::vector<double> conditionals(Matrix<const float> scores, std::span<const std::int32_t> tags) const;

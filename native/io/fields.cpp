@@ -112,6 +112,16 @@ const Json::Array& Fields::texts(std::string_view name) {
   return object_[name].items();
 }
 
+std::vector<float> Fields::numbers(std::string_view name, Index size) {
+  std::vector<float> values;
+  for (const Json& item : any(name).items()) {
+    if (item.is_number() && std::abs(item.number()) <= 1e6) values.push_back(float(item.number()));
+  }
+  if (has(name) && (std::ssize(values) != size || values.size() != object_[name].items().size()))
+    refuse(name, sentence("a list of ", counted(size, "number"), " within a million of 0"));
+  return values;
+}
+
 Fields Fields::object(std::string_view name) {
   if (!any(name).is(Kind::object)) refuse(name, "an object");
   return {object_[name], fault_};

@@ -29,6 +29,8 @@ class Fields {
   int choice(std::string_view name, std::initializer_list<std::string_view> choices,
              std::optional<int> usual = {});
   const Json::Array& texts(std::string_view name);
+  // Empty if it is absent.
+  std::vector<float> numbers(std::string_view name, Index size);
   Fields object(std::string_view name);
 
   [[noreturn]] void refuse(std::string_view name, std::string_view wanted) const;

@@ -7,7 +7,7 @@
 
 namespace seqsmith {
 
-inline constexpr int latest_format_version = 3;
+inline constexpr int latest_format_version = 4;
 // No training that works comes near this. Below it, no sum in a language model of any size can overflow fp32.
 inline constexpr float largest_weight = 1e12f;
 inline constexpr std::string_view scale_suffix = ".scale";

@@ -85,6 +85,17 @@ double bytes_in(const Json& value) {
   return size;
 }
 
+double sigmoid(double logit) { return logit == -HUGE_VAL ? 0 : 1 / (1 + std::exp(std::min(-logit, 700.0))); }
+
+double log_sigmoid(double logit) {
+  return 0 - (std::max(-logit, 0.0) + std::log1p(std::exp(-std::abs(logit))));
+}
+
+double log_odds(double probability) {
+  const double own = std::clamp(probability, 1e-30, 1 - 1e-6);
+  return std::log(own) - std::log1p(-own);
+}
+
 Json score_of(Json::Array per_symbol) {
   double total = 0;
   for (const Json& part : per_symbol) total += part.number();

@@ -71,6 +71,11 @@ void in_parts(Index count, auto size_of, double most_size, Index most_count, aut
   }
 }
 
+double sigmoid(double logit);
+double log_sigmoid(double logit);
+// Finite, also of 0 and 1.
+double log_odds(double probability);
+
 Json score_of(Json::Array per_symbol);
 Error not_finite();
 std::uint64_t random_seed();

@@ -8,9 +8,9 @@
 namespace seqsmith {
 namespace {
 
-constexpr std::string_view word_slots[] = {"w:", "k:", "p1:", "p2:", "p3:", "s1:", "s2:", "s3:", "s4:"};
-constexpr int form_slot = 0, kind_slot = 1, pair_slot = 2, first_prefix = 2, first_suffix = 5;
+constexpr int form_slot = 0, kind_slot = 1, pair_slot = 2, first_prefix = 2;
 constexpr int longest_shape = 40;
+constexpr std::size_t longest_looked_for = 16;
 
 // Such as Xxx for "London", or dd.dd for "1999.99".
 std::string shape_of(std::string_view word) {
@@ -44,14 +44,21 @@ std::string kind_of(std::string_view character, bool is_spaced) {
 }  // namespace
 
 Features::Features(Fields stored)
-    : by_word_(stored.choice("unit", {"char", "word"})), spacing_(stored.truth("spacing")) {
+    : by_word_(stored.choice("unit", {"char", "word"})),
+      spacing_(stored.truth("spacing")),
+      prefixes_(stored.whole("prefixes", 0, longest_affix, 3)),
+      suffixes_(stored.whole("suffixes", 0, longest_affix, 4)) {
   const Json::Array& names = stored.texts("names");
   names_ = std::ssize(names);
+  StringMap slot_named;
+  for (Index slot = 0; slot < slots(); ++slot) slot_named[slot_name(slot)] = std::int32_t(slot);
   for (auto row = std::int32_t(slots()); const Json& name : names) {
-    for (Index slot = 0; slot < slots(); ++slot) {
-      if (name.text().starts_with(slot_name(slot)))
-        rows_[std::size_t(slot)][name.text().substr(slot_name(slot).size())] = row;
-    }
+    const std::size_t start = name.text().find(':') + 1;
+    const std::string_view value = name.text().substr(start);
+    const std::int32_t slot = slot_named.find(name.text().substr(0, start));
+    if (slot != StringMap::missing) rows_[std::size_t(slot)][value] = row;
+    if (slot == form_slot && !value.empty() && properties(character_at(value, 0).code).is(Trait::unspaced))
+      longest_unspaced_ = std::clamp(count_clusters(value), longest_unspaced_, longest_looked_for);
     ++row;
   }
   if (!stored.has("vector_words")) return;
@@ -59,8 +66,11 @@ Features::Features(Fields stored)
     vector_rows_[word.text()] = std::int32_t(++vector_words_);
 }
 
-std::string_view Features::slot_name(Index slot) const {
-  return !by_word_ && slot == pair_slot ? "b:" : word_slots[slot];
+std::string Features::slot_name(Index slot) const {
+  if (slot < first_prefix) return slot == form_slot ? "w:" : "k:";
+  if (!by_word_) return "b:";
+  const Index length = slot - first_prefix + 1;
+  return length <= prefixes_ ? sentence("p", length, ":") : sentence("s", length - prefixes_, ":");
 }
 
 // Calls visit(slot, value), and returns the token's form.
@@ -72,12 +82,13 @@ std::string Features::describe(const Token& token, Visit visit) const {
   visit(form_slot, form);
   visit(kind_slot, by_word_ ? shape_of(composed) : kind_of(composed, spacing_ && token.is_spaced));
   if (!by_word_) return lower;
+  const auto first_suffix = std::size_t(first_prefix + prefixes_);
   // An affix that is the whole word would only repeat it.
   for (std::size_t slot = first_prefix, end = 0; slot < first_suffix; ++slot) {
     if (end < form.size()) end = character_at(form, end).end;
     visit(int(slot), form.substr(0, end < form.size() ? end : 0));
   }
-  for (std::size_t slot = first_suffix, start = form.size(); slot < most_slots; ++slot) {
+  for (std::size_t slot = first_suffix, start = form.size(); slot < std::size_t(slots()); ++slot) {
     if (start > 0) start = character_before(form, start).start;
     visit(int(slot), form.substr(start > 0 ? start : form.size()));
   }

@@ -5,11 +5,12 @@ namespace {
 
 bool is_open(const Tag& tag) { return tag.role == 'B' || tag.role == 'I'; }
 bool is_inner(const Tag& tag) { return tag.role == 'I' || tag.role == 'E'; }
+
+}  // namespace
+
 bool continues(const Tag& first, const Tag& second) {
   return is_open(first) && is_inner(second) && first.label == second.label;
 }
-
-}  // namespace
 
 Tag::Tag(std::string_view name) : role('S'), label(name) {
   constexpr std::string_view letters = "BIMELSU", roles = "BIIEESS";

@@ -20,6 +20,8 @@ struct Tag {
   std::string_view label;
 };
 
+// Whether the two lie in one entity.
+bool continues(const Tag& first, const Tag& second);
 // A sentence's start and end count as O.
 bool may_follow(Scheme scheme, const Tag& first, const Tag& second);
 

@@ -18,15 +18,15 @@ from seqsmith.errors import (
     TaskError,
     TrainingError,
 )
-from seqsmith.tasks.classifier.model import Choice, Classification, Classifier
+from seqsmith.tasks.classifier.model import Choice, Classification, Classifier, Clue, Explanation
 from seqsmith.tasks.lm.model import LanguageModel, Piece, State
 from seqsmith.tasks.lm.novelty import Originals
 from seqsmith.tasks.model import Score
-from seqsmith.tasks.ranker.model import Candidates, Hit, Match, Ranker
+from seqsmith.tasks.ranker.model import Candidates, Hit, Match, Ranker, Retrieval
 from seqsmith.tasks.segmenter.model import Segmentation, Segmenter
 from seqsmith.tasks.seq2seq.model import Seq2SeqModel
 from seqsmith.tasks.seq2seq.results import Alignment, Candidate, Prediction, Stranger, Transcription, Word
-from seqsmith.tasks.tagger.model import Entity, Tagger, Tagging
+from seqsmith.tasks.tagger.model import Entity, Redaction, Tagger, Tagging
 
 __version__ = "0.1.0"
 
@@ -37,9 +37,11 @@ __all__ = [
     "Choice",
     "Classification",
     "Classifier",
+    "Clue",
     "DataError",
     "DeviceError",
     "Entity",
+    "Explanation",
     "Findings",
     "Hit",
     "LanguageModel",
@@ -49,6 +51,8 @@ __all__ = [
     "Piece",
     "Prediction",
     "Ranker",
+    "Redaction",
+    "Retrieval",
     "RunError",
     "Score",
     "Segmentation",

@@ -125,7 +125,7 @@ def export(
 
     With `average`, `model` is a run folder, and the weights are the mean of that many newest checkpoints.
     With `onnx`, the file is an ONNX graph, with the vocabularies and settings in its metadata. The other
-    keywords, such as `lexicon` and `min_probability`, are stored in the file.
+    keywords, such as `lexicon`, `candidates` and `min_probability`, are stored in the file.
     """
     target = Path(os.path.realpath(out))  # a link stays one
     if average is None:
@@ -133,9 +133,13 @@ def export(
     else:
         loaded = open_model(_average_checkpoints(Path(model), whole_number("average", average, least=1)))
     file = amended(loaded, stored).file
-    if onnx and ("lexicon" in file.tensors or "min_probability" in file.header.get("decoding", ())):
+    is_amended = file.tensors.keys() & {"lexicon", "candidates"} or "min_probability" in file.header.get(
+        "decoding", ()
+    )
+    if onnx and is_amended:
         raise SettingError(
-            "an ONNX graph is the network alone, with no lexicon and no least probability; drop --onnx"
+            "an ONNX graph is the network alone, with no lexicon, candidates or least probability; "
+            "drop --onnx"
         )
     _check_target(model, out, onnx)
     if int8 and file.is_int8:
@@ -213,6 +217,9 @@ def _average_checkpoints(run: Path, count: int) -> ModelFile:
     }
     best = peek_at_header(run / MODEL_NAME) or {}  # only that one is calibrated
     return ModelFile(
-        {**files[-1].header, **{key: best[key] for key in best.keys() & {"calibration", "ngram_weight"}}},
+        {
+            **files[-1].header,
+            **{key: best[key] for key in best.keys() & {"calibration", "ngram_weight", "search"}},
+        },
         tensors,
     )

@@ -59,11 +59,13 @@ Scores ChainModel::scores_of(const Tokens& tokens, const Call& call) const {
   return scores;
 }
 
-ChainModel::Paths ChainModel::decode(const Tokens& tokens, const Call& call) const {
+ChainModel::Paths ChainModel::decode(const Tokens& tokens, const Call& call,
+                                     const Crf::Chunking* chunking) const {
   const Scores scores = scores_of(tokens, call);
-  Paths paths{std::vector<std::int32_t>(tokens.all.size()), std::vector<float>(tokens.all.size())};
+  Paths paths{std::vector<std::int32_t>(tokens.all.size()), std::vector<float>(tokens.all.size()),
+              std::vector<float>(chunking ? tokens.all.size() : 0)};
   if (!crf_->decode({call.threads}, scores.view(), tokens.lengths, paths.tags.data(),
-                    paths.confidences.data()))
+                    paths.confidences.data(), chunking, paths.factors.data()))
     throw not_finite();
   return paths;
 }

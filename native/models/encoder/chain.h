@@ -17,6 +17,7 @@ class ChainModel : public EncoderModel {
   struct Paths {
     std::vector<std::int32_t> tags;
     std::vector<float> confidences;  // the marginal probability of each
+    std::vector<float> factors;      // with a chunking: see Crf::decode
   };
 
   ChainModel(const ModelFile& file, const Tensors& tensors);
@@ -24,7 +25,7 @@ class ChainModel : public EncoderModel {
   // Adds a text of these tokens, and returns it: they are joined by spaces or, if they are characters, by
   // nothing.
   std::string_view add_listed(const Json::Array& listed, Tokens& tokens) const;
-  Paths decode(const Tokens& tokens, const Call& call) const;
+  Paths decode(const Tokens& tokens, const Call& call, const Crf::Chunking* chunking = nullptr) const;
   // `tags` has one for each token.
   Json::Array score_paths(const Tokens& tokens, std::span<const std::int32_t> tags, const Call& call) const;
   Json names_of(std::span<const std::int32_t> tags) const;

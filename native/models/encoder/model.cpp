@@ -10,7 +10,8 @@ constexpr std::size_t longest_listing = 200;
 
 EncoderShape shape_in(Fields sizes) {
   EncoderShape shape{};
-  const int arch = sizes.choice("arch", {"lstm", "gru", "cnn"});
+  const int arch = sizes.choice("arch", {"lstm", "gru", "cnn", "linear"});
+  if (arch == 3) return sizes.finish(), shape;
   shape.embedding = sizes.whole("embedding", 1, 16384);
   shape.hidden = sizes.whole("hidden", 2, 16384);
   if (sizes.has("pool"))
@@ -43,6 +44,9 @@ EncoderSpec::EncoderSpec(const Json& header)
   scheme = scheme_in(stored);
   stored.choice("column", {"id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"});
   usual_length = stored.number("usual_length", 1e-6, 1e12);
+  Fields decoding(header["decoding"], Fault::model);
+  min_probability = decoding.number("min_probability", 0, 1, 0);
+  decoding.finish();
   StringMap distinct;
   for (const Json& label : labels.items()) distinct[label.text()];
   require(distinct.size() == labels.items().size(), "labels");
@@ -57,12 +61,23 @@ EncoderModel::EncoderModel(const ModelFile& file, const Tensors& tensors, bool p
                            std::vector<std::string> heads, Index head_outputs)
     : spec_(std::make_shared<EncoderSpec>(file.header)) {
   EncoderShape shape = spec_->shape;
-  spec_->require(pools ? shape.pool != Pooling::none : shape.pool == Pooling::none && shape.cell,
-                 "architecture");
+  const bool is_linear = !shape.hidden && pools && heads.empty();
+  spec_->require(
+      is_linear || (pools ? shape.pool != Pooling::none : shape.pool == Pooling::none && shape.cell),
+      "architecture");
   spec_->require(heads.empty() != labels().empty(), "labels");
-  shape.head_outputs = heads.empty() ? std::ssize(labels()) : head_outputs;
+  outputs_ = shape.head_outputs = heads.empty() ? std::ssize(labels()) : head_outputs;
   shape.heads = heads.empty() ? std::vector<std::string>{"output."} : std::move(heads);
-  network_ = std::make_shared<Encoder>(std::move(shape), tensors);
+  if (!is_linear) network_ = std::make_shared<Encoder>(std::move(shape), tensors);
+}
+
+const Encoder& EncoderModel::network() const {
+  if (!network_) throw Error(Fault::model, "it has n-grams alone, and no network");
+  return *network_;
+}
+
+double EncoderModel::min_probability(Call& call) const {
+  return call.settings.number("min_probability", 0, 1, spec_->min_probability);
 }
 
 void EncoderModel::describe(const ModelFile& file, Json::Object details) {
@@ -74,6 +89,7 @@ void EncoderModel::describe(const ModelFile& file, Json::Object details) {
   const Features& features = spec_->features;
   details.insert(details.begin(),
                  {{"unit", features.by_word() ? "word" : "char"}, {"features", features.names()}});
+  if (spec_->min_probability) details.emplace_back("min_probability", spec_->min_probability);
   Model::describe(file, std::move(architecture), details);
 }
 
@@ -93,8 +109,8 @@ void EncoderModel::answer(const Json::Array& inputs, Call& call,
   Index count = call.settings.whole("batch", 1, 65536, inputs_at_once);
   call.settings.finish();
   Index size = bytes_at_once * std::max<Index>(count / inputs_at_once, 1);
-  Index& rows = network_->pools() ? count : size;
-  rows = std::min(rows, scores_at_once / network_->shape().head_outputs);
+  Index& rows = !network_ || network_->pools() ? count : size;
+  rows = std::min(rows, std::max<Index>(scores_at_once / outputs_, 1));
   in_parts(
       std::ssize(inputs), [&](Index input) { return bytes_in(inputs[std::size_t(input)]); }, double(size),
       count, [&](Index first, Index end) { call.deliver(work(first, end)); });
@@ -102,7 +118,7 @@ void EncoderModel::answer(const Json::Array& inputs, Call& call,
 
 Scores EncoderModel::run(std::span<const std::int32_t> ids, std::span<const std::int64_t> lengths,
                          int threads, std::size_t head) const {
-  const Index columns = spec_->features.columns(), outputs = network_->shape().head_outputs;
+  const Index columns = spec_->features.columns(), outputs = network().shape().head_outputs;
   const Matrix<const std::int32_t> rows{ids.data(), std::ssize(ids) / columns, columns, columns};
   Scores scores{
       std::vector<float>(std::size_t((network_->pools() ? std::ssize(lengths) : rows.rows) * outputs)),

@@ -20,7 +20,8 @@ struct EncoderSpec {
   Json labels, phrases;  // lists of texts; the phrases are a dictionary, or stop words
   Scheme scheme;
   double usual_length;  // in tokens, for a task that weighs a text by its length
-  EncoderShape shape;   // without its heads
+  double min_probability;
+  EncoderShape shape;  // without its heads; all 0 for a classifier of n-grams alone
 };
 
 // A matrix that owns its values.
@@ -38,7 +39,8 @@ class EncoderModel : public Model {
   using Engine = std::function<void(Matrix<const std::int32_t> ids, std::span<const std::int64_t> lengths,
                                     std::size_t head, Matrix<float> out)>;
 
-  const Encoder& network() const { return *network_; }
+  bool has_network() const { return bool(network_); }
+  const Encoder& network() const;
   void use_engine(Engine engine) { engine_ = std::move(engine); }
 
  protected:
@@ -48,6 +50,7 @@ class EncoderModel : public Model {
 
   void describe(const ModelFile& file, Json::Object details);
   const Json::Array& labels() const { return spec_->labels.items(); }
+  double min_probability(Call& call) const;  // the call's, or else the file's
   std::int32_t label_number(const Call& call, Index input, const Json& label) const;
 
   // Reads the setting `batch`, which must be the last. Delivers what work(first, end) returns, for parts that
@@ -63,6 +66,7 @@ class EncoderModel : public Model {
 
  private:
   std::shared_ptr<const Encoder> network_;
+  Index outputs_;
   Engine engine_;
 };
 

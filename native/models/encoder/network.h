@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "layers/recurrent.h"
+#include "text/features.h"
 
 namespace seqsmith {
 
@@ -22,7 +23,7 @@ struct EncoderShape {
 
 class Encoder {
  public:
-  static constexpr Index most_slots = 9;
+  static constexpr Index most_slots = Features::most_slots;
 
   Encoder(EncoderShape shape, const Tensors& tensors);
   Encoder(const Encoder&) = delete;

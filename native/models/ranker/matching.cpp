@@ -1,6 +1,7 @@
 #include "models/ranker/matching.h"
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 
 namespace seqsmith {
@@ -87,6 +88,12 @@ Matcher::Matcher(const Kernels& kernels, Matrix<const float> joint, std::span<co
   for (Index input = 0; input < inputs; ++input) {
     for (Index unit = 0; unit < hidden_; ++unit) joint_.push_back(joint[unit][input]);
   }
+}
+
+float Matcher::overlap_weight() const {
+  const auto first = verdict_.begin() + hidden_ + 1;
+  return std::max(std::accumulate(first, first + Terms::overlap_count - 1, 0.0f),
+                  0.0f);  // the last is a length
 }
 
 void Matcher::logits(Threads threads, Matrix<const float> queries, Matrix<const float> candidates,

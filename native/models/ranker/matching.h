@@ -10,11 +10,13 @@ namespace seqsmith {
 // The words of some texts.
 class Terms {
  public:
+  Terms() = default;
   // Texts lie end to end. Equal words have equal keys, and each has a weight: its rarity.
   Terms(std::span<const std::int64_t> keys, std::span<const float> weights,
         std::span<const std::int64_t> lengths);
 
   Index texts() const { return Index(texts_.size()); }
+  void append(Terms more) { std::ranges::move(more.texts_, std::back_inserter(texts_)); }
 
   static constexpr Index overlap_count = 6;
   // Of the query's distinct words, the share that the candidate holds; the same by weight; the same of its
@@ -45,6 +47,9 @@ class Matcher {
   Matcher(const Kernels& kernels, Matrix<const float> joint, std::span<const float> verdict);
 
   Index hidden() const { return hidden_; }
+  // In the logit, leaving aside the hidden layer: of the dot product, and of the overlaps together.
+  float similarity_weight() const { return verdict_[std::size_t(hidden_)]; }
+  float overlap_weight() const;
   // `pairs` [count, 2] has a row of `queries` and one of `candidates`.
   void logits(Threads threads, Matrix<const float> queries, Matrix<const float> candidates,
               Matrix<const std::int64_t> pairs, Matrix<const float> overlaps, float* out) const;

@@ -10,11 +10,6 @@
 namespace seqsmith {
 namespace {
 
-constexpr std::size_t query_head = 0, candidate_head = 1;
-constexpr Index candidates_at_once = 4096, bytes_at_once = 1 << 19;
-
-double sigmoid(double logit) { return logit == -HUGE_VAL ? 0 : 1 / (1 + std::exp(std::min(-logit, 700.0))); }
-
 std::pair<std::string_view, std::string_view> texts_of(const Call& call, Index input, const Json& given) {
   if (are_texts(given) && given.items().size() == 2)
     return {given.items()[0].text(), given.items()[1].text()};
@@ -46,17 +41,26 @@ std::int64_t key_of(const Token& token) { return std::int64_t(blake2b(raw_bytes(
 
 Ranker::Ranker(const ModelFile& file, const Tensors& tensors)
     : EncoderModel(file, tensors, true, {"query.", "candidate."}, similarity_terms + joint_units),
+      kernels_(tensors.kernels),
       tokenizer_(std::make_shared<TextTokenizer>(spec_->features.by_word(), spec_->phrases.items())),
+      word_tokenizer_(std::make_shared<TextTokenizer>(true, spec_->phrases.items())),
       rarity_(tensors.vector("rarity", spec_->features.rows())) {
   const Index inputs = 1 + Terms::overlap_count;
   Buffer buffer;
   matcher_ = std::make_shared<Matcher>(tensors.kernels,
                                        in_fp32(tensors.matrix("joint", joint_units, inputs), buffer),
                                        tensors.floats("verdict", joint_units + inputs + 1));
-  describe(file, {{"stop_words", spec_->phrases.items().size()}});
+  Fields search(file.header["search"], Fault::model);
+  if (search.has("questions")) question_weights_ = SearchWeights(search.object("questions"));
+  if (search.has("answers")) answer_weights_.emplace(search.object("answers"));
+  search.finish();
+  stored_ = stored_in(tensors);
+  describe(file, {{"stop_words", spec_->phrases.items().size()},
+                  {"candidates", stored_ ? stored_->answers.size() : 0}});
 }
 
-Ranker::Encoded Ranker::encode(std::span<const std::string_view> texts, std::size_t head, int threads) const {
+Ranker::Encoded Ranker::encode(std::span<const std::string_view> texts, std::optional<std::size_t> head,
+                               int threads) const {
   Tokens tokens;
   for (const std::string_view text : texts) tokenizer_->add(text, tokens);
   const std::vector<std::int32_t> ids = spec_->features.encode(tokens);
@@ -69,7 +73,8 @@ Ranker::Encoded Ranker::encode(std::span<const std::string_view> texts, std::siz
     keys[place] =
         own_row >= features.slots() ? own_row : key_of(tokens.all[place]);  // a known form needs no hash
   }
-  return {run(ids, tokens.lengths, threads, head), {keys, weights, tokens.lengths}};
+  return {head ? run(ids, tokens.lengths, threads, *head) : Encoded().vectors,
+          {keys, weights, tokens.lengths}};
 }
 
 std::vector<float> Ranker::match(const Encoded& queries, const Encoded& candidates,
@@ -119,64 +124,23 @@ void Ranker::answer_pairs(const Json::Array& inputs, Call& call, bool has_answer
 }
 
 void Ranker::predict(const Json::Array& inputs, Call& call) const {
-  if (!call.settings.has("candidates"))
-    return answer_pairs(inputs, call, false, true,
-                        [](const Json&, double logit) { return Json::Object{{"output", sigmoid(logit)}}; });
-  search(index(call.settings.texts("candidates"), call), inputs, call);
-}
-
-void Ranker::search(const Candidates& candidates, const Json::Array& inputs, Call& call) const {
-  const Index count = call.settings.count("n_best", 1, 3);
-  call.settings.finish();
-  for (Index input = 0; const Json& query : inputs)
-    call.deliver({Json::Object{{"output", top(candidates, call.text_of(input++, query), count, call)}}});
+  if (const Json& given = call.settings.any("candidates"); !given.is_null()) {
+    if (!given.is(Json::Kind::array)) call.settings.refuse("candidates", "a list");
+    return search(index(given.items(), call), inputs, call);
+  }
+  if (stored_ && (inputs.empty() || inputs[0].is(Json::Kind::text))) return search(*stored_, inputs, call);
+  answer_pairs(inputs, call, false, true,
+               [](const Json&, double logit) { return Json::Object{{"output", sigmoid(logit)}}; });
 }
 
 void Ranker::score(const Json::Array& inputs, Call& call) const {
   answer_pairs(inputs, call, true, true, [](const Json& given, double logit) {
-    const double against = given.items()[1].number() ? -logit : logit;
-    return score_of({0 - (std::max(against, 0.0) + std::log1p(std::exp(-std::abs(against))))});
+    return score_of({log_sigmoid(given.items()[1].number() ? logit : -logit)});
   });
 }
 
 void Ranker::logits(const Json::Array& inputs, Call& call) const {
   answer_pairs(inputs, call, false, false, [](const Json&, double logit) { return logit; });
-}
-
-Ranker::Candidates Ranker::index(Json::Array texts, const Call& call) const {
-  Candidates candidates{std::move(texts), {}};
-  std::vector<std::string_view> views;
-  for (const Json& text : candidates.texts) views.push_back(call.text_of(std::ssize(views), text));
-  in_parts(
-      std::ssize(views), [&](Index text) { return double(views[std::size_t(text)].size()); }, bytes_at_once,
-      candidates_at_once,
-      [&](Index first, Index end) {
-        candidates.parts.push_back(
-            encode({views.begin() + first, views.begin() + end}, candidate_head, call.threads));
-        call.deliver({});
-      });
-  return candidates;
-}
-
-Json Ranker::top(const Candidates& candidates, std::string_view query, Index count, const Call& call) const {
-  Json::Array hits;
-  if (is_blank(query)) return hits;
-  const Encoded asked = encode({&query, 1}, query_head, call.threads);
-  std::vector<std::pair<float, std::size_t>> costs;
-  for (std::size_t number = 0; const Encoded& part : candidates.parts) {
-    std::vector<std::int64_t> rows(2 * std::size_t(part.terms.texts()));
-    for (std::size_t row = 0; 2 * row < rows.size(); ++row) rows[2 * row + 1] = std::int64_t(row);
-    for (const float logit : match(asked, part, rows, call.threads)) {
-      if (!is_blank(candidates.texts[number].text())) costs.emplace_back(-logit, number);
-      ++number;
-    }
-  }
-  const auto last = costs.begin() + std::min(count, std::ssize(costs));
-  std::partial_sort(costs.begin(), last, costs.end());
-  for (const auto& [cost, number] : std::span(costs.begin(), last))
-    hits.push_back(
-        Json::Object{{"text", candidates.texts[number]}, {"score", sigmoid(-cost)}, {"number", number}});
-  return hits;
 }
 
 }  // namespace seqsmith

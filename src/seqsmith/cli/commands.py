@@ -308,6 +308,15 @@ def label_tables(scores: dict[str, Any]) -> str:
             [label, *(f"{own[name]:.2f}" for name in names), own["support"]] for label, own in each.items()
         ]
         text += _columns([["label", *names, "support"], *rows])
+    if levels := scores.pop("abstaining", None):
+        rows = [
+            [
+                f"{own['min_probability']:g}",
+                *("" if own[name] is None else f"{own[name]:.1f}" for name in ("coverage", "accuracy")),
+            ]
+            for own in levels
+        ]
+        text += _columns([["--min-probability", "answered, %", "of those right, %"], *rows])
     if groups := scores.pop("per_condition", None):
         rows = [[name, *map(_format, own.values())] for name, own in groups.items()]
         text += _columns([["condition", *next(iter(groups.values()))], *rows])

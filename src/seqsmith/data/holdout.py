@@ -52,7 +52,9 @@ class Holdout:
         self._unseen: float = stored if is_number(stored) and 0 < stored <= 1 else 0.0
         self.share = 0.0  # of all possible inputs, those that this run does not train on
         self.overlap: Sequence[Any] = ()  # the items that --valid has too, which are left out of training
-        self._unscored = 0
+        self.unscored: Sequence[
+            Any
+        ] = ()  # the items that are held out, beyond the most that validation takes
 
     @property
     def is_fair_to_parent(self) -> bool:
@@ -67,7 +69,7 @@ class Holdout:
 
     def describe(self, validated: str | None) -> str:
         if validated:
-            unscored = f" ({self._unscored:,} more are held out)" * bool(self._unscored)
+            unscored = f" ({len(self.unscored):,} more are held out)" * bool(self.unscored)
             overlap = f" (training leaves out {counted(len(self.overlap), 'repeat')} of them)"
             return f"validating on {validated}{unscored}{overlap * bool(self.overlap)}"
         if self._unseen or self._asked == 0:
@@ -136,8 +138,16 @@ class Holdout:
                 needed.append(draw)
         held &= ~np.isin(draws, needed)
         scored = held & (draws < distinct[most]) if self._asked is None and len(distinct) > most else held
-        self._unscored = int(held.sum() - scored.sum())
+        self.unscored = select(items, held & ~scored)
         return select(items, ~held), select(items, scored)
+
+
+def folds_of(inputs: Sequence[str], strata: Sequence[Any], count: int) -> NDArray[np.int64]:
+    """Each input's fold. Repeats share one, and each stratum is spread evenly."""
+    draws = _draws("\n".join(own.replace("\n", "") for own in inputs).encode(errors="replace")).tolist()
+    order = dict.fromkeys(draw for _, draw in sorted(zip(strata, draws, strict=True)))
+    numbers = {draw: number % count for number, draw in enumerate(order)}
+    return np.array([numbers[draw] for draw in draws])
 
 
 def apart(data: Source, valid: Source | None, rules: DataRules) -> tuple[Source, Source | None]:

@@ -23,7 +23,8 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 _ADDED = ("prediction", "probability")
 _ROWS_IN_GROUP = 8192
 
-Answered = tuple[Row, Any, float | None]  # a row, its prediction and the probability
+# A row, its prediction and the probability. In CSV a list is spaced, and a tuple is written as JSON.
+Answered = tuple[Row, Any, float | None]
 
 
 def check_target(path: Path, other_suffixes: Sequence[str] = ()) -> None:
@@ -70,7 +71,9 @@ def write_table(path: Path, table: Table, answered: Iterable[Answered]) -> None:
                 record = _plain(record) | dict(zip(names[width:], (prediction, probability), strict=True))
                 text.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
             else:
-                shown = " ".join(prediction) if isinstance(prediction, list) else as_string(prediction)
+                shown = (
+                    " ".join(prediction) if isinstance(prediction, list) else as_string(_plain(prediction))
+                )
                 own_cells = (_plain(cell) if isinstance(cell, list | dict) else cell for cell in cells(row))
                 writer.writerow([*map(as_string, own_cells), as_cell(shown), probability])
         text.detach()
@@ -87,7 +90,7 @@ def _distinct(names: Sequence[str]) -> list[str]:
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _plain(own) for name, own in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return list(map(_plain, value))
     if value != value:  # JSON has no NaN
         return None
@@ -102,7 +105,7 @@ def _write_parquet(file: BinaryIO, names: list[str], table: Table, rows: Iterato
     part = list(islice(rows, _ROWS_IN_GROUP))
     columns = [[row.cells[place] for row in part] for place in range(len(names))]
     own = table.schema.types if table.schema else list(map(_arrow_type, columns[: -len(_ADDED)]))
-    is_list = any(isinstance(prediction, list) for prediction in columns[-2])
+    is_list = any(isinstance(prediction, list | tuple) for prediction in columns[-2])
     schema = pa.schema(
         zip(names, [*own, pa.list_(pa.string()) if is_list else pa.string(), pa.float64()], strict=True)
     )

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -145,6 +145,9 @@ class DataRules:
     guards_parent: bool = True  # from data that would make it forget its labels
     finds_conditions: bool = True  # by their columns' names
     decomposes_targets: bool = True  # where their sources are, and it helps
+    counts_ngrams: bool = True  # for a classifier, which on few rows then has no network
+    finds_label_sets: bool = True  # a classifier is multi-label if a row has several labels
+    long_affixes: bool = True  # for a tagger of words
     raw_bytes: str = ""  # in hex: a file that is not UTF-8, and has only these beyond ASCII, is not decoded
 
 
@@ -154,7 +157,7 @@ def rules_of(stored: Any) -> DataRules:
         rules = DataRules(**stored | {"labels": tuple(stored.get("labels", ()))})
     except (TypeError, AttributeError) as error:
         raise ValueError("its rules are malformed") from error
-    switches = (rules.guards_parent, rules.finds_conditions, rules.decomposes_targets)
+    switches = [getattr(rules, own.name) for own in fields(rules) if own.type is bool]
     kinds = list(map(type, (rules.min_count, *switches, rules.raw_bytes, *rules.labels)))
     wanted = [int, *[bool] * len(switches), str, *[str] * len(rules.labels)]
     if rules.split not in ("content", "position") or kinds != wanted:

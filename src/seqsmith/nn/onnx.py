@@ -91,7 +91,7 @@ class Value:
 class Graph:
     def __init__(self, file: ModelFile) -> None:
         self.file = file
-        self.state_sizes: dict[str, int] = {}  # for the metadata
+        self.metadata: dict[str, Any] = {}
         self._numbers = itertools.count()
         self._inputs: list[ValueInfoProto] = []
         self._outputs: list[ValueInfoProto] = []

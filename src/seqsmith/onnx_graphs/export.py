@@ -34,7 +34,7 @@ def to_onnx(file: ModelFile) -> bytes:
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name=PRODUCER,
     )
-    header = {**file.header, "graph_version": GRAPH_VERSION, **graph.state_sizes, **task.codec.metadata(spec)}
+    header = {**file.header, "graph_version": GRAPH_VERSION, **graph.metadata, **task.codec.metadata(spec)}
     header.pop("exported", None)  # so that every way to this graph gives the same bytes
     helper.set_model_props(proto, {PRODUCER: json.dumps(header, sort_keys=True)})
     content: bytes = proto.SerializeToString()

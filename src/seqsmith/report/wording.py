@@ -2,7 +2,15 @@
 
 from collections.abc import Mapping
 
-NOT_SCORES = ("symbols", "step", "criterion")  # among a validation's metrics
+NOT_SCORES = (
+    "symbols",
+    "step",
+    "criterion",
+    "folds",
+    "spread",
+    "top_3_accuracy",
+    "top_10_accuracy",
+)  # among a validation's metrics
 # Shown first and together, unless they only repeat the accuracy, as they do where every item has one label.
 F1_SCORES = ("f1", "precision", "recall")
 _INITIALS = ("bleu", "f1", "map", "mrr")
@@ -30,6 +38,9 @@ def shown_metrics(metrics: Mapping[str, float]) -> dict[str, str]:
     if "accuracy" in scores and all(scores.get(name) == scores["accuracy"] for name in F1_SCORES):
         scores = {"accuracy": scores["accuracy"]}
     are_shares = 0 < max(scores.values(), default=0) <= 1
-    return {"loss": f"{metrics['loss']:.4f}"} | {
+    shown = {
         name: f"{value:.{4 if are_shares or 0 < abs(value) < 1 else 2}f}" for name, value in scores.items()
     }
+    if "spread" in metrics:  # over the folds, of the score that cross-validation goes by
+        shown["macro_f1" if "micro_f1" in shown else "accuracy"] += f" ± {metrics['spread']:.2f}"
+    return {"loss": f"{metrics['loss']:.4f}"} | shown

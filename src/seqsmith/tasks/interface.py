@@ -88,7 +88,7 @@ class Interface(Generic[Model]):
     request_fields: ClassVar[Mapping[str, str]] = {}  # of an input that is no text, with their help
     input_kind = "text"  # a served model is replaced only by one of the same kind
     input_form = '"source": text'
-    target_form: ClassVar[tuple[type, str]] = str, "text"  # of an answer to score
+    target_form: tuple[type, str] = str, "text"  # of an answer to score
 
     def __init__(self, model: Model, load: Callable[[Path], Any] | None = None) -> None:
         """`load` opens a further model as this one was opened."""

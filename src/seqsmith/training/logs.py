@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from seqsmith.data.sources import counted
 from seqsmith.errors import ModelError, flag, warn
 from seqsmith.files import write_atomically, writing
-from seqsmith.modelfile import ModelFile, read_file
+from seqsmith.modelfile import ModelFile, peek_at_header, read_file
 from seqsmith.report.charts import History
 from seqsmith.report.page import ReportPage, State
 from seqsmith.report.wording import as_flag_value, clock, shown_metrics
@@ -192,7 +192,7 @@ class Logger:
 
     def finish(self, progress: Progress) -> None:
         self._display.close()
-        remark = remark_on(progress, self._settings)
+        remark = self._remark(progress)
         self.report(progress, "finished", remark)
         self._display.say(f"finished after {counted(progress.step, 'step')} and {clock(progress.elapsed)}")
         if remark:
@@ -225,13 +225,18 @@ class Logger:
         """A finished run may have been killed just before its last."""
         if not self.page.says_finished():
             self.page.history = History(self._folder.log_records())
-            self.report(progress, "finished", remark_on(progress, self._settings))
+            self.report(progress, "finished", self._remark(progress))
+
+    def _remark(self, progress: Progress) -> str | None:
+        return self._task.remark(peek_at_header(self._folder.model) or {}) or remark_on(
+            progress, self._settings
+        )
 
     def _log(self, progress: Progress, values: dict[str, float]) -> None:
         """Appends are not atomic: a line that a kill cut short is dropped when the run resumes."""
         from tensorboard.compat.proto.summary_pb2 import Summary
 
-        step, epoch = progress.step, progress.step / self._task.steps_per_epoch
+        step, epoch = progress.step, progress.step / max(self._task.steps_per_epoch, 1)
         record = {"step": step, "epoch": epoch, "elapsed": round(progress.elapsed, 3)} | values
         self._latest |= record
         finite = {name: value for name, value in record.items() if math.isfinite(value)}
@@ -293,7 +298,7 @@ class Logger:
         return {"worst": worst, "wrong": len(wrong), "seen": seen, "cut_short": cut_short}
 
 
-def describe_recipe(settings: TrainingSettings) -> str:
+def describe_recipe(settings: TrainingSettings, has_steps: bool = True) -> str:
     """What was given or chosen, as the flags that would override it."""
     unused = {
         "adam_rate": settings.optimizer != "muon",
@@ -302,6 +307,8 @@ def describe_recipe(settings: TrainingSettings) -> str:
         "accumulate": settings.accumulate == 1,
     }
     unused |= dict.fromkeys(("rate_factor", "rate_period"), settings.rate_factor == 1)
+    if not has_steps:
+        unused = {field.name: True for field in dataclasses.fields(TrainingSettings)} | {"holdout": False}
     lines = ["recipe:"]
     for field in dataclasses.fields(settings):
         name, value = field.name, getattr(settings, field.name)
@@ -315,7 +322,9 @@ def describe_recipe(settings: TrainingSettings) -> str:
 
 
 def describe_validation(metrics: Mapping[str, float]) -> str:
-    return "valid " + ", ".join(f"{name} {value}" for name, value in shown_metrics(metrics).items())
+    return ("cross-validated " if "folds" in metrics else "valid ") + ", ".join(
+        f"{name} {value}" for name, value in shown_metrics(metrics).items()
+    )
 
 
 def remark_on(progress: Progress, settings: TrainingSettings) -> str | None:

@@ -162,7 +162,7 @@ class Optimizer:
                 ),
             ]
         sizes = [sum(parameter.numel() for parameter in members) for _, _, members in plan]
-        self.buffer = parameters[0].new_zeros(sum(sizes) + TALLIES + extras)
+        self.buffer = next(iter(parameters), torch.empty(0)).new_zeros(sum(sizes) + TALLIES + extras)
         self.gradient, self.tallies = self.buffer.split([sum(sizes), TALLIES + extras])
         self._groups = [
             _Group(rule, rate, members, gradient)

@@ -327,7 +327,8 @@ def _migrate(record: dict[str, Any], checkpoint_headers: list[dict[str, Any]]) -
         symbols = str([header.get("vocabulary") for header in checkpoint_headers[:1]])
         record["rules"]["raw_bytes"] = "".join(re.findall("<0x([89A-F][0-9A-F])>", symbols))
     if isinstance(record["rules"], dict):
-        record["rules"] = {"finds_conditions": False, "decomposes_targets": False} | record["rules"]
+        later = "finds_conditions", "decomposes_targets", "counts_ngrams", "finds_label_sets", "long_affixes"
+        record["rules"] = dict.fromkeys(later, False) | record["rules"]
 
 
 def _read(path: Path) -> ModelFile:

@@ -31,6 +31,8 @@ class Scheduler:
         self.budget: float | None = self.steps if settings.time is None else settings.time
         if settings.time is not None:
             self.steps = settings.step_limit
+        if not steps_per_epoch:
+            self.steps = 0
         # Seconds kept back for the last validation, the last save and the exit.
         self.reserve = 0.0
 

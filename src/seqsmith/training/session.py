@@ -163,7 +163,8 @@ def _train(
     parameters = sum(parameter.numel() for parameter in task.network.parameters())
     processes = f"{group.size} processes of " if group.size > 1 else ""
     display.say(f"device: {describe_device(target)}, {processes}{counted(threads, 'thread')}, {precision}")
-    display.say(f"{describe_recipe(settings)}\nnetwork: {parameters:,} parameters")
+    network = f"\nnetwork: {parameters:,} parameters" * bool(parameters)
+    display.say(describe_recipe(settings, bool(task.steps_per_epoch)) + network)
     trainer.run()
 
 

@@ -53,7 +53,7 @@ class Task(ABC):
     """
 
     network: nn.Module
-    steps_per_epoch: int
+    steps_per_epoch: int  # 0 if the model is all `constants`, and only has to be validated and written
     counted: str = "examples"  # what `Loss.count` counts, in the plural
     parent_competes = True  # whether the untouched model of --from may stay the best
     constants: Arrays = MappingProxyType({})  # what the model file holds beside the network's tensors
@@ -133,6 +133,10 @@ class Task(ABC):
     def calibrated(self, model: ModelFile) -> ModelFile:
         """The best model so far, with what is fitted to the held-out examples in its header."""
         return model
+
+    def remark(self, header: Mapping[str, Any]) -> str | None:
+        """What the user should know of the finished model with this header."""
+        return None
 
     def observe(self, record: Mapping[str, float]) -> None:  # noqa: B027
         """Is shown each line of metrics.jsonl as it is written, in the process of rank 0 alone."""

@@ -24,6 +24,7 @@ def test_class_weights_set_the_odds_where_the_text_says_nothing(out, weights, ch
         data,
         out,
         class_weights=weights,
+        ngram_features=0,
         holdout=0,
         batch=10,
         steps=60,
@@ -35,7 +36,9 @@ def test_class_weights_set_the_odds_where_the_text_says_nothing(out, weights, ch
 
 @pytest.mark.parametrize(("weights", "metric"), [(None, "accuracy"), ("balanced", "macro_f1")])
 def test_class_weights_make_macro_f1_pick_the_model(out, weights, metric):
-    found = train("classifier", classified(200), out, steps=2, class_weights=weights).info()["metrics"]
+    found = train(
+        "classifier", classified(200), out, steps=2, ngram_features=0, class_weights=weights
+    ).info()["metrics"]
     assert abs(found["accuracy"] - found["macro_f1"]) > 1
     assert found["criterion"] == pytest.approx(100 - found[metric], abs=0.01)
 

@@ -149,7 +149,7 @@ def test_a_line_of_100_000_characters(learnt):
         ("ranker", "predict --n-best 2", "add --candidates FILE"),
         ("ranker", "predict --candidates EMPTY", "empty.txt is empty"),
         ("ranker", "predict --candidates absent.txt", "absent.txt"),
-        ("ranker", "predict --candidates EMPTY --batch 4", "--batch does not apply with --candidates"),
+        ("ranker", "predict --candidates EMPTY --batch 4", "--batch does not apply to candidates"),
         ("ranker", "predict", "standard input, line 2: give a query, one tab and a candidate"),
     ],
 )

@@ -43,7 +43,7 @@ def test_the_automatic_recipe_copes_with_a_few_examples(out, task):
 @each_network
 def test_validation_gives_the_scores_of_eval(out, task, network):
     valid = examples(task, 30, seed=1)
-    with mock.patch("seqsmith.tasks.encoder.training._VALIDATION_BATCH_TOKENS", 50):
+    with mock.patch("seqsmith.tasks.encoder.task._VALIDATION_BATCH_TOKENS", 50):
         model = train(task, examples(task), out, valid=valid, **noisy(task, network) | {"steps": 3})
     metrics, scores = model.info()["metrics"], model.evaluate(valid)
     rates = metrics.keys() & scores.keys()
@@ -115,7 +115,7 @@ def run_steps(task, recorder, changes):
         made, settings = make_task(task, examples(task, 12), holdout=0, **changes | {"batch": 6})
         patch.setattr(made, "_device", mock.Mock(type="another"))  # which pads to the bucket's longest
         patch.setattr(
-            "seqsmith.tasks.encoder.training.send",
+            "seqsmith.tasks.encoder.task.send",
             lambda arrays, _: {name: torch.from_numpy(array) for name, array in arrays.items()},
         )
         stepper = Stepper(made, settings, device, ProcessGroup())

@@ -4,19 +4,33 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from seqsmith.data.labels import respellings
-from seqsmith.data.records import Reading
+from seqsmith.data.records import Reading, kept
 from seqsmith.data.scratch import Spooled, column
 from seqsmith.data.sources import Source, Texts
 from seqsmith.errors import DataError
 from seqsmith.tasks.classifier.data import Classified, ClassifiedReader, split_labels
 
+_SEPARATORS = ",#|;"
+
 
 def read_classified(
-    data: Source, reading: Reading | None = None, known: Collection[str] = ()
+    data: Source,
+    reading: Reading | None = None,
+    known: Collection[str] = (),
+    multi_label: bool | None = False,
 ) -> tuple[Sequence[Classified], str]:
-    """The examples, and their form. A slip in a label takes the `known` spelling, or else the common one."""
+    """The examples, and their form. A slip in a label takes the `known` spelling, or else the common one.
+
+    Where `multi_label` is None, it is true if an example has several labels.
+    """
     reader = ClassifiedReader(data, reading)
+    reader.multi_label = multi_label
     items = Spooled(reader)
+    if not has_label_sets(items):
+        if multi_label and not reader.reading.label_separator:
+            items = _split_joined_labels(items, known)
+        elif multi_label is None and not all(column(items, "labels")):
+            items = Spooled(kept(((own, own.labels) for own in items), "with no text or no label", "example"))
     if not reader.reading.label_separator and not isinstance(data, Texts):
         _refuse_joined_labels(items, known)
     if changes := respellings(_labels_and_places(items), known, reader.reading.label_spellings):
@@ -25,6 +39,29 @@ def read_classified(
             for item in items
         )
     return items, reader.form
+
+
+def has_label_sets(items: Sequence[Classified]) -> bool:
+    return any(len(labels) > 1 for labels in column(items, "labels"))
+
+
+def _split_joined_labels(items: Spooled[Classified], known: Collection[str]) -> Spooled[Classified]:
+    """At the one separator that cells of several labels have. A mark that ends a label, as in C#, is none."""
+    cells = {label for labels in column(items, "labels") for label in labels}.difference(known)
+    found = [own for own in _SEPARATORS if any(sum(map(bool, split_labels(cell, own))) > 1 for cell in cells)]
+    if len(found) > 1:
+        raise DataError(
+            f"the labels may be parted by {found[0]!r} or by {found[1]!r}. Say which with --label-separator"
+        )
+
+    def split(item: Classified) -> Classified:
+        if not cells.intersection(item.labels):
+            return item
+        return item._replace(
+            labels=tuple(dict.fromkeys(filter(None, split_labels(item.labels[0], found[0]))))
+        )
+
+    return Spooled(map(split, items)) if found else items
 
 
 def _labels_and_places(items: Sequence[Classified]) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -37,7 +74,7 @@ def _refuse_joined_labels(items: Sequence[Classified], known: Collection[str]) -
     for labels, place in _labels_and_places(items):
         for label in labels[::-1]:
             places[label] = places.pop(label, place)
-    for separator in ",#|;":
+    for separator in _SEPARATORS:
         split = {label: frozenset(split_labels(label, separator)) for label in places}
         joined = {label: parts for label, parts in split.items() if len(parts) > 1}
         alone = set(known).union(*(parts for parts in split.values() if len(parts) == 1))

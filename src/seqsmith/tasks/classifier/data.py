@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,12 +24,14 @@ from seqsmith.errors import DataError, collect_warnings, warn
 _NUMBER = re.compile(r"[+-]?\d+(?:\.\d+)?")
 _NO_CLASS = re.compile(r"(?i:train(?:ing)?|test(?:ing)?|valid(?:ation)?|part)(?![a-z])|(?i:val|dev|labels?)$")
 _NOTES = re.compile("readme|licen[cs]e", re.IGNORECASE)  # begins the name of a file
+_MARKS = dict.fromkeys(("1", "1.0", "true", "yes", "x"), True)
+_MARKS |= dict.fromkeys(("0", "0.0", "false", "no", ""), False)
 _ENCLOSED = re.compile(r"[\[({]([^][(){}]*)[])}]")
 
 
 class Classified(NamedTuple):
     text: str
-    labels: tuple[str, ...]  # any of them is right
+    labels: tuple[str, ...]  # all are wanted of a multi-label model, and any of another
     place: str
 
 
@@ -75,13 +77,17 @@ class ClassifiedReader(ExampleReader[Classified]):
 
     columns = (_TEXT, _LABEL)
     marked_inputs = ("csv", "json", "fasttext", "rasa")
+    multi_label: bool | None = None  # unless it is False, an empty list of labels is an example
 
     def __iter__(self) -> Iterator[Classified]:
         self._names = self.label_names()
         classes = self._classes()
         items = self._from_classes(classes) if classes else self._from_files()
         return kept(
-            ((own, own.text and own.labels and all(own.labels)) for own in items),
+            (
+                (own, own.text and all(own.labels) and (own.labels or self.multi_label is not False))
+                for own in items
+            ),
             "with no text or no label",
             "example",
         )
@@ -124,6 +130,9 @@ class ClassifiedReader(ExampleReader[Classified]):
         if format_of(file) == "fasttext":
             file.refuse_chosen("fastText's format")
         table = self.table(file)
+        if self.multi_label and (marks := _label_columns(table)):
+            yield from self._from_label_columns(table, marks)
+            return
         text, label = table.places(self.columns)
         if not (file.in_memory or table.header) and _begins_with_names(table, label):
             table.skip_first_row(f"no other row has its label {table.side(label)[0]!r}")
@@ -143,12 +152,24 @@ class ClassifiedReader(ExampleReader[Classified]):
             else:
                 yield item
 
+    def _from_label_columns(self, table: Table, names: dict[int, str]) -> Iterator[Classified]:
+        others = [place for place in range(table.width) if place not in names]
+        (text,) = table.named([_TEXT]).values() or (others if len(others) == 1 else table.places([_TEXT]))
+        self.note(f"{table.form}, a column of 1 or 0 for each label", table.file)
+        for line, (cell, *cells), _ in table.pick([text, *names]):
+            marks = [_MARKS.get(as_string(own).strip().lower()) for own in cells]
+            if None in marks:
+                raise table.file.fault(
+                    line, f"a label's cell holds {cells[marks.index(None)]!r:.40}. Give 1 or 0"
+                )
+            yield self._example(table.file.place(line), cell, list(compress(names.values(), marks)))
+
     def _example(self, place: str, text: Any, cell: Any) -> Classified:
         labels, separator = as_list(cell), self.reading.label_separator
         if labels is None:
             cell = cell_text(cell, place).strip()
             if separator and separator != "none":
-                labels = list(filter(None, split_labels(cell, separator)))
+                labels = list(filter(None, split_labels(cell, separator))) or [""]
             else:
                 labels = re.split(rf",?\s++(?={PREFIX})", cell) if PREFIX in cell else [cell]
         plain = (one_line(cell_text(label, place)).removeprefix(PREFIX) for label in labels)
@@ -203,6 +224,18 @@ class ClassifiedReader(ExampleReader[Classified]):
                     continue
                 texts = ((line, text) for line, text in read_items(file, _TEXT) if as_string(text).strip())
                 yield from (self._example(file.place(line), text, [label]) for line, text in texts)
+
+
+def _label_columns(table: Table) -> dict[int, str]:
+    """By their places, the names of the columns that each say whether a row has one label."""
+    marks = {
+        place: name
+        for place, name in enumerate((table.header or [])[: table.width])
+        if name.strip() and {cell.lower() for cell in table.side(place)} <= _MARKS.keys()
+    }
+    named = table.named([_LABEL])
+    is_listed = named and ("label" in table.file.reading.chosen or named["label"] not in marks)
+    return marks if len(marks) > 1 and not is_listed else {}
 
 
 def _are_multi_hot(cells: list[str]) -> bool:

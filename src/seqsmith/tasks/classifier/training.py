@@ -1,16 +1,23 @@
 """A classifier's network and data set."""
 
+import dataclasses
+import hashlib
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
+import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from seqsmith.data.findings import Row
+from seqsmith.data.holdout import folds_of
 from seqsmith.data.labels import require_two_labels
 from seqsmith.data.reader import read_valid
 from seqsmith.data.records import Reading
@@ -18,23 +25,30 @@ from seqsmith.data.scratch import Spooled, batched, column, concatenated, select
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.settings import nearest
-from seqsmith.tasks.classifier.corpus import read_classified
+from seqsmith.tasks.classifier.corpus import has_label_sets, read_classified
 from seqsmith.tasks.classifier.data import Classified
-from seqsmith.tasks.classifier.interface import ClassifierSettings
+from seqsmith.tasks.classifier.interface import NETWORK_SETTINGS, ClassifierSettings
 from seqsmith.tasks.classifier.model import Classifier
+from seqsmith.tasks.classifier.ngrams import Ngrams, NgramTrainer, as_marks, with_ngrams
+from seqsmith.tasks.classifier.task import ClassifierTask, LinearTask
 from seqsmith.tasks.encoder.examples import Encoded, Examples
 from seqsmith.tasks.encoder.model import unknown_labels
 from seqsmith.tasks.encoder.network import Encoder
 from seqsmith.tasks.encoder.pooled import PooledDataset, evenly_spaced
 from seqsmith.tasks.encoder.recipe import Tuning
-from seqsmith.tasks.encoder.spec import PooledSpec
+from seqsmith.tasks.encoder.spec import Architecture, PooledSpec
 from seqsmith.tasks.encoder.training import HELD_OUT, shortened
 from seqsmith.training.job import Job
-from seqsmith.training.recipe import Resources, with_defaults
-from seqsmith.training.task import Batch, Outcome
+from seqsmith.training.recipe import Resources, complete, with_defaults
+from seqsmith.training.task import Batch, Outcome, Task
 
 _LABELS_SHOWN = 8
+_WANTS_NETWORK = *NETWORK_SETTINGS, "arch", "steps", "epochs", "batch", "rate", "optimizer"
 LABELS_WITHOUT_DOUBT = 50  # any more need two examples each on average, or the column is probably wrong
+
+
+# A share of fewer examples says too little, and a network learns less from them than n-grams do.
+FEW_EXAMPLES, _FEWEST_TO_FOLD, _FOLDS = 2000, 10, 5
 
 
 class ClassifierNetwork(Encoder):
@@ -42,31 +56,41 @@ class ClassifierNetwork(Encoder):
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         logits = self(batch["ids"], self.ragged(batch["ids"], batch["ids_lengths"])).to(self.embedding.dtype)
-        smoothing = self.label_smoothing if self.training else 0.0
-        losses = F.cross_entropy(logits, batch["label"], reduction="none", label_smoothing=smoothing)
+        smoothing, wanted = self.label_smoothing if self.training else 0.0, batch["label"]
+        if wanted.dim() == 1:
+            losses = F.cross_entropy(logits, wanted, reduction="none", label_smoothing=smoothing)
+        else:
+            targets = wanted.to(logits.dtype) * (1 - smoothing) + smoothing / wanted.shape[1]
+            losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(dim=1)
         return (losses * batch["weight"]).sum(), batch["weight"].count_nonzero()
 
 
 class ClassifierDataset(PooledDataset[ClassifierSettings]):
     model_type, noun, tuning = Classifier, "example", Tuning(usual_epochs=24)
+    _parent: Classifier | None
 
     def _read(self, job: Job, settings: ClassifierSettings) -> None:
-        spellings, usual = self._spellings(settings.label_spellings)
-        reading = Reading.of(**vars(settings) | {"label_spellings": spellings})
-        train, form = read_classified(job.data, reading, usual)
-        valid: Sequence[Classified] = ()
-        if job.valid:
-            known = {*usual, *chain.from_iterable(column(train, "labels"))}
-            valid, _ = read_valid(
-                lambda source: read_classified(source, reading.validation, known), job.valid, job.data
-            )
-        strata = (labels[0] for labels in column(train, "labels"))
-        train, valid = self._holdout.split(
-            train, attrgetter("text"), *HELD_OUT, attrgetter("labels"), strata, valid=valid
+        train, valid, form = self._read_examples(job, settings)
+        self._may_drop_network = not (
+            self._parent or any(getattr(settings, name) is not None for name in _WANTS_NETWORK)
         )
-        if several := select(train, np.fromiter(map(len, column(train, "labels")), int) > 1):
+        may_fold = self._rules.counts_ngrams and not (valid or self._parent) and settings.holdout is None
+        is_few = may_fold and settings.ngram_features != 0 and len(train) < FEW_EXAMPLES
+        is_linear = settings.arch == "linear" or (is_few and self._may_drop_network)
+        self._folds = None
+        if is_few and is_linear:
+            folds = folds_of(column(train, "text"), column(train, "labels"), len(train))
+            self._folds = folds % _FOLDS if folds.max() + 1 >= _FEWEST_TO_FOLD else None
+        else:
+            strata = (labels[0] if labels else "" for labels in column(train, "labels"))
+            train, valid = self._holdout.split(
+                train, attrgetter("text"), *HELD_OUT, attrgetter("labels"), strata, valid=valid
+            )
+        if not self._is_multi and (
+            several := select(train, np.fromiter(map(len, column(train, "labels")), int) > 1)
+        ):
             warn(
-                f"a classifier gives one label, so {counted(len(several), 'example')} with several count "
+                f"without --multi-label, {counted(len(several), 'example')} with several labels count "
                 f"once for each; the first is at {several[0].place}"
             )
             train = Spooled(
@@ -76,12 +100,13 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         if len(counts.keys() - set(self.spec.labels)) > max(len(train) / 2, LABELS_WITHOUT_DOUBT):
             raise DataError(
                 f"{len(train):,} examples have {len(counts):,} different labels, such as "
-                f"{train[0].labels[0]!r:.80}. Name the right columns with --text-column and --label-column, "
+                f"{next(iter(counts))!r:.80}. Name the right columns with --text-column and --label-column, "
                 "or give more examples of each label"
             )
         self._account_for_labels(counts, settings.drop_labels)
+        self._fixed |= {"multi_label": self._is_multi} | ({"arch": "linear"} if is_linear else {})
         tokens = self._choose_tokens(column(train, "text"), settings)
-        self._learn(tokens, sorted(counts), self._fixed["unit"], settings.features)
+        self._learn([] if is_linear else tokens, sorted(counts), self._fixed["unit"], settings.features)
         require_two_labels(self.spec.labels, "example")
         unknown_labels(
             (label for example in valid for label in example.labels), self.spec.labels, "validation"
@@ -95,47 +120,125 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
             f"{label!r:.30} ({count:,})" for label, count in counts.most_common(_LABELS_SHOWN)
         )
         found = f"{counted(len(counts), 'label')}: {commonest}{', ...' * (len(counts) > _LABELS_SHOWN)}"
-        self._notes = [form, found, f"{self._shown(train[0].text)} -> {train[0].labels[0]!r}"]
+        if self._is_multi:
+            sizes = Counter(min(len(labels), 2) for labels in column(train, "labels"))
+            found += f"; multi-label, with several in {counted(sizes[2], 'example')} and none in {sizes[0]:,}"
+        first = train[0]
+        answer = list(first.labels) if self._is_multi else first.labels[0]
+        self._notes = [form, found, f"{self._shown(first.text)} -> {answer!r}"]
+
+    def _read_examples(
+        self, job: Job, settings: ClassifierSettings
+    ) -> tuple[Sequence[Classified], Sequence[Classified], str]:
+        spellings, usual = self._spellings(settings.label_spellings)
+        reading = Reading.of(**vars(settings) | {"label_spellings": spellings})
+        asked = settings.multi_label if self._rules.finds_label_sets else False
+        train, form = read_classified(job.data, reading, usual, asked)
+        self._is_multi = has_label_sets(train) if asked is None else asked
+        if not job.valid:
+            return train, (), form
+        known = {*usual, *chain.from_iterable(column(train, "labels"))}
+        read = partial(read_classified, reading=reading.validation, known=known, multi_label=self._is_multi)
+        return train, read_valid(read, job.valid, job.data)[0], form
 
     def _encode(
         self, examples: Sequence[Classified], tokens: Sequence[list[str]], weights: dict[str, float]
     ) -> Examples:
         numbers = {label: number for number, label in enumerate(self.spec.labels)}
-        # An example with an unknown label has no loss, but still counts in the scores.
-        labels, own_weights = concatenated(
-            (
-                np.array([numbers.get(labels[0], 0) for labels in part], np.int64),
-                np.array([weights.get(labels[0], 0) for labels in part], np.float32),
+
+        def targets(part: list[tuple[str, ...]]) -> NDArray[Any]:
+            if self._is_multi:
+                return as_marks(part, numbers)
+            return np.array([numbers.get(labels[0], 0) for labels in part], np.int64)
+
+        def weight(labels: tuple[str, ...]) -> float:
+            """An example with an unknown label has no loss, but still counts in the scores."""
+            return (
+                max((weights.get(own, 1) for own in labels), default=1)
+                if self._is_multi
+                else weights.get(labels[0], 0)
             )
+
+        labels, own_weights = concatenated(
+            (targets(part), np.fromiter(map(weight, part), np.float32))
             for part in batched(column(examples, "labels"))
         )
         texts = {"ids": Encoded.of(tokens, self.spec.features)}
         return Examples(examples, texts, {"label": labels, "weight": own_weights})
 
+    def _fixed_by(self, parent: Any) -> dict[str, Any]:
+        without = {} if parent.info()["ngrams"] else {"ngram_features": 0}
+        return super()._fixed_by(parent) | {"multi_label": parent.is_multi_label, **without}
+
+    def _other_content(self) -> str:
+        """The n-grams read more of a text than the network's ids tell."""
+        digest = hashlib.sha256()
+        for text in chain(*(column(own.items, "text") for own in (self.train, self.valid) if own)):
+            digest.update(f"{evenly_spaced(text)}\n".encode())
+        return digest.hexdigest() if self._rules.counts_ngrams else ""
+
+    def _held_out(self) -> str:
+        return super()._held_out() if self._folds is None else f"cross-validating in {_FOLDS} folds"
+
     def recipe(self, settings: ClassifierSettings, resources: Resources) -> ClassifierSettings:
-        return super().recipe(with_defaults(settings, label_smoothing=0.05), resources)
+        settings, seconds = with_ngrams(
+            with_defaults(settings, **self._fixed), self.train.sizes, len(self.spec.labels), resources
+        )
+        if settings.arch == "linear":
+            return complete(with_defaults(settings, epsilon=1e-8), 0, 1)
+        if resources.seconds is not None:
+            resources = dataclasses.replace(resources, seconds=resources.seconds - seconds)
+        return super().recipe(
+            with_defaults(settings, label_smoothing=0.0 if self._is_multi else 0.05), resources
+        )
+
+    def task(self, settings: ClassifierSettings, device: torch.device) -> Task:
+        if settings.arch != "linear":
+            return super().task(settings, device)
+        spec = dataclasses.replace(self.spec, architecture=Architecture("linear"))
+        return LinearTask(self, self._ngrams(self._header(spec), settings))
+
+    def _task(self, network: Encoder, settings: ClassifierSettings, header: dict[str, Any]) -> Task:
+        ngrams = self._ngrams(header, settings)
+        return ClassifierTask(self, network, settings, ngrams, self._may_drop_network)
+
+    def _ngrams(self, header: dict[str, Any], settings: ClassifierSettings) -> Ngrams:
+        trainer = NgramTrainer(header, settings, self._parent, self._rules.min_count)
+        weights = self.train.columns["weight"]
+        if self._folds is not None:
+            return trainer.cross_validated(self.train.items, weights, self._folds)
+        return trainer.validated(self.train.items, weights, self.valid.items if self.valid else [])
 
     def _network(self, spec: PooledSpec, settings: ClassifierSettings) -> Encoder:
         network = ClassifierNetwork(spec, settings.dropout, settings.weight_dropout)
         network.label_smoothing = settings.label_smoothing
+        if self._is_multi:  # each label starts at its share of the examples
+            shares = [(self._label_counts[label] + 0.5) / (len(self.train) + 1) for label in spec.labels]
+            network.get_parameter("output.bias").copy_(torch.tensor(shares).logit())
         return network
 
     def error(self, rates: Mapping[str, float], settings: ClassifierSettings) -> float:
         # Weights are given so that rare labels count, which they hardly do in accuracy.
-        return 100 - rates["macro_f1" if settings.class_weights else "accuracy"]
+        return 100 - rates["macro_f1" if settings.class_weights or self._is_multi else "accuracy"]
 
     def _rows(self, item: Classified) -> list[Row]:
-        return [Row(evenly_spaced(item.text), item.labels, item.labels, item.place)]
+        return [Row(evenly_spaced(item.text), tuple(sorted(item.labels)), item.labels, item.place)]
 
     def show(self, model: Classifier, item: Classified) -> str:
-        label, probability, _ = model.predict(item.text)
-        return f"{shortened(item.text)}  ->  {label} ({probability:.2f})"
+        output, probability, _ = model.predict(item.text)
+        return f"{shortened(item.text)}  ->  {_listed(output)} ({probability:.2f})"
 
     def outcomes(self, model: Classifier, items: Sequence[Classified]) -> Iterator[Outcome]:
         results = model.predict([example.text for example in items])
-        for (text, labels, _), (label, probability, _) in zip(items, results, strict=True):
-            error = 0 if label in labels else 1 + probability  # the surer, the worse
-            yield Outcome(text, " or ".join(labels), f"{label} ({probability:.0%})", error)
+        for (text, labels, _), (output, probability, _) in zip(items, results, strict=True):
+            is_right = set(output) == set(labels) if self._is_multi else output in labels
+            wanted = _listed(labels) if self._is_multi else " or ".join(labels)
+            error = 0 if is_right else 1 + probability  # the surer, the worse
+            yield Outcome(text, wanted, f"{_listed(output)} ({probability:.0%})", error)
+
+
+def _listed(output: str | Sequence[str]) -> str:
+    return output if isinstance(output, str) else ", ".join(output) or "no label"
 
 
 def _class_weights(counts: Counter[str], settings: ClassifierSettings, new: set[str]) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, repeat
 from typing import Any, Literal, Self, TypeVar
@@ -15,6 +16,7 @@ from seqsmith.data.scratch import batched, merge_groups
 from seqsmith.data.sources import MIN_COUNT
 from seqsmith.data.tokenizers import Sightings, is_character
 from seqsmith.data.tokens import folded
+from seqsmith.tasks.model import given_in
 
 Unit = Literal["word", "char"]
 Value = TypeVar("Value")
@@ -23,11 +25,6 @@ TextRows = Iterable[tuple[str, Sequence[str]]]
 # A feature, its count, and the keys of the rows that hold it, or none if those are enough.
 _Count = tuple[str, int, tuple[int, ...]]
 
-# A feature is named "slot:value". The first rows of the embedding stand for each slot's unknown values.
-SLOTS: dict[Unit, tuple[str, ...]] = {
-    "word": ("w", "k", "p1", "p2", "p3", "s1", "s2", "s3", "s4"),
-    "char": ("w", "k", "b"),
-}
 _MOST_REMEMBERED, _LONGEST_REMEMBERED = 16384, 40
 _COUNTED_AT_ONCE = 1 << 17  # different tokens; the counts then go to a scratch file
 
@@ -84,23 +81,34 @@ def _count_some(
     ]
 
 
+@dataclass(frozen=True)
 class Features:
-    """The known features. A token of the unit `char` may carry a leading space, which counts if `spacing`."""
+    """The known features, each named "slot:value". An embedding's first rows are for unknown values."""
 
-    def __init__(
-        self,
-        unit: Unit,
-        names: Sequence[str] = (),
-        *,
-        spacing: bool = False,
-        vector_words: Sequence[str] = (),
-    ) -> None:
-        self.unit, self.names, self.spacing, self.vector_words = unit, names, spacing, vector_words
-        self.slots = len(SLOTS[unit])
-        self.columns = self.slots + bool(vector_words)  # of an encoding
+    unit: Unit
+    names: Sequence[str] = ()
+    spacing: bool = False  # whether the leading space of a token of the unit `char` counts
+    vector_words: Sequence[str] = ()
+    prefixes: int = 3  # of a word: one of each length up to this
+    suffixes: int = 4
 
     @cached_property
-    def _native(self) -> _core.Features:
+    def slot_names(self) -> list[str]:
+        prefixes = (f"p{length + 1}" for length in range(self.prefixes))
+        suffixes = (f"s{length + 1}" for length in range(self.suffixes))
+        return ["w", "k", "b"] if self.unit == "char" else ["w", "k", *prefixes, *suffixes]
+
+    @property
+    def slots(self) -> int:
+        return len(self.slot_names)
+
+    @property
+    def columns(self) -> int:
+        """Of an encoding."""
+        return self.slots + bool(self.vector_words)
+
+    @cached_property
+    def native(self) -> _core.Features:
         return _core.Features(self.to_json())
 
     def __len__(self) -> int:
@@ -118,7 +126,7 @@ class Features:
         A feature is kept if `min_count` different rows hold it, on one of the `sides` of a pair. By default
         each text is a row.
         """
-        counted = partial(self._count, min_count=min_count, own=Memo(self._native.names_of))
+        counted = partial(self._count, min_count=min_count, own=Memo(self.native.names_of))
         known = set(self.names)
         common = {name for side in sides for name, _, is_common in counted(side) if is_common}
         new = (
@@ -129,7 +137,7 @@ class Features:
             if (name in common if sides else is_common) or is_character(name.partition(":")[2])
         )
         names = [*self.names, *(name for _, name in heapq.nsmallest(most - len(self.names), new))]
-        return Features(self.unit, names, spacing=self.spacing, vector_words=self.vector_words)
+        return replace(self, names=names)
 
     def _count(self, rows: TextRows, min_count: int, own: Memo[list[str]]) -> Iterator[tuple[str, int, bool]]:
         """Each feature, its exact count, and whether `min_count` rows hold it, in bounded memory."""
@@ -147,13 +155,15 @@ class Features:
 
     def encode(self, texts: Sequence[Sequence[str]]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """Ids [tokens, slots] with the texts end to end, and their lengths. Vectors add a last column."""
-        return self._native.encode(texts)
+        return self.native.encode(texts)
 
     def to_json(self) -> dict[str, Any]:
-        vectors = {"vector_words": list(self.vector_words)} if self.vector_words else {}
-        return {"unit": self.unit, "spacing": self.spacing, "names": list(self.names), **vectors}
+        stored: dict[str, Any] = {"unit": self.unit, "spacing": self.spacing, "names": list(self.names)}
+        if (self.prefixes, self.suffixes) != (Features.prefixes, Features.suffixes):
+            stored |= {"prefixes": self.prefixes, "suffixes": self.suffixes}
+        return stored | ({"vector_words": list(self.vector_words)} if self.vector_words else {})
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        names, words = tuple(stored["names"]), tuple(stored.get("vector_words") or ())
-        return cls(stored["unit"], names, spacing=stored["spacing"], vector_words=words)
+        known = given_in(stored).items()
+        return cls(**{name: value for name, value in known if name in cls.__dataclass_fields__})

@@ -9,7 +9,6 @@ import numpy as np
 from seqsmith.data.sources import counted
 from seqsmith.errors import DataError
 from seqsmith.modelfile import ModelFile, are_numbers
-from seqsmith.tasks.encoder.features import SLOTS
 from seqsmith.tasks.encoder.model import EncoderModel
 from seqsmith.tasks.encoder.network import Encoder
 
@@ -49,5 +48,5 @@ def relabelled(parent: EncoderModel[Any, Any], labels: Sequence[str]) -> ModelFi
 def start_as_unknown(network: Encoder, old_count: int) -> None:
     """A new feature begins as what the model took it for, so that it reads new words as it did before."""
     features = network.spec.features
-    slots = [SLOTS[features.unit].index(name.partition(":")[0]) for name in features.names[old_count:]]
+    slots = [features.slot_names.index(name.partition(":")[0]) for name in features.names[old_count:]]
     network.embedding[features.slots + old_count :] = network.embedding[slots]

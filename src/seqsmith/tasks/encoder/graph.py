@@ -1,4 +1,4 @@
-"""The encoder as an ONNX graph, with a CRF or a softmax after it."""
+"""The encoder as an ONNX graph, and a CRF after it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,12 +19,7 @@ from seqsmith.nn.onnx import (
     mean_over_steps,
     real_steps,
 )
-from seqsmith.tasks.encoder.spec import ChainSpec, EncoderSpec, PooledSpec
-
-
-def write_softmax(graph: Graph, spec: PooledSpec) -> None:
-    probabilities = linear(encode(graph, spec).encoded, "output.").op("Softmax", axis=1)
-    graph.output("probabilities", probabilities, FLOAT, ["batch", len(spec.labels)])
+from seqsmith.tasks.encoder.spec import ChainSpec, EncoderSpec
 
 
 def write_chain(graph: Graph, spec: ChainSpec, *, masked: bool = False) -> None:

@@ -21,6 +21,9 @@ from seqsmith.tasks.interface import (
 from seqsmith.tasks.model import as_text
 
 BATCH = option("batch", int, "Inputs computed together; it changes no result.", least=1, most=65536)
+MIN_PROBABILITY = option(
+    "min_probability", float, "Give no output that is less likely to be right.", least=0, most=1
+)
 
 
 class EncoderCodec(GraphCodec):

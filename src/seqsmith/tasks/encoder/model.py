@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,8 @@ from seqsmith.data.sources import counted
 from seqsmith.data.tags import Sentence
 from seqsmith.errors import warn
 from seqsmith.machine import INPUTS_AT_ONCE
-from seqsmith.tasks.encoder.spec import ChainSpec, EncoderSpec
+from seqsmith.modelfile import Arrays, ModelFile
+from seqsmith.tasks.encoder.spec import FORMAT_VERSION, ChainSpec, EncoderSpec
 from seqsmith.tasks.model import SCORE, Model, Score, takes_frames
 
 Floats = NDArray[np.float32]
@@ -30,7 +31,14 @@ class EncoderModel(Model[Native, Spec], ABC):
     task: ClassVar[str]
 
     def __repr__(self) -> str:
-        return "<{}: {arch} of {hidden}, by {unit}, {weights}>".format(type(self).__name__, **self.info())
+        body = "{arch} of {hidden}, by {unit}" if self.spec.architecture.hidden else "n-grams"
+        return f"<{type(self).__name__}: {body}, {{weights}}>".format(**self.info())
+
+    def amended(self, tensors: Arrays | None = None, min_probability: float | None = None) -> Self:
+        """With these in its file."""
+        decoding = {} if min_probability is None else {"decoding": {"min_probability": min_probability}}
+        header = {**self.file.header, "format_version": FORMAT_VERSION, **decoding}
+        return type(self)(ModelFile(header, {**self.file.tensors, **(tensors or {})}), threads=self.threads)
 
     @takes_frames
     def score(self, pairs: Iterable[tuple[Any, Any]], *, start: int = 1) -> list[Score]:

@@ -45,7 +45,7 @@ class Encoder(nn.Module):
         inputs = shape.embedding + spec.vector_width
         self.convolutions = nn.ModuleList(Linear(width * inputs, shape.hidden) for width in shape.widths)
         self.layers = nn.ModuleList()
-        if shape.arch != "cnn":
+        if shape.arch in ("lstm", "gru"):
             for below in [inputs] + [shape.hidden] * (shape.layers - 1):
                 self.layers.append(Bidirectional(shape.arch, below, shape.hidden, weight_dropout or 0.0))
         for name, outputs in spec.heads.items():
@@ -60,9 +60,16 @@ class Encoder(nn.Module):
 
     def forward(self, ids: Tensor, ragged: Ragged, head: str = "output") -> Tensor:
         """[positions, outputs] or, with a pool, [sequences, outputs]"""
+        return self.from_first_layer(self.first_layer(ids, ragged), ragged, head)
+
+    def first_layer(self, ids: Tensor, ragged: Ragged) -> Tensor:
+        """The embeddings, if there is no recurrent layer."""
         values = dropout(self._embed(ragged.flatten(ids)), _INPUT_DROPOUT_SHARE * self.rate, self.training)
-        for depth, layer in enumerate(self.layers):
-            values = layer(dropout(values, self.rate, self.training) if depth else values, ragged)
+        return self.layers[0](values, ragged) if self.layers else values
+
+    def from_first_layer(self, values: Tensor, ragged: Ragged, head: str = "output") -> Tensor:
+        for layer in list(self.layers)[1:]:
+            values = layer(dropout(values, self.rate, self.training), ragged)
         if self.convolutions:
             values = self._convolve(values, ragged)
         if self.spec.architecture.pool:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,7 @@ from seqsmith.tasks.model import (
     recurrent_shapes,
 )
 
+FORMAT_VERSION = 4  # of a file that an earlier version would misread
 MOST_TAGS = 2000  # a CRF's work grows with their square
 
 
@@ -30,9 +31,9 @@ MOST_TAGS = 2000  # a CRF's work grows with their square
 class Architecture:
     """Each field is the setting of the same name, or empty where that does not apply."""
 
-    arch: Arch
-    embedding: int
-    hidden: int
+    arch: Arch | Literal["linear"]  # a classifier may have n-grams alone
+    embedding: int = 0
+    hidden: int = 0
     layers: int = 0
     widths: tuple[int, ...] = ()
     pool: Pool | None = None

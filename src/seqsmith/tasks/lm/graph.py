@@ -10,7 +10,7 @@ from seqsmith.tasks.lm.spec import LanguageModelSpec
 def write(graph: Graph, spec: LanguageModelSpec) -> None:
     shape, symbols = spec.architecture, len(spec.vocabulary)
     parts = state_parts(shape.arch)
-    state_size = graph.state_sizes["state_size"] = shape.layers * parts * shape.hidden + shape.ngrams
+    state_size = graph.metadata["state_size"] = shape.layers * parts * shape.hidden + shape.ngrams
     given = graph.input("ids", INT64, ["batch", "steps"])
     ids = given.permute(1, 0)
     lengths = graph.input("lengths", INT64, ["batch"])

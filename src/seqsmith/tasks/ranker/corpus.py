@@ -1,39 +1,67 @@
-"""All of a ranker's pairs, by query, with wrong candidates drawn if there are none."""
+"""All of a ranker's pairs, by query; and the candidates of a file."""
 
-import random
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from pathlib import Path
+from typing import Any
 
+from seqsmith.data.cells import as_string, cell_text
+from seqsmith.data.detection import is_named_table, open_table, read_items
+from seqsmith.data.headers import Column
+from seqsmith.data.inputs import File
+from seqsmith.data.normalisation import looks_blank
 from seqsmith.data.records import Reading
 from seqsmith.data.scratch import Spooled, column, grouped
-from seqsmith.data.sources import Source
-from seqsmith.errors import warn
-from seqsmith.tasks.ranker.data import Judgement, JudgementReader
+from seqsmith.data.sources import Source, Texts
+from seqsmith.errors import DataError
+from seqsmith.tasks.ranker.data import CANDIDATE, LABEL, QUERY, Judgement, JudgementReader, grade_of
 
-_DRAWN = 7  # candidates for each query that has only relevant ones
+Entry = tuple[str | None, str, int]  # a question if there is one, its answer, and their line
+
+_TEXT = Column("candidate", "candidate candidates answer answers text passage document")
 
 
-def read_judgements(
-    data: Source, reading: Reading | None = None, *, draws: bool = False
-) -> tuple[Sequence[Judgement], str]:
-    """The pairs, and their form. With `draws`, other queries' answers stand in for missing wrong ones."""
+def read_judgements(data: Source, reading: Reading | None = None) -> tuple[Sequence[Judgement], str]:
+    """The pairs, and their form."""
     reader = JudgementReader(data, reading)
-    pairs = Spooled(reader)
-    if draws and not reader.has_labels and all(pair.relevant for pair in pairs):
-        pairs = Spooled(chain(pairs, _drawn(pairs)))
-        warn(
-            f"no candidate is marked as wrong, so about {_DRAWN} answers of other queries are drawn for each"
+    return Spooled(reader), reader.form
+
+
+def is_faq(pairs: Sequence[Judgement]) -> bool:
+    return all(column(pairs, "relevant"))
+
+
+def read_candidates(source: Path | Texts, reading: Reading) -> list[Entry]:
+    """A table of questions and answers, or a text on each line or row. They stay as they were written."""
+    file = File(source, reading)
+    is_table = file.in_memory or is_named_table(file)
+    rows = _from_table(file) if is_table else ((line, [None, text]) for line, text in file.lines())
+    entries = [
+        (question and cell_text(question, file.place(line)), cell_text(answer, file.place(line)), line)
+        for line, (question, answer) in rows
+    ]
+    if not (entries := [own for own in entries if not looks_blank(own[1])]):
+        raise DataError(
+            f"{file} is empty. Give a candidate on each line, or a table of questions and answers"
         )
-    return pairs, reader.form
+    return entries
 
 
-def _drawn(pairs: Sequence[Judgement]) -> Iterator[Judgement]:
-    answers, rng = list(dict.fromkeys(column(pairs, "candidate"))), random.Random(0)
-    for group in each_query(pairs):
-        right = {pair.candidate for pair in group}
-        for own in rng.sample(answers, min(_DRAWN + len(right), len(answers))):
-            if own not in right:
-                yield group[0]._replace(candidate=own, relevant=False)
+def _from_table(file: File) -> Iterator[tuple[int, list[Any]]]:
+    """Two columns with no header are a question and its answer, as in training."""
+    table = open_table(file, [QUERY, CANDIDATE, LABEL], needed=2)
+    named = table.named([QUERY, CANDIDATE, LABEL])
+    if named.keys() >= {"query", "candidate"} or (table.width == 2 and not table.header and not named):
+        for line, (question, answer, *label), _ in table.pick(
+            [
+                named.get("query", 0),
+                named.get("candidate", 1),
+                *([named["label"]] if "label" in named else []),
+            ]
+        ):
+            is_wrong = label and (grade := grade_of(as_string(label[0]))) is not None and grade <= 0
+            yield line, [None if is_wrong else question, answer]
+    else:
+        yield from ((line, [None, text]) for line, text in read_items(File(file.source, file.reading), _TEXT))
 
 
 def each_query(pairs: Sequence[Judgement]) -> Iterator[list[Judgement]]:

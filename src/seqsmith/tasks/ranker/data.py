@@ -27,7 +27,7 @@ class Judgement(NamedTuple):
     place: str
 
 
-def _grade(cell: str) -> float | None:
+def grade_of(cell: str) -> float | None:
     cell = cell.strip().lower()
     if re.fullmatch(r"[+-]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:e[+-]?\d+)?", cell):
         return float(cell.replace(",", "."))
@@ -35,19 +35,19 @@ def _grade(cell: str) -> float | None:
 
 
 def _are_grades(cells: list[str]) -> bool:
-    return 2 * sum(_grade(cell) is not None for cell in cells) > len(cells)
+    return 2 * sum(grade_of(cell) is not None for cell in cells) > len(cells)
 
 
 def _spot_labels(file: File, sides: list[list[str]]) -> int:
     """The last column of grades. Queries and candidates may be numbers too, but seldom 0 or 1."""
 
     def fit(place: int) -> tuple[bool, int, int]:
-        return _are_grades(sides[place]), sum(_grade(own) in (-1, 0, 1) for own in sides[place]), place
+        return _are_grades(sides[place]), sum(grade_of(own) in (-1, 0, 1) for own in sides[place]), place
 
     return len(sides) - 1 if file.in_memory else max(range(len(sides)), key=fit)
 
 
-_QUERY = Column(
+QUERY = Column(
     "query", "query qtext question query_text question_text anchor question1 sentence1 text1 text_a q source"
 )
 CANDIDATE = Column(
@@ -55,7 +55,7 @@ CANDIDATE = Column(
     """candidate atext answer candidate_text answer_text positive pos positives candidates answers document
     doc passage response sentence question2 sentence2 text2 text_b a text target positive_passages""",
 )
-_LABEL = Column(
+LABEL = Column(
     "label",
     "label relevant relevance is_relevant correct is_correct match is_match is_duplicate rel score y",
     _spot_labels,
@@ -65,9 +65,8 @@ _LABEL = Column(
 class JudgementReader(ExampleReader[Judgement]):
     """A grade above 0 is relevant. Pairs with an empty side are dropped, and counted in a warning."""
 
-    columns = (_QUERY, CANDIDATE, _LABEL)
+    columns = (QUERY, CANDIDATE, LABEL)
     inputs = 2
-    has_labels = False  # in any file that has been read
 
     def __iter__(self) -> Iterator[Judgement]:
         return kept(((own, own.query and own.candidate) for own in super().__iter__()), "with an empty side")
@@ -75,7 +74,7 @@ class JudgementReader(ExampleReader[Judgement]):
     @classmethod
     def as_input(cls, cells: list[Any], place: str) -> Any:
         pair = super().as_input(cells[:2], place)
-        if cells[2:] and (grade := _grade(as_string(cells[2]))) is None:
+        if cells[2:] and (grade := grade_of(as_string(cells[2]))) is None:
             raise DataError(f"{place}: the label is {cells[2]!r:.40}. Give 1 or 0")
         return (pair, bool(grade and grade > 0)) if cells[2:] else pair
 
@@ -98,10 +97,10 @@ class JudgementReader(ExampleReader[Judgement]):
         if not self._is_labelled(table, others, has_negatives=bool(negatives)):
             table.doubt_first_row(self.columns[:2])
             return self._from_positives(table, table.places(self.columns[:2]) + negatives)
-        self.has_labels, places = True, table.places(self.columns)
+        places = table.places(self.columns)
         labels = table.side(places[2])
         is_guessed = len(named) == 2 and table.header and "label" not in table.named(self.columns)
-        if is_guessed and any(abs(_grade(own) or 0) > _HIGHEST_GRADE for own in labels):
+        if is_guessed and any(abs(grade_of(own) or 0) > _HIGHEST_GRADE for own in labels):
             raise DataError(
                 f"{file}: the column {table.name(places[2])!r:.40} may hold labels. Name it with "
                 "--label-column or, if every pair is relevant, give --label-column none"
@@ -110,7 +109,7 @@ class JudgementReader(ExampleReader[Judgement]):
         if (
             not (file.in_memory or table.header)
             and is_short
-            and _grade(labels[0]) is None
+            and grade_of(labels[0]) is None
             and _are_grades(labels[1:2])
         ):
             table.skip_first_row(f"{labels[0]!r:.40} is no label")
@@ -132,7 +131,7 @@ class JudgementReader(ExampleReader[Judgement]):
         graded = Tally()
         for line, (query, candidate, label), _ in table.pick(places):
             place = table.file.place(line)
-            if (grade := _grade(as_string(label))) is None:
+            if (grade := grade_of(as_string(label))) is None:
                 raise DataError(
                     f"{place}: the label is {label!r:.40}. Give 1 for a relevant candidate and 0 for "
                     "another, or name the right column with --label-column; for triplets, "
@@ -154,6 +153,12 @@ class JudgementReader(ExampleReader[Judgement]):
                     text = beir.passage(own) if isinstance(own, dict) and "text" in own else own
                     if not at or as_string(text).strip():
                         yield Judgement(_tidy(query, place), _tidy(text, place), not at, place)
+
+
+class QueryReader(JudgementReader):
+    """For a model that has its candidates."""
+
+    inputs = 1
 
 
 def _tidy(cell: object, place: str) -> str:

@@ -6,15 +6,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from seqsmith.data.cells import cell_text
-from seqsmith.data.detection import is_named_table, read_items
-from seqsmith.data.headers import Column
-from seqsmith.data.inputs import File
-from seqsmith.data.normalisation import looks_blank
-from seqsmith.data.records import Reading
-from seqsmith.errors import DataError, SettingError
+from seqsmith.errors import DataError, SettingError, flag
 from seqsmith.settings import AUTO, option, pick, setting
-from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
+from seqsmith.tasks.encoder.interface import BATCH, MIN_PROBABILITY, EncoderCodec, EncoderInterface
 from seqsmith.tasks.encoder.settings import COLUMN_HELP, PooledSettings
 from seqsmith.tasks.interface import (
     Answer,
@@ -27,11 +21,16 @@ from seqsmith.tasks.interface import (
     to_json,
     without_empty_columns,
 )
-from seqsmith.tasks.ranker.model import Hit, Match, Ranker, RankerSpec
+from seqsmith.tasks.ranker.model import Match, Ranker, RankerSpec, Retrieval
 from seqsmith.tasks.ranker.overlaps import keys_of
 from seqsmith.terminal import as_cell
 
-_CANDIDATE = Column("candidate", "candidate candidates answer answers text passage document")
+_CANDIDATES = option(
+    "candidates", str, "Search this FAQ's questions and answers, or this file's lines.", path="FILE"
+)
+_N_BEST = option("n_best", int, "Give this many of the candidates, with their scores; 3 by default.", least=1)
+# For the server's limits: a search is as much work as this many symbols, and a hit as large as these numbers.
+_SEARCH_COST, _NUMBERS_IN_A_HIT = 200, 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +40,9 @@ class RankerSettings(PooledSettings):
     )
     query_column: str | None = setting(None, f"The queries' {COLUMN_HELP}", free=True)
     candidate_column: str | None = setting(None, f"The candidates' {COLUMN_HELP}", free=True)
+
+
+_COLUMNS = pick(RankerSettings, "query_column", "candidate_column")
 
 
 class _Codec(EncoderCodec):
@@ -64,57 +66,91 @@ class RankerInterface(EncoderInterface[Ranker]):
     dataset = "seqsmith.tasks.ranker.training:RankerDataset"
     graph = "seqsmith.tasks.ranker.graph:write"
     summary = (
-        "Train a model that scores candidates for a query. DATA is TSV, CSV or JSONL of query, candidate and "
-        "a label of 1 or 0."
+        "Train a model that finds the answer to a query. DATA is TSV, CSV or JSONL: a FAQ of questions and "
+        "answers, or rows of query, candidate and a label of 1 or 0."
     )
-    example = "answers.csv --out runs/qa --time 2m"
-    line = "query, tab, candidate -> the probability of a match"
+    example = "faq.csv --out runs/faq --time 2m"
+    line = "a query -> its best candidates; or query, tab, candidate -> how likely a match is"
     commands = {
-        "predict": (
-            BATCH,
-            *pick(RankerSettings, "query_column", "candidate_column"),
-            option("candidates", str, "Find each query's best lines in this file.", path="FILE"),
-            option(
-                "n_best", int, "Give this many of --candidates, with their scores; 3 by default.", least=1
-            ),
-        ),
-        "eval": pick(RankerSettings, "query_column", "candidate_column", "label_column"),
+        "predict": (BATCH, *_COLUMNS, _CANDIDATES, _N_BEST, MIN_PROBABILITY),
+        "eval": (*_COLUMNS, *pick(RankerSettings, "label_column"), _CANDIDATES, MIN_PROBABILITY),
+        "export": (*_COLUMNS, _CANDIDATES, MIN_PROBABILITY),
     }
-    request_fields = {"query": "With `candidate`.", "candidate": "With `query`."}
+    request_options = _N_BEST, MIN_PROBABILITY
+    request_fields = {
+        "query": "With `candidate`, unless the model has its candidates.",
+        "candidate": "With `query`.",
+    }
     input_form, target_form = '"query": text, "candidate": text', (bool, "true or false")
 
+    def __init__(self, model: Ranker, load: Any = None) -> None:
+        super().__init__(model, load)
+        if model.candidates:
+            self.input_kind = "query"
+
+    def amended(self, **options: Any) -> Ranker:
+        model, least = self.model, options.pop("min_probability", None)
+        if path := options.pop("candidates", None):
+            model = model.with_candidates(Path(path), **options)
+        elif options:
+            raise SettingError(f"{flag(min(options))} is for the file of --candidates; add that, or drop it")
+        return model if least is None else model.amended(min_probability=least)
+
     def predict(self, file: InputFile, as_json: bool, **options: Any) -> Iterator[str]:
-        file.warn_of_columns()
-        if "candidates" not in options:
-            for matches in self._match(file, options):
-                yield as_lines(to_json(own.to_json()) if as_json else f"{own.output:.6g}" for own in matches)
-            return
-
-        def shown(hits: list[Hit]) -> str:
+        def shown(result: Match | Retrieval) -> str:
             if as_json:
-                return to_json(
-                    {"output": [{"text": text, "score": score, "line": at} for text, score, at in hits]}
-                )
-            return "\t".join(f"{as_cell(' '.join(text.split()))}\t{score:.6g}" for text, score, _ in hits)
+                return to_json(result.to_json())
+            if isinstance(result, Match):
+                return f"{result.output:.6g}"
+            return "\t".join(
+                f"{as_cell(' '.join(hit.text.split()))}\t{hit.score:.6g}" for hit in result.output or ()
+            )
 
-        yield from (as_lines(map(shown, part)) for part in self._search(file, options))
+        file.warn_of_columns()
+        return (as_lines(map(shown, part)) for part in self._results(file, options))
 
     def answer(self, file: InputFile, **options: Any) -> Iterator[Answer]:
-        """The best of --candidates; or whether the pair matches, as 1 or 0. An empty side has neither."""
-        if "candidates" in options:
-            found = chain.from_iterable(self._search(file, options))
-            return ((hits[0].text, hits[0].score) if hits else ("", None) for hits in found)
-        matches = chain.from_iterable(self._match(file, options))
-        return ((int(own.output >= 0.5), own.output) if own.output else (None, None) for own in matches)
+        """The best of the candidates; or whether the pair matches, as 1 or 0. An empty side has neither."""
+        for output, *rest in chain.from_iterable(self._results(file, options)):
+            if not rest:
+                yield (int(output >= 0.5), output) if output else (None, None)
+            else:
+                yield output[0].text if output else None if output is None else "", rest[0] or None
 
     def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
-        if fields.keys() != self.request_fields.keys():
+        if fields.keys() == self.request_fields.keys():
+            return Item(
+                (fields["query"], fields["candidate"]), budget.read(fields.values(), "inputs"), number
+            )
+        if not self.model.candidates or not (
+            item := super().read_input(
+                {"source": fields.pop("query")} | fields if "query" in fields else fields, number, budget
+            )
+        ):
             return None
-        return Item((fields["query"], fields["candidate"]), budget.read(fields.values(), "inputs"), number)
+        return item._replace(cost=item.cost + _SEARCH_COST)
+
+    def read_scored(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
+        return super().read_scored(fields, number, budget) if "candidate" in fields else None
+
+    def predict_items(self, items: list[Item], budget: Budget, **options: Any) -> Iterator[list[Any]]:
+        queries = sum(isinstance(item.value, str) for item in items)
+        if 0 < queries < len(items):
+            raise DataError("some inputs are queries and some are pairs; give one kind")
+        for name in () if queries else options:
+            raise SettingError(f"{name} is for queries to a model that has its candidates; drop it", name)
+        hits = min(options.get("n_best", 3), self.model.info()["candidates"])
+        budget.numbers(queries * hits * _NUMBERS_IN_A_HIT, "n_best")
+        return super().predict_items(items, budget, **options)
+
+    def _results(self, file: InputFile, options: dict[str, Any]) -> Iterator[list[Any]]:
+        if "candidates" in options or self.model.candidates:
+            return self._search(file, options)
+        if options.keys() & {"n_best", "min_probability"}:
+            raise SettingError("the best candidates are those of a file; add --candidates FILE")
+        return self._match(file, options)
 
     def _match(self, file: InputFile, options: dict[str, Any]) -> Iterator[list[Match]]:
-        if "n_best" in options:
-            raise SettingError("the best candidates are those of a file; add --candidates FILE")
         for first, lines in self.input_lines(file, options):
             lines = [without_empty_columns(line) for line in lines]
             for number, line in enumerate(lines, start=first):
@@ -125,22 +161,17 @@ class RankerInterface(EncoderInterface[Ranker]):
                     )
             yield self.model.predict(lines, **options)
 
-    def _search(self, file: InputFile, options: dict[str, Any]) -> Iterator[list[list[Hit]]]:
-        """Each hit's number is its line in the file of candidates."""
+    def _search(self, file: InputFile, options: dict[str, Any]) -> Iterator[list[Retrieval]]:
         if "batch" in options:
-            raise SettingError("--batch does not apply with --candidates, which are encoded once; drop it")
-        options, reading = {"n_best": 3} | options, file.file.reading
-        query, candidate = (
-            {role: own for role, own in reading.columns.items() if role == side}
-            for side in ("query", "candidate")
-        )
+            raise SettingError("--batch does not apply to candidates, which are encoded once; drop it")
+        reading = file.file.reading
+        query = {role: own for role, own in reading.columns.items() if role == "query"}
         file.file.reading, file.inputs = replace(reading, columns=query), 1
-        listed = File(Path(options["candidates"]), Reading(file.encoding, columns=candidate))
-        items = read_items(listed, _CANDIDATE) if is_named_table(listed) else listed.lines()
-        texts = ((line, cell_text(cell, listed.place(line))) for line, cell in items)
-        if not (rows := [(line, text) for line, text in texts if not looks_blank(text)]):
-            raise DataError(f"{listed} is empty. Give a candidate on each line")
-        candidates = self.model.index([text for _, text in rows])
-        for _, queries in self.input_lines(file, options):
-            found = (candidates.top(own, options["n_best"]) for own in queries)
-            yield [[hit._replace(number=rows[hit.number][0]) for hit in hits] for hits in found]
+        candidates, path = self.model.candidates, options.pop("candidates", None)
+        chosen = options.pop("candidate_column", None) or (
+            "candidate" in reading.chosen and reading.columns["candidate"]
+        )
+        if path or not candidates:
+            candidates = self.model.index(Path(path), encoding=file.encoding, candidate_column=chosen or None)
+        for _, queries in self.input_lines(file, {"n_best": 3} | options):
+            yield candidates.search(queries, **options)

@@ -1,28 +1,32 @@
 """A trained ranker: its spec, its predictions and their measures."""
 
+import json
+import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import groupby
-from typing import Any, NamedTuple, overload
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from seqsmith import _core
 from seqsmith.data.records import Reading
-from seqsmith.data.sources import Data, as_source
-from seqsmith.errors import DataError, warn
+from seqsmith.data.scratch import column
+from seqsmith.data.sources import Data, Texts, as_source, is_frame, without_nulls
+from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.machine import INPUTS_AT_ONCE, in_chunks
 from seqsmith.modelfile import Shapes
 from seqsmith.settings import whole_number
 from seqsmith.tasks.encoder.model import EncoderModel, Tallies
 from seqsmith.tasks.encoder.spec import PooledSpec
 from seqsmith.tasks.model import as_list, takes_frames
-from seqsmith.tasks.ranker.corpus import each_query, read_judgements
-from seqsmith.tasks.ranker.data import Judgement, JudgementReader
+from seqsmith.tasks.ranker.corpus import each_query, is_faq, read_candidates, read_judgements
+from seqsmith.tasks.ranker.data import Judgement, JudgementReader, QueryReader
+from seqsmith.tasks.ranker.metrics import mean_scores, ranking_tallies, search_scores
 
 # An encoding: the terms of the bilinear similarity, then those of the hidden layer.
 SIMILARITY_TERMS, JOINT_UNITS = 32, 32
-
-Pair = str | Sequence[str]
 
 
 class RankerSpec(PooledSpec):
@@ -48,50 +52,115 @@ class Match(NamedTuple):
 
 
 class Hit(NamedTuple):
-    text: str
-    score: float  # as a Match's output
+    text: str  # the answer
+    score: float  # the probability that it is right
     number: int  # its position among the candidates, from 0
+    question: str | None  # of that answer's questions, the one that is most like the query
+    line: int | None  # in the file of candidates
 
 
-_MATCH, _HITS = _core.Form(Match), _core.Form(Match, output=_core.Form(Hit))
+class Retrieval(NamedTuple):
+    output: list[Hit] | None  # the best first; None if none reaches `min_probability`
+    probability: float  # the best one's score
+
+    def to_json(self) -> dict[str, Any]:
+        hits = None if self.output is None else [hit._asdict() for hit in self.output]
+        return self._asdict() | {"output": hits}
+
+
+_MATCH, _RETRIEVAL = _core.Form(Match), _core.Form(Retrieval, output=_core.Form(Hit))
 
 
 class Candidates:
     """Texts that have been encoded once, to be searched by any number of queries."""
 
-    def __init__(self, search: Callable[..., list[Any]]) -> None:
-        self._search = search
+    def __init__(self, model: "Ranker", native: _core.Candidates) -> None:
+        self._search, self.native = partial(model._ask, partial(model.native.search, native)), native
 
-    def top(self, query: str, k: int = 3) -> list[Hit]:
+    def search(
+        self, queries: Iterable[str], *, n_best: int | None = None, min_probability: float | None = None
+    ) -> list[Retrieval]:
+        return self._search(queries, _RETRIEVAL, n_best=n_best, min_probability=min_probability)
+
+    def top(self, query: str, k: int = 3, *, min_probability: float | None = None) -> list[Hit]:
         """The best first; among equals, the earliest. Empty texts match nothing."""
-        hits: list[Hit] = self._search([query], _HITS, n_best=whole_number("k", k, least=1))[0].output
-        return hits
+        count = whole_number("k", k, least=1)
+        return self.search([query], n_best=count, min_probability=min_probability)[0].output or []
 
 
 class Ranker(EncoderModel[_core.Ranker, RankerSpec]):
     task, reader, native_type, spec_type = "ranker", JudgementReader, _core.Ranker, RankerSpec
 
-    @overload
-    def predict(self, inputs: str | tuple[str, str], *, batch: int | None = None) -> Match: ...  # type: ignore[overload-overlap]
-    @overload
-    def predict(self, inputs: Iterable[Pair], *, batch: int | None = None) -> list[Match]: ...
+    @property
+    def candidates(self) -> Candidates | None:
+        """Those that `export` stored."""
+        return Candidates(self, stored) if (stored := self.native.stored()) else None
+
+    def reader_for(self, settings: Mapping[str, Any], reading: Reading) -> type[JudgementReader]:
+        return QueryReader if self.candidates else JudgementReader
+
     @takes_frames
-    def predict(self, inputs: Any, *, batch: int | None = None) -> Any:
-        """Each input is (query, candidate), or one string with a tab between them."""
+    def predict(self, inputs: Any, **settings: Any) -> Any:
+        """A `Match` for each (query, candidate), or for both in one string with a tab between them.
+
+        If the model has `candidates`, a string is a query, which gets a `Retrieval`. It then takes
+        `n_best` and `min_probability`.
+        """
+        if self.candidates:
+            given = [inputs] if isinstance(inputs, str) else as_list(inputs)
+            if all(isinstance(own, str) for own in given):
+                found = self.candidates.search(given, **settings)
+                return found[0] if isinstance(inputs, str) else found
+            inputs = given
         match inputs:
             case tuple([str(query), str()]) if "\t" not in query:
                 return self._predict([inputs], _MATCH)[0]
-        return self._predict(inputs, _MATCH, batch=batch)
+        return self._predict(inputs, _MATCH, **settings)
 
-    def index(self, candidates: Iterable[str]) -> Candidates:
+    def index(self, candidates: Any, **reading: Any) -> Candidates:
+        """Of texts or (question, answer) pairs: a list, a DataFrame, or the `Path` of a file."""
         if isinstance(candidates, str):
-            raise DataError("the candidates are one string; give a list of them")
-        encoded = self.native.index(as_list(candidates), self._call({}))
-        return Candidates(partial(self._ask, partial(self.native.search, encoded)))
+            raise DataError("the candidates are one string; give a list of them, or a Path")
+        if isinstance(candidates, os.PathLike) or is_frame(candidates):
+            source = as_source(candidates)
+            chosen = {name: own for name, own in reading.items() if own is not None}
+            remembered = Reading.recalled(self.file.header, **chosen)
+            candidates = read_candidates(source if isinstance(source, Texts) else source[0], remembered)
+        return Candidates(self, self.native.index(as_list(without_nulls(candidates)), self._call({})))
 
-    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
-        """MAP and MRR, from 0 to 1, over the queries that have both relevant and other candidates."""
-        pairs, _ = read_judgements(as_source(data), Reading.recalled(self.file.header, **reading), draws=True)
+    def with_candidates(self, candidates: Any, **reading: Any) -> Self:
+        """A model that holds these, as `index` takes them, and answers queries."""
+        indexed = self.index(candidates, **reading).native
+        if not len(encodings := indexed.encodings()):
+            raise DataError("every candidate is empty; give some with text")
+        listed = json.dumps(indexed.entries(), ensure_ascii=False, separators=(",", ":")).encode(
+            errors="backslashreplace"
+        )
+        return self.amended(
+            {"candidates": np.frombuffer(listed, np.uint8), "candidates.encodings": encodings}
+        )
+
+    def evaluate(
+        self, data: Data, *, candidates: Any = None, min_probability: float | None = None, **reading: Any
+    ) -> dict[str, Any]:
+        """MAP and MRR, from 0 to 1. Labelled pairs are ranked among their own query's rows.
+
+        Where there are `candidates`, given or stored, each query searches all of them. Data with only right
+        answers is otherwise searched among its own.
+        """
+        pairs, _ = read_judgements(as_source(data), Reading.recalled(self.file.header, **reading))
+        index = (
+            self.candidates
+            if candidates is None
+            else self.index(Path(candidates) if isinstance(candidates, str) else candidates)
+        )
+        if index or is_faq(pairs):
+            least = self.info().get("min_probability", 0) if min_probability is None else min_probability
+            return search_scores(
+                index or self.index(dict.fromkeys(column(pairs, "candidate"))), each_query(pairs), least
+            )
+        if min_probability is not None:
+            raise SettingError("--min-probability is for a search; add --candidates FILE, or drop it")
         sums = self.tallies(each_query(pairs))
         counts = {name: int(sums.get(name, 0)) for name in ("queries", "skipped_queries")}
         if not counts["queries"]:
@@ -117,24 +186,4 @@ class Ranker(EncoderModel[_core.Ranker, RankerSpec]):
     def rates(cls, sums: Tallies) -> dict[str, float]:
         if not sums.get("queries"):
             return {}
-        return {
-            "map": sums["average_precision"] / sums["queries"],
-            "mrr": sums["reciprocal_rank"] / sums["queries"],
-        }
-
-
-def ranking_tallies(scores: Sequence[float], relevant: Sequence[bool]) -> Tallies:
-    """Of one query. The order of candidates that tie has no effect.
-
-    For precision they share the last of their ranks; for the reciprocal rank, the relevant ones come last.
-    """
-    if all(relevant) or not any(relevant):
-        return {"skipped_queries": 1}
-    rank = hits = 0
-    precision = reciprocal = 0.0
-    for _, tie in groupby(sorted(zip(scores, relevant, strict=True), reverse=True), key=lambda pair: pair[0]):
-        own = [is_relevant for _, is_relevant in tie]
-        rank, hits = rank + len(own), hits + sum(own)
-        precision += sum(own) * hits / rank
-        reciprocal = reciprocal or (1 / (rank - sum(own) + 1) if any(own) else 0)
-    return {"queries": 1, "average_precision": precision / hits, "reciprocal_rank": reciprocal}
+        return mean_scores(sums)

@@ -1,15 +1,16 @@
-"""A ranker's network and data set."""
+"""A ranker's data set: labelled pairs, or a FAQ."""
 
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
+from seqsmith import _core
 from seqsmith.data.findings import Row
 from seqsmith.data.records import Reading
 from seqsmith.data.scratch import batched, column, concatenated
@@ -20,56 +21,31 @@ from seqsmith.tasks.encoder.examples import Encoded, Examples
 from seqsmith.tasks.encoder.network import Encoder
 from seqsmith.tasks.encoder.pooled import PooledDataset, evenly_spaced
 from seqsmith.tasks.encoder.recipe import Tuning
+from seqsmith.tasks.encoder.spec import FORMAT_VERSION
 from seqsmith.tasks.encoder.training import shortened
-from seqsmith.tasks.ranker.corpus import by_query, read_judgements
+from seqsmith.tasks.model import Longs
+from seqsmith.tasks.ranker.corpus import by_query, is_faq, read_judgements
 from seqsmith.tasks.ranker.data import Judgement
+from seqsmith.tasks.ranker.faq import Faq, FaqTask
 from seqsmith.tasks.ranker.interface import RankerSettings
 from seqsmith.tasks.ranker.model import (
     JOINT_UNITS,
-    SIMILARITY_TERMS,
     Ranker,
     RankerSpec,
 )
+from seqsmith.tasks.ranker.network import FaqNetwork, RankerNetwork
 from seqsmith.tasks.ranker.overlaps import keys_of, overlaps, rarity_of, terms_of
 from seqsmith.training.job import Job
-from seqsmith.training.task import Batch, Outcome
+from seqsmith.training.recipe import Resources, with_defaults
+from seqsmith.training.task import Outcome, Task
 
 # A few queries say little about a ranking, and it takes few to fill a file.
 _HELD_OUT_QUERIES = 0.1, 20, 500
 # A ranker starts as this multiple of BM25 over its bound, the fourth overlap, and learns what to add.
 _BM25_WEIGHT, _BM25_INDEX = 8.0, -4
 # A feature of n queries has 1 + this / n chances of being dropped: a topic's words say nothing of the next.
-_RARE = 100.0
+_RARE, _RARE_IN_FAQ = 100.0, 3.0
 _OWN_ROW = slice(1)  # of a token's ids
-
-
-class RankerNetwork(Encoder):
-    """The similarity qᵀMa has M = QᵀA, so that each text is encoded without the other."""
-
-    rarity: Tensor
-
-    def __init__(self, spec: RankerSpec, rate: float = 0.0, weight_dropout: float | None = None) -> None:
-        super().__init__(spec, rate, weight_dropout)
-        shapes = spec.shapes()
-        self.joint = nn.Parameter(torch.randn(shapes["joint"]))
-        self.verdict = nn.Parameter(torch.zeros(shapes["verdict"]))
-        self.register_buffer("rarity", torch.zeros(shapes["rarity"]))
-
-    def logits(self, batch: Batch) -> Tensor:
-        (asked, asked_units), (offered, offered_units) = (
-            self(batch[side], self.ragged(batch[side], batch[f"{side}_lengths"]), side)
-            .to(self.joint.dtype)
-            .split([SIMILARITY_TERMS, JOINT_UNITS], dim=1)
-            for side in ("query", "candidate")
-        )
-        inputs = torch.cat([(asked * offered).sum(dim=1, keepdim=True), batch["overlaps"]], dim=1)
-        units = (asked_units + offered_units + inputs @ self.joint.T).tanh()
-        return (torch.cat([units, inputs], dim=1) * self.verdict[:-1]).sum(dim=1) + self.verdict[-1]
-
-    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        logits = self.logits(batch)
-        losses = F.binary_cross_entropy_with_logits(logits, batch["label"].to(logits.dtype), reduction="none")
-        return (losses * batch["weight"]).sum(), batch["weight"].count_nonzero()
 
 
 class RankerDataset(PooledDataset[RankerSettings]):
@@ -77,13 +53,21 @@ class RankerDataset(PooledDataset[RankerSettings]):
 
     def _read(self, job: Job, settings: RankerSettings) -> None:
         reading = Reading.of(**vars(settings))
-        pairs, form = read_judgements(job.data, reading, draws=True)
-        if len({pair.relevant for pair in pairs}) < 2:
+        pairs, form = read_judgements(job.data, reading)
+        if not any(pair.relevant for pair in pairs):
             raise DataError(
-                f"{'every' if pairs[0].relevant else 'no'} pair has a label above 0, so there is nothing to "
-                "learn. Give relevant candidates the label 1, and others 0"
+                "no pair has a label above 0, so there is nothing to learn. "
+                "Give relevant candidates the label 1, and others 0"
             )
-        given = by_query(read_judgements(job.valid, reading.validation, draws=True)[0]) if job.valid else []
+        self.faq: Faq | None = None
+        self._is_faq = is_faq(pairs)
+        given = by_query(read_judgements(job.valid, reading.validation)[0]) if job.valid else []
+        if self._is_faq:
+            given = [own for group in given if (own := [pair for pair in group if pair.relevant])]
+            if len(set(column(pairs, "candidate"))) < 2:
+                raise DataError(
+                    "every question has the same answer, so there is nothing to learn. Give several"
+                )
         # Whole queries, so that validation asks new ones.
         train, valid = self._holdout.split(
             by_query(pairs), lambda group: group[0].query, *_HELD_OUT_QUERIES, valid=given
@@ -104,11 +88,14 @@ class RankerDataset(PooledDataset[RankerSettings]):
         ]
         self._learn(tokens, [], self._fixed["unit"], settings.features, sides)
         self._weigh_words(Encoded.of(tokens[len(queries) :], self.spec.features))
-        if valid and all(len({pair.relevant for pair in group}) == 1 for group in valid):
+        if valid and not self._is_faq and all(len({pair.relevant for pair in group}) == 1 for group in valid):
             warn(
                 "no validation query has both a relevant candidate and another, so the loss picks the best "
                 "model, and MAP is not measured"
             )
+        if self._is_faq:
+            self._read_faq(train, valid, form)
+            return
         self.train, self.valid = self._encode(train), self._encode(valid) if valid else None
         # It learns from the relevant pairs, and soon knows them by heart. And each query comes with many
         # candidates, so even one epoch repeats it.
@@ -118,6 +105,62 @@ class RankerDataset(PooledDataset[RankerSettings]):
         found += counted(int(self.train.columns["label"].sum()), "relevant pair")
         query, candidate, relevant, _ = train[0][0]
         self._notes = [form, found, f"{self._shown(query)} | {self._shown(candidate)} -> {int(relevant)}"]
+
+    def _read_faq(
+        self, train: Sequence[list[Judgement]], valid: Sequence[list[Judgement]], form: str
+    ) -> None:
+        """Each answer is encoded once, however many questions it has."""
+        known = list(dict.fromkeys(pair.candidate for group in train for pair in group))
+        held = (pair.candidate for group in chain(valid, self._holdout.unscored) for pair in group)
+        numbers = {text: number for number, text in enumerate(dict.fromkeys([*known, *held]))}
+
+        def encode(groups: Sequence[list[Judgement]]) -> tuple[Examples, _core.Terms]:
+            pairs = [pair for group in groups for pair in group]
+            queries, terms = self._side(column(pairs, "query"))
+            answers = np.array([numbers[pair.candidate] for pair in pairs])
+            firsts = np.cumsum([0, *map(len, groups[:-1])])
+            columns = {"answer": answers, "question": np.arange(len(groups)).repeat(list(map(len, groups)))}
+            return Examples(groups, {"query": queries}, columns, firsts=firsts), terms
+
+        answers, terms = self._side(list(numbers))
+        (self.train, asked), (self.valid, held_out) = encode(train), encode(valid) if valid else (None, None)
+        self.faq = Faq(
+            Examples(list(numbers), {"candidate": answers}, {}), len(known), terms, asked, held_out
+        )
+        self.tuning = Tuning(
+            20, widths=(2, 3), most_dropout=0.3, most_units=6 * float(self.train.sizes.sum()) ** 0.31
+        )
+        found = f"a FAQ of {counted(len(train), 'question')} and {counted(len(numbers), 'answer')}"
+        query, answer, *_ = train[0][0]
+        self._notes = [form, found, f"{self._shown(query)} -> {self._shown(answer)}"]
+
+    def _side(self, texts: Sequence[str]) -> tuple[Encoded, _core.Terms]:
+        tokens = self._tokenize(texts)
+        own = Encoded.of(tokens, self.spec.features)
+        (keys,) = concatenated([keys_of(part)] for part in batched(tokens))
+        return own, terms_of(own.ids(own.values, _OWN_ROW), own.lengths, keys, self._rarity)
+
+    def _other_content(self) -> str:
+        return self.faq.answers.fingerprint() if self.faq else ""
+
+    def _sizes(self) -> tuple[Longs, int]:
+        if not self.faq:
+            return super()._sizes()
+        # Each question brings its answer and a wrong one. A validation encodes all answers, with no gradient.
+        answers = self.faq.answers.sizes
+        return self.train.sizes + 2 * answers[self.train.columns["answer"]], int(answers.sum()) + 100 * len(
+            self.valid or ()
+        )
+
+    def recipe(self, settings: RankerSettings, resources: Resources) -> RankerSettings:
+        if self.faq and not settings.batch_tokens:
+            settings = with_defaults(settings, batch=32 if len(self.train) < 2000 else 64)
+        return super().recipe(settings, resources)
+
+    def _task(self, network: Encoder, settings: RankerSettings, header: dict[str, Any]) -> Task:
+        if not self.faq:
+            return super()._task(network, settings, header)
+        return FaqTask(self, network, settings, header | {"format_version": FORMAT_VERSION}, self.faq)
 
     def _weigh_words(self, candidates: Encoded) -> None:
         """A model that is fine-tuned keeps the weights that it was trained with."""
@@ -132,13 +175,10 @@ class RankerDataset(PooledDataset[RankerSettings]):
 
     def _encode(self, groups: Sequence[list[Judgement]]) -> Examples:
         pairs = [pair for group in groups for pair in group]
-        texts, terms = {}, []
-        for side in ("query", "candidate"):
-            tokens = self._tokenize(column(pairs, side))
-            texts[side] = own = Encoded.of(tokens, self.spec.features)
-            (keys,) = concatenated([keys_of(part)] for part in batched(tokens))
-            terms.append(terms_of(own.ids(own.values, _OWN_ROW), own.lengths, keys, self._rarity))
-        queries, candidates = terms
+        (asked, queries), (offered, candidates) = (
+            self._side(column(pairs, side)) for side in ("query", "candidate")
+        )
+        texts = {"query": asked, "candidate": offered}
         rows = np.arange(len(pairs)).repeat(2).reshape(-1, 2)
         columns: Arrays = {
             "label": np.array([pair.relevant for pair in pairs], np.float32),
@@ -148,9 +188,11 @@ class RankerDataset(PooledDataset[RankerSettings]):
         return Examples(groups, texts, columns, firsts=np.cumsum([0, *map(len, groups[:-1])]))
 
     def _network(self, spec: RankerSpec, settings: RankerSettings) -> Encoder:
-        network, columns = RankerNetwork(spec, settings.dropout, settings.weight_dropout), self.train.columns
-        share = (float(columns["label"].sum()) + 1) / (len(self.train) + 2)
-        usual_bm25 = float(columns["overlaps"][:, _BM25_INDEX + 1].mean())
+        network = (FaqNetwork if self.faq else RankerNetwork)(spec, settings.dropout, settings.weight_dropout)
+        share, usual_bm25, columns = 0.5, 0.4, self.train.columns
+        if not self.faq:
+            share = (float(columns["label"].sum()) + 1) / (len(self.train) + 2)
+            usual_bm25 = float(columns["overlaps"][:, _BM25_INDEX + 1].mean())
         network.rarity.copy_(torch.from_numpy(self._rarity))
         network.verdict[_BM25_INDEX] = _BM25_WEIGHT
         network.verdict[JOINT_UNITS] = 1  # the similarity's weight; from 0, its terms would be slow to learn
@@ -161,15 +203,19 @@ class RankerDataset(PooledDataset[RankerSettings]):
         """By how many queries have each feature, in their own text or a candidate's."""
         features, groups = len(self.spec.features), self.train.items
         queries = np.arange(len(groups)).repeat(list(map(len, groups)))
+        texts = [(queries, text) for text in self.train.texts.values()]
+        if self.faq:  # an answer counts as a query of its own
+            texts.append(
+                (len(groups) + np.arange(len(self.faq.answers)), self.faq.answers.texts["candidate"])
+            )
         counts = np.zeros(features, np.int64)
         for slot in range(self.spec.features.slots):  # no two share a feature
             sightings = [
-                queries.repeat(text.lengths)[:, None] * features
-                + text.ids(text.values, slice(slot, slot + 1))
-                for text in self.train.texts.values()
+                owners.repeat(text.lengths)[:, None] * features + text.ids(text.values, slice(slot, slot + 1))
+                for owners, text in texts
             ]
             counts += np.bincount(np.unique(np.concatenate(sightings)) % features, minlength=features)
-        chances: NDArray[np.float64] = 1 + _RARE / counts.clip(min=1)
+        chances: NDArray[np.float64] = 1 + (_RARE_IN_FAQ if self.faq else _RARE) / counts.clip(min=1)
         return chances
 
     def error(self, rates: Mapping[str, float], settings: RankerSettings) -> float:

@@ -34,7 +34,7 @@ def write(graph: Graph, spec: Seq2SeqSpec) -> None:
         if shape.arch == "transformer"
         else RecurrentBody(shape)
     )
-    graph.state_sizes |= {"memory_size": body.memory_size, "state_size": body.state_size}
+    graph.metadata |= {"memory_size": body.memory_size, "state_size": body.state_size}
     if spec.source:
         source = graph.input("source", INT64, ["batch", "steps"])
     else:

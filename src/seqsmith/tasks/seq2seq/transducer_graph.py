@@ -40,8 +40,8 @@ class TransducerGraph:
         self._spec, self._shape = spec, spec.architecture
         self._prefixes = [f"members.{number}." for number in range(self._shape.members)]
         self._memory_sizes = [self._shape.hidden] * self._shape.members + [1]
-        self._state_sizes = [self._shape.hidden] * (2 * self._shape.layers * self._shape.members) + [1]
-        self.memory_size, self.state_size = sum(self._memory_sizes), sum(self._state_sizes)
+        self._metadata = [self._shape.hidden] * (2 * self._shape.layers * self._shape.members) + [1]
+        self.memory_size, self.state_size = sum(self._memory_sizes), sum(self._metadata)
 
     def step(self, given: Inputs) -> list[Value]:
         """The log-probabilities, the memory, the state and the attention."""
@@ -50,7 +50,7 @@ class TransducerGraph:
         memory, state = graph.either(
             is_first, lambda: self._begin(given), lambda: [given.memory, given.state]
         )
-        *before, position = state.permute(1, 0, 2).split(self._state_sizes)  # each [1, batch, size]
+        *before, position = state.permute(1, 0, 2).split(self._metadata)  # each [1, batch, size]
         position, previous = position.squeeze(0).op("Cast", to=INT64), given.previous.unsqueeze(1)
         last = given.lengths.unsqueeze(1) - 1
 

@@ -1,67 +1,84 @@
-"""All of a tagger's sentences: spans as tags, slips mended, and words as characters."""
+"""All of a tagger's sentences: with slips mended, and words as characters."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate, chain, islice, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from seqsmith.data.cells import one_line
+from seqsmith.data.formats.spans import Span
 from seqsmith.data.labels import respellings
-from seqsmith.data.normalisation import normalise
 from seqsmith.data.records import Reading
-from seqsmith.data.scratch import Spooled, column
-from seqsmith.data.sources import Source, counted
-from seqsmith.data.tags import OUTSIDE, Chunk, Scheme, Sentence, Sentences, Speller, chunks, tags_of
-from seqsmith.data.tokens import characters, clusters, is_unspaced, words
+from seqsmith.data.scratch import Spooled, column, select
+from seqsmith.data.sources import Source
+from seqsmith.data.tags import Chunk, Scheme, Sentence, Speller, chunks, tags_of
+from seqsmith.data.tokens import characters, clusters, is_unspaced
 from seqsmith.errors import DataError, warn
 from seqsmith.tasks.tagger.data import Annotated, TaggedReader
 
 
+class Tagged(NamedTuple):
+    items: Sequence[Sentence]
+    annotated: Sequence[Annotated]  # raw texts with spans
+    form: str
+    column: str | None  # of CoNLL-U
+
+
 def read_tagged(
     data: Source, reading: Reading | None = None, usual_column: str = "upos", known: Collection[str] = ()
-) -> Sentences:
+) -> Tagged:
     """`usual_column` is that of CoNLL-U's tags. A slip in a tag takes the `known` or common spelling."""
     reader = TaggedReader(data, reading)
     reader.usual_column, reader.known = usual_column, known
-    hidden: list[str] = []
-    sentences = (own if isinstance(own, Sentence) else _as_tags(own, hidden) for own in reader)
-    items = Spooled(own for own in sentences if own.tokens)
-    if hidden:
-        warn(
-            f"dropped {counted(len(hidden), 'span')} that a longer one overlaps; the first is at {hidden[0]}"
-        )
-    if not items:
+    # One shape for both kinds, so that one pass can spool them.
+    rows = Spooled(_Row(*own) if isinstance(own, Sentence) else _Row(*_tidied(own)) for own in reader)
+    kinds = np.fromiter(((isinstance(own, str), bool(own)) for own in column(rows, "content")), (bool, 2)).T
+    if not kinds[1].any():
         raise DataError(f"there are no sentences ({reader.form}). Give data with examples in it")
-    if len(items) > 2 and all(len(sentence.tokens) == 1 for sentence in items):
+    tags = (
+        (list(map(_tag_of, own)), place)
+        for own, place in zip(column(rows, "answers"), column(rows, "place"), strict=True)
+    )
+    changes = respellings(tags, known, reader.reading.label_spellings, are_tags=True)
+    items, annotated = (select(rows, kinds[1] & own) for own in (~kinds[0], kinds[0]))
+    if len(items) > 2 and all(len(tokens) == 1 for tokens in column(items, "content")):
         warn(
             f"every sentence has one token ({reader.form}). If those are the words of longer sentences, "
             "give a token and its tag on each line, and an empty line after each sentence"
         )
-    spellings = reader.reading.label_spellings
-    tags = zip(column(items, "tags"), column(items, "place"), strict=True)
-    if changes := respellings(tags, known, spellings, are_tags=True):
-        items = Spooled(own._replace(tags=[changes.get(tag, tag) for tag in own.tags]) for own in items)
-    return Sentences(items, reader.form, reader.column)
+
+    def respelt(span: Span) -> Span:
+        return span._replace(label=changes.get(tag := _tag_of(span), tag)[2:])
+
+    return Tagged(
+        Spooled(
+            Sentence(tokens, [changes.get(tag, tag) for tag in own] if changes else own, place)
+            for tokens, own, place in items
+        ),
+        Spooled(Annotated(text, sorted(set(map(respelt, own))), place) for text, own, place in annotated),
+        reader.form,
+        reader.column,
+    )
 
 
-def _as_tags(example: Annotated, hidden: list[str]) -> Sentence:
-    """Words and marks, also cut where a span begins or ends. Of spans that overlap, the longest stays."""
-    text, chosen, taken = example.text.replace("\ufeff", " "), [], set[int]()
-    for span in sorted(
-        {own._replace(quoted="") for own in example.spans}, key=lambda own: (own.start - own.end, own)
-    ):
-        if taken.isdisjoint(range(span.start, span.end)):
-            taken.update(range(span.start, span.end))
-            chosen.append(span)
-        else:
-            hidden.append(example.place)
-    labels = {span.start: one_line(span.label) for span in chosen}
-    tokens, tags = [], []
-    for start, end in pairwise(sorted({0, len(text), *labels, *(span.end for span in chosen)})):
-        own = words(normalise(text[start:end]))
-        tokens += own
-        tags += [
-            f"{'I' if at else 'B'}-{labels[start]}" if start in labels else OUTSIDE for at in range(len(own))
-        ]
-    return Sentence(tokens, tags, example.place)
+class _Row(NamedTuple):
+    content: Any  # tokens, or a text
+    answers: list[Any]  # tags, or spans
+    place: str
+
+
+def _tag_of(answer: str | Span) -> str:
+    return answer if isinstance(answer, str) else f"B-{answer.label}"
+
+
+def _tidied(example: Annotated) -> Annotated:
+    """Annotation tools let a selection take in the spaces around it."""
+    text, spans = example.text, []
+    for start, end, label, _ in example.spans:
+        own = text[start:end]
+        spans.append(Span(end - len(own.lstrip()), start + len(own.rstrip()), one_line(label)))
+    return Annotated(text if text.strip() else "", spans, example.place)
 
 
 def are_characters(sentences: Sequence[Sentence]) -> bool:

@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, groupby
 from typing import Any
 
+from seqsmith.data.detection import is_named_table
 from seqsmith.data.formats import conll, conllu
 from seqsmith.data.inputs import File
 from seqsmith.data.labels import Spellings
-from seqsmith.data.normalisation import looks_blank
+from seqsmith.data.normalisation import BYTE_ORDER_MARK, looks_blank
 from seqsmith.data.tags import Scheme
 from seqsmith.errors import SettingError
 from seqsmith.machine import CHARACTERS_AT_ONCE, in_chunks, require_short
@@ -18,9 +20,23 @@ from seqsmith.tasks.encoder.features import Unit
 from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
 from seqsmith.tasks.encoder.settings import COLUMN_HELP, DROP_HELP, SPELLINGS_HELP, ChainSettings
 from seqsmith.tasks.encoder.spec import ChainSpec
-from seqsmith.tasks.interface import LINES_AT_ONCE, Answer, Budget, InputFile, Item, in_parts
-from seqsmith.tasks.tagger.model import Tagger, Tagging
+from seqsmith.tasks.interface import (
+    LINES_AT_ONCE,
+    Answer,
+    Budget,
+    InputFile,
+    Item,
+    as_lines,
+    in_parts,
+    to_json,
+)
+from seqsmith.tasks.tagger.documents import redacted, tagged_stretches
+from seqsmith.tasks.tagger.model import Entity, Redaction, Tagger, Tagging
+from seqsmith.tasks.tagger.spans import Splitter, splitter
 from seqsmith.terminal import as_cell
+
+_TOKENIZED = option("tokenized", bool, "Each input is one sentence, already split at spaces.")
+_REDACT = option("redact", bool, "Give the text with [LABEL] in the place of each entity.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +54,19 @@ class TaggerSettings(ChainSettings):
     drop_labels: bool = setting(False, DROP_HELP)
     unit: Unit = setting(AUTO, "What gets a tag: each word, or each character of raw text.")
     scheme: Scheme = setting(AUTO, "How tags mark entities. bioes covers BILOU and BMES too.")
+    label_smoothing: float = setting(
+        AUTO,
+        "Weight of a loss that spreads each token's target over all tags.",
+        least=0,
+        below=1,
+        formerly=0.0,
+    )
+    lm_weight: float = setting(
+        AUTO,
+        "Weight of a loss for guessing each token's neighbours, which teaches contexts.",
+        least=0,
+        formerly=0.0,
+    )
     vectors: str | None = setting(
         None, "A text file of word vectors, which the model keeps.", free=True, path="FILE"
     )
@@ -56,34 +85,54 @@ class TaggerSettings(ChainSettings):
 class _Codec(EncoderCodec):
     spec_type = ChainSpec
 
+    def tokens(self, text: str) -> list[str]:
+        return self._split(text.removeprefix(BYTE_ORDER_MARK))[0]
+
+    @cached_property
+    def _split(self) -> Splitter:
+        return splitter(self.header.get("tokenizer"), self.spec.features)
+
 
 class TaggerInterface(EncoderInterface[Tagger]):
     model_type, settings, codec = Tagger, TaggerSettings, _Codec
     dataset = "seqsmith.tasks.tagger.training:TaggerDataset"
     graph = "seqsmith.tasks.encoder.graph:write_chain"
     summary = (
-        "Train a model that tags each word or character. DATA is CoNLL columns, CoNLL-U, or two aligned "
+        "Train a model that tags each word or character. DATA is CoNLL columns, CoNLL-U, texts with "
+        "spans, or two aligned "
         "files of tokens and tags."
     )
     example = "train.conllu --out runs/pos --time 2m"
-    line = "tokens, with spaces -> their tags"
+    line = "a text -> its tokens' tags"
     commands = {
         "predict": (
             BATCH,
+            _TOKENIZED,
+            _REDACT,
+            option(
+                "document", bool, "Read the file as one running text, and print its entities, one a line."
+            ),
             *pick(TaggerSettings, "token_column"),
             option("conllu", bool, "Read CoNLL-U, and write it back with the tags. On for a .conllu file."),
             option("tag_column", str, "The column of CoNLL-U to write, if not the one that was learnt."),
         ),
         "eval": pick(TaggerSettings, "token_column", "tag_column", "label_names", "label_spellings"),
     }
+    request_options = _TOKENIZED, _REDACT
     input_form, target_form = '"source": text or tokens', (list, "[tag, ...]")
 
     def predict(self, file: InputFile, as_json: bool, **options: Any) -> Iterator[str]:
-        if _takes_conllu(file, options, can_be_written=not as_json):
-            return self._tag_conllu(file, **options)
+        if options.pop("document", False):
+            return self._tag_document(file, as_json, options)
+        if _takes_conllu(file, options, can_be_written=not (as_json or options.get("redact"))):
+            return self._tag_conllu(file, options.get("tag_column"), options.get("batch"))
         return self.print_results(self.model, file, as_json, _plain, **options)
 
     def answer(self, file: InputFile, **options: Any) -> Iterator[Answer]:
+        for name in filter(options.pop, options.keys() & {"redact", "document"}):
+            raise SettingError(
+                f"--out writes each row with its own text, and its tags; drop --out, or --{name}"
+            )
         _takes_conllu(file, options, can_be_written=False)
         if _is_conll(file):
             raise SettingError(f"{file} has a token a line, and --out writes a table's rows; drop --out")
@@ -113,7 +162,27 @@ class TaggerInterface(EncoderInterface[Tagger]):
 
     def predict_items(self, items: list[Item], budget: Budget, **options: Any) -> Iterator[list[Any]]:
         for part in in_parts(items):
-            yield self.model.predict([item.value for item in part], start=part[0].number)
+            yield self.model.predict([item.value for item in part], start=part[0].number, **options)
+
+    def _tag_document(self, file: InputFile, as_json: bool, options: dict[str, Any]) -> Iterator[str]:
+        """Offsets count the characters of the whole file."""
+        redacts = options.pop("redact", False)
+        if self.model.spec.scheme == "plain" or is_named_table(file.file) or options.keys() - {"batch"}:
+            raise SettingError(
+                "--document takes plain text, a model whose tags mark entities, "
+                "and no flag but --redact or --json"
+            )
+        if redacts and as_json:
+            raise SettingError("--document --redact prints the text itself; drop --json")
+        pieces = ("".join(f"{line}\n" for line in lines) for lines in file.file.batches)
+        for offset, text, entities in tagged_stretches(
+            pieces, lambda own: self.model.predict(own, redact=True).entities
+        ):
+            if redacts:
+                yield redacted(text, entities)
+                continue
+            moved = (own._replace(start=own.start + offset, end=own.end + offset) for own in entities)
+            yield as_lines(to_json(own._asdict()) if as_json else _as_row(own) for own in moved)
 
     def _tag_conllu(
         self, file: InputFile, tag_column: str | None = None, batch: int | None = None
@@ -180,7 +249,8 @@ def _takes_conllu(file: InputFile, options: dict[str, Any], *, can_be_written: b
         return False
     if not can_be_written:
         raise SettingError(
-            "CoNLL-U is written back as CoNLL-U; drop --json and --out, or give a sentence on each line"
+            "CoNLL-U is written back as CoNLL-U; drop --json, --redact and --out, "
+            "or give a sentence on each line"
         )
     return True
 
@@ -192,7 +262,14 @@ def _joined(misc: str, tag: str, key: str) -> str:
     return "|".join([*(own for own in misc.split("|") if own.split("=")[0] not in replaced), *added]) or "_"
 
 
-def _plain(result: Tagging) -> str:
+def _as_row(entity: Entity) -> str:
+    text = " ".join(entity.text.split())
+    return f"{entity.start}\t{entity.end}\t{as_cell(entity.label)}\t{entity.probability:.4f}\t{as_cell(text)}"
+
+
+def _plain(result: Tagging | Redaction) -> str:
+    if isinstance(result, Redaction):
+        return result.output
     return " ".join(as_cell(tag).replace(" ", "_") for tag in result.output)
 
 

@@ -5,8 +5,10 @@ import hashlib
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +16,8 @@ import torch
 from seqsmith.data.labels import require_two_labels
 from seqsmith.data.reader import read_valid
 from seqsmith.data.records import Reading
-from seqsmith.data.scratch import column, distinct
-from seqsmith.data.sources import Source, counted
+from seqsmith.data.scratch import Spooled, column, distinct
+from seqsmith.data.sources import counted
 from seqsmith.data.tags import (
     OUTSIDE,
     Scheme,
@@ -27,7 +29,7 @@ from seqsmith.data.tags import (
     role_and_label,
     tags_of,
 )
-from seqsmith.data.tokens import folded
+from seqsmith.data.tokens import folded, is_unspaced
 from seqsmith.data.word_lists import vectors_of
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.tasks.encoder.chain import ChainDataset
@@ -35,14 +37,21 @@ from seqsmith.tasks.encoder.features import Features, Unit
 from seqsmith.tasks.encoder.model import unknown_labels
 from seqsmith.tasks.encoder.network import Encoder
 from seqsmith.tasks.encoder.recipe import Tuning
-from seqsmith.tasks.encoder.spec import MOST_TAGS, ChainSpec
+from seqsmith.tasks.encoder.spec import FORMAT_VERSION, MOST_TAGS, ChainSpec, EncoderSpec
 from seqsmith.tasks.encoder.training import shortened
-from seqsmith.tasks.tagger.corpus import are_characters, as_characters, read_tagged
+from seqsmith.tasks.tagger.corpus import Tagged, are_characters, as_characters, read_tagged
 from seqsmith.tasks.tagger.interface import TaggerSettings
 from seqsmith.tasks.tagger.model import Tagger
+from seqsmith.tasks.tagger.spans import Aligner, splitter
+from seqsmith.tasks.tagger.task import TaggerNetwork, TaggerTask
+from seqsmith.tasks.tagger.tokenizer import EVERY_MARK_APART, Rules, learn_rules
 from seqsmith.training.job import Job
+from seqsmith.training.recipe import Resources, with_defaults
+from seqsmith.training.task import Task
 
 _VECTOR_SPREAD = 0.3
+_LONG_AFFIXES = {"prefixes": 5, "suffixes": 5}
+_MOST_MISSED = 0.05  # of the spans, by the edges of words
 
 
 class TaggerDataset(ChainDataset[TaggerSettings]):
@@ -51,21 +60,43 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
     def _read(self, job: Job, settings: TaggerSettings) -> None:
         spellings, known = self._spellings(settings.label_spellings)
         reading = Reading.of(**vars(settings) | {"label_spellings": spellings})
-        train, form, tag_column = read_tagged(job.data, reading, self.spec.column, known)
+        given = read_tagged(job.data, reading, self.spec.column, known)
+        form, tag_column, others = given.form, given.column, None
+        if job.valid:
+            seen = {
+                *known,
+                *tags_of(given.items),
+                *(f"B-{own.label}" for each in given.annotated for own in each.spans),
+            }
+            read = partial(read_tagged, reading=reading.validation, usual_column=self.spec.column, known=seen)
+            others = read_valid(read, job.valid, job.data)
+        self._tokenizer: Rules | None = self._parent.file.header.get("tokenizer") if self._parent else None
+        unit = settings.unit or self._choose_unit(given)
+        if unit == "word" and not self._tokenizer:
+            self._tokenizer = learn_rules(column(given.items, "tokens")) if given.items else EVERY_MARK_APART
+        speller = Speller(settings.scheme or "bio", [*known, *tags_of(given.items)])
+        features = self.spec.features if self._parent else Features(unit)
+        aligner = Aligner(splitter(self._tokenizer, features), speller)
+        cut, cut_valid = (
+            Spooled(chain.from_iterable(map(aligner.sentences, own.annotated if own else ())))
+            for own in (given, others)
+        )
+        aligner.overlapping.warn("dropped {} that a longer one overlaps", "span")
+        aligner.widened.warn(
+            "widened {} to whole tokens, or dropped it where another has the token; see --unit char", "span"
+        )
+        scheme = self._choose_scheme(given.items or cut, job, settings)
 
-        def read(source: Source) -> Sequence[Sentence]:
-            return read_tagged(source, reading.validation, self.spec.column, {*known, *tags_of(train)}).items
+        def joined(own: Sequence[Sentence], from_spans: Sequence[Sentence]) -> Sequence[Sentence]:
+            own = as_characters(own, scheme) if unit == "char" else own
+            return Spooled(chain(own, from_spans)) if own and from_spans else own or from_spans
 
-        valid = read_valid(read, job.valid, job.data) if job.valid else []
+        train, valid = joined(given.items, cut), joined(others.items if others else [], cut_valid)
         if statistics.median(token.count(" ") for each in train[:100] for token in each.tokens) > 3:
             warn(
                 f"the tokens are whole texts, such as {train[0].tokens[0]!r:.60}. "
                 "To label texts, train a classifier"
             )
-        scheme = self._choose_scheme(train, job, settings)
-        unit: Unit = settings.unit or ("char" if are_characters(train) else "word")
-        if unit == "char":
-            train, valid = as_characters(train, scheme), as_characters(valid, scheme)
         train, held = self._split(train, valid, scheme, settings)
         tags = _tag_set([train] if valid else [train, held], scheme)
         kind_of = str if scheme == "plain" else lambda tag: role_and_label(tag)[1]
@@ -78,7 +109,13 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
         self._fixed |= {"scheme": scheme, "unit": unit}
         texts = column(train, "tokens")
         self._learn(
-            texts, tags, unit, settings.features, scheme=scheme, column=tag_column or self.spec.column
+            texts,
+            tags,
+            unit,
+            settings.features,
+            affixes=_LONG_AFFIXES if self._rules.long_affixes and unit == "word" else None,
+            scheme=scheme,
+            column=tag_column or self.spec.column,
         )
         require_two_labels(self.spec.labels, "token")
         if len(self.spec.labels) > MOST_TAGS:
@@ -92,6 +129,31 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
         self._encode(train, held)
         kind = "plain" if scheme == "plain" else scheme.upper()
         self._notes = [form, counted(len(self.spec.labels), f"{kind} tag"), _tagged(*train[0][:2])]
+
+    def _choose_unit(self, given: Tagged) -> Unit:
+        """Characters, if that is what has tags, if there are no spaces, or if words would miss many spans."""
+        if given.items:
+            return "char" if are_characters(given.items) else "word"
+        sample = given.annotated[:: len(given.annotated) // 1000 + 1]
+        aligner = Aligner(splitter(EVERY_MARK_APART, Features("word")), Speller("bio", ()))
+        tokens = [token for example in sample for own in aligner.sentences(example) for token in own.tokens]
+        are_missed = aligner.widened.count > max(_MOST_MISSED * aligner.spans, 2)
+        return "char" if are_missed or is_unspaced("".join(tokens)) else "word"
+
+    def recipe(self, settings: TaggerSettings, resources: Resources) -> TaggerSettings:
+        # Entities leave most tokens with the same tag, which teaches little of what stands around them.
+        has_entities = self.spec.scheme != "plain"
+        settings = with_defaults(
+            settings, lm_weight=0.1 * has_entities, label_smoothing=0.1 * (not has_entities)
+        )
+        return super().recipe(settings, resources)
+
+    def _header(self, spec: EncoderSpec) -> dict[str, Any]:
+        header = super()._header(spec) | ({"tokenizer": self._tokenizer} if self._tokenizer else {})
+        return header | ({"format_version": FORMAT_VERSION} if "prefixes" in header["features"] else {})
+
+    def _task(self, network: Encoder, settings: TaggerSettings, header: dict[str, Any]) -> Task:
+        return TaggerTask(self, network, settings, header)
 
     def _choose_scheme(self, train: Sequence[Sentence], job: Job, settings: TaggerSettings) -> Scheme:
         scheme = settings.scheme or detect_scheme(column(train, "tags"))
@@ -136,15 +198,14 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
         table -= table.mean(axis=0)  # an unknown word, in row 0, is then the average one
         table *= _VECTOR_SPREAD / max(table.std(), 1e-30)
         self._vectors = np.pad(table, ((1, 0), (0, 0))).astype(np.float32)
-        old = self.spec.features
-        features = Features(old.unit, old.names, spacing=old.spacing, vector_words=kept)
+        features = dataclasses.replace(self.spec.features, vector_words=kept)
         self.spec = dataclasses.replace(self.spec, features=features, vector_width=table.shape[1])
 
     def _other_content(self) -> str:
         return "" if self._vectors is None else hashlib.sha256(self._vectors.data).hexdigest()
 
     def _network(self, spec: ChainSpec, settings: TaggerSettings) -> Encoder:
-        network = super()._network(spec, settings)
+        network = TaggerNetwork(spec, settings)
         if self._vectors is not None:
             network.vectors.copy_(torch.tensor(self._vectors))
         return network
