@@ -193,26 +193,20 @@ def tickets(random: Random) -> Files:
     return {"tickets.csv": train, "tickets-test.csv": test}
 
 
-def judgements(random: Random) -> Files:
+def faq(random: Random) -> Files:
     def draw() -> tuple[str, str]:
         answer = random.choice(list(ANSWERS))
         return fill(random, "{hello}" + random.choice(ANSWERS[answer]) + "?"), answer
 
-    def rows(part: list[tuple[str, str]]) -> Iterable[tuple[str, str, str]]:
-        for question, right in part:
-            yield question, right, "yes"
-            for wrong in random.sample([answer for answer in ANSWERS if answer != right], 3):
-                yield question, wrong, "no"
-
-    train, test = (table("question answer relevant", rows(part)) for part in split(400, draw))
-    return {"faq.csv": train, "faq-test.csv": test, "answers.txt": lines(ANSWERS)}
+    train, test = (table("question answer", part) for part in split(400, draw))
+    return {"faq.csv": train, "faq-test.csv": test}
 
 
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("folder", type=Path, nargs="?", default=Path("sample"), help="by default, sample")
     folder = flags.parse_args().folder
-    makers = [towns_and_forecasts, dates, pronunciations, orders, words, tickets, judgements]
+    makers = [towns_and_forecasts, dates, pronunciations, orders, words, tickets, faq]
     files = {folder / name: text.encode() for make in makers for name, text in make(Random(0)).items()}
     try:
         for path, content in files.items():

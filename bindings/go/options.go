@@ -29,8 +29,14 @@ func NBest(count int) Option { return Set("n_best", count) }
 // Condition is that of every input, such as a language or "V;PST". Without it, one follows each text after a tab.
 func Condition(value string) Option { return Set("condition", value) }
 
-// MinProbability leaves the Output of a less likely [Prediction] empty.
+// MinProbability leaves the Output of a less likely result empty.
 func MinProbability(least float64) Option { return Set("min_probability", least) }
+
+// Tokenized tells a tagger that each text is one sentence, already split at spaces.
+func Tokenized() Option { return Set("tokenized", true) }
+
+// Explain asks a classifier for the words that speak most for each label.
+func Explain() Option { return Set("explain", true) }
 
 // Count asks a language model for this many texts.
 func Count(texts int) Option { return Set("count", texts) }

@@ -104,11 +104,18 @@ type Transcription struct {
 
 // An Entity's Text is the input's [Start:End].
 type Entity struct {
-	Label      string  `json:"label"`
-	Text       string  `json:"text"`
-	Start      int     `json:"start"`
-	End        int     `json:"end"`
-	Confidence float64 `json:"confidence"`
+	Label       string  `json:"label"`
+	Text        string  `json:"text"`
+	Start       int     `json:"start"`
+	End         int     `json:"end"`
+	Confidence  float64 `json:"confidence"`  // the lowest of its tags'
+	Probability float64 `json:"probability"` // that its label and both ends are right
+}
+
+// A Redaction is a text with [LABEL] in the place of each entity.
+type Redaction struct {
+	Output   string   `json:"output"`
+	Entities []Entity `json:"entities"`
 }
 
 // A Tagging has a tag and its probability for each token.
@@ -136,13 +143,33 @@ type Choice struct {
 type Classification struct {
 	Choice
 	NBest []Choice `json:"n_best"`
+	Words []Clue   `json:"words,omitempty"` // with [Explain]
+}
+
+// A Clue is a word, the input's [Start:End], without which the label would lose Weight of its log-odds.
+type Clue struct {
+	Text   string  `json:"text"`
+	Start  int     `json:"start"`
+	End    int     `json:"end"`
+	Label  string  `json:"label"`
+	Weight float64 `json:"weight"`
+}
+
+// A LabelSet is a multi-label model's result. Output is empty for no label, and nil below [MinProbability].
+type LabelSet struct {
+	Output      []string `json:"output"`
+	Probability float64  `json:"probability"` // that all of it is right
+	NBest       []Choice `json:"n_best"`
+	Words       []Clue   `json:"words,omitempty"`
 }
 
 // A Hit is one of a ranker's candidates. Number is its place among them, from 0.
 type Hit struct {
-	Text   string  `json:"text"`
-	Score  float64 `json:"score"`
-	Number int     `json:"number"`
+	Text     string  `json:"text"`
+	Score    float64 `json:"score"`
+	Number   int     `json:"number"`
+	Question string  `json:"question"` // of that answer's questions, the one most like the query
+	Line     int     `json:"line"`     // in the file of candidates, if there was one
 }
 
 func predict[Result, Input any](ctx context.Context, m *Model, task string, inputs []Input, options []Option) ([]Result, error) {
@@ -240,6 +267,11 @@ func (m *Model) TagTokens(ctx context.Context, sentences [][]string, options ...
 	return predict[Tagging](ctx, m, "tagger", sentences, options)
 }
 
+// Redact gives each text without the entities that a tagger finds in it.
+func (m *Model) Redact(ctx context.Context, texts []string, options ...Option) ([]Redaction, error) {
+	return predict[Redaction](ctx, m, "tagger", texts, append([]Option{Set("redact", true)}, options...))
+}
+
 // Segment gives a segmenter's words for each text.
 func (m *Model) Segment(ctx context.Context, texts []string, options ...Option) ([]Segmentation, error) {
 	return predict[Segmentation](ctx, m, "segmenter", texts, options)
@@ -247,12 +279,31 @@ func (m *Model) Segment(ctx context.Context, texts []string, options ...Option) 
 
 // Classify gives a classifier's label for each text.
 func (m *Model) Classify(ctx context.Context, texts []string, options ...Option) ([]Classification, error) {
+	if m.Info["multi_label"] == true {
+		return nil, failure(ErrModel, "the model gives several labels; call ClassifyMany")
+	}
 	return predict[Classification](ctx, m, "classifier", texts, options)
+}
+
+// ClassifyMany gives a multi-label classifier's labels for each text.
+func (m *Model) ClassifyMany(ctx context.Context, texts []string, options ...Option) ([]LabelSet, error) {
+	if m.Info["multi_label"] == false {
+		return nil, failure(ErrModel, "the model gives one label; call Classify")
+	}
+	return predict[LabelSet](ctx, m, "classifier", texts, options)
 }
 
 // Match gives a ranker's probability that the candidate of each {query, candidate} answers its query.
 func (m *Model) Match(ctx context.Context, pairs [][2]string, options ...Option) ([]float64, error) {
 	return rank[float64](ctx, m, pairs, options)
+}
+
+// Answer gives each query's [NBest] of the candidates that the model holds; none below [MinProbability].
+func (m *Model) Answer(ctx context.Context, queries []string, options ...Option) ([][]Hit, error) {
+	if m.Info["candidates"] == 0.0 {
+		return nil, failure(ErrModel, "the model holds no candidates; call Search, or export it with --candidates")
+	}
+	return rank[[]Hit](ctx, m, queries, options)
 }
 
 // Search gives a ranker's [NBest] candidates for each query; 3 by default. Each call encodes the candidates once.

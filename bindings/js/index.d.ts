@@ -11,7 +11,7 @@ export interface LoadOptions {
 }
 
 /** Name the kind of model, as in `load<Tagger>(bytes)`, or tell the kinds apart by `task`. */
-export function load<Kind extends Model = Model>(source: Source | Promise<Source>, options?: LoadOptions): Promise<Kind>;
+export function load<Kind extends Model | Classifier<string[]> = Model>(source: Source | Promise<Source>, options?: LoadOptions): Promise<Kind>;
 
 export type Model = LanguageModel | Seq2SeqModel | Tagger | Segmenter | Classifier | Ranker;
 
@@ -150,18 +150,41 @@ export interface Seq2SeqModel extends Loaded<"seq2seq">, Scoring<string | Pixels
   predict(inputs: Iterable<string | Pixels>, settings?: SearchSettings): Prediction[];
 }
 
+/** `text` is the input's `slice(start, end)`. */
+export interface Entity {
+  label: string;
+  text: string;
+  start: number;
+  end: number;
+  confidence: number;
+  /** That its label and both ends are right. */
+  probability: number;
+}
+
 export interface Tagging {
   output: string[];
   tokens: string[];
   confidences: number[];
-  /** `text` is the input's `slice(start, end)`. */
-  entities: { label: string; text: string; start: number; end: number; confidence: number }[];
+  entities: Entity[];
+}
+
+export interface Redaction {
+  /** The text, with `[LABEL]` in the place of each entity. */
+  output: string;
+  entities: Entity[];
+}
+
+export interface TaggerSettings {
+  /** Each text is one sentence, already split at spaces. */
+  tokenized?: boolean;
 }
 
 export interface Tagger extends Loaded<"tagger">, Scoring<string | readonly string[], readonly string[]> {
-  predict(text: string): Tagging;
+  predict(text: string, settings: TaggerSettings & { redact: true }): Redaction;
+  predict(texts: Iterable<string>, settings: TaggerSettings & { redact: true }): Redaction[];
+  predict(text: string, settings?: TaggerSettings): Tagging;
   /** Each input is a text, or a list of tokens. */
-  predict(inputs: Iterable<string | readonly string[]>): Tagging[];
+  predict(inputs: Iterable<string | readonly string[]>, settings?: TaggerSettings): Tagging[];
 }
 
 export interface Segmentation {
@@ -181,27 +204,46 @@ export interface Choice {
   probability: number;
 }
 
-export interface Classification extends Choice {
-  n_best: Choice[];
+export interface Abstaining {
+  n_best?: number;
+  /** A less likely `output` is null. */
+  min_probability?: number;
 }
 
-export interface Classifier extends Loaded<"classifier">, Scoring<string, string> {
-  predict(text: string, settings?: { n_best?: number }): Classification;
-  predict(texts: Iterable<string>, settings?: { n_best?: number }): Classification[];
+export interface Classification<Output = string> {
+  output: Output | null;
+  /** That it is right. */
+  probability: number;
+  n_best: Choice[];
+  /** With `explain`: what each label's log-odds lose without a word, which is the input's `slice(start, end)`. */
+  words?: { text: string; start: number; end: number; label: string; weight: number }[];
+}
+
+/** A multi-label model is a `Classifier<string[]>`, and has `info.multi_label`. */
+export interface Classifier<Output = string> extends Loaded<"classifier">, Scoring<string, Output> {
+  predict(text: string, settings?: Abstaining & { explain?: boolean }): Classification<Output>;
+  predict(texts: Iterable<string>, settings?: Abstaining & { explain?: boolean }): Classification<Output>[];
 }
 
 /** A query and a candidate, or both with a tab between. */
 export type Pair = readonly [query: string, candidate: string] | string;
 
 export interface Hits {
-  /** `number` is the place among the candidates. */
-  output: { text: string; score: number; number: number }[];
+  /** `number` is the place among the candidates, and `line` that in their file. */
+  output: { text: string; score: number; number: number; question: string | null; line: number | null }[] | null;
+  /** The best one's score. */
+  probability: number;
+}
+
+export interface Searching extends Abstaining {
+  /** Texts, or questions with their answers. They are needed unless the model holds some. */
+  candidates?: readonly (string | readonly [question: string, answer: string])[];
 }
 
 export interface Ranker extends Loaded<"ranker">, Scoring<Pair, boolean> {
-  /** Each query's `n_best` candidates; 3 by default. */
-  predict(query: string, settings: { candidates: readonly string[]; n_best?: number }): Hits;
-  predict(queries: Iterable<string>, settings: { candidates: readonly string[]; n_best?: number }): Hits[];
+  /** Each query's `n_best` candidates; 3 by default. Give `{}` to a model that holds its candidates. */
+  predict(query: string, settings: Searching): Hits;
+  predict(queries: Iterable<string>, settings: Searching): Hits[];
   /** The probability that each candidate answers its query. */
   predict(pair: string): { output: number };
   predict(pairs: Iterable<Pair>): { output: number }[];

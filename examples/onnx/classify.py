@@ -11,5 +11,7 @@ codec = Codec(session.get_modelmeta().custom_metadata_map)
 
 texts = list(sys.stdin)
 (probabilities,) = session.run(None, codec.inputs(texts))
-for text, label in zip(texts, probabilities.argmax(axis=1), strict=True):
-    print(codec.header["labels"][label] if text.strip() else "")
+thresholds = codec.header.get("calibration", {}).get("thresholds")  # of a multi-label model
+for text, own in zip(texts, probabilities, strict=True):
+    chosen = (own >= thresholds).nonzero()[0] if thresholds else [own.argmax()]
+    print(*(codec.header["labels"][label] for label in chosen if text.strip()), sep="\t")

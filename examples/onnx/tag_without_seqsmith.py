@@ -1,6 +1,6 @@
 """A tagger of words, driven from its metadata alone: python tag_without_seqsmith.py MODEL.onnx < texts
 
-This is the whole of what a program in another language has to do.
+Each line is tokens with spaces between. This is the whole of what a program in another language has to do.
 """
 
 import json
@@ -15,7 +15,8 @@ KINDS = {"Lu": "X", "Lt": "X", "Ll": "x", "Lo": "o", "Lm": "o", "Nd": "d", "So":
 
 session = onnxruntime.InferenceSession(sys.argv[1])
 header = json.loads(session.get_modelmeta().custom_metadata_map["seqsmith"])
-rows = {name: row for row, name in enumerate(header["features"]["names"], start=9)}
+prefixes, suffixes = header["features"].get("prefixes", 3), header["features"].get("suffixes", 4)
+rows = {name: row for row, name in enumerate(header["features"]["names"], start=2 + prefixes + suffixes)}
 vector_rows = {word: row for row, word in enumerate(header["features"].get("vector_words", []), start=1)}
 
 
@@ -24,8 +25,8 @@ def features(token):
     form = word.lower()
     shape = "".join(KINDS.get(unicodedata.category(letter), letter) for letter in word[:40])
     names = [f"w:{form}", "k:" + re.sub(r"(.)\1{2,}", r"\1\1", shape)]
-    names += [f"p{size}:{form[:size] if len(form) > size else ''}" for size in (1, 2, 3)]
-    names += [f"s{size}:{form[-size:] if len(form) > size else ''}" for size in (1, 2, 3, 4)]
+    names += [f"p{size}:{form[:size] if len(form) > size else ''}" for size in range(1, prefixes + 1)]
+    names += [f"s{size}:{form[-size:] if len(form) > size else ''}" for size in range(1, suffixes + 1)]
     ids = [rows.get(name, slot) for slot, name in enumerate(names)]
     return [*ids, vector_rows.get(word, vector_rows.get(form, 0))] if vector_rows else ids
 

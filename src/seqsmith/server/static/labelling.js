@@ -8,7 +8,7 @@ const GOLDEN_ANGLE = 137.5; // between the hues of labels, however many there ar
 const DOUBTFUL = 0.8;
 
 export function tagger(model) {
-  const { scheme, tags, unit } = model.info;
+  const { scheme, tags } = model.info;
   const plain = scheme === "plain";
   const labels = [
     ...new Set(plain ? tags : tags.filter((tag) => tag !== "O").map((tag) => tag.replace(/^.[-_]/, ""))),
@@ -43,7 +43,7 @@ export function tagger(model) {
 
   return byLine(model, {
     action: "Tag",
-    help: unit === "word" ? "One sentence a line, with spaces between its tokens." : "One text a line.",
+    help: "One text a line.",
     idle: plain
       ? "Each token appears here with its tag."
       : "The text appears here with its entities highlighted.",
@@ -83,7 +83,8 @@ export function classifier(model) {
       text(given),
       ranking(n_best.map((own) => bar(own.output, own.probability))),
     ],
-    summary: (results) => (results.length === 1 ? results[0].output : counted(results.length, "text")),
+    summary: (results) =>
+      results.length === 1 ? [results[0].output ?? "Unsure"].flat().join(", ") : counted(results.length, "text"),
   });
 }
 
