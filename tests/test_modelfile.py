@@ -103,7 +103,7 @@ def test_no_value_in_a_header_gives_another_error_than_model_error(file, path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 4}, "install a newer Seqsmith[^.]*$"),
+        ({"format_version": 5}, "install a newer Seqsmith[^.]*$"),
         ({"task": "oracle"}, "does not know its task"),
         ({"normalisation": "NFKD"}, "does not know its normalisation"),
         ({"start": 11}, "start symbol"),

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from release_kit import holds, roughly
 
 import seqsmith
 
@@ -16,24 +17,14 @@ MODELS = [f"{name}{suffix}.safetensors" for name in PROGRAM["MODELS"] for suffix
 EXPECTED = json.loads((RELEASE / "expected.json").read_bytes())
 
 
-def roughly(value, tolerance):
-    return json.loads(json.dumps(value), parse_float=lambda text: pytest.approx(float(text), abs=tolerance))
-
-
-def holds(found, expected):
-    """A later release may add keys to a result."""
-    if isinstance(expected, dict):
-        return all(holds(found[key], value) for key, value in expected.items())
-    if isinstance(expected, list):
-        return len(found) == len(expected) and all(map(holds, found, expected))
-    return found == expected
-
-
 @pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_answers_as_it_did(name, monkeypatch):
     monkeypatch.chdir(RELEASE / "data")
-    found = PROGRAM["answers"](seqsmith.load(RELEASE / "models" / name), name)
+    model = seqsmith.load(RELEASE / "models" / name)
+    if name.startswith("tagger"):
+        model.predict = partial(model.predict, tokenized=True)  # the changelog's upgrade step
+    found = PROGRAM["answers"](model, name)
     assert holds(found, roughly(EXPECTED["models"][name], 2e-2 if "int8" in name else 1e-4)), found
 
 

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from release_kit import holds, roughly
 
 import seqsmith
 from seqsmith.modelfile import read_file
@@ -14,6 +15,7 @@ from seqsmith.modelfile import read_file
 FIXTURES = Path(__file__).parent / "fixtures"
 NGRAMS = runpy.run_path(str(FIXTURES / "format-2" / "write.py"))
 EDITS = runpy.run_path(str(FIXTURES / "format-3" / "write.py"))
+LABELLING = runpy.run_path(str(FIXTURES / "format-4" / "write.py"))
 
 
 @pytest.fixture
@@ -45,9 +47,9 @@ def test_a_released_seq2seq_model_predicts_and_scores_as_it_did(release, monkeyp
 @pytest.mark.parametrize("task", ["tagger", "segmenter", "classifier", "ranker"])
 def test_a_released_labelling_model_predicts_as_it_did(release, task):
     then = expected(release / "labelling")[task]
-    result = seqsmith.load(release / "labelling" / f"{task}.safetensors").predict(then["input"]).to_json()
-    found = json.loads(json.dumps(result), parse_float=lambda text: pytest.approx(float(text), abs=1e-4))
-    assert {key: found[key] for key in then["result"]} == then["result"]
+    model = seqsmith.load(release / "labelling" / f"{task}.safetensors")
+    found = model.predict(then["input"], **{"tokenized": True} if task == "tagger" else {}).to_json()
+    assert holds(found, roughly(then["result"], 1e-4)), found
 
 
 @pytest.mark.parametrize("unit", ["byte", "word", "subword"])
@@ -92,12 +94,25 @@ def test_transducers_answer_and_resume_as_they_did(name, tolerance, out):
     assert (out / "metrics.jsonl").read_text().startswith(before)
 
 
+@pytest.mark.filterwarnings("ignore::seqsmith.SeqsmithWarning")
+@pytest.mark.parametrize("name", LABELLING["DATA"])
+def test_models_of_raw_text_ngrams_and_faqs_answer_and_resume_as_they_did(name, out):
+    folder, then = FIXTURES / "format-4", expected(FIXTURES / "format-4")
+    found = LABELLING["answers"](name)
+    assert holds(found, roughly(then[f"{name}.safetensors"], 2e-2 if name == "classifier" else 1e-4)), found
+    before = (shutil.copytree(folder / name / "run", out) / "metrics.jsonl").read_text()
+    assert LABELLING["train"](name, out) == pytest.approx(then[name], rel=1e-2)
+    assert (out / "metrics.jsonl").read_text().startswith(before)
+
+
 def names_in(release):
     """The keys of every header and record, and the parts of the built-in networks' tensor names."""
     for path in release.rglob("*.safetensors"):
         file = read_file(path)
         parts = [file.header, *file.header.get("training", {}).values()]
-        parts += [value for key, value in file.header.items() if key not in ("metrics", "details")]
+        parts += [
+            value for key, value in file.header.items() if key not in ("metrics", "details", "label_counts")
+        ]
         yield from (key for part in parts if isinstance(part, dict) for key in part)
         if file.header["task"] != "custom":
             yield from re.findall("[a-z_]+", " ".join(file.tensors))

@@ -71,7 +71,7 @@ float NgramSvm::rarity(std::int32_t texts) const {
 }
 
 float NgramSvm::value_of(const Term& term) const {
-  return kind_weights[int(term.kind)] * rarity(term.column < 0 ? std::int32_t(min_count_) - 1 : term.texts);
+  return kind_weights[int(term.kind)] * rarity(term.column < 0 ? unknown_texts_ : term.texts);
 }
 
 // As NgramIndex::add will find it. A parent's norm stays, so that its scores do.
@@ -98,7 +98,6 @@ void NgramSvm::for_each_entry(std::size_t example, auto visit) const {
 }
 
 void NgramSvm::choose(Index most, Index min_count) {
-  min_count_ = min_count;
   numbers_ = {};
   for (std::int32_t number = 0; const Term& term : terms_) {
     if (term.texts >= min_count) columns_.push_back(number);
@@ -112,6 +111,12 @@ void NgramSvm::choose(Index most, Index min_count) {
   columns_.resize(std::min(columns_.size(), std::size_t(most)));
   for (std::int32_t column = 0; const std::int32_t number : columns_)
     terms_[std::size_t(number)].column = column++;
+
+  // An unknown word is just rarer than the rarest known one. Where all are common, as in text from templates,
+  // it would otherwise outweigh the rest of a text.
+  for (const std::int32_t number : columns_) {
+    if (const Term& term = terms_[std::size_t(number)]; term.word >= 0) unknown_texts_ = term.texts - 1;
+  }
 
   std::vector<float> term_squares;
   for (const Term& term : terms_) {
@@ -224,7 +229,7 @@ void NgramSvm::solve(Threads threads, float cost, int passes) {
 
 NgramSvm::Result NgramSvm::result() const {
   const auto width = std::size_t(labels_);
-  const float unknown = rarity(std::int32_t(min_count_) - 1);
+  const float unknown = rarity(unknown_texts_);
   auto unknown_square = [&](Kind kind) { return std::pow(kind_weights[int(kind)] * unknown, 2.0f); };
   Result found{{}, {}, {}, {}, unknown_square(Kind::word), unknown_square(Kind::characters)};
   const NgramModel* parent = parent_.model.get();

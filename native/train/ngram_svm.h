@@ -68,7 +68,8 @@ class NgramSvm {
   void weigh_by_purity();
   void solve_block(std::size_t number, float cost, int first_pass, int passes);
 
-  Index labels_, min_count_ = 1;
+  Index labels_;
+  std::int32_t unknown_texts_ = 0;  // that an unknown n-gram is taken to have
   Parent parent_;
   KeyMap numbers_;
   StringMap distinct_texts_;

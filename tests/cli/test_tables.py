@@ -306,5 +306,5 @@ def test_conllu_is_known_without_its_suffix(command_line, tmp_path):
 
 def test_a_ranker_is_measured_on_answers_alone(tmp_path):
     (path := tmp_path / "faq.csv").write_text("question,answer\nwhy,because\nwhen,at noon\n")
-    with pytest.warns(match="answers of other queries are drawn"):
-        assert seqsmith.load(model("ranker-cnn")).evaluate(path)["queries"] == 2
+    scores = seqsmith.load(model("ranker-cnn")).evaluate(path)
+    assert (scores["queries"], scores["candidates"], scores["top_3_accuracy"]) == (2, 2, 100)

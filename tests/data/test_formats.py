@@ -14,16 +14,20 @@ from workbooks import workbook
 from seqsmith.data.formats import arrow
 from seqsmith.data.records import Reading
 from seqsmith.data.sources import as_source
+from seqsmith.data.tags import Speller
 from seqsmith.data.word_lists import read_dictionary
 from seqsmith.errors import DataError, collect_warnings
 from seqsmith.tasks.classifier.corpus import read_classified
 from seqsmith.tasks.classifier.data import ClassifiedReader
+from seqsmith.tasks.encoder.features import Features
 from seqsmith.tasks.lm.data import load_corpus
 from seqsmith.tasks.lm.novelty import Originals
 from seqsmith.tasks.ranker.corpus import by_query, read_judgements
 from seqsmith.tasks.seq2seq.corpus import read_pairs
 from seqsmith.tasks.seq2seq.data import PairReader
 from seqsmith.tasks.tagger.corpus import read_tagged
+from seqsmith.tasks.tagger.spans import Aligner, splitter
+from seqsmith.tasks.tagger.tokenizer import EVERY_MARK_APART
 
 pytestmark = pytest.mark.filterwarnings("ignore::seqsmith.errors.SeqsmithWarning")
 seeded = pytest.mark.parametrize("seed", range(3))
@@ -47,7 +51,9 @@ def labelled(source, **options):
 
 
 def tagged(source, **options):
-    return [each[:2] for each in read_tagged(source, Reading.of(**options)).items]
+    found = read_tagged(source, Reading.of(**options))
+    aligner = Aligner(splitter(EVERY_MARK_APART, Features("word")), Speller("bio", ()))
+    return [each[:2] for part in (found.items, *map(aligner.sentences, found.annotated)) for each in part]
 
 
 def pairs(source, **options):
@@ -394,13 +400,10 @@ def test_retrieval(save, tmp_path):
     assert judged(qrels) == judged([tmp_path / "set"]) == expected
 
 
-def test_answers_alone_are_each_others_wrong_ones(save):
+def test_answers_alone_are_all_right(save):
     source = save("a.csv", "question,answer\nwhy so,because\nwhen,at noon\nwhy\xa0so,just so\n")
-    groups = by_query(read_judgements(source, draws=True)[0])
-    assert [sorted(pair[1:3] for pair in group) for group in groups] == [
-        [("at noon", False), ("because", True), ("just so", True)],
-        [("at noon", True), ("because", False), ("just so", False)],
-    ]
+    groups = [[pair[1:3] for pair in group] for group in by_query(read_judgements(source)[0])]
+    assert groups == [[("because", True), ("just so", True)], [("at noon", True)]]
 
 
 @pytest.mark.parametrize(

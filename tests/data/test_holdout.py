@@ -37,7 +37,7 @@ def phrases(count, seed=0):
 
 def sides(task, texts, **given):
     """The inputs of training and of validation, without case or spaces."""
-    given |= {"lines": True} if task == "lm" else {}
+    given |= {"lm": {"lines": True}, "classifier": {"arch": "cnn"}}.get(task, {})
     data = [item for number, text in enumerate(texts) for item in EXAMPLE[task](text, number % 2)]
     job = Job(task, as_source(data), None, Path("unused"), given, True, 0)
     rows = resolve_name(find_task(task).dataset)(

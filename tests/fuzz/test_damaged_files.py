@@ -12,7 +12,7 @@ from native_constants import native_constant
 from released_task import Parity, resume
 
 import seqsmith
-from seqsmith import ModelError, RunError, SeqsmithWarning
+from seqsmith import ModelError, RunError, SeqsmithWarning, _core
 from seqsmith.custom import load_weights
 from seqsmith.modelfile import ModelFile, sealed
 
@@ -74,7 +74,10 @@ def assert_ends_as_expected(run):
     ("name", "place", "value", "message"),
     [
         *((name, "architecture.hidden", 16384, "architecture needs") for name in TASKS),
-        *((f"{name} in int8", "format_version", 4, "install a newer Seqsmith") for name in TASKS),
+        *(
+            (f"{name} in int8", "format_version", _core.FORMAT_VERSION + 1, "install a newer Seqsmith")
+            for name in TASKS
+        ),
         (LM, "format_version", True, "no valid format version"),
         (LM, "architecture.layers", 10**9, "at most 64"),
         (LM, "architecture.hidden", "6", "'hidden' must be a whole number, not '6'"),
@@ -170,7 +173,7 @@ def test_a_broken_random_generator_is_named(run):
 
 @pytest.mark.parametrize("name", [NEWEST, "checkpoints/before-decay.safetensors", "model.safetensors"])
 def test_a_newer_release_s_file_is_neither_passed_over_nor_replaced(run, name):
-    change(run / name, "format_version", 4)
+    change(run / name, "format_version", _core.FORMAT_VERSION + 1)
     before = contents(run)
     with pytest.raises(RunError, match="install a newer Seqsmith"):
         resume("lm", FIXTURES, out=run)

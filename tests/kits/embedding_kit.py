@@ -20,10 +20,15 @@ RELEASED = ROOT / "tests" / "fixtures" / "release-0.1.0" / "models"
 # All six tasks and every unit, in fp32 and int8, and every format version.
 MODELS = [
     *sorted(path for path in RELEASED.glob("*.safetensors") if path.stem != "custom"),
-    *sorted((ROOT / "tests" / "fixtures" / "format-2").glob("*.safetensors")),
-    *sorted((ROOT / "tests" / "fixtures" / "format-3").glob("*.safetensors")),
+    *sorted((ROOT / "tests" / "fixtures").glob("format-[2-9]/*.safetensors")),
 ]
 _ODD = [*"İΣς😀中ก한 ", "e\u0301", "🇫🇷", "👩\u200d👧", "\u3000", "\ufeff", "\0", '"', "\\", "\u2581"]
+_FURTHER_SETTINGS = {
+    "tagger": [{"tokenized": True}, {"redact": True}],
+    "segmenter": [],
+    "classifier": [{"explain": True, "min_probability": 0.4}],
+    "ranker": [],
+}
 _WIDTHS = {"bytes": lambda text: len(text.encode()), "utf16": lambda text: len(text.encode("utf-16-le")) // 2}
 
 
@@ -44,7 +49,9 @@ def texts_for(model, count=12):
     header, generator = model.file.header, random.Random(0)
     known = [name[2:] for name in header.get("features", {}).get("names", ()) if name.startswith("w:")]
     known = known or [
-        own for own in header.get("vocabulary", header.get("source")).get("symbols", "the cat") if own != "\n"
+        own
+        for own in header.get("vocabulary", header.get("source", {})).get("symbols", "the cat")
+        if own != "\n"
     ]
     gap = " " if header.get("features", {}).get("unit") == "word" else ""
 
@@ -120,9 +127,23 @@ def _labelling_cases(model, texts, unit):
         if is_ranker or result.output
     ]
     yield "score", pairs, {}, list(map(_plain, model.score(pairs)))
-    if is_ranker:
-        hits = map(model.index(texts).top, texts)
-        yield "predict", texts, {"candidates": texts}, [{"output": list(map(_plain, own))} for own in hits]
+    for more in _FURTHER_SETTINGS[model.task] if model.info().get("scheme") != "plain" else ():
+        results = zip(model.predict(texts, **more), texts, strict=True)
+        yield "predict", texts, more, [_with_offsets(_plain(own), text, unit) for own, text in results]
+    for candidates in (texts, inputs) if is_ranker else ():
+        yield (
+            "predict",
+            texts,
+            {"candidates": candidates},
+            list(map(_plain, model.index(candidates).search(texts))),
+        )
+    if is_ranker and model.candidates:
+        yield (
+            "predict",
+            texts,
+            {"min_probability": 0.1},
+            list(map(_plain, model.predict(texts, min_probability=0.1))),
+        )
 
 
 def cases(path, unit):

@@ -1,5 +1,7 @@
 """Encoder models with random weights, and a reference for their encoder in stock PyTorch."""
 
+from dataclasses import replace
+
 import numpy as np
 import regex
 import torch
@@ -31,7 +33,17 @@ _KNOWN = ["the cat sat on the mat", "a dog , a cat and 12 dogs", "Caf√© the caf√
 
 
 def random_file(
-    task, *, seed=0, unit=None, scheme="bio", labels=(), vector_width=0, phrases=(), biases=None, **changes
+    task,
+    *,
+    seed=0,
+    unit=None,
+    scheme="bio",
+    labels=(),
+    vector_width=0,
+    phrases=(),
+    biases=None,
+    affixes=None,
+    **changes,
 ):
     """`changes` are to the architecture, and `biases` are added to the labels' scores."""
     pooled = task in ("classifier", "ranker")
@@ -39,6 +51,7 @@ def random_file(
     body = {"arch": "cnn"} if "widths" in changes else {"layers": 1}
     unit = unit or ("char" if task == "segmenter" else "word")
     features = Features(unit, spacing=unit == "char", vector_words=("cat", "the") if vector_width else ())
+    features = replace(features, prefixes=affixes, suffixes=affixes) if affixes else features
     texts = [words(text) if unit == "word" else characters(text) for text in _KNOWN]
     usual_labels, scheme = {
         "tagger": (SCHEMES[scheme], scheme),

@@ -80,7 +80,7 @@ def test_nor_do_they_where_many_labels_make_the_parts_smaller():
 
 
 def test_hits_do_not_depend_on_the_parts_even_if_the_first_is_the_smallest():
-    model, size = random_model("ranker"), native_constant("models/ranker/model.cpp", "bytes_at_once")
+    model, size = random_model("ranker"), native_constant("models/ranker/search.cpp", "bytes_at_once")
     whole = model.index(["the cat " * 20, *TEXTS]).top("the dog", 20)
     cut = model.index(["the cat " * 20 + " " * size, *padded(TEXTS, size // 10)]).top("the dog", 20)
     assert [hit[1:] for hit in cut] == [hit[1:] for hit in whole]

@@ -90,7 +90,7 @@ def test_translate_reads_images(example, tmp_path):
     ("name", "task", "options"),
     [
         ("tag.py", "tagger", {"unit": "char"}),
-        ("tag_without_seqsmith.py", "tagger", {}),
+        ("tag_without_seqsmith.py", "tagger", {"affixes": 5}),
         ("tag_without_seqsmith.py", "tagger", {"vector_width": 4}),
         ("segment.py", "segmenter", {"phrases": ("北京",)}),
         ("classify.py", "classifier", {"widths": (2, 3)}),
@@ -98,7 +98,10 @@ def test_translate_reads_images(example, tmp_path):
 )
 def test_labelling(example, name, task, options):
     model, printed = example(name, labellers["random_file"](task, **options), stdin=LINES)
-    outputs = [result.output for result in model.predict(LINES.splitlines())]
+    outputs = [
+        result.output
+        for result in model.predict(LINES.splitlines(), **{"tokenized": True} if "without" in name else {})
+    ]
     assert printed == (outputs if task == "classifier" else list(map(" ".join, outputs)))
 
 

@@ -2,12 +2,16 @@
 
 import numpy as np
 import pytest
+from labels_kit import classified
 from onnx_kit import Exported, assert_close, labellers
+
+import seqsmith
 
 random_file = labellers["random_file"]
 TEXTS = [*labellers["TEXTS"], "the cat , the dog and THE CAT sat " * 30]
 RECURRENT = {
     "lstm": {},
+    "long-affixes": {"affixes": 5},
     "deep-gru": {"arch": "gru", "layers": 2},
     "vectors": {"vector_width": 5, "layers": 2},
     "characters": {"unit": "char", "arch": "gru", "vector_width": 3},
@@ -89,3 +93,24 @@ def test_the_pool_of_an_empty_text_is_zeros(options):
     odds = np.exp(exported.model.file.tensors["output.bias"])
     for texts in ([""], ["", "cat sat"]):
         assert_close(exported.run(exported.codec.inputs(texts))["probabilities"][0], odds / odds.sum())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"steps": 20},
+        {"multi_label": True},
+        {"steps": 20, "multi_label": True},
+        {"steps": 20, "multi_label": True, "ngram_features": 0},
+    ],
+    ids=str,
+)
+def test_ngrams_and_their_calibration_are_in_the_graph(export, out, torch_threads, settings):
+    exported = export(
+        seqsmith.train("classifier", classified(200), out=out, quiet=True, threads=1, **settings).file
+    )
+    labels = exported.codec.header["labels"]
+    for texts, inputs in exported.batches(["we saw the soup", "the Soups and goals", "quantum", "北京", "?"]):
+        wanted = [dict(result.n_best) for result in exported.model.predict(texts, n_best=3)]
+        assert_close(exported.run(inputs)["probabilities"], [list(map(own.get, labels)) for own in wanted])

@@ -144,6 +144,11 @@ class Table:
         warn(f"{self.file.place(self.head[0].line)} is taken for a header: {reason}")
         self.top = self.head.pop(0).line
 
+    def name_by_first_row(self) -> None:
+        self.top, cells, _ = self.head.pop(0)
+        self.header = list(map(as_string, cells))
+        self.names = self._wanted.of(self.header)
+
     def doubt_first_row(self, columns: Sequence[Column], *, is_answered: bool = False) -> None:
         """Refuses a row of names that never come again, if one is a usual name or unlike what is below it.
 

@@ -34,7 +34,7 @@ def test_a_label_first_seen_in_evaluation_is_wrong_and_named(learnt, tmp_path):
     assert done.json[0]["unknown_labels"] == ["天空"]
     assert (done.json[0]["accuracy"], done.json[0]["macro_f1"]) == pytest.approx((200 / 3, 500 / 9))
     # A Chinese character takes two columns of a terminal.
-    assert run("eval", learnt("classifier"), data).stdout.split("\n\n")[1:] == [
+    assert run("eval", learnt("classifier"), data).stdout.split("\n\n")[1::2] == [
         "label  precision  recall      f1  support\n"
         "food       50.00  100.00   66.67        2\n"
         "sport     100.00  100.00  100.00        2\n"

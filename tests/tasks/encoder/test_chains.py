@@ -24,7 +24,7 @@ def test_empty_input(task):
 def test_a_line_of_100_000_characters():
     text = "我爱北京a天安门 1" * 10_000
     assert "".join(random_model("segmenter").predict(text).output) == text.replace(" ", "")
-    assert len(random_model("tagger").predict(text).output) == 10_001
+    assert len(random_model("tagger").predict(text).output) == 90_000
 
 
 @pytest.mark.parametrize("task", ["tagger", "segmenter"])

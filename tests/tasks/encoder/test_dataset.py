@@ -92,7 +92,7 @@ def test_a_line_of_100_000_characters_is_cut_with_a_warning(task, long, message)
         ("classifier", "text\tlabel\nwe\tham\nit\tspam\n", "--stop-words STOP", "no word is left"),
         ("classifier", "text\tlabel\nwe\tham\nit\tspam\n", "--layers 2", "--layers needs --arch lstm"),
         ("classifier", "text\tlabel\n" + "".join(f"a b\t{n}\n" for n in range(99)), "", "different labels"),
-        ("ranker", "query\tcandidate\tlabel\na\tb\t1\na\tc\t1\n", "", "every pair has a label above 0"),
+        ("ranker", "query\tcandidate\tlabel\na\tb\t0\na\tc\t0\n", "", "no pair has a label above 0"),
         *((task, "\n\n", "", "data.txt") for task in TASKS),
     ],
     ids=lambda value: value[:24],

@@ -25,14 +25,23 @@ def test_the_best_candidates_are_those_that_score_best_as_pairs(learnt, tmp_path
     file = write(tmp_path / "candidates.txt", "\n".join(texts))
     pairs = run("predict", model, "--json", stdin="".join(f"{query}\t{text}\n" for text in texts)).json
     scored = [
-        {"text": text, "score": pair["output"], "line": line}
+        {
+            "text": text,
+            "score": pair["output"],
+            "number": line - 1 - (line > 2),
+            "question": None,
+            "line": line,
+        }
         for line, (text, pair) in enumerate(zip(texts, pairs, strict=True), start=1)
         if text
     ]
     best = sorted(scored, key=lambda hit: -hit["score"])
     for option, count in (([], 3), (["--n-best", 2], 2), (["--n-best", 9], 4)):
         done = run("predict", model, "--candidates", file, "--json", *option, stdin=f"{query}\n\n")
-        assert done.json == [{"output": best[:count]}, {"output": []}]
+        assert done.json == [
+            {"output": best[:count], "probability": best[0]["score"]},
+            {"output": [], "probability": 0},
+        ]
     plain = run("predict", model, "--candidates", file, "--n-best", 1, stdin=f"{query}\n\n")
     assert plain.lines == [f"the soup was near Zoe\u0301\t{best[0]['score']:.6g}", ""]
 

@@ -81,13 +81,15 @@ def test_the_forms_of_a_pair():
 
 
 def test_the_top_candidates_are_those_of_scoring_each_pair():
-    padding = " " * (native_constant("models/ranker/model.cpp", "bytes_at_once") // 8)  # seven to a part
+    padding = " " * (native_constant("models/ranker/search.cpp", "bytes_at_once") // 8)  # seven to a part
     model, texts = random_model("ranker", **CNN), [*SENTENCES, " ", *SENTENCES[:9]]
     texts = [text + padding for text in texts]
     candidates = model.index(iter(texts))
     for query in TEXTS[2:5]:
         hits = [
-            (text, model.predict((query, text)).output, row) for row, text in enumerate(texts) if text.strip()
+            (text, model.predict((query, text)).output, row, None, None)
+            for row, text in enumerate(texts)
+            if text.strip()
         ]
         hits.sort(key=lambda hit: -hit[1])
         for count in range(1, len(texts) + 2):
@@ -132,7 +134,7 @@ def test_unseen_chinese_matches_by_its_characters(unit):
 def test_scores_that_saturate_keep_their_order(weight, score, best):
     texts = ["a", "a cat"]
     [hit] = overlap_ranker(weight).index(texts).top("a cat", 1)
-    assert hit == (texts[best], pytest.approx(score), best)
+    assert hit[:3] == (texts[best], pytest.approx(score), best)
 
 
 def test_a_rankers_scores():

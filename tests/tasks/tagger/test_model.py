@@ -80,7 +80,7 @@ def test_entities_lie_in_the_text_as_given(unit):
         random_model("tagger", scheme="bioes", unit=unit, biases={"B-A": 2, "I-A": 2, "E-A": 2}),
         0,
     )
-    for text, result in zip(ODD_TEXTS, model.predict(ODD_TEXTS), strict=True):
+    for text, result in zip(ODD_TEXTS, model.predict(ODD_TEXTS, tokenized=True), strict=True):
         unmarked = re.sub("^\ufeff", " ", text)
         assert result.tokens == (unmarked.split() if unit == "word" else clusters_of(unmarked))
         places = [place for place, letter in enumerate(unmarked) if not letter.isspace()]
@@ -92,7 +92,7 @@ def test_entities_lie_in_the_text_as_given(unit):
             confidence = min(result.confidences[first:last])
             wanted.append((result.output[first][2:], text[start:end], start, end, confidence))
             longest = max(longest, last - first)
-        assert result.entities == wanted
+        assert [entity[:5] for entity in result.entities] == wanted
     assert longest > 2
 
 
@@ -106,6 +106,7 @@ def test_lists_of_tokens():
             "text": "New York a a",
             "start": 0,
             "end": 12,
+            "probability": pytest.approx(1, abs=1e-3),
             "confidence": pytest.approx(1, abs=1e-3),
         }
     ]

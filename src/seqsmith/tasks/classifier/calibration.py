@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqsmith.tasks.calibration import Doubles, fit_logistic, fit_softmax, log_odds, log_softmax, sigmoid
-from seqsmith.tasks.classifier.model import Classifier
+from seqsmith.tasks.classifier.model import Classifier, Explanation
 
 # Each is a prior's mean, which also stands where nothing is held out, and its spread.
 _ALONE, _BESIDE, _NETWORK = (4.0, 2.0), (2.0, 2.0), (0.5, 0.5)
@@ -16,7 +16,8 @@ _SET = [1.0, 0.0, 0.0], [0.3, 3.0, 1.0]  # of the set's own log-odds, its being 
 _OFFSET_SPREAD, _THRESHOLD = 0.5, 0.3
 _SOFTNESS, _OWN_SAY = 0.3, 0.1
 _SURE = 0.9
-_STRANGERS, _STRANGER_WEIGHT = 500, 0.3
+_STRANGERS, _KIND_WEIGHTS = 500, (1, 0.3, 0.4)  # of the texts as they are, made longer, and out of scope
+_UNKNOWN = "\u1678"  # a letter that no data is likely to have
 
 
 class Evidence(NamedTuple):
@@ -38,27 +39,40 @@ class Evidence(NamedTuple):
         return np.stack([self.familiarities, self.scores.max(axis=1), np.ones(len(self.scores))], axis=1)
 
 
-def fit_scope(models: Sequence[Classifier], parts: Sequence[Sequence[str]], inside: Evidence) -> list[float]:
-    """Held-out texts, without the words that tell their label, stand in for those of another kind."""
-    if not len(inside.scores):
+def fit_scope(
+    models: Sequence[Classifier], parts: Sequence[Sequence[str]], held_out: Evidence
+) -> list[float]:
+    """There is no text of another kind at hand, so held-out texts are changed to stand in for it.
+
+    One is out of scope if the words that tell its label are unknown ones, and stays in if it only gains some.
+    """
+    if not len(held_out.scores):
         return _SCOPE[0]
-    estranged = []
+    strangers, longer = [], []
     for model, texts in zip(models, parts, strict=True):
         own = [text[:1000] for text in texts[: _STRANGERS // len(parts)]]
-        estranged.append(list(map(_without_clues, own, model.predict(own, explain=True))))
-    outside = Evidence.of(models, estranged).scope_features()
-    weights = np.repeat(
-        [1, _STRANGER_WEIGHT * len(inside.scores) / len(outside)], [len(inside.scores), len(outside)]
+        strangers.append(list(map(_without_clues, own, model.predict(own, explain=True))))
+        longer.append(
+            [
+                text + "".join(f" {_UNKNOWN * size}" for size in range(4, 5 + at % 3))
+                for at, text in enumerate(own)
+            ]
+        )
+    kinds = [
+        own.scope_features()
+        for own in (held_out, Evidence.of(models, longer), Evidence.of(models, strangers))
+    ]
+    sizes = np.array(list(map(len, kinds)))
+    weights, is_inside = (
+        np.repeat(np.array(_KIND_WEIGHTS) * sizes[0] / sizes, sizes),
+        np.repeat([1, 1, 0], sizes),
     )
-    is_inside = np.arange(len(weights)) < len(inside.scores)
-    return _rounded(
-        fit_logistic(np.concatenate([inside.scope_features(), outside]), is_inside, *_SCOPE, weights)
-    )
+    return _rounded(fit_logistic(np.concatenate(kinds), is_inside, *_SCOPE, weights))
 
 
-def _without_clues(text: str, explained: Any) -> str:
-    for word in explained.words:  # a letter that no data is likely to have
-        text = text[: word.start] + "\u1678" * len(word.text) + text[word.end :]
+def _without_clues(text: str, explained: Explanation) -> str:
+    for word in explained.words:
+        text = text[: word.start] + _UNKNOWN * len(word.text) + text[word.end :]
     return text
 
 

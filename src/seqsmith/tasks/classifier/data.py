@@ -228,11 +228,18 @@ class ClassifiedReader(ExampleReader[Classified]):
 
 def _label_columns(table: Table) -> dict[int, str]:
     """By their places, the names of the columns that each say whether a row has one label."""
-    marks = {
-        place: name
-        for place, name in enumerate((table.header or [])[: table.width])
-        if name.strip() and {cell.lower() for cell in table.side(place)} <= _MARKS.keys()
-    }
+    first = 0 if table.header else 1  # a header need not have any of the usual names
+    places = [
+        at for at in range(table.width) if {own.lower() for own in table.side(at)[first:]} <= _MARKS.keys()
+    ]
+    if (
+        first
+        and table.head[1:]
+        and places[1:]
+        and not any(table.side(at)[0].lower() in _MARKS for at in places)
+    ):
+        table.name_by_first_row()
+    marks = {place: table.header[place] for place in places if table.header and table.header[place].strip()}
     named = table.named([_LABEL])
     is_listed = named and ("label" in table.file.reading.chosen or named["label"] not in marks)
     return marks if len(marks) > 1 and not is_listed else {}

@@ -106,15 +106,15 @@ class Ranker(EncoderModel[_core.Ranker, RankerSpec]):
         If the model has `candidates`, a string is a query, which gets a `Retrieval`. It then takes
         `n_best` and `min_probability`.
         """
+        match inputs:
+            case tuple([str(query), str()]) if "\t" not in query:
+                return self._predict([inputs], _MATCH, **settings)[0]
         if self.candidates:
             given = [inputs] if isinstance(inputs, str) else as_list(inputs)
             if all(isinstance(own, str) for own in given):
                 found = self.candidates.search(given, **settings)
                 return found[0] if isinstance(inputs, str) else found
             inputs = given
-        match inputs:
-            case tuple([str(query), str()]) if "\t" not in query:
-                return self._predict([inputs], _MATCH)[0]
         return self._predict(inputs, _MATCH, **settings)
 
     def index(self, candidates: Any, **reading: Any) -> Candidates:

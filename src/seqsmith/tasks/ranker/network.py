@@ -63,4 +63,4 @@ class FaqNetwork(RankerNetwork):
     def _terms(self, ids: Tensor, lengths: Tensor, side: str) -> Tensor:
         flat = ids.flatten(0, 1)
         encodings: Tensor = self(flat, self.ragged(flat, lengths.flatten()), side).to(self.verdict.dtype)
-        return encodings[:, :SIMILARITY_TERMS].unflatten(0, ids.shape[:2])
+        return encodings[:, :SIMILARITY_TERMS].reshape(*ids.shape[:2], -1)
