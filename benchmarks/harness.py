@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import seqsmith
+
 Samples = dict[str, list[float]]
 
 SEQSMITH = [sys.executable, "-m", "seqsmith"]
@@ -89,6 +91,12 @@ def print_hardware() -> None:
     machine = describe_processor() | describe_torch()
     print(f"{machine['processor']}, {machine['cores']} cores; {', '.join(machine['devices'])}; ", end="")
     print(f"PyTorch {machine['torch']}, Python {sys.version.split()[0]}", flush=True)
+
+
+def in_int8(run: Path) -> Any:
+    """On one thread."""
+    model = seqsmith.load(run, threads=1)
+    return type(model)(model.file.to_int8(), threads=1)
 
 
 def settings_of(run: Path) -> dict[str, Any]:

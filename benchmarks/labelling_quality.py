@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from seqeval.metrics import f1_score
 
@@ -13,6 +12,8 @@ import seqsmith
 from benchmarks import labelling_rivals
 from benchmarks.harness import (
     TRAINED,
+    fastest,
+    in_int8,
     interleave,
     median,
     per_second,
@@ -22,9 +23,7 @@ from benchmarks.harness import (
 )
 from benchmarks.labelling_rivals import Rival
 from benchmarks.labelling_sets import NAMES, DataSet, data_set, train_labelling
-from benchmarks.labelling_speed import inputs_of
-
-_NARROWER = (32, 64, 128)
+from benchmarks.labelling_speed import inputs_of, settings_for
 
 
 def _shown(score: float, data: DataSet) -> str:
@@ -59,34 +58,6 @@ def _score(own: DataSet, examples: Sequence, rival: Rival) -> float:
     return 100 * f1_score(wanted, found)
 
 
-def _in_int8(run: Path) -> Any:
-    model = seqsmith.load(run, threads=1)
-    return type(model)(model.file.to_int8(), threads=1)
-
-
-def _smallest_as_good(own: DataSet, run: Path, wanted: float) -> tuple[str, Path]:
-    """The narrowest classifier that reaches this accuracy on the development split."""
-    for hidden in _NARROWER:
-        flags = ["--hidden", hidden, "--embedding", 64]
-        valid = [word for path in own.dev for word in ("--valid", path)]
-        if not (small := run.with_name(f"{run.name}-{hidden}")).exists():
-            run_command(
-                "train",
-                own.task,
-                *own.train,
-                *valid,
-                "--out",
-                small,
-                "--time",
-                "120s",
-                "--quiet",
-                *flags,
-            )
-        if _in_int8(small).evaluate(own.dev)[own.metric] >= wanted - 1e-6:
-            return f", `{' '.join(map(str, flags))}`", small
-    return ", with none narrower as good", run
-
-
 def _beside_rival(name: str, own: DataSet, run: Path, scratch: Path, rounds: int) -> Iterator[list[object]]:
     train, dev, test = map(own.read, (own.train, own.dev, own.test))
     if own.task == "ranker":
@@ -102,14 +73,21 @@ def _beside_rival(name: str, own: DataSet, run: Path, scratch: Path, rounds: int
         label, theirs = "python-crfsuite", [each.tokens for each in test]
         rival = labelling_rivals.crfsuite([each[:2] for each in train], own.task == "tagger", on_dev, scratch)
     figures = _shown(_score(own, test, rival), own), f"{rival.seconds:.1f}", f"{rival.megabytes:.1f}"
-    narrow = [_smallest_as_good(own, run, on_dev(rival))] if own.task == "classifier" else []
-    for remark, folder in [("", run), *narrow]:
-        model = _in_int8(folder)
-        work = {"rival": lambda: list(map(rival.predict, theirs)), "ours": partial(model.predict, inputs)}
+    models = {"": run}
+    if own.task == "classifier":
+        models[", `--arch linear`"] = linear = run.with_name(f"{run.name}-linear")
+        valid = [word for path in own.dev for word in ("--valid", path)]
+        run_command("train", own.task, *own.train, *valid, "--out", linear, "--arch", "linear", "--quiet")
+    work = {"rival": lambda: list(map(rival.predict, theirs))}
+    work |= {"rival, all": partial(rival.predict_all, theirs)} if rival.predict_all else {}
+    for remark, folder in models.items():
+        model = in_int8(folder)
+        work["ours"] = partial(model.predict, inputs, **settings_for(own.task))
         interleave(work, 1)  # to warm up
         speeds = interleave({key: per_second(len(inputs), each) for key, each in work.items()}, rounds)
-        beside = median(speeds["rival"]), _shown(own.score(model), own), median(speeds["ours"])
-        yield [name + remark, label, *figures, *beside, ratio(speeds["ours"], speeds["rival"])]
+        baseline = fastest(speeds, "rival")
+        beside = median(baseline), _shown(own.score(model), own), median(speeds["ours"])
+        yield [name + remark, label, *figures, *beside, ratio(speeds["ours"], baseline)]
 
 
 def rivals(data: Path, runs: Path, rounds: int) -> None:

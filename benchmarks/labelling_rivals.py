@@ -1,4 +1,4 @@
-"""What people use instead: python-crfsuite, fastText and BM25. Each is tuned on the development split."""
+"""What people use instead: python-crfsuite, fastText, TF-IDF and BM25, tuned on the development split."""
 
 import itertools
 import math
@@ -11,7 +11,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import average_precision_score
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 
 from seqsmith.tasks.ranker.corpus import by_query
 from seqsmith.tasks.ranker.data import Judgement
@@ -24,6 +26,7 @@ class Rival(NamedTuple):
     predict: Callable[[Any], Any]  # of one input
     seconds: float  # of training with the chosen settings
     megabytes: float
+    predict_all: Callable[[Any], Any] | None = None
 
 
 def _word_features(words: Sequence[str]) -> list[list[str]]:
@@ -79,13 +82,20 @@ def _words(text: str) -> list[str]:
     return re.findall(r"\w+|\S", text.lower())
 
 
-def fasttext(train: Labelled, score: Callable[[Rival], float], folder: Path) -> Rival:
+def tfidf(*estimators: Any) -> Pipeline:
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    runs = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    return make_pipeline(make_union(words, runs), *estimators)
+
+
+def fasttext(train: Labelled, score: Callable[[Rival], float], folder: Path, whole: Labelled = ()) -> Rival:
+    """With the best settings, it is trained again on `whole`, if that is given."""
     import fasttext
 
     source, path = folder / "fasttext.txt", folder / "fasttext.bin"
-    source.write_text("".join(f"__label__{label} {' '.join(_words(text))}\n" for text, label in train))
 
-    def fit(epochs: int, rate: float, ngrams: int) -> Rival:
+    def fit(examples: Labelled, epochs: int, rate: float, ngrams: int) -> Rival:
+        source.write_text("".join(f"__label__{label} {' '.join(_words(text))}\n" for text, label in examples))
         began = time.perf_counter()
         # Each of its threads fills a tenth of the embedding, and with fewer than ten the rest is garbage.
         model = fasttext.train_supervised(
@@ -106,9 +116,13 @@ def fasttext(train: Labelled, score: Callable[[Rival], float], folder: Path) -> 
             found = model.f.predict(" ".join(_words(text)) + "\n", 1, 0.0, "strict")
             return found[0][1].removeprefix("__label__")
 
-        return Rival(predict, seconds, path.stat().st_size / 1e6)
+        def predict_all(texts: Sequence[str]) -> Any:
+            return model.f.multilinePredict([" ".join(_words(own)) + "\n" for own in texts], 1, 0.0, "strict")
 
-    return max(itertools.starmap(fit, itertools.product((10, 40), (0.2, 0.7), (1, 2, 3))), key=score)
+        return Rival(predict, seconds, path.stat().st_size / 1e6, predict_all)
+
+    grid = itertools.product((10, 40, 100), (0.2, 0.7), (1, 2, 3))
+    return fit(whole or train, *max(grid, key=lambda own: score(fit(train, *own))))
 
 
 def bm25_map(pairs: Sequence[Judgement], known: Sequence[Judgement], k1: float, b: float) -> float:

@@ -16,7 +16,7 @@ from seqsmith.data.tokens import characters
 from seqsmith.machine import usable_cores
 from seqsmith.tasks.ranker.overlaps import keys_of, overlaps, terms_of
 
-_SETS = ("partut", "slots", "gsd", "trec", "trecqa")
+_SETS = ("partut", "slots", "gsd", "trecqa")
 _BATCHES = (32, 256)
 _ALONE, _TOGETHER = 300, 2000  # texts in a round
 
@@ -29,6 +29,11 @@ def inputs_of(task: str, examples: Sequence[Any]) -> list[Any]:
     if task == "classifier":
         return [example.text for example in examples]
     return [(" " if task == "tagger" else "").join(sentence.tokens) for sentence in examples]
+
+
+def settings_for(task: str) -> dict[str, bool]:
+    """A tagger's inputs are the data's own tokens."""
+    return {"tokenized": True} if task == "tagger" else {}
 
 
 class Stock:
@@ -74,11 +79,6 @@ class Stock:
         outputs = torch.cat([self.twin(*self.spec.features.encode(batch), head) for batch in batches])
         return outputs, [rows[text] for text in texts], tokens
 
-    def classifier(self, texts: Sequence[str]) -> list[str]:
-        logits, rows, _ = self._pooled(texts, "output")
-        best = logits.argmax(dim=1).tolist()
-        return [self.spec.labels[best[row]] for row in rows]
-
     def ranker(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
         sides = list(map(self._pooled, zip(*pairs, strict=True), ("query", "candidate")))
         terms = (
@@ -96,9 +96,10 @@ def _agreement(ours: list[Any], theirs: list[Any]) -> str:
 
 def _row(run: Path, inputs: list[Any], alone: bool, rounds: int) -> list[str]:
     def ours(model: Any) -> Predictor:
+        settings = settings_for(model.task)
         if alone:
-            return lambda texts: [model.predict(text).output for text in texts]
-        return lambda texts: [result.output for result in model.predict(texts)]
+            return lambda texts: [model.predict(text, **settings).output for text in texts]
+        return lambda texts: [result.output for result in model.predict(texts, **settings)]
 
     def theirs(batch: int, onednn: bool) -> Predictor:
         work = getattr(Stock(model, batch), model.task)

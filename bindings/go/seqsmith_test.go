@@ -107,7 +107,23 @@ func TestSearchFindsTheBestMatch(t *testing.T) {
 	matches := must(m.Match(background, pairs))
 	best := slices.Index(matches, slices.Max(matches))
 	hits := must(m.Search(background, []string{"the cat"}, candidates, NBest(1)))
-	same(t, hits, [][]Hit{{{candidates[best], matches[best], best}}})
+	same(t, hits, [][]Hit{{{Text: candidates[best], Score: matches[best], Number: best}}})
+}
+
+func TestRedactionsLabelSetsAndStoredCandidates(t *testing.T) {
+	load := func(name string) *Model {
+		own := must(Load("../../tests/fixtures/format-4/" + name + ".safetensors"))
+		t.Cleanup(func() { own.Close() })
+		return own
+	}
+	same(t, must(load("tagger").Redact(background, []string{"Zoé's dog paid tea."}))[0].Output, "[PER]'s dog paid tea.")
+	labels, texts := load("labels"), []string{"Ann saw tea", "Ann saw fog"}
+	sets := must(labels.ClassifyMany(background, texts))
+	same(t, [][]string{sets[0].Output, sets[1].Output}, [][]string{{"tea"}, {}})
+	fails[[]Classification](t, ErrModel)(labels.Classify(background, texts))
+	hit := must(load("ranker").Answer(background, texts, NBest(1)))[0][0]
+	same(t, []any{hit.Text, hit.Question, hit.Line}, []any{"See page tea.", "Ann saw tea?", 3})
+	fails[[][]Hit](t, ErrModel)(model(t, "ranker-cnn").Answer(background, texts))
 }
 
 func TestAnImpossibleAnswerScoresMinusInfinity(t *testing.T) {

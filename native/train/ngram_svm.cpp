@@ -123,7 +123,8 @@ void NgramSvm::choose(Index most, Index min_count) {
     entry_starts_.push_back(std::int32_t(entries_.size()));
     term_squares.push_back(square_of(term));
     if (term.column >= 0) entries_.push_back({term.column, value_of(term)});
-    if (term.word < 0) continue;
+    // A word that keeps its parent's row will not be looked up by its runs.
+    if (term.word < 0 || (term.column < 0 && parent_.model && parent_.model->index.has(term.key))) continue;
     const std::vector<std::int32_t>& runs = words_[std::size_t(term.word)].runs;
     for (const std::int32_t number : runs) {
       if (const Term& run = terms_[std::size_t(number)]; run.column >= 0)

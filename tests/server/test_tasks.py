@@ -4,10 +4,13 @@ import io
 import itertools
 import json
 import math
+from pathlib import Path
 
 import pytest
 from PIL import Image
-from serving_kit import IMAGE, as_image, refusal
+from serving_kit import IMAGE, as_image, refusal, serving
+
+import seqsmith
 
 TEXTS = ["we saw Ann Lee", "", "我喜欢北京", "abc"]
 
@@ -21,7 +24,10 @@ def as_json(results):
     ("name", "inputs", "options"),
     [
         ("tagger", [*TEXTS, ["Ann", "Lee"]] * 120, {}),
+        ("tagger", [*TEXTS, "Ann, Lee."], {"redact": True}),
+        ("tagger", ["Ann, Lee."], {"tokenized": True}),
         ("segmenter", TEXTS, {}),
+        ("classifier", TEXTS, {"explain": True, "min_probability": 0.5}),
         ("classifier", TEXTS, {"n_best": 2}),
         ("recurrent", TEXTS * 10, {"beam": 4, "n_best": 3, "alignments": True}),
         ("transformer", ["abc", "cab"], {"prefix": ["B", ""], "max_length": 2}),
@@ -185,3 +191,22 @@ def test_the_limits_themselves_are_allowed(server):
     usage = server.ask("completions", "lm", prompt="a" * 8192, max_tokens=4096)["usage"]
     assert usage["total_tokens"] == 8192 + 4096
     assert server.ask("predict", "recurrent", inputs=["abc"], beam=32, max_length=512)["results"]
+
+
+def test_label_sets_and_a_stored_faq(tmp_path):
+    paths = {
+        name: Path(__file__).parents[1] / "fixtures" / "format-4" / f"{name}.safetensors"
+        for name in ("labels", "ranker")
+    }
+    labels, ranker = map(seqsmith.load, paths.values())
+    texts = ["Ann paid tea", "Bob saw fog", "who won", ""]
+    with serving(tmp_path, *map(str, paths.values())) as own:
+        assert own.ask("predict", "labels", inputs=texts)["results"] == as_json(labels.predict(texts))
+        sets = [{"source": "tea", "target": each} for each in ([], ["paid"], ["tea"], ["tea", "paid"])]
+        assert sum(probabilities(own, "labels", sets)) == pytest.approx(1)
+        options = {"n_best": 2, "min_probability": 0.4}
+        for inputs in (texts, [{"query": text} for text in texts]):
+            found = own.ask("predict", "ranker", inputs=inputs, **options)["results"]
+            assert found == as_json(ranker.predict(texts, **options))
+        mixed = own.post("predict", "ranker", inputs=["a", {"query": "a", "candidate": "b"}])
+        assert "give one kind" in refusal(mixed, code="invalid_input")

@@ -24,6 +24,7 @@ class NgramIndex {
   NgramIndex(Fields stored, std::vector<Key> keys, std::vector<float> squares);
 
   const std::vector<Key>& keys() const { return keys_; }
+  bool has(Key key) const { return rows_.find(key) != KeyMap::missing; }
   float square(Index row) const { return squares_[std::size_t(row)]; }
   // Its factors are already divided.
   void look_up(std::span<const Token> text, Bag& bag) const;

@@ -29,7 +29,7 @@ class Ranker : public EncoderModel {
     };
 
     Json::Array entries;  // each an answer, or [question or null, answer] with perhaps its line in a file
-    bool has_questions = false;
+    bool has_questions = false, has_bare_answers = false;  // the second only with the first
     std::vector<Answer> answers = {};
     std::vector<Question> questions = {};
     Encoded encoded = {};  // the answers

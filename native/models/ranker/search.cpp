@@ -80,6 +80,9 @@ Ranker::Candidates Ranker::index(Json::Array entries, const Call& call, const Te
     questions.push_back(question.text());
   }
 
+  found.has_bare_answers =
+      found.has_questions && std::ranges::count(found.answers, -1, &Candidates::Answer::last_question);
+
   Scores& vectors = found.encoded.vectors;
   if (stored) {
     const Table table(stored->matrix("candidates.encodings", std::ssize(texts), vectors.columns), 1);
@@ -112,7 +115,8 @@ std::shared_ptr<const Ranker::Candidates> Ranker::stored_in(const Tensors& tenso
   try {
     entries = Json::parse(listed);
     const Call call{{{}, Fault::model}, [](const Json::Array&) {}, {}};
-    return std::make_shared<Candidates>(index(entries.items(), call, &tensors));
+    auto found = std::make_shared<Candidates>(index(entries.items(), call, &tensors));
+    if (!found->answers.empty()) return found;
   } catch (const std::invalid_argument&) {
   } catch (const Error& error) {
     if (error.fault != Fault::data) throw;
@@ -130,6 +134,9 @@ std::vector<std::int32_t> Ranker::shortlist(const Candidates& candidates, const 
   for (std::size_t number = 0; weights.question > 0 && number < candidates.questions.size(); ++number) {
     float& best = scores[std::size_t(candidates.questions[number].answer)];
     best = std::max(best, weights.question * lexical[answers + number]);
+  }
+  for (std::size_t answer = 0; candidates.has_bare_answers && answer < answers; ++answer) {
+    if (candidates.answers[answer].last_question < 0) scores[answer] = weights.question * lexical[answer] / 2;
   }
   // The network's overlaps rise with the cosine, so they are left to it.
   kernels_.scale(lexical.data(), Index(answers),
@@ -178,6 +185,8 @@ std::vector<Ranker::Hit> Ranker::top(const Candidates& candidates, std::string_v
         number = question.earlier;
       }
       hit.answer_similarity = candidates.words->similarity(words, std::size_t(answer));
+      // Else an answer that lacks a question would lose to any that has one.
+      if (uses_questions && own.last_question < 0) hit.question_similarity = hit.answer_similarity / 2;
       hit.score = weights.question * hit.question_similarity + weights.answer * hit.answer_similarity +
                   weights.network * hit.logit;
     }

@@ -52,9 +52,9 @@ void WordIndex::for_each_word(std::string_view text, auto visit) const {
     before = token.text;
   }
   std::ranges::sort(words, {}, [](const auto& word) { return word.first; });
-  for (std::size_t first = 0, end; first < words.size(); first = end) {
+  for (std::size_t first = 0, end, done = 0; first < words.size(); first = end) {
     for (end = first + 1; end < words.size() && words[end].first == words[first].first;) ++end;
-    if (end > 1024) Pauses::offer();
+    if (++done % 1024 == 0) Pauses::offer();
     visit(words[first].first, words[first].second, weight_of(end - first));
   }
 }

@@ -15,7 +15,7 @@ constexpr std::int32_t unknown = INT32_MAX;
 // In nats, for a script without spaces. A known word costs the logarithm of its rank.
 constexpr double known_cost = 1, unknown_cost = 2, character_cost = 8;
 constexpr std::size_t longest_unknown = 4;
-constexpr std::size_t longest_title = 4;  // that is abbreviated, as Prof. is
+constexpr std::size_t most_link_atoms = 200;
 
 const Properties& first_of(std::string_view text) { return properties(character_at(text, 0).code); }
 const Properties& last_of(std::string_view text) {
@@ -113,18 +113,16 @@ bool WordTokenizer::is_joined(Pieces atoms, std::size_t mark, bool to_left) cons
 }
 
 void WordTokenizer::apply_joins(Pieces atoms, std::vector<Token>& out) const {
-  std::size_t searched = 0;  // no link begins before this atom
   for (std::size_t place = 0; place < atoms.size(); ++place) {
     if (place % 1024 == 1023) Pauses::offer();
     const Token& atom = atoms[place];
-    if (keeps_links_ && place >= searched && is_spaced_word(atom)) {
-      const Pieces rest = atoms.subspan(place, std::min<std::size_t>(atoms.size() - place, 1000));
+    if (keeps_links_ && is_spaced_word(atom)) {
+      const Pieces rest = atoms.subspan(place, std::min(atoms.size() - place, most_link_atoms));
       if (const std::size_t size = link_atoms(rest)) {
         out.push_back({across(atom, rest[size - 1])});
-        searched = (place += size - 1) + 1;
+        place += size - 1;
         continue;
       }
-      if (atoms.size() > 1000) searched = place + rest.size() / 2;
     }
     const Token* before = place ? &atoms[place - 1] : nullptr;
     // The one clitic whose apostrophe is inside it: ca n't.
@@ -209,7 +207,7 @@ void WordTokenizer::split(std::string_view text, std::vector<Token>& tokens) con
 }
 
 // A missed end does little harm, and a false one cuts a name. So one line break ends nothing, and nor does
-// the mark in "John F. Kennedy", "St. Louis" or "Yahoo! Japan".
+// a mark after a capitalised word, as in "John F. Kennedy", "Messrs. Lee" or "Yahoo! Japan".
 std::vector<std::int64_t> sentence_lengths(std::span<const Token> tokens) {
   std::vector<std::int64_t> lengths;
   std::size_t start = 0;
@@ -230,10 +228,8 @@ std::vector<std::int64_t> sentence_lengths(std::span<const Token> tokens) {
       const Category category = first_of(next.text).category;
       const bool goes_on = category == Category::Ll || category == Category::Nd || category == Category::Po ||
                            category == Category::Pe;
-      const bool may_be_name =
-          is_capitalised(*word) && (stop->text != "." || count_clusters(word->text) <= longest_title);
       ends = is_wide ? !closes(next) && category != Category::Po
-                     : !gap.empty() && !goes_on && !may_be_name && count_clusters(word->text) > 1;
+                     : !gap.empty() && !goes_on && !is_capitalised(*word) && count_clusters(word->text) > 1;
     }
     if (ends) lengths.push_back(std::int64_t(place + 1 - std::exchange(start, place + 1))), word = nullptr;
   }

@@ -38,13 +38,7 @@ def folder(request, tmp_path_factory):
     if request.param == "n-grams":
         seqsmith.train("classifier", labelled(600), out=out, quiet=True, threads=1)
     else:
-        train(
-            "classifier",
-            labelled(600),
-            out,
-            **LEARNING,
-            ngram_features=None if request.param == "both" else 0,
-        )
+        train("classifier", labelled(600), out, **LEARNING)
     return out
 
 
@@ -144,6 +138,21 @@ def test_what_is_unclear_is_refused(tmp_path, content, message):
 
 
 def test_lists_of_one_label_make_no_multi_label_model(out):
-    with pytest.warns(match="dropped 1 example with no text or no label"):
+    with pytest.warns(match="dropped 1 example with an empty list"):
         model = train("classifier", [("up", ["a"]), ("down", ["b"]), ("left", [])], out)
     assert model.predict("up").output in "ab"
+
+
+def test_few_rows_with_several_labels_train_a_model_of_one(out):
+    data = [own for own in labelled(200) if own[1]]
+    with pytest.warns(match="once for each"):
+        model = seqsmith.train("classifier", data, out=out, multi_label=False, quiet=True, threads=1)
+    assert model.predict("we saw the invoice").output == "money"
+
+
+def test_one_label_and_none_need_the_flag(out):
+    data = [(text, [own for own in labels if own == "money"]) for text, labels in labelled(200)]
+    with pytest.warns(match="--multi-label would keep"), pytest.raises(DataError, match="every example"):
+        seqsmith.train("classifier", data, out=out, quiet=True, threads=1)
+    model = seqsmith.train("classifier", data, out=out, multi_label=True, quiet=True, threads=1)
+    assert [own.output for own in model.predict(["the invoice", "we saw it"])] == [["money"], []]

@@ -202,3 +202,16 @@ def test_settings_that_contradict_each_other(out):
     ):
         with pytest.raises(seqsmith.SettingError, match=message):
             seqsmith.train("classifier", classified(9), out=out, arch="linear", **more)
+
+
+def test_a_linear_parent_stays_if_the_new_data_makes_it_worse(out, twin):
+    parent = seqsmith.train("classifier", classified(300), out=twin, **QUIET)
+    wrong = [
+        (text, "food" if label == "sky" else "sky" if label == "food" else label)
+        for text, label in classified(300, 1)
+    ]
+    settings = {"out": out, "from_": twin, "valid": classified(100, 2), **QUIET}
+    with pytest.raises(seqsmith.SettingError, match="drop --ngram-features 0"):
+        seqsmith.train("classifier", wrong, ngram_features=0, **settings)
+    child = seqsmith.train("classifier", wrong, **settings)
+    assert np.array_equal(child.file.tensors["ngrams.weight"], parent.file.tensors["ngrams.weight"])

@@ -114,7 +114,7 @@ def test_a_words_weight_is_what_the_log_odds_lose_without_it(folder):
 
 def test_a_long_text_is_explained_by_a_word_at_its_end(out):
     generator, words = random.Random(0), [f"w{number}x" for number in range(300)]
-    data = [(" ".join([*generator.sample(words, 80), text]), label) for text, label in classified(200)]
+    data = [(" ".join([*generator.sample(words, 80), text]), label) for text, label in classified(900)]
     model = seqsmith.train("classifier", data, out=out, quiet=True, threads=1)
     result = model.predict(" ".join([*words[:100], "rice"]), explain=True)
     assert (result.output, result.words[0].text) == ("food", "rice")

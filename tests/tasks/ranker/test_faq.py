@@ -167,7 +167,9 @@ def test_a_score_is_the_softmax_of_both_cosines_and_the_logit():
     *to_answers, first, dog, second = cosines(query, [*answers, *(own for own, _ in rows[:3])], "aaaqqq")
     logits = [-math.log(1 / model.predict((query, own)).output - 1) for own in answers]
     powers = np.exp(
-        9 * np.array([max(first, second), dog, 0]) + 7 * np.array(to_answers) + 0.3 * np.array(logits)
+        9 * np.array([max(first, second), dog, to_answers[2] / 2])
+        + 7 * np.array(to_answers)
+        + 0.3 * np.array(logits)
     )
     hits = sorted(model.index(rows).top(query, 9), key=lambda hit: answers.index(hit.text))
     assert [hit.score for hit in hits] == pytest.approx(powers / (powers.sum() + math.exp(2)), rel=1e-3)
@@ -283,3 +285,20 @@ def test_refusals(out):
         train("ranker", [("a", "b"), ("c", "b")], out)
     with pytest.raises(DataError, match="every candidate is empty"):
         random_model("ranker").with_candidates([" "])
+
+
+def test_validation_needs_a_right_answer(out):
+    with pytest.raises(DataError, match="no pair of --valid"):
+        train("ranker", faq(30), out, valid=[("the leak", ANSWERS[0], 0), ("the cash", ANSWERS[1], 0)])
+
+
+def test_a_model_with_candidates_refuses_other_settings_and_passes_none_on(folder, out, tmp_path):
+    model = seqsmith.load(folder).with_candidates(faq(30))
+    with pytest.raises(seqsmith.SettingError, match="batch"):
+        model.predict("the leak", batch=2)
+    seqsmith.export(
+        folder, stored := tmp_path / "faq.safetensors", candidates=write_faq(tmp_path / "a.csv", faq(9))
+    )
+    with pytest.warns(match="will not hold the candidates"):
+        child = seqsmith.train("ranker", faq(30), out=out, from_=stored, steps=1, quiet=True, threads=1)
+    assert not child.candidates

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 import pytest
 import torch
-from labels_kit import LEARNING, run, sentences, train, write
+from labels_kit import LEARNING, make_task, run, sentences, train, write
 from random_labellers import ODD_TEXTS, all_paths, random_model, reference
 
 import seqsmith
@@ -84,8 +84,8 @@ def test_tokens_lie_in_order_in_the_text_and_lose_nothing(rules):
 @pytest.mark.parametrize(
     "parts",
     [
-        ["It rained.", 'We said "no!"', "Then Ann\nLee left for London.", "Was it far?", "Yes"],
-        ["Ask John F. Kennedy or Dr. Lee of St. Louis at Yahoo! Japan, e.g. today at 3. 30"],
+        ["It rained.", 'We said "no!"', "Then Ann\nLee left for good.", "Was it far?", "Yes"],
+        ["Ask John F. Kennedy or Messrs. Lee and Dr. Ng of St. Louis at Yahoo! Japan, e.g. today at 3. 30"],
         ["Dear Ann\r\n \r\n", "thanks\x0c", "我来了。", "他走了！"],
     ],
 )
@@ -185,6 +185,22 @@ def test_a_document_trains_as_its_sentences_do(out, twin):
         text += f"{own}\n\n"
     whole, parts = train("tagger", [(text, spans)], out), train("tagger", rows, twin)
     assert all(np.array_equal(own, parts.file.tensors[name]) for name, own in whole.file.tensors.items())
+
+
+def test_a_document_is_one_row(out):
+    def letter(number):
+        name = f"Name{number}x"
+        text = f"we met {name} today. So did they. Then {name} left."
+        return text, [(at, at + len(name), "PER") for at in (text.index(name), text.rindex(name))]
+
+    letters = list(map(letter, range(60)))
+    task, _ = make_task("tagger", letters)
+    sides = [{own.place for own in side.items} for side in (task._data.train, task._data.valid)]
+    assert sides[1]
+    assert sides[0].isdisjoint(sides[1])
+    names = train("tagger", letters, out).spec.features.names
+    assert "w:today" in names
+    assert not any(own.startswith("w:name") for own in names)
 
 
 def test_tokenized_splits_at_spaces_alone(folder):

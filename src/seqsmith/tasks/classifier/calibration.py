@@ -97,6 +97,12 @@ class Calibrator:
     def with_evidence(self, ngrams: Evidence) -> "Calibrator":
         return Calibrator(self._given, self._is_multi, ngrams, self._scope)
 
+    def priors(self, *, has_network: bool) -> dict[str, Any]:
+        """The `calibration` that no example has changed."""
+        truths = self._truths[:0]
+        ngrams = None if self._scores is None else Evidence(self._scores[:0], np.zeros(0))
+        return Calibrator(truths, self._is_multi, ngrams).fit(truths.astype("f") if has_network else None)[0]
+
     def fit(self, network: NDArray[np.float32] | None = None) -> tuple[dict[str, Any], Doubles]:
         """The header's `calibration`, and each example's loss."""
         parts: dict[str, tuple[Doubles, tuple[float, float]]] = {}

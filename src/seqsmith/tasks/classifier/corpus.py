@@ -30,7 +30,8 @@ def read_classified(
         if multi_label and not reader.reading.label_separator:
             items = _split_joined_labels(items, known)
         elif multi_label is None and not all(column(items, "labels")):
-            items = Spooled(kept(((own, own.labels) for own in items), "with no text or no label", "example"))
+            fault = "with an empty list of labels, which --multi-label would keep"
+            items = Spooled(kept(((own, own.labels) for own in items), fault, "example"))
     if not reader.reading.label_separator and not isinstance(data, Texts):
         _refuse_joined_labels(items, known)
     if changes := respellings(_labels_and_places(items), known, reader.reading.label_spellings):

@@ -7,10 +7,11 @@ import numpy as np
 from seqsmith.nn.onnx import FLOAT, INT64, Graph, Value, linear
 from seqsmith.tasks.encoder.graph import encode
 from seqsmith.tasks.encoder.spec import PooledSpec
+from seqsmith.tasks.model import given_in
 
 
 def write(graph: Graph, spec: PooledSpec) -> None:
-    fit: dict[str, Any] = {"alone": 1, "ngrams": 0, "network": 1, "sure": 1} | (
+    fit: dict[str, Any] = {"alone": 1, "ngrams": 0, "network": 1, "sure": 1} | given_in(
         graph.file.header.get("calibration") or {}
     )
     is_multi, logits = "thresholds" in fit, None

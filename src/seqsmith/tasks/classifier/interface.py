@@ -60,9 +60,9 @@ class ClassifierSettings(PooledSettings):
         super().__post_init__()
         self.named_weights()
         if self.arch == "linear":
-            self._refuse("a network; drop it, or --arch linear", *NETWORK_SETTINGS)
+            self._refuse("a network, and the model is linear; drop it", *NETWORK_SETTINGS)
             if self.ngram_features == 0:
-                raise SettingError("--arch linear is the n-grams alone; drop it, or --ngram-features 0")
+                raise SettingError("a linear model is its n-grams alone; drop --ngram-features 0")
         if not self.from_:
             self._refuse("--from", "drop_labels")
 

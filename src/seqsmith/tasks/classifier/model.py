@@ -72,7 +72,7 @@ class Classifier(EncoderModel[_core.Classifier, PooledSpec]):
 
     @property
     def is_multi_label(self) -> bool:
-        return "thresholds" in (self.file.header.get("calibration") or ())
+        return bool((self.file.header.get("calibration") or {}).get("thresholds"))
 
     @overload
     def predict(self, inputs: str, *, explain: Literal[True], **settings: Any) -> Explanation: ...

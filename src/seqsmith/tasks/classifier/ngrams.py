@@ -41,6 +41,7 @@ class Ngrams(NamedTuple):
     # Each part of the held-out examples, and n-grams that were trained without it.
     parts: Sequence[Sequence[Classified]]
     judges: Sequence[Classifier]
+    are_parents: bool = False  # since the examples made them no better
 
     @property
     def texts(self) -> list[str]:
@@ -102,7 +103,9 @@ class NgramTrainer:
         self._tokenizer = _core.TextTokenizer(True, tuple(header["phrases"]))
         self._threads = torch.get_num_threads()
 
-    def validated(self, train: Sequence[Classified], weights: Floats, valid: Sequence[Classified]) -> Ngrams:
+    def validated(
+        self, train: Sequence[Classified], weights: Floats, valid: Sequence[Classified], parent_competes: bool
+    ) -> Ngrams:
         parts = [list(valid[:: len(valid) // _MOST_JUDGED + 1])]
         if not self._settings.ngram_features:
             return self._finished(None, parts, [])
@@ -110,6 +113,8 @@ class NgramTrainer:
             chosen = self._sample(train)
             train, weights = select(train, chosen), weights[chosen]
         judges, _ = self._best([self._svm(train, weights)], parts)
+        if self._parent and parent_competes and self._loss([self._parent], parts) < self._loss(judges, parts):
+            return self._finished(self._parent, parts, [self._parent])._replace(are_parents=True)
         return self._finished(judges[0], parts, judges)
 
     def cross_validated(self, examples: Sequence[Classified], weights: Floats, folds: Longs) -> Ngrams:
@@ -162,24 +167,26 @@ class NgramTrainer:
         self, svms: Sequence[_core.NgramSvm], parts: Sequence[Sequence[Classified]]
     ) -> tuple[list[Classifier], float]:
         """The models at the best cost, and that cost."""
-        truths, texts = self._truths(parts), [[example.text for example in part] for part in parts]
         best, lowest = (list[Classifier](), 0.0), np.inf
         for cost in _COSTS:
             with ThreadPoolExecutor(self._threads) as pool:
                 threads = max(self._threads // len(svms), 1)
                 list(pool.map(_core.NgramSvm.solve, svms, repeat(cost), repeat(_PASSES), repeat(threads)))
-            if not len(truths):
+            if not any(parts):
                 if cost == _USUAL_COST:
                     return list(map(self._model, svms)), cost
                 continue
             models = list(map(self._model, svms))
-            loss = Calibrator(truths, self._settings.multi_label, Evidence.of(models, texts)).fit()[1].sum()
-            if loss <= lowest:
+            if (loss := self._loss(models, parts)) <= lowest:
                 best = models, cost
             if loss >= lowest * (1 - _LEAST_GAIN):
                 break
             lowest = loss
         return best
+
+    def _loss(self, models: Sequence[Classifier], parts: Sequence[Sequence[Classified]]) -> float:
+        evidence = Evidence.of(models, _texts(parts))
+        return float(Calibrator(self._truths(parts), self._settings.multi_label, evidence).fit()[1].sum())
 
     def _truths(self, parts: Sequence[Sequence[Classified]]) -> NDArray[np.uint8]:
         return as_marks([example.labels for part in parts for example in part], self._numbers)
@@ -187,7 +194,7 @@ class NgramTrainer:
     def _finished(
         self, shipped: Classifier | None, parts: Sequence[Sequence[Classified]], judges: Sequence[Classifier]
     ) -> Ngrams:
-        truths, texts = self._truths(parts), [[example.text for example in part] for part in parts]
+        truths, texts = self._truths(parts), _texts(parts)
         evidence = Evidence.of(judges, texts) if judges else None
         calibrator = Calibrator(
             truths, self._settings.multi_label, evidence, evidence and fit_scope(judges, texts, evidence)
@@ -196,9 +203,7 @@ class NgramTrainer:
             {"format_version": FORMAT_VERSION} if shipped or self._settings.multi_label else {}
         )
         # This stands in checkpoints, and in the model if nothing is held out.
-        calibration = Calibrator(
-            truths[:0], self._settings.multi_label, evidence and Evidence(*(own[:0] for own in evidence))
-        ).fit(None if self._settings.arch == "linear" else np.zeros(truths[:0].shape, np.float32))[0]
+        calibration = calibrator.priors(has_network=self._settings.arch != "linear")
         if shipped:
             header["ngrams"], calibration = shipped.file.header["ngrams"], calibrator.fit()[0] | calibration
         if self._parent:
@@ -210,6 +215,10 @@ class NgramTrainer:
             parts,
             judges,
         )
+
+
+def _texts(parts: Sequence[Sequence[Classified]]) -> list[list[str]]:
+    return [[example.text for example in part] for part in parts]
 
 
 def _names_as_examples(labels: Sequence[str]) -> Iterator[Classified]:

@@ -114,6 +114,8 @@ class LinearTask(Task):
         return self._header
 
     def remark(self, header: Mapping[str, Any]) -> str | None:
+        if self._ngrams.are_parents:
+            return "the model of --from is better on the held-out examples, so its n-grams stay as they were"
         if len(self._parts) == 1:
             return None
         return (

@@ -38,6 +38,7 @@ from seqsmith.tasks.encoder.pooled import PooledDataset, evenly_spaced
 from seqsmith.tasks.encoder.recipe import Tuning
 from seqsmith.tasks.encoder.spec import Architecture, PooledSpec
 from seqsmith.tasks.encoder.training import HELD_OUT, shortened
+from seqsmith.tasks.model import Longs
 from seqsmith.training.job import Job
 from seqsmith.training.recipe import Resources, complete, with_defaults
 from seqsmith.training.task import Batch, Outcome, Task
@@ -77,25 +78,13 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         may_fold = self._rules.counts_ngrams and not (valid or self._parent) and settings.holdout is None
         is_few = may_fold and settings.ngram_features != 0 and len(train) < FEW_EXAMPLES
         is_linear = settings.arch == "linear" or (is_few and self._may_drop_network)
-        self._folds = None
-        if is_few and is_linear:
-            folds = folds_of(column(train, "text"), column(train, "labels"), len(train))
-            self._folds = folds % _FOLDS if folds.max() + 1 >= _FEWEST_TO_FOLD else None
-        else:
+        if not (is_folded := is_few and is_linear):
             strata = (labels[0] if labels else "" for labels in column(train, "labels"))
             train, valid = self._holdout.split(
                 train, attrgetter("text"), *HELD_OUT, attrgetter("labels"), strata, valid=valid
             )
-        if not self._is_multi and (
-            several := select(train, np.fromiter(map(len, column(train, "labels")), int) > 1)
-        ):
-            warn(
-                f"without --multi-label, {counted(len(several), 'example')} with several labels count "
-                f"once for each; the first is at {several[0].place}"
-            )
-            train = Spooled(
-                example._replace(labels=(label,)) for example in train for label in example.labels
-            )
+        train = train if self._is_multi else _one_label_each(train)
+        self._folds = _folds(train) if is_folded else None
         counts = Counter(chain.from_iterable(column(train, "labels")))
         if len(counts.keys() - set(self.spec.labels)) > max(len(train) / 2, LABELS_WITHOUT_DOUBT):
             raise DataError(
@@ -107,7 +96,10 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         self._fixed |= {"multi_label": self._is_multi} | ({"arch": "linear"} if is_linear else {})
         tokens = self._choose_tokens(column(train, "text"), settings)
         self._learn([] if is_linear else tokens, sorted(counts), self._fixed["unit"], settings.features)
-        require_two_labels(self.spec.labels, "example")
+        if not self.spec.labels:
+            raise DataError("no example has a label, so there is nothing to learn. Check the labels' column")
+        if not self._is_multi or all(column(train, "labels")):
+            require_two_labels(self.spec.labels, "example")
         unknown_labels(
             (label for example in valid for label in example.labels), self.spec.labels, "validation"
         )
@@ -116,6 +108,10 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         if valid:
             tokens = self._tokenize(column(valid, "text"))
             self.valid = self._encode(valid, tokens, dict.fromkeys(self.spec.labels, 1.0) | weights)
+        self._notes = [form, *self._summary(train, counts)]
+
+    def _summary(self, train: Sequence[Classified], counts: Counter[str]) -> tuple[str, str]:
+        """The labels, and an example."""
         commonest = ", ".join(
             f"{label!r:.30} ({count:,})" for label, count in counts.most_common(_LABELS_SHOWN)
         )
@@ -123,9 +119,8 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         if self._is_multi:
             sizes = Counter(min(len(labels), 2) for labels in column(train, "labels"))
             found += f"; multi-label, with several in {counted(sizes[2], 'example')} and none in {sizes[0]:,}"
-        first = train[0]
-        answer = list(first.labels) if self._is_multi else first.labels[0]
-        self._notes = [form, found, f"{self._shown(first.text)} -> {answer!r}"]
+        text, labels, _ = train[0]
+        return found, f"{self._shown(text)} -> {list(labels) if self._is_multi else labels[0]!r}"
 
     def _read_examples(
         self, job: Job, settings: ClassifierSettings
@@ -181,6 +176,8 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         return super()._held_out() if self._folds is None else f"cross-validating in {_FOLDS} folds"
 
     def recipe(self, settings: ClassifierSettings, resources: Resources) -> ClassifierSettings:
+        if settings.ngram_features == 0 and self._parent and self._parent.info()["ngrams"]:
+            raise SettingError("the model of --from has n-grams, and keeps them; drop --ngram-features 0")
         settings, seconds = with_ngrams(
             with_defaults(settings, **self._fixed), self.train.sizes, len(self.spec.labels), resources
         )
@@ -207,7 +204,9 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         weights = self.train.columns["weight"]
         if self._folds is not None:
             return trainer.cross_validated(self.train.items, weights, self._folds)
-        return trainer.validated(self.train.items, weights, self.valid.items if self.valid else [])
+        # Beside a network, the trainer lets the parent compete.
+        may_stay = settings.arch == "linear" and self._parent is not None and self._parent_competes
+        return trainer.validated(self.train.items, weights, self.valid.items if self.valid else [], may_stay)
 
     def _network(self, spec: PooledSpec, settings: ClassifierSettings) -> Encoder:
         network = ClassifierNetwork(spec, settings.dropout, settings.weight_dropout)
@@ -235,6 +234,21 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
             wanted = _listed(labels) if self._is_multi else " or ".join(labels)
             error = 0 if is_right else 1 + probability  # the surer, the worse
             yield Outcome(text, wanted, f"{_listed(output)} ({probability:.0%})", error)
+
+
+def _one_label_each(examples: Sequence[Classified]) -> Sequence[Classified]:
+    if not (several := select(examples, np.fromiter(map(len, column(examples, "labels")), int) > 1)):
+        return examples
+    warn(
+        f"without --multi-label, {counted(len(several), 'example')} with several labels count "
+        f"once for each; the first is at {several[0].place}"
+    )
+    return Spooled(example._replace(labels=(label,)) for example in examples for label in example.labels)
+
+
+def _folds(examples: Sequence[Classified]) -> Longs | None:
+    folds = folds_of(column(examples, "text"), column(examples, "labels"), len(examples))
+    return folds % _FOLDS if folds.max() + 1 >= _FEWEST_TO_FOLD else None
 
 
 def _listed(output: str | Sequence[str]) -> str:

@@ -54,6 +54,11 @@ class ChainDataset(EncoderDataset[Settings]):
         train = _in_pieces(train, scheme, settings.longest, set(self.spec.labels))
         if valid:
             valid = _in_pieces(valid, scheme, settings.longest, {*self.spec.labels, *tags_of(train)})
+        return self._hold_out(train, valid)
+
+    def _hold_out(
+        self, train: Sequence[Sentence], valid: Sequence[Sentence]
+    ) -> tuple[Sequence[Sentence], Sequence[Sentence]]:
         return self._holdout.split(
             train, lambda each: "".join(each.tokens), *HELD_OUT, lambda each: each.tags, valid=valid
         )

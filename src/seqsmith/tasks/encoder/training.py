@@ -88,6 +88,11 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
     def parent(self) -> EncoderModel[Any, Any] | None:
         return self._parent
 
+    @property
+    def _parent_competes(self) -> bool:
+        has_same_labels = not self._parent or self.spec.labels == self._parent.spec.labels
+        return self._holdout.is_fair_to_parent and has_same_labels
+
     def describe(self) -> list[str]:
         form, found, example = self._notes
         features = self.spec.features
@@ -123,8 +128,7 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
                 copy_weights(network, relabelled(parent, spec.labels))
                 start_as_unknown(network, len(parent.spec.features.names))
         task = self._task(network.to(device), settings, self._header(spec))
-        has_same_labels = not parent or spec.labels == parent.spec.labels
-        task.parent_competes = self._holdout.is_fair_to_parent and has_same_labels
+        task.parent_competes = self._parent_competes
         return task
 
     @abstractmethod

@@ -111,11 +111,7 @@ class RankerInterface(EncoderInterface[Ranker]):
 
     def answer(self, file: InputFile, **options: Any) -> Iterator[Answer]:
         """The best of the candidates; or whether the pair matches, as 1 or 0. An empty side has neither."""
-        for output, *rest in chain.from_iterable(self._results(file, options)):
-            if not rest:
-                yield (int(output >= 0.5), output) if output else (None, None)
-            else:
-                yield output[0].text if output else None if output is None else "", rest[0] or None
+        return map(_as_answer, chain.from_iterable(self._results(file, options)))
 
     def read_input(self, fields: dict[str, Any], number: int, budget: Budget) -> Item | None:
         if fields.keys() == self.request_fields.keys():
@@ -175,3 +171,11 @@ class RankerInterface(EncoderInterface[Ranker]):
             candidates = self.model.index(Path(path), encoding=file.encoding, candidate_column=chosen or None)
         for _, queries in self.input_lines(file, {"n_best": 3} | options):
             yield candidates.search(queries, **options)
+
+
+def _as_answer(result: Match | Retrieval) -> Answer:
+    if isinstance(result, Match):
+        return (int(result.output >= 0.5), result.output) if result.output else (None, None)
+    if result.output is None:
+        return None, result.probability or None
+    return (result.output[0].text, result.probability) if result.output else ("", None)

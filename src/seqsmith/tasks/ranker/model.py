@@ -77,10 +77,9 @@ class Candidates:
     def __init__(self, model: "Ranker", native: _core.Candidates) -> None:
         self._search, self.native = partial(model._ask, partial(model.native.search, native)), native
 
-    def search(
-        self, queries: Iterable[str], *, n_best: int | None = None, min_probability: float | None = None
-    ) -> list[Retrieval]:
-        return self._search(queries, _RETRIEVAL, n_best=n_best, min_probability=min_probability)
+    def search(self, queries: Iterable[str], **settings: Any) -> list[Retrieval]:
+        """The settings are `n_best` and `min_probability`."""
+        return self._search(queries, _RETRIEVAL, **settings)
 
     def top(self, query: str, k: int = 3, *, min_probability: float | None = None) -> list[Hit]:
         """The best first; among equals, the earliest. Empty texts match nothing."""

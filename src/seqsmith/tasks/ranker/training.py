@@ -50,24 +50,11 @@ _OWN_ROW = slice(1)  # of a token's ids
 
 class RankerDataset(PooledDataset[RankerSettings]):
     model_type, noun = Ranker, "pair"
+    _parent: Ranker | None
 
     def _read(self, job: Job, settings: RankerSettings) -> None:
-        reading = Reading.of(**vars(settings))
-        pairs, form = read_judgements(job.data, reading)
-        if not any(pair.relevant for pair in pairs):
-            raise DataError(
-                "no pair has a label above 0, so there is nothing to learn. "
-                "Give relevant candidates the label 1, and others 0"
-            )
+        pairs, given, form = self._read_pairs(job, settings)
         self.faq: Faq | None = None
-        self._is_faq = is_faq(pairs)
-        given = by_query(read_judgements(job.valid, reading.validation)[0]) if job.valid else []
-        if self._is_faq:
-            given = [own for group in given if (own := [pair for pair in group if pair.relevant])]
-            if len(set(column(pairs, "candidate"))) < 2:
-                raise DataError(
-                    "every question has the same answer, so there is nothing to learn. Give several"
-                )
         # Whole queries, so that validation asks new ones.
         train, valid = self._holdout.split(
             by_query(pairs), lambda group: group[0].query, *_HELD_OUT_QUERIES, valid=given
@@ -88,14 +75,40 @@ class RankerDataset(PooledDataset[RankerSettings]):
         ]
         self._learn(tokens, [], self._fixed["unit"], settings.features, sides)
         self._weigh_words(Encoded.of(tokens[len(queries) :], self.spec.features))
-        if valid and not self._is_faq and all(len({pair.relevant for pair in group}) == 1 for group in valid):
+        (self._encode_faq if self._is_faq else self._encode_pairs)(train, valid, form)
+
+    def _read_pairs(
+        self, job: Job, settings: RankerSettings
+    ) -> tuple[Sequence[Judgement], list[list[Judgement]], str]:
+        """Those of the data, those of --valid by query, and the data's form."""
+        reading = Reading.of(**vars(settings))
+        pairs, form = read_judgements(job.data, reading)
+        if not any(pair.relevant for pair in pairs):
+            raise DataError(
+                "no pair has a label above 0, so there is nothing to learn. "
+                "Give relevant candidates the label 1, and others 0"
+            )
+        if self._parent and self._parent.candidates:
+            warn("the new model will not hold the candidates of --from; export it with --candidates")
+        self._is_faq = is_faq(pairs)
+        given = by_query(read_judgements(job.valid, reading.validation)[0]) if job.valid else []
+        if not self._is_faq:
+            return pairs, given, form
+        if len(set(column(pairs, "candidate"))) < 2:
+            raise DataError("every question has the same answer, so there is nothing to learn. Give several")
+        right = [own for group in given if (own := [pair for pair in group if pair.relevant])]
+        if given and not right:
+            raise DataError("no pair of --valid has a label above 0. Give questions with their right answers")
+        return pairs, right, form
+
+    def _encode_pairs(
+        self, train: Sequence[list[Judgement]], valid: Sequence[list[Judgement]], form: str
+    ) -> None:
+        if valid and all(len({pair.relevant for pair in group}) == 1 for group in valid):
             warn(
                 "no validation query has both a relevant candidate and another, so the loss picks the best "
                 "model, and MAP is not measured"
             )
-        if self._is_faq:
-            self._read_faq(train, valid, form)
-            return
         self.train, self.valid = self._encode(train), self._encode(valid) if valid else None
         # It learns from the relevant pairs, and soon knows them by heart. And each query comes with many
         # candidates, so even one epoch repeats it.
@@ -106,7 +119,7 @@ class RankerDataset(PooledDataset[RankerSettings]):
         query, candidate, relevant, _ = train[0][0]
         self._notes = [form, found, f"{self._shown(query)} | {self._shown(candidate)} -> {int(relevant)}"]
 
-    def _read_faq(
+    def _encode_faq(
         self, train: Sequence[list[Judgement]], valid: Sequence[list[Judgement]], form: str
     ) -> None:
         """Each answer is encoded once, however many questions it has."""

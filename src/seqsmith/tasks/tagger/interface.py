@@ -167,7 +167,7 @@ class TaggerInterface(EncoderInterface[Tagger]):
     def _tag_document(self, file: InputFile, as_json: bool, options: dict[str, Any]) -> Iterator[str]:
         """Offsets count the characters of the whole file."""
         redacts = options.pop("redact", False)
-        if self.model.spec.scheme == "plain" or is_named_table(file.file) or options.keys() - {"batch"}:
+        if self.model.spec.scheme == "plain" or is_named_table(file.file) or options:
             raise SettingError(
                 "--document takes plain text, a model whose tags mark entities, "
                 "and no flag but --redact or --json"
@@ -269,7 +269,7 @@ def _as_row(entity: Entity) -> str:
 
 def _plain(result: Tagging | Redaction) -> str:
     if isinstance(result, Redaction):
-        return result.output
+        return as_cell(result.output)
     return " ".join(as_cell(tag).replace(" ", "_") for tag in result.output)
 
 

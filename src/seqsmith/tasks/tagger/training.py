@@ -4,9 +4,10 @@ import dataclasses
 import hashlib
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -38,11 +39,11 @@ from seqsmith.tasks.encoder.model import unknown_labels
 from seqsmith.tasks.encoder.network import Encoder
 from seqsmith.tasks.encoder.recipe import Tuning
 from seqsmith.tasks.encoder.spec import FORMAT_VERSION, MOST_TAGS, ChainSpec, EncoderSpec
-from seqsmith.tasks.encoder.training import shortened
+from seqsmith.tasks.encoder.training import HELD_OUT, shortened
 from seqsmith.tasks.tagger.corpus import Tagged, are_characters, as_characters, read_tagged
 from seqsmith.tasks.tagger.interface import TaggerSettings
 from seqsmith.tasks.tagger.model import Tagger
-from seqsmith.tasks.tagger.spans import Aligner, splitter
+from seqsmith.tasks.tagger.spans import FEWEST_DOCUMENTS, Aligner, Documents, splitter
 from seqsmith.tasks.tagger.task import TaggerNetwork, TaggerTask
 from seqsmith.tasks.tagger.tokenizer import EVERY_MARK_APART, Rules, learn_rules
 from seqsmith.training.job import Job
@@ -58,33 +59,9 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
     model_type, tuning = Tagger, Tuning(usual_epochs=36)
 
     def _read(self, job: Job, settings: TaggerSettings) -> None:
-        spellings, known = self._spellings(settings.label_spellings)
-        reading = Reading.of(**vars(settings) | {"label_spellings": spellings})
-        given = read_tagged(job.data, reading, self.spec.column, known)
-        form, tag_column, others = given.form, given.column, None
-        if job.valid:
-            seen = {
-                *known,
-                *tags_of(given.items),
-                *(f"B-{own.label}" for each in given.annotated for own in each.spans),
-            }
-            read = partial(read_tagged, reading=reading.validation, usual_column=self.spec.column, known=seen)
-            others = read_valid(read, job.valid, job.data)
-        self._tokenizer: Rules | None = self._parent.file.header.get("tokenizer") if self._parent else None
+        given, others = self._read_files(job, settings)
         unit = settings.unit or self._choose_unit(given)
-        if unit == "word" and not self._tokenizer:
-            self._tokenizer = learn_rules(column(given.items, "tokens")) if given.items else EVERY_MARK_APART
-        speller = Speller(settings.scheme or "bio", [*known, *tags_of(given.items)])
-        features = self.spec.features if self._parent else Features(unit)
-        aligner = Aligner(splitter(self._tokenizer, features), speller)
-        cut, cut_valid = (
-            Spooled(chain.from_iterable(map(aligner.sentences, own.annotated if own else ())))
-            for own in (given, others)
-        )
-        aligner.overlapping.warn("dropped {} that a longer one overlaps", "span")
-        aligner.widened.warn(
-            "widened {} to whole tokens, or dropped it where another has the token; see --unit char", "span"
-        )
+        cut, cut_valid = self._cut_texts(given, others, unit, settings)
         scheme = self._choose_scheme(given.items or cut, job, settings)
 
         def joined(own: Sequence[Sentence], from_spans: Sequence[Sentence]) -> Sequence[Sentence]:
@@ -107,15 +84,15 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
         )
         self._account_for_labels(counts, settings.drop_labels, kind_of)
         self._fixed |= {"scheme": scheme, "unit": unit}
-        texts = column(train, "tokens")
         self._learn(
-            texts,
+            column(train, "tokens"),
             tags,
             unit,
             settings.features,
+            [self._rows_and_tokens(train)] if self._documents.rows else (),
             affixes=_LONG_AFFIXES if self._rules.long_affixes and unit == "word" else None,
             scheme=scheme,
-            column=tag_column or self.spec.column,
+            column=given.column or self.spec.column,
         )
         require_two_labels(self.spec.labels, "token")
         if len(self.spec.labels) > MOST_TAGS:
@@ -128,7 +105,52 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
         self._read_vectors(settings, train)
         self._encode(train, held)
         kind = "plain" if scheme == "plain" else scheme.upper()
-        self._notes = [form, counted(len(self.spec.labels), f"{kind} tag"), _tagged(*train[0][:2])]
+        self._notes = [given.form, counted(len(self.spec.labels), f"{kind} tag"), _tagged(*train[0][:2])]
+
+    def _read_files(self, job: Job, settings: TaggerSettings) -> tuple[Tagged, Tagged | None]:
+        spellings, known = self._spellings(settings.label_spellings)
+        reading = Reading.of(**vars(settings) | {"label_spellings": spellings})
+        given = read_tagged(job.data, reading, self.spec.column, known)
+        if not job.valid:
+            return given, None
+        spans = (f"B-{own.label}" for each in given.annotated for own in each.spans)
+        seen = {*known, *tags_of(given.items), *spans}
+        read = partial(read_tagged, reading=reading.validation, usual_column=self.spec.column, known=seen)
+        return given, read_valid(read, job.valid, job.data)
+
+    def _cut_texts(
+        self, given: Tagged, others: Tagged | None, unit: Unit, settings: TaggerSettings
+    ) -> tuple[Sequence[Sentence], Sequence[Sentence]]:
+        """Chooses the tokenizer, and returns the sentences of the texts that have spans."""
+        self._tokenizer: Rules | None = self._parent.file.header.get("tokenizer") if self._parent else None
+        if unit == "word" and not self._tokenizer:
+            self._tokenizer = learn_rules(column(given.items, "tokens")) if given.items else EVERY_MARK_APART
+        known = self._spellings(settings.label_spellings)[1]
+        aligner = Aligner(
+            splitter(self._tokenizer, self.spec.features if self._parent else Features(unit)),
+            Speller(settings.scheme or "bio", [*known, *tags_of(given.items)]),
+        )
+        self._documents = Documents(given.annotated)
+        cut = Spooled(chain.from_iterable(map(self._documents.add, map(aligner.sentences, given.annotated))))
+        cut_valid = Spooled(chain.from_iterable(map(aligner.sentences, others.annotated if others else ())))
+        aligner.overlapping.warn("dropped {} that a longer one overlaps", "span")
+        aligner.widened.warn(
+            "widened {} to whole tokens, or dropped it where another has the token; see --unit char", "span"
+        )
+        return cut, cut_valid
+
+    def _hold_out(
+        self, train: Sequence[Sentence], valid: Sequence[Sentence]
+    ) -> tuple[Sequence[Sentence], Sequence[Sentence]]:
+        if valid or not self._documents.rows:
+            return super()._hold_out(train, valid)
+        share, *sentences = HELD_OUT
+        rows_a_sentence = len(set(column(train, "place"))) / len(train)
+        fewest, most = (max(round(own * rows_a_sentence), FEWEST_DOCUMENTS) for own in sentences)
+        return self._holdout.split(train, self._documents.row_of, share, fewest, most, attrgetter("tags"))
+
+    def _rows_and_tokens(self, sentences: Sequence[Sentence]) -> Iterator[tuple[str, list[str]]]:
+        return ((self._documents.row_of(own), own.tokens) for own in sentences)
 
     def _choose_unit(self, given: Tagged) -> Unit:
         """Characters, if that is what has tags, if there are no spaces, or if words would miss many spans."""
@@ -173,8 +195,12 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
             return
         if self._parent:
             raise SettingError("the model of --from keeps the vectors that it has; drop --vectors")
-        texts = distinct(column(sentences, "tokens"), tuple)
-        tokens = Counter(token for text in texts for token in set(text))
+        rows = distinct(Spooled(self._rows_and_tokens(sentences)), lambda own: (own[0], *own[1]))
+        tokens = Counter(
+            token
+            for _, group in groupby(rows, itemgetter(0))
+            for token in set(chain.from_iterable(text for _, text in group))
+        )
         words = {token.lstrip(" ") for token in tokens}
         path, leading = Path(settings.vectors), settings.vector_words
         found = vectors_of({*words, *map(folded, words)}, path, settings.encoding, leading)
