@@ -59,7 +59,9 @@ void NgramIndex::look_up(std::span<const Token> text, Bag& bag) const {
   for (const Ngram& ngram : ngrams) {
     const float before = bag.square;
     const bool is_known = add(ngram, text[ngram.token].text, bag);
-    if (ngram.kind != Ngram::Kind::word) continue;
+    const std::string_view word = text[ngram.token].text;
+    if (ngram.kind != Ngram::Kind::word || (word.size() == 1 && !is_word(word)))
+      continue;  // "?" fits any text
     all += bag.square - before;
     known += is_known ? bag.square - before : 0;
   }

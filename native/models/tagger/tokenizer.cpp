@@ -47,6 +47,35 @@ bool closes(const Token& token) {
   return category == Category::Pe || category == Category::Pf || token.text == "\"" || token.text == "'";
 }
 
+// Underscores are part of words, but those around one mark emphasis.
+void add_unwrapped(std::string_view word, std::vector<Token>& tokens) {
+  const std::size_t start = word.find_first_not_of('_'), end = word.find_last_not_of('_') + 1;
+  if (start == word.npos || word[0] == '@' || word[0] == '#') return tokens.push_back({word});
+  for (const auto part : {word.substr(0, start), word.substr(start, end - start), word.substr(end)}) {
+    if (!part.empty()) tokens.push_back({part});
+  }
+}
+
+// Whether the line break before this token parts headers, items or names, which were not wrapped.
+bool begins_entry(std::span<const Token> tokens, std::size_t place) {
+  auto is_first = [&](std::size_t own) {
+    if (own == 0 || own == tokens.size()) return true;
+    const std::string_view before = tokens[own - 1].text;
+    return std::string_view(before.data() + before.size(), tokens[own].text.data()).find('\n') != before.npos;
+  };
+  if (!is_first(place)) return false;
+  const std::string_view first = tokens[place].text;
+  if (first == "*" || first == "•") return true;
+  if (is_capitalised(tokens[place]) && place + 1 < tokens.size() && tokens[place + 1].text == ":")
+    return true;
+  auto is_name = [&](std::size_t start, std::size_t size) {
+    return start + size <= tokens.size() && is_first(start) && is_first(start + size) &&
+           std::ranges::all_of(tokens.subspan(start, size), is_capitalised);
+  };
+  return (is_name(place, 2) || is_name(place, 3)) &&
+         ((place >= 2 && is_name(place - 2, 2)) || (place >= 3 && is_name(place - 3, 3)));
+}
+
 // The atoms of a link that begins with the first, or 0.
 std::size_t link_atoms(std::span<const Token> atoms) {
   auto ends_it = [](const Token& atom) {
@@ -183,12 +212,16 @@ void WordTokenizer::segment(Pieces clusters, std::vector<Token>& out) const {
 void WordTokenizer::split(std::string_view text, std::vector<Token>& tokens) const {
   if (at_spaces_) return split_at_spaces(text, tokens);
   std::vector<Token> chunks, atoms, pieces;
+  auto add = [&](std::string_view word) {
+    const bool is_wrapped = (word.starts_with('_') || word.ends_with('_')) && rank(word) == unknown;
+    is_wrapped ? add_unwrapped(word, tokens) : tokens.push_back({word});
+  };
   split_at_spaces(text, chunks);
   for (const Token& chunk : chunks) {
     atoms.clear();
     split_words(chunk.text, atoms);
     if (atoms.size() == 1 && !is_invisible(atoms[0])) {
-      tokens.push_back(chunk);
+      add(chunk.text);
       continue;
     }
     Pauses::offer();
@@ -199,14 +232,14 @@ void WordTokenizer::split(std::string_view text, std::vector<Token>& tokens) con
       if (size) {
         segment(rest.first(size), tokens);
       } else if (size = known_pieces(rest); size > 1 || !is_invisible(rest[0])) {
-        tokens.push_back({across(rest[0], rest[size - 1])});
+        add(across(rest[0], rest[size - 1]));
       }
       rest = rest.subspan(size);
     }
   }
 }
 
-// A missed end does little harm, and a false one cuts a name. So one line break ends nothing, and nor does
+// A missed end does little harm, and a false one cuts a name. So a wrapped line ends nothing, and nor does
 // a mark after a capitalised word, as in "John F. Kennedy", "Messrs. Lee" or "Yahoo! Japan".
 std::vector<std::int64_t> sentence_lengths(std::span<const Token> tokens) {
   std::vector<std::int64_t> lengths;
@@ -221,8 +254,8 @@ std::vector<std::int64_t> sentence_lengths(std::span<const Token> tokens) {
               ? &token
               : nullptr;
     const std::string_view gap(token.text.data() + token.text.size(), next.text.data());
-    bool ends =
-        std::ranges::count(gap, '\n') > 1 || gap.find('\f') != gap.npos || gap.find("\u2029") != gap.npos;
+    bool ends = std::ranges::count(gap, '\n') > 1 || begins_entry(tokens, place + 1) ||
+                gap.find('\f') != gap.npos || gap.find("\u2029") != gap.npos;
     if (stop && word && !ends) {
       const bool is_wide = is_among(stop->text, {"。", "！", "？"});
       const Category category = first_of(next.text).category;

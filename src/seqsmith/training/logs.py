@@ -228,9 +228,9 @@ class Logger:
             self.report(progress, "finished", self._remark(progress))
 
     def _remark(self, progress: Progress) -> str | None:
-        return self._task.remark(peek_at_header(self._folder.model) or {}) or remark_on(
-            progress, self._settings
-        )
+        own = self._task.remark(peek_at_header(self._folder.model) or {})
+        usual = remark_on(progress, self._settings) if progress.step else None
+        return ". Also, ".join(filter(None, (own, usual))) or None
 
     def _log(self, progress: Progress, values: dict[str, float]) -> None:
         """Appends are not atomic: a line that a kill cut short is dropped when the run resumes."""
@@ -332,7 +332,8 @@ def remark_on(progress: Progress, settings: TrainingSettings) -> str | None:
     scored = [entry for entry in progress.history if "loss" in entry]
     best_step = min(scored, key=criterion)["step"] if scored else progress.step
     over = progress.elapsed - (settings.time or progress.elapsed)
-    if over > 0 and (progress.step <= FEWEST_STEPS or progress.began > progress.elapsed - progress.began):
+    is_late = over > 0.02 * progress.elapsed and 2 * progress.began > progress.elapsed
+    if is_late or (over > 0 and progress.step <= FEWEST_STEPS):
         return f"the run went {over:.1f} s over --time, which left too little to train; give a larger --time"
     if settings.time is not None and progress.step == settings.step_limit:
         return "the run ended early, at its --step-limit: more steps would only learn the data by heart"

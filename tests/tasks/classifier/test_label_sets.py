@@ -156,3 +156,31 @@ def test_one_label_and_none_need_the_flag(out):
         seqsmith.train("classifier", data, out=out, quiet=True, threads=1)
     model = seqsmith.train("classifier", data, out=out, multi_label=True, quiet=True, threads=1)
     assert [own.output for own in model.predict(["the invoice", "we saw it"])] == [["money"], []]
+
+
+def test_a_stray_cell_in_a_labels_column_is_refused(tmp_path):
+    path = write(tmp_path / "a.csv", "text,a,b,c\nup,1,0,0\ndown,n/a,1,0\nleft,0,1,1\nright,0,0,1\n")
+    with pytest.raises(DataError, match="line 3: a label's cell holds 'n/a'"):
+        read_classified([path], multi_label=True)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["up,a\nup,b\ndown,b\nleft,c\nright,a\nin,c\nin,a\n", 'up,a b\ndown,b\nleft,c\nright,a\nin,"c\na"\n'],
+)
+def test_a_row_for_each_label_or_spaces_between_them(tmp_path, rows):
+    path = write(tmp_path / "a.csv", f"text,label\n{rows}")
+    found = [own.labels for own in read_classified([path], multi_label=True)[0]]
+    assert found == [("a", "b"), ("b",), ("c",), ("a",), ("c", "a")]
+
+
+@pytest.mark.parametrize(
+    ("table", "remedy"),
+    [
+        ("text,label\nup,a b\ndown,b\nleft,c\nright,a\nin,c a\n", "--label-separator ' '"),
+        ("text,a,b\nup,1,0\ndown,1,1\nleft,0,1\n", "add --multi-label"),
+    ],
+)
+def test_what_may_be_several_labels_is_refused_with_its_flag(tmp_path, table, remedy):
+    with pytest.raises(DataError, match=remedy):
+        read_classified([write(tmp_path / "a.csv", table)], multi_label=None)

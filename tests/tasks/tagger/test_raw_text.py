@@ -6,6 +6,7 @@ import textwrap
 from itertools import accumulate, pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from labels_kit import LEARNING, make_task, run, sentences, train, write
@@ -36,6 +37,7 @@ def cut(corpus, text):
     ("corpus", "text", "tokens"),
     [
         (TREEBANK, "Mr. O’Neil’s ill-used dog won't go.", "Mr. O’Neil ’s ill - used dog wo n't go ."),
+        (TREEBANK, "_Ann Lee_, __or__ a_b", "_ Ann Lee _ , __ or __ a_b"),
         (TREEBANK, '"Pay $9.99 (or 7,000) in the U.S."', '" Pay $ 9.99 ( or 7,000 ) in the U.S. "'),
         (
             TREEBANK,
@@ -86,6 +88,14 @@ def test_tokens_lie_in_order_in_the_text_and_lose_nothing(rules):
     [
         ["It rained.", 'We said "no!"', "Then Ann\nLee left for good.", "Was it far?", "Yes"],
         ["Ask John F. Kennedy or Messrs. Lee and Dr. Ng of St. Louis at Yahoo! Japan, e.g. today at 3. 30"],
+        [
+            "To: Ann Lee\n",
+            "Subject: lamps\n",
+            "* Oslo\n\n",
+            "Ann Lee\n",
+            "Bob A Day\n",
+            "Eve Ng\nsaw Ann\nLee Day",
+        ],
         ["Dear Ann\r\n \r\n", "thanks\x0c", "我来了。", "他走了！"],
     ],
 )
@@ -203,6 +213,22 @@ def test_a_document_is_one_row(out):
     assert not any(own.startswith("w:name") for own in names)
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_redacted_table_keeps_its_other_columns_and_no_name(folder, tmp_path, name):
+    rows = [{"id": 7, "text": "we saw Ann Lee near Oslo"}, {"id": 8, "text": "we saw it"}]
+    path = write(tmp_path / "in.jsonl", "".join(f"{json.dumps(own)}\n" for own in rows))
+    run("predict", folder, path, "--redact", "--out", out := tmp_path / name)
+    found = pd.read_csv(out) if name == "a.csv" else pd.read_json(out, lines=True)
+    assert found[["id", "text"]].values.tolist() == [[7, "we saw [PER] near [LOC]"], [8, "we saw it"]]
+    assert "Ann" not in out.read_text()
+
+
+def test_a_score_on_few_entities_gets_a_remark():
+    task, _ = make_task("tagger", sentences(120))
+    assert "expect less on new text" in task.remark({})
+    assert make_task("tagger", sentences(600), holdout=0.5)[0].remark({}) is None
+
+
 def test_tokenized_splits_at_spaces_alone(folder):
     text = "we saw Ann Lee, near Oslo.\n"
     assert run("predict", folder, "--json", stdin=text).json[0]["tokens"][3:5] == ["Lee", ","]
@@ -255,10 +281,7 @@ def test_redacting_lines_and_what_it_refuses(folder, tmp_path):
     ]
     table = write(tmp_path / "a.jsonl", json.dumps({"text": "we saw Ann then"}) + "\n")
     assert run("predict", folder, table, "--redact").lines == ["we saw [PER] then"]
-    assert (
-        "its own text"
-        in run("predict", folder, table, "--redact", "--out", tmp_path / "b.csv", status=2).stderr
-    )
+    assert "with >" in run("predict", folder, "--document", "--out", tmp_path / "b.csv", status=2).stderr
     assert "plain text" in run("predict", folder, table, "--document", status=2).stderr
     with pytest.raises(seqsmith.SettingError, match="mark entities"):
         random_model("tagger", scheme="plain").predict("a", redact=True)

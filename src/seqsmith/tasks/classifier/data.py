@@ -39,7 +39,7 @@ def split_labels(cell: str, separator: str) -> list[str]:
     """Also inside the brackets of a list, a tuple or a set."""
     if enclosed := _ENCLOSED.fullmatch(cell):
         return [own.strip(" '\"") for own in enclosed[1].removesuffix(separator).split(separator)]
-    return list(map(str.strip, cell.split(separator)))
+    return list(map(str.strip, cell.split(separator.strip(" ") or None)))
 
 
 def _spot_labels(file: File, sides: list[list[str]]) -> int:
@@ -133,7 +133,12 @@ class ClassifiedReader(ExampleReader[Classified]):
         if self.multi_label and (marks := _label_columns(table)):
             yield from self._from_label_columns(table, marks)
             return
-        text, label = table.places(self.columns)
+        try:
+            text, label = table.places(self.columns)
+        except DataError as error:
+            if self.multi_label is None and _label_columns(table):
+                raise DataError(f"{error}. If each column of 1 or 0 is a label, add --multi-label") from error
+            raise
         if not (file.in_memory or table.header) and _begins_with_names(table, label):
             table.skip_first_row(f"no other row has its label {table.side(label)[0]!r}")
         else:
@@ -229,9 +234,7 @@ class ClassifiedReader(ExampleReader[Classified]):
 def _label_columns(table: Table) -> dict[int, str]:
     """By their places, the names of the columns that each say whether a row has one label."""
     first = 0 if table.header else 1  # a header need not have any of the usual names
-    places = [
-        at for at in range(table.width) if {own.lower() for own in table.side(at)[first:]} <= _MARKS.keys()
-    ]
+    places = [at for at in range(table.width) if _are_marks(table.side(at)[first:])]
     if (
         first
         and table.head[1:]
@@ -243,6 +246,12 @@ def _label_columns(table: Table) -> dict[int, str]:
     named = table.named([_LABEL])
     is_listed = named and ("label" in table.file.reading.chosen or named["label"] not in marks)
     return marks if len(marks) > 1 and not is_listed else {}
+
+
+def _are_marks(cells: list[str]) -> bool:
+    """Mostly, so that a stray cell is reported, and does not lose its label."""
+    filled = [own.lower() for own in cells if own]
+    return 3 * sum(own not in _MARKS for own in filled) <= len(filled)
 
 
 def _are_multi_hot(cells: list[str]) -> bool:

@@ -12,6 +12,7 @@ from seqsmith.data.formats import conll, conllu
 from seqsmith.data.inputs import File
 from seqsmith.data.labels import Spellings
 from seqsmith.data.normalisation import BYTE_ORDER_MARK, looks_blank
+from seqsmith.data.records import Row
 from seqsmith.data.tags import Scheme
 from seqsmith.errors import SettingError
 from seqsmith.machine import CHARACTERS_AT_ONCE, in_chunks, require_short
@@ -129,14 +130,25 @@ class TaggerInterface(EncoderInterface[Tagger]):
         return self.print_results(self.model, file, as_json, _plain, **options)
 
     def answer(self, file: InputFile, **options: Any) -> Iterator[Answer]:
-        for name in filter(options.pop, options.keys() & {"redact", "document"}):
-            raise SettingError(
-                f"--out writes each row with its own text, and its tags; drop --out, or --{name}"
-            )
+        if options.pop("document", False):
+            raise SettingError("--out writes a table's rows; drop it, and send the output to a file with >")
         _takes_conllu(file, options, can_be_written=False)
         if _is_conll(file):
             raise SettingError(f"{file} has a token a line, and --out writes a table's rows; drop --out")
-        return super().answer(file, **options)
+        return self._redact_rows(file, options) if options.get("redact") else super().answer(file, **options)
+
+    def _redact_rows(self, file: InputFile, options: dict[str, Any]) -> Iterator[Answer]:
+        """Each row loses its own text, which would give away what was removed."""
+        assert file.rows is not None
+        for _, lines in self.input_lines(file, options):
+            (place,) = file.table.inputs(1)
+            for text, entities in self.model.predict(lines, **options):
+                line, cells, _ = file.rows[0]
+                file.rows[0] = Row(line, [*cells[:place], text, *cells[place + 1 :]])
+                yield (
+                    [own.label for own in entities],
+                    min((own.probability for own in entities), default=None),
+                )
 
     def as_answer(self, result: Tagging) -> Answer:
         return result.output, min(result.confidences, default=None)

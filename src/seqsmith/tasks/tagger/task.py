@@ -1,7 +1,7 @@
 """A tagger's losses, and what held-out sentences decide: how readily it finds entities, and how surely."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -26,7 +26,7 @@ from seqsmith.training.task import Batch
 
 _COMMON_WORDS = 256  # that are guessed as neighbours; the first stands for all others
 _IGNORED = -100
-_SENTENCES_FITTED = 2000
+_SENTENCES_FITTED, _ENOUGH_ENTITIES = 2000, 100
 _OFFSETS = 0, 0.5, 1, 1.5, 2, 2.5, 3  # that are taken from the score of O
 _PRIOR = [1.0, 0.0], [0.3, 1.0]  # of the slope and the bias
 
@@ -89,6 +89,19 @@ class TaggerTask(EncoderTask):
             )
         self._drop_features(arrays, self._data.train.texts, generator)
         return arrays
+
+    def remark(self, header: Mapping[str, Any]) -> str | None:
+        spec, valid = self.network.spec, self._data.valid
+        if not valid or spec.scheme == "plain":
+            return None
+        if (
+            count := sum(len(chunks(own.tags)) for own in valid.items[:_SENTENCES_FITTED])
+        ) >= _ENOUGH_ENTITIES:
+            return None
+        return (
+            f"the score is the best of several, on only {count} of the data's entities, so expect less "
+            "on new text. Measure it with `seqsmith eval`, on other documents"
+        )
 
     def _fitted(self, model: ModelFile) -> Fit:
         spec, valid = self.network.spec, self._data.valid
