@@ -25,16 +25,31 @@ from benchmarks.harness import (
     print_table,
     ratio,
     run_command,
+    spread,
 )
 from benchmarks.labelling_rivals import Labelled, Rival, tfidf
 from seqsmith.tasks.classifier.corpus import read_classified
 
 _RUNS = {"10s": ["--time", "10s"], "60s": ["--time", "60s"], "linear": ["--arch", "linear"]}
-_DRAWS = 5
+DRAWS = 5
 
 
-def _read(path: Path) -> Labelled:
+def read_labelled(path: Path) -> Labelled:
     return [(own.text, own.labels[0]) for own in read_classified([path])[0]]
+
+
+def banking_files(data: Path) -> list[Path]:
+    return [data / "banking77" / f"{split}.csv" for split in ("train", "test")]
+
+
+def write_few(train: Path, folder: Path, seed: int) -> Path:
+    """Ten random rows of each label."""
+    examples, path = read_labelled(train), folder / f"few-{seed}.csv"
+    shuffled = random.Random(seed).sample(examples, len(examples))
+    groups = ([own for own in shuffled if own[1] == label] for label in sorted({own[1] for own in examples}))
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("text", "label"), *(own for group in groups for own in group[:10])])
+    return path
 
 
 def _accuracy(found: Sequence[str], wanted: Labelled) -> float:
@@ -50,8 +65,8 @@ def _svm(train: Labelled, test: Labelled) -> tuple[float, float]:
 
 
 def banking77(data: Path, runs: Path, rounds: int) -> None:
-    files = [data / "banking77" / f"{split}.csv" for split in ("train", "test")]
-    train, test = map(_read, files)
+    files = banking_files(data)
+    train, test = map(read_labelled, files)
     texts, dev = [text for text, _ in test], train[::10]
 
     def score(examples: Labelled, rival: Rival) -> float:
@@ -73,7 +88,11 @@ def banking77(data: Path, runs: Path, rounds: int) -> None:
                 "train", "classifier", files[0], "--out", run, *flags, "--restart", "--quiet"
             )
             scores, model = seqsmith.load(run).evaluate(files[1]), in_int8(run)
-            figures = scores["accuracy"], scores["calibration_error"], model.evaluate(files[1])["accuracy"]
+            figures = (
+                scores["accuracy"],
+                100 * scores["calibration_error"],
+                model.evaluate(files[1])["accuracy"],
+            )
             found[name] = [
                 f"`{' '.join(flags)}`",
                 f"{seconds:.1f}",
@@ -112,26 +131,24 @@ def banking77(data: Path, runs: Path, rounds: int) -> None:
 
 
 def few_rows(data: Path, runs: Path) -> None:
-    train, test = (data / "banking77" / f"{split}.csv" for split in ("train", "test"))
-    examples, path, run = _read(train), runs / "few.csv", runs / "few"
+    (train, test), run = banking_files(data), runs / "few"
 
     def draw(seed: int) -> list[float]:
-        shuffled = random.Random(seed).sample(examples, len(examples))
-        by_label = {
-            label: [own for own in shuffled if own[1] == label] for label in sorted(dict(examples).values())
-        }
-        chosen = [own for group in by_label.values() for own in group[:10]]
-        with path.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([("text", "label"), *chosen])
+        path = write_few(train, runs, seed)
         seconds = run_command("train", "classifier", path, "--out", run, "--restart", "--quiet")
         model = seqsmith.load(run)
         estimate = model.info()["metrics"]["accuracy"]
-        return [_svm(chosen, _read(test))[0], model.evaluate(test)["accuracy"], estimate, seconds]
+        return [
+            _svm(read_labelled(path), read_labelled(test))[0],
+            model.evaluate(test)["accuracy"],
+            estimate,
+            seconds,
+        ]
 
-    columns = zip(*map(draw, range(_DRAWS)), strict=True)
-    row = [f"{statistics.mean(own):.2f} ({min(own):.2f}–{max(own):.2f})" for own in columns]
+    columns = zip(*map(draw, range(DRAWS)), strict=True)
+    row = list(map(spread, columns))
     header = ["TF-IDF", "Seqsmith", "Its cross-validated estimate", "Start to exit, s"]
-    print_table(f"Banking77, ten rows a label, {_DRAWS} draws", header, [row])
+    print_table(f"Banking77, ten rows a label, {DRAWS} draws", header, [row])
 
 
 def goemotions(data: Path, runs: Path) -> None:

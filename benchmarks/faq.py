@@ -35,7 +35,7 @@ def quality(data: Path, runs: Path) -> None:
                 "train", "ranker", faq, "--out", run, "--seed", seed, "--restart", "--quiet"
             )
             scores = seqsmith.load(run).evaluate(test, candidates=faq)
-            figures = (scores[name] for name in ("top_1_accuracy", "top_3_accuracy", "calibration_error"))
+            figures = scores["top_1_accuracy"], scores["top_3_accuracy"], 100 * scores["calibration_error"]
             yield [f"Seed {seed}", f"{seconds:.0f}", *(f"{own:.1f}" for own in figures)]
 
     print_table(

@@ -72,6 +72,11 @@ def median(values: Iterable[float]) -> str:
     return f"{statistics.median(values):,.0f}"
 
 
+def spread(values: Sequence[float]) -> str:
+    """The mean, and the range."""
+    return f"{statistics.mean(values):.2f} ({min(values):.2f}–{max(values):.2f})"
+
+
 def fastest(samples: Samples, prefix: str) -> list[float]:
     """Of the variants of a baseline, the one with the highest median."""
     return max((values for name, values in samples.items() if name.startswith(prefix)), key=statistics.median)

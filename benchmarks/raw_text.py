@@ -2,7 +2,6 @@
 
 import json
 import re
-import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 from seqeval.metrics import f1_score
 
 import seqsmith
-from benchmarks.harness import print_table, run_command
+from benchmarks.harness import print_table, run_command, spread
 
 _SEEDS = 3
 
@@ -61,7 +60,7 @@ def run(data: Path, runs: Path, python: Path | None) -> None:
         ]
 
     columns = zip(*map(figures, range(_SEEDS)), strict=True)
-    row = [f"{statistics.mean(own):.1f} ({min(own):.1f}–{max(own):.1f})" for own in columns]
+    row = list(map(spread, columns))
     header = [
         "Seconds",
         "Raw text",

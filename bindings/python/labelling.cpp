@@ -80,25 +80,25 @@ std::shared_ptr<Ranker::Candidates> index(const Ranker& ranker, const nb::list& 
   return candidates;
 }
 
-// For each query's best hits: the entry or -1, the two similarities, and the network's logit.
+// For each query's best hits: the entry or -1, the three similarities, and the network's logit.
 nb::object evidence(const Ranker& ranker, const Ranker::Candidates& candidates, const Texts& queries,
                     std::size_t count, bool uses_questions, int threads) {
   require(0 < count && count <= 1024, "count", "is out of range");
-  std::vector<float> values(queries.size() * count * 4, -1);
+  std::vector<float> values(queries.size() * count * 5, -1);
   {
     const nb::gil_scoped_release released;
     parallel_ranges({thread_count(threads)}, std::ssize(queries), 1, [&](Index first, Index end) {
       for (auto query = std::size_t(first); query < std::size_t(end); ++query) {
-        float* next = &values[query * count * 4];
+        float* next = &values[query * count * 5];
         for (const Ranker::Hit& hit : ranker.top(candidates, queries[query], Index(count), uses_questions, 1))
-          next = std::ranges::copy(
-                     std::array{float(hit.entry), hit.question_similarity, hit.answer_similarity, hit.logit},
-                     next)
+          next = std::ranges::copy(std::array{float(hit.entry), hit.question_similarity, hit.question_meaning,
+                                              hit.answer_similarity, hit.logit},
+                                   next)
                      .out;
       }
     });
   }
-  return to_array(std::move(values), {queries.size(), count, 4});
+  return to_array(std::move(values), {queries.size(), count, 5});
 }
 
 // For each query, the `count` texts that share most with it, in no order; -1 where there are fewer.
@@ -128,14 +128,35 @@ nb::list search(const Ranker& ranker, const Ranker::Candidates& candidates, cons
                   [&](const Json::Array& given) { ranker.search(candidates, given, call); });
 }
 
+nb::tuple as_arrays(WordPieces::Windows windows) {
+  return nb::make_tuple(to_array(std::move(windows.ids)), to_array(std::move(windows.lengths)),
+                        to_array(std::move(windows.places)));
+}
+
+nb::tuple windows_of_tokens(const WordPieces& pieces, const std::vector<Texts>& sentences) {
+  Tokens tokens;
+  for (const Texts& sentence : sentences) {
+    for (const std::string_view token : sentence) tokens.all.push_back({token});
+    tokens.end_text();
+  }
+  return as_arrays(pieces.of_tokens(tokens));
+}
+
 }  // namespace
 
 void bind_labelling(nb::module_& module) {
   using namespace nb::literals;
 
   nb::class_<EncoderModel, Model>(module, "EncoderModel")
-      .def("encode", encode, "ids"_array, "lengths"_array, "head"_a, "out"_array, "threads"_a, WithoutGil());
+      .def("encode", encode, "ids"_array, "lengths"_array, "head"_a, "out"_array, "threads"_a, WithoutGil())
+      .def("embed", [](const EncoderModel& own, const Texts& texts, int threads) {
+        require(own.pretrained(), "the model", "has no pretrained encoder");
+        return to_array(own.embed(views_of(texts), thread_count(threads)).view());
+      });
   nb::class_<ChainModel, EncoderModel> chain(module, "ChainModel");
+  chain.def("scores", [](const ChainModel& own, const nb::list& sentences, int threads) {
+    return to_array(own.scores(to_json(sentences).items(), thread_count(threads)).view());
+  });
   bind_answering(chain, "tag", &ChainModel::tag);
   nb::class_<Tagger, ChainModel>(module, "Tagger").def("with_engine", with_engine<Tagger>);
   nb::class_<Segmenter, ChainModel>(module, "Segmenter")
@@ -167,6 +188,16 @@ void bind_labelling(nb::module_& module) {
       .def("stored",
            [](const Ranker& own) { return std::const_pointer_cast<Ranker::Candidates>(own.stored()); });
   bind_answering(ranker, "logits", &Ranker::logits);
+
+  nb::class_<WordPieces>(module, "WordPieces")
+      .def("__init__",
+           [](WordPieces* place, const nb::dict& stored) {
+             new (place) WordPieces({to_json(stored), Fault::model});
+           })
+      .def("of_texts",
+           [](const WordPieces& own, const Texts& texts) { return as_arrays(own.of_texts(views_of(texts))); })
+      .def("of_tokens", windows_of_tokens);
+  module.attr("PIECES_IN_TOKEN") = WordPieces::most_in_token;
 
   nb::class_<Crf>(module, "Crf")
       .def(

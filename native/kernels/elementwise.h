@@ -40,15 +40,29 @@ void squash(float* values, Index size) {
   for_each_vector(size, [&](Index i, auto at) { at.store(values + i, tanh(at.load(values + i))); });
 }
 
-// Layer normalisation, with PyTorch's epsilon.
-void normalise(const float* in, float* out, Index size, const float* gain, const float* bias) {
+// x · Φ(x). The normal's tail is 1 / (2 p^16), with p a polynomial (Abramowitz and Stegun, 26.2.19).
+void gelu(float* values, Index size) {
+  for_each_vector(size, [&](Index i, auto at) {
+    const Floats x = at.load(values + i), distance = Floats(Ints(x) & 0x7fffffff);
+    constexpr float terms[] = {4.88906e-5f, 3.80036e-5f, 0.0032776263f, 0.0211410061f, 0.0498673470f, 1};
+    Floats p = splat(5.3830e-6f);
+    SEQSMITH_UNROLL
+    for (const float term : terms) p = multiply_add(p, distance, splat(term));
+    SEQSMITH_UNROLL
+    for (int round = 0; round < 4; ++round) p *= p;
+    at.store(values + i, multiply_add(distance / p, splat(-0.5f), at_least(x, Floats{})));
+  });
+}
+
+// Layer normalisation.
+void normalise(const float* in, float* out, Index size, const float* gain, const float* bias, float epsilon) {
   const float mean = sum(in, size) / float(size);
   Floats squares{};
   for_each_vector(size, [&](Index i, auto at) {
     const Floats centred = at.pad(at.load(in + i) - mean, 0);
     squares = multiply_add(centred, centred, squares);
   });
-  const float factor = 1 / __builtin_sqrtf(total(squares) / float(size) + 1e-5f);
+  const float factor = 1 / __builtin_sqrtf(total(squares) / float(size) + epsilon);
   for_each_vector(size, [&](Index i, auto at) {
     at.store(out + i, multiply_add((at.load(in + i) - mean) * factor, at.load(gain + i), at.load(bias + i)));
   });

@@ -122,7 +122,9 @@ struct Kernels {
   void (*scale)(float* values, Index size, float factor, float shift);
   float (*sum)(const float* values, Index size);
   void (*squash)(float* values, Index size);  // tanh
-  void (*normalise)(const float* in, float* out, Index size, const float* gain, const float* bias);
+  void (*gelu)(float* values, Index size);
+  void (*normalise)(const float* in, float* out, Index size, const float* gain, const float* bias,
+                    float epsilon);
   // out[row] = vector · row
   void (*dots)(const float* vector, const Scattered&, float* out);
   // out = the sum of weights[row · stride] × row

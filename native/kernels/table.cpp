@@ -31,6 +31,7 @@ const Kernels SEQSMITH_ISA = {
     .scale = scale,
     .sum = sum,
     .squash = squash,
+    .gelu = gelu,
     .normalise = normalise,
     .dots = dots,
     .blend = blend,

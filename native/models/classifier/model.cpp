@@ -19,7 +19,6 @@ Tokens tokens_of(const TextTokenizer& tokenizer, Classifier::Texts texts) {
 
 Classifier::Classifier(const ModelFile& file, const Tensors& tensors)
     : EncoderModel(file, tensors, true),
-      kernels_(tensors.kernels),
       tokenizer_(std::make_shared<TextTokenizer>(spec_->features.by_word(), spec_->phrases.items())),
       word_tokenizer_(std::make_shared<TextTokenizer>(true, spec_->phrases.items())),
       calibration_(file.header, std::ssize(labels())) {
@@ -32,8 +31,7 @@ Classifier::Classifier(const ModelFile& file, const Tensors& tensors)
 }
 
 Scores Classifier::network_logits(Texts texts, int threads) const {
-  const Tokens tokens = tokens_of(*tokenizer_, texts);
-  return run(spec_->features.encode(tokens), tokens.lengths, threads);
+  return score_texts(texts, *tokenizer_, threads);
 }
 
 Scores Classifier::ngram_scores(Texts texts, int threads, std::vector<float>& familiarities) const {

@@ -42,7 +42,6 @@ class Classifier : public EncoderModel {
   // The words without which each of these labels would be less likely.
   Json explain(std::string_view text, std::span<const Index> chosen, const Call& call) const;
 
-  const Kernels& kernels_;
   std::shared_ptr<const TextTokenizer> tokenizer_, word_tokenizer_;
   std::shared_ptr<const NgramModel> ngrams_;
   LabelCalibration calibration_;

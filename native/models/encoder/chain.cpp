@@ -52,7 +52,7 @@ Scores ChainModel::scores_of(const Tokens& tokens, const Call& call) const {
         return sentence("an input of ", longest, " tokens, with ", tags_.size(), " tags to choose from,");
       },
       "Split it into sentences or paragraphs");
-  Scores scores = run(spec_->features.encode(tokens), tokens.lengths, call.threads);
+  Scores scores = score_tokens(tokens, call.threads);
   tokens.for_each_text([&](std::size_t, std::size_t first, std::span<const Token> text) {
     constrain(text, scores.view().row_range(Index(first), std::ssize(text)));
   });
@@ -88,6 +88,12 @@ Json ChainModel::names_of(std::span<const std::int32_t> tags) const {
   names.reserve(tags.size());
   for (const std::int32_t tag : tags) names.push_back(labels()[std::size_t(tag)]);
   return names;
+}
+
+Scores ChainModel::scores(const Json::Array& inputs, int threads) const {
+  Tokens tokens;
+  for (const Json& input : inputs) add_listed(input.items(), tokens);
+  return score_tokens(tokens, threads);
 }
 
 void ChainModel::tag(const Json::Array& inputs, Call& call) const {

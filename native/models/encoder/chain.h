@@ -12,6 +12,8 @@ class ChainModel : public EncoderModel {
 
   // Each input is a list of tokens as training has them, and each result a list of tags.
   void tag(const Json::Array& inputs, Call& call) const;
+  // Of such inputs, before the CRF: [tokens, tags]
+  Scores scores(const Json::Array& inputs, int threads) const;
 
  protected:
   struct Paths {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/encoder/network.h"
+#include "models/encoder/pretrained.h"
 #include "models/model.h"
 #include "text/features.h"
 #include "text/tags.h"
@@ -21,7 +22,8 @@ struct EncoderSpec {
   Scheme scheme;
   double usual_length;  // in tokens, for a task that weighs a text by its length
   double min_probability;
-  EncoderShape shape;  // without its heads; all 0 for a classifier of n-grams alone
+  bool is_pretrained;
+  EncoderShape shape;  // without its heads; all 0 if it is pretrained, or a classifier of n-grams alone
 };
 
 // A matrix that owns its values.
@@ -35,12 +37,15 @@ struct Scores {
 
 class EncoderModel : public Model {
  public:
-  // Takes the place of `Encoder::encode`: on a GPU, for one.
+  // Takes the place of `Encoder::encode`: on a GPU, for one. For a pretrained encoder, that of `Bert::run`.
   using Engine = std::function<void(Matrix<const std::int32_t> ids, std::span<const std::int64_t> lengths,
                                     std::size_t head, Matrix<float> out)>;
 
-  bool has_network() const { return bool(network_); }
+  bool has_network() const { return network_ || pretrained_; }
   const Encoder& network() const;
+  const Pretrained* pretrained() const { return pretrained_.get(); }
+  // The pretrained encoder's vector of each text, and then `padding` zeros.
+  Scores embed(std::span<const std::string_view> texts, int threads, Index padding = 0) const;
   void use_engine(Engine engine) { engine_ = std::move(engine); }
 
  protected:
@@ -61,11 +66,23 @@ class EncoderModel : public Model {
   // A row for each token or, if the network pools, for each text.
   Scores run(std::span<const std::int32_t> ids, std::span<const std::int64_t> lengths, int threads,
              std::size_t head = 0) const;
+  // The labels' scores, from either kind of network.
+  Scores score_tokens(const Tokens& tokens, int threads) const;
+  Scores score_texts(std::span<const std::string_view> texts, const TextTokenizer& tokenizer,
+                     int threads) const;
 
   std::shared_ptr<const EncoderSpec> spec_;
+  const Kernels& kernels_;
 
  private:
+  Pretrained::Engine pretrained_engine() const;
+
   std::shared_ptr<const Encoder> network_;
+  std::shared_ptr<const Pretrained> pretrained_;
+  // After a pretrained encoder: the last layer, and what a token's features add to its scores.
+  std::shared_ptr<const Dense> head_;
+  std::shared_ptr<const Table> feature_scores_;
+  bool pools_;
   Index outputs_;
   Engine engine_;
 };

@@ -40,8 +40,7 @@ struct Distinct {
 std::int64_t key_of(const Token& token) { return std::int64_t(blake2b(raw_bytes(folded(token.text)))); }
 
 Ranker::Ranker(const ModelFile& file, const Tensors& tensors)
-    : EncoderModel(file, tensors, true, {"query.", "candidate."}, similarity_terms + joint_units),
-      kernels_(tensors.kernels),
+    : EncoderModel(file, tensors, true, {"query.", "candidate."}, learnt_terms + joint_units),
       tokenizer_(std::make_shared<TextTokenizer>(spec_->features.by_word(), spec_->phrases.items())),
       word_tokenizer_(std::make_shared<TextTokenizer>(true, spec_->phrases.items())),
       rarity_(tensors.vector("rarity", spec_->features.rows())) {
@@ -73,8 +72,11 @@ Ranker::Encoded Ranker::encode(std::span<const std::string_view> texts, std::opt
     keys[place] =
         own_row >= features.slots() ? own_row : key_of(tokens.all[place]);  // a known form needs no hash
   }
-  return {head ? run(ids, tokens.lengths, threads, *head) : Encoded().vectors,
-          {keys, weights, tokens.lengths}};
+  Encoded encoded{no_vectors(), {keys, weights, tokens.lengths}};
+  if (head)
+    encoded.vectors =
+        pretrained() ? embed(texts, threads, joint_units) : run(ids, tokens.lengths, threads, *head);
+  return encoded;
 }
 
 std::vector<float> Ranker::match(const Encoded& queries, const Encoded& candidates,

@@ -12,11 +12,12 @@ std::int64_t key_of(const Token& token);
 
 class Ranker : public EncoderModel {
  public:
-  // An encoding: the terms of the bilinear similarity, then those of the hidden layer.
-  static constexpr Index similarity_terms = 32, joint_units = 32;
+  // An encoding: the terms of the bilinear similarity, then those of the hidden layer. A pretrained
+  // encoder's vector stands for the first, and zeros for the second.
+  static constexpr Index learnt_terms = 32, joint_units = 32;
 
   struct Encoded {
-    Scores vectors{{}, similarity_terms + joint_units};
+    Scores vectors;
     Terms terms = {};
   };
   // Texts that have been encoded once, to be searched by any number of queries.
@@ -32,14 +33,15 @@ class Ranker : public EncoderModel {
     bool has_questions = false, has_bare_answers = false;  // the second only with the first
     std::vector<Answer> answers = {};
     std::vector<Question> questions = {};
-    Encoded encoded = {};  // the answers
+    Encoded encoded = {};  // the answers and then, under a pretrained encoder, the questions
     // A FAQ's answers and then its questions. Without it, every answer is scored as a pair.
     std::optional<WordIndex> words = {};
     PackedWeights similarity_terms = {};
   };
   struct Hit {
     std::int32_t answer, entry;
-    float question_similarity, answer_similarity, logit;
+    float question_similarity, question_meaning, answer_similarity,
+        logit;     // the second is an encoder's cosine
     double score;  // a probability
   };
 
@@ -70,13 +72,18 @@ class Ranker : public EncoderModel {
     SearchWeights() = default;
     explicit SearchWeights(Fields stored);
 
-    float question = 15, answer = 13, network = 0.1f, none = 5.5f;
+    float question = 15, meaning = 0, answer = 13, network = 0.1f, none = 5.5f;
   };
 
+  Index similarity_terms() const { return pretrained() ? pretrained()->hidden() : learnt_terms; }
+  Scores no_vectors() const { return {{}, similarity_terms() + joint_units}; }
+  // Finds the nearest of the questions of the hit's answer.
+  void add_question(const Candidates& candidates, const Encoded& asked, const WordIndex::Query& words,
+                    const SearchWeights& weights, Hit& hit) const;
   std::shared_ptr<const Candidates> stored_in(const Tensors& tensors) const;
   std::vector<std::int32_t> shortlist(const Candidates& candidates, const Encoded& asked,
                                       WordIndex::Query& words, const SearchWeights& weights,
-                                      std::size_t count) const;
+                                      bool uses_questions, std::size_t count) const;
   // With no head, there are no vectors.
   Encoded encode(std::span<const std::string_view> texts, std::optional<std::size_t> head, int threads) const;
   // `rows` has the number of a query and then of a candidate, for each logit.
@@ -86,7 +93,6 @@ class Ranker : public EncoderModel {
   void answer_pairs(const Json::Array& inputs, Call& call, bool has_answers, bool skips_empty,
                     const std::function<Json(const Json&, double)>& result) const;
 
-  const Kernels& kernels_;
   std::shared_ptr<const TextTokenizer> tokenizer_, word_tokenizer_;
   std::shared_ptr<const Matcher> matcher_;
   std::vector<float> rarity_;

@@ -9,9 +9,12 @@
 namespace seqsmith {
 namespace {
 
-constexpr Index candidates_at_once = 4096, bytes_at_once = 1 << 19;
+constexpr Index candidates_at_once = 4096, bytes_at_once = 1 << 19, pretrained_bytes_at_once = 1 << 13;
 // Of more answers than `most_scanned`, an estimate chooses a shortlist to be scored in full.
 constexpr std::size_t most_scanned = 1024, shortlist_size = 128;
+
+// An answer that lacks a question stands in for one, or it would lose to any that has one.
+constexpr float bare_share = 0.5f;  // of its similarity
 
 struct Entry {
   Json question, answer, line;
@@ -42,6 +45,7 @@ PackedWeights quantised(const Kernels& kernels, Matrix<const float> rows) {
 
 Ranker::SearchWeights::SearchWeights(Fields stored)
     : question(float(stored.number("question", 0, 1e6))),
+      meaning(float(stored.number("meaning", 0, 1e6, 0))),
       answer(float(stored.number("answer", 0, 1e6))),
       network(float(stored.number("network", 0, 1e6))),
       none(float(stored.number("none", -1e6, 1e6))) {
@@ -83,14 +87,16 @@ Ranker::Candidates Ranker::index(Json::Array entries, const Call& call, const Te
   found.has_bare_answers =
       found.has_questions && std::ranges::count(found.answers, -1, &Candidates::Answer::last_question);
 
-  Scores& vectors = found.encoded.vectors;
+  texts.insert(texts.end(), questions.begin(), questions.end());
+  const Index count = pretrained() ? std::ssize(texts) : std::ssize(found.answers);
+  Scores& vectors = found.encoded.vectors = no_vectors();
   if (stored) {
-    const Table table(stored->matrix("candidates.encodings", std::ssize(texts), vectors.columns), 1);
+    const Table table(stored->matrix("candidates.encodings", count, vectors.columns), 1);
     vectors.values.assign(table[0], table[table.rows()]);
   }
   in_parts(
-      std::ssize(texts), [&](Index text) { return double(texts[std::size_t(text)].size()); }, bytes_at_once,
-      candidates_at_once,
+      count, [&](Index text) { return double(texts[std::size_t(text)].size()); },
+      double(pretrained() ? pretrained_bytes_at_once : bytes_at_once), candidates_at_once,
       [&](Index first, Index end) {
         Encoded part = encode({texts.begin() + first, texts.begin() + end},
                               stored ? std::nullopt : std::optional(candidate_head), call.threads);
@@ -101,9 +107,8 @@ Ranker::Candidates Ranker::index(Json::Array entries, const Call& call, const Te
   if (!is_faq) return found;
   if (!std::ranges::all_of(vectors.values, [](float value) { return std::isfinite(value); }))
     throw not_finite();
-  if (texts.size() > most_scanned)
-    found.similarity_terms = quantised(kernels_, vectors.view().column_range(0, similarity_terms));
-  texts.insert(texts.end(), questions.begin(), questions.end());
+  if (found.answers.size() > most_scanned)
+    found.similarity_terms = quantised(kernels_, vectors.view().column_range(0, similarity_terms()));
   found.words.emplace(word_tokenizer_, texts, found.answers.size(), [&] { call.deliver({}); });
   return found;
 }
@@ -126,29 +131,58 @@ std::shared_ptr<const Ranker::Candidates> Ranker::stored_in(const Tensors& tenso
 
 std::vector<std::int32_t> Ranker::shortlist(const Candidates& candidates, const Encoded& asked,
                                             WordIndex::Query& words, const SearchWeights& weights,
-                                            std::size_t count) const {
-  thread_local std::vector<float> lexical, scores;
+                                            bool uses_questions, std::size_t count) const {
+  thread_local std::vector<float> lexical, products, scores;
   const std::size_t answers = candidates.answers.size();
   candidates.words->estimate(words, lexical);
+  const Index encoded = candidates.similarity_terms.outputs();
+  products.resize(std::size_t(encoded));
+  candidates.similarity_terms.apply(asked.vectors.view().column_range(0, similarity_terms()),
+                                    {products.data(), 1, encoded, encoded});
+  auto as_question = [&](std::size_t text, float share) {
+    return share * weights.question * lexical[text] + (pretrained() ? weights.meaning * products[text] : 0);
+  };
   scores.assign(answers, 0);
-  for (std::size_t number = 0; weights.question > 0 && number < candidates.questions.size(); ++number) {
-    float& best = scores[std::size_t(candidates.questions[number].answer)];
-    best = std::max(best, weights.question * lexical[answers + number]);
+  for (std::size_t text = answers; uses_questions && text < lexical.size(); ++text) {
+    float& best = scores[std::size_t(candidates.questions[text - answers].answer)];
+    best = std::max(best, as_question(text, 1));
   }
-  for (std::size_t answer = 0; candidates.has_bare_answers && answer < answers; ++answer) {
-    if (candidates.answers[answer].last_question < 0) scores[answer] = weights.question * lexical[answer] / 2;
+  for (std::size_t answer = 0; uses_questions && candidates.has_bare_answers && answer < answers; ++answer) {
+    if (candidates.answers[answer].last_question < 0) scores[answer] = as_question(answer, bare_share);
   }
   // The network's overlaps rise with the cosine, so they are left to it.
   kernels_.scale(lexical.data(), Index(answers),
                  weights.answer + weights.network * matcher_->overlap_weight(), 0);
   kernels_.add(lexical.data(), scores.data(), Index(answers));
-  std::vector<float> terms(asked.vectors.values.begin(), asked.vectors.values.begin() + similarity_terms);
-  kernels_.scale(terms.data(), similarity_terms, weights.network * matcher_->similarity_weight(), 0);
-  candidates.similarity_terms.apply({terms.data(), 1, similarity_terms, similarity_terms},
-                                    {scores.data(), 1, Index(answers), Index(answers)}, {.accumulate = true});
+  kernels_.scale(products.data(), Index(answers), weights.network * matcher_->similarity_weight(), 0);
+  kernels_.add(products.data(), scores.data(), Index(answers));
   std::vector<std::int32_t> found = highest(scores, count);
   std::ranges::sort(found);
   return found;
+}
+
+void Ranker::add_question(const Candidates& candidates, const Encoded& asked, const WordIndex::Query& words,
+                          const SearchWeights& weights, Hit& hit) const {
+  auto meaning_of = [&](std::size_t text) {
+    float cosine = 0;
+    if (!pretrained()) return cosine;
+    const float* row = candidates.encoded.vectors.view()[Index(text)];
+    kernels_.dots(asked.vectors.values.data(), {&row, 1, 0, similarity_terms()}, &cosine);
+    return cosine;
+  };
+  std::int32_t number = candidates.answers[std::size_t(hit.answer)].last_question;
+  if (number < 0) {
+    hit.question_similarity = bare_share * hit.answer_similarity;
+    hit.question_meaning = meaning_of(std::size_t(hit.answer));
+  }
+  for (float best = -INFINITY; number >= 0; number = candidates.questions[std::size_t(number)].earlier) {
+    const std::size_t text = candidates.answers.size() + std::size_t(number);
+    const float similarity = candidates.words->similarity(words, text), meaning = meaning_of(text);
+    const float score = weights.question * similarity + weights.meaning * meaning;
+    if (score < best) continue;
+    best = score, hit.question_similarity = similarity, hit.question_meaning = meaning;
+    hit.entry = candidates.questions[std::size_t(number)].entry;
+  }
 }
 
 std::vector<Ranker::Hit> Ranker::top(const Candidates& candidates, std::string_view query, Index count,
@@ -161,7 +195,7 @@ std::vector<Ranker::Hit> Ranker::top(const Candidates& candidates, std::string_v
   if (candidates.words) candidates.words->read(query, words);
   std::vector<std::int32_t> answers;
   if (candidates.words && candidates.answers.size() > most_scanned) {
-    answers = shortlist(candidates, asked, words, weights,
+    answers = shortlist(candidates, asked, words, weights, uses_questions,
                         std::clamp(std::size_t(count), shortlist_size, candidates.answers.size()));
   } else {
     answers.resize(candidates.answers.size());
@@ -174,21 +208,12 @@ std::vector<Ranker::Hit> Ranker::top(const Candidates& candidates, std::string_v
   hits.reserve(answers.size());
   for (const std::int32_t answer : answers) {
     const Candidates::Answer& own = candidates.answers[std::size_t(answer)];
-    Hit hit{answer, own.entry, 0, 0, logits[hits.size()], logits[hits.size()]};
+    Hit hit{answer, own.entry, 0, 0, 0, logits[hits.size()], logits[hits.size()]};
     if (candidates.words) {
-      for (std::int32_t number = own.last_question; uses_questions && number >= 0;) {
-        const Candidates::Question& question = candidates.questions[std::size_t(number)];
-        const float similarity =
-            candidates.words->similarity(words, candidates.answers.size() + std::size_t(number));
-        if (similarity >= hit.question_similarity)
-          hit.question_similarity = similarity, hit.entry = question.entry;
-        number = question.earlier;
-      }
       hit.answer_similarity = candidates.words->similarity(words, std::size_t(answer));
-      // Else an answer that lacks a question would lose to any that has one.
-      if (uses_questions && own.last_question < 0) hit.question_similarity = hit.answer_similarity / 2;
-      hit.score = weights.question * hit.question_similarity + weights.answer * hit.answer_similarity +
-                  weights.network * hit.logit;
+      if (uses_questions) add_question(candidates, asked, words, weights, hit);
+      hit.score = weights.question * hit.question_similarity + weights.meaning * hit.question_meaning +
+                  weights.answer * hit.answer_similarity + weights.network * hit.logit;
     }
     hits.push_back(hit);
   }

@@ -36,7 +36,7 @@ struct Norm {
 
   Matrix<float> write(Matrix<float> in, Matrix<float> out) const {
     for (Index row = 0; row < in.rows; ++row)
-      kernels.normalise(in[row], out[row], in.columns, gain.data(), bias.data());
+      kernels.normalise(in[row], out[row], in.columns, gain.data(), bias.data(), 1e-5f);
     return out;
   }
   Matrix<float> apply(Matrix<float> in) const {

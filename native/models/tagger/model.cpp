@@ -8,7 +8,7 @@
 namespace seqsmith {
 namespace {
 
-constexpr double tokens_at_once = 1 << 15, scores_at_once = 1 << 22;
+constexpr double tokens_at_once = 1 << 15, pretrained_tokens_at_once = 1 << 11, scores_at_once = 1 << 22;
 
 // Each entity becomes [LABEL], with the line breaks that it held, so that every line keeps its number.
 std::string redacted(std::string_view text, const auto& entities) {
@@ -74,7 +74,8 @@ std::string_view Tagger::add(const Call& call, Index input, const Json& given, b
 ChainModel::Paths Tagger::decode_in_parts(const Tokens& tokens, const Call& call) const {
   Paths paths;
   auto length_of = [&](Index sentence) { return double(tokens.lengths[std::size_t(sentence)]); };
-  const double most = std::min(tokens_at_once, scores_at_once / double(tags_.size()));
+  const double most = std::min(pretrained() ? pretrained_tokens_at_once : tokens_at_once,
+                               scores_at_once / double(tags_.size()));
   if (double(tokens.all.size()) <= most) return decode(tokens, call, chunking_.get());
   in_parts(
       std::ssize(tokens.lengths), length_of, most, std::ssize(tokens.lengths), [&](Index first, Index end) {

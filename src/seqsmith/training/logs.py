@@ -301,7 +301,7 @@ class Logger:
 def describe_recipe(settings: TrainingSettings, has_steps: bool = True) -> str:
     """What was given or chosen, as the flags that would override it."""
     unused = {
-        "adam_rate": settings.optimizer != "muon",
+        "adam_rate": settings.optimizer != "muon" and getattr(settings, "tuned_layers", None) is None,
         "decay": settings.schedule not in ("linear", "cosine"),
         "step_limit": settings.steps is not None or settings.epochs is not None,
         "accumulate": settings.accumulate == 1,
@@ -338,7 +338,8 @@ def remark_on(progress: Progress, settings: TrainingSettings) -> str | None:
     if settings.time is not None and progress.step == settings.step_limit:
         return "the run ended early, at its --step-limit: more steps would only learn the data by heart"
     if best_step == 0 < progress.step:
-        return "training never beat the model of --from, which stays the best; try a lower --rate"
+        start = "the model of --from" if settings.from_ else "the frozen encoder"
+        return f"training never beat {start}, which stays the best; try a lower --rate"
     if 2 * best_step < progress.step and progress.last_step is None:
         return f"validation was best at step {best_step:,}: more data or --dropout would help, not more steps"
     return None

@@ -147,10 +147,15 @@ class Optimizer:
         hidden_matrices: Iterable[Tensor],
         settings: TrainingSettings,
         extras: int = 0,
+        new_parameters: Iterable[Tensor] = (),
     ) -> None:
         self._settings = settings
         parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        plan = [(settings.optimizer, settings.rate, parameters)]
+        new = set(map(id, new_parameters))
+        plan = [
+            (settings.optimizer, settings.rate, [own for own in parameters if id(own) not in new]),
+            (settings.optimizer, settings.adam_rate, [own for own in parameters if id(own) in new]),
+        ]
         if settings.optimizer == "muon":
             hidden = set(map(id, hidden_matrices))
             plan = [
@@ -175,9 +180,10 @@ class Optimizer:
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors: a checkpoint is restored by copying into them."""
-        moments = {
-            f"{group.rule}.{name}": tensor for group in self._groups for name, tensor in group.state.items()
-        }
+        moments: dict[str, Tensor] = {}
+        for group in self._groups:
+            prefix = "new." if moments and group.rule == self._groups[0].rule else ""
+            moments |= {f"{prefix}{group.rule}.{name}": tensor for name, tensor in group.state.items()}
         return moments | {"steps": self._steps}
 
     def clear(self) -> None:

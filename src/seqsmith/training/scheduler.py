@@ -14,8 +14,8 @@ _LEAST_GAIN, _LEAST_AMOUNT = 0.002, 5e-4
 _LEAST_SHARE, FEWEST_STEPS = 0.5, 50
 
 
-def training_seconds(budget: float, overhead: float) -> float:
-    return max(budget - overhead, _LEAST_SHARE * budget)
+def training_seconds(budget: float, overhead: float, least_share: float = _LEAST_SHARE) -> float:
+    return max(budget - overhead, least_share * budget)
 
 
 def _is_gain(value: float, lowest: float) -> bool:
@@ -23,7 +23,10 @@ def _is_gain(value: float, lowest: float) -> bool:
 
 
 class Scheduler:
-    def __init__(self, settings: TrainingSettings, steps_per_epoch: int) -> None:
+    def __init__(
+        self, settings: TrainingSettings, steps_per_epoch: int, least_share: float = _LEAST_SHARE
+    ) -> None:
+        self.least_share = least_share
         self._settings, self._steps_per_epoch = settings, steps_per_epoch
         self.steps = (
             settings.steps if settings.epochs is None else math.ceil(settings.epochs * steps_per_epoch)
@@ -42,7 +45,7 @@ class Scheduler:
             progress.step / end if end else 1.0 for end in (self.steps, progress.last_step) if end is not None
         ]
         if self._settings.time is not None:
-            allowed = training_seconds(self._settings.time, self.reserve + progress.began)
+            allowed = training_seconds(self._settings.time, self.reserve + progress.began, self.least_share)
             shares.append(min((progress.elapsed - progress.began) / allowed, progress.step / FEWEST_STEPS))
         return min(max(shares, default=0.0), 1.0)
 

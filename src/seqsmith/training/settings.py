@@ -45,7 +45,9 @@ class TrainingSettings:
     )
     optimizer: Optimizer = setting(AUTO, "Muon drives the hidden matrices and leaves the rest to AdamW.")
     rate: float = setting(AUTO, "Peak learning rate.", above=0)
-    adam_rate: float = setting(AUTO, "Under Muon, the peak rate of the weights left to AdamW.", above=0)
+    adam_rate: float = setting(
+        AUTO, "Peak rate of the weights that Muon leaves to AdamW, or that are not pretrained.", above=0
+    )
     momentum: float = setting(AUTO, "Momentum, or Adam's first beta.", least=0, below=1)
     beta2: float = setting(AUTO, "Decay of the mean square in Adam and RMSProp.", least=0, below=1)
     epsilon: float = setting(1e-8, "Added to the root mean square in Adam and RMSProp.", above=0)

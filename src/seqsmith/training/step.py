@@ -32,7 +32,11 @@ class Stepper:
     def __init__(self, task: Task, settings: TrainingSettings, device: Device, group: ProcessGroup) -> None:
         self._task, self._device, self._group = task, device, group
         self._optimizer = Optimizer(
-            task.network.parameters(), task.hidden_matrices(), settings, len(task.extras)
+            task.network.parameters(),
+            task.hidden_matrices(),
+            settings,
+            len(task.extras),
+            task.new_parameters(),
         )
         gradients = dict(zip(self._optimizer.parameters, self._optimizer.gradients, strict=True))
         self._tallies = self._optimizer.tallies.unbind()

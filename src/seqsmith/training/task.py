@@ -56,6 +56,8 @@ class Task(ABC):
     steps_per_epoch: int  # 0 if the model is all `constants`, and only has to be validated and written
     counted: str = "examples"  # what `Loss.count` counts, in the plural
     parent_competes = True  # whether the untouched model of --from may stay the best
+    starts_trained = False  # if so, the network before the first step may stay the best
+    least_share = 0.5  # of --time that the steps get, however long the start takes
     constants: Arrays = MappingProxyType({})  # what the model file holds beside the network's tensors
     extras: Sequence[str] = ()  # the names under which `Loss.extras` are logged, each divided by the count
 
@@ -86,6 +88,10 @@ class Task(ABC):
         skipped = {id(module.weight) for module in self.network.modules() if isinstance(module, tables)}
         matrices = [weight for weight in self.network.parameters() if weight.dim() > 1]
         return [weight for weight in matrices[:-1] if id(weight) not in skipped]
+
+    def new_parameters(self) -> Iterable[Tensor]:
+        """Those that take --adam-rate with any optimizer, since the others are pretrained."""
+        return ()
 
     def validation_batches(self) -> Iterable[Batch]:
         """Every held-out example once; none if nothing is held out."""

@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -50,18 +51,19 @@ class Trainer:
     ) -> None:
         """`started` is the `time.monotonic()` from which this command's share of --time counts."""
         self._settings, self._group, self._folder, self._display = settings, group, folder, display
-        self._validates_parent = bool(settings.from_) and task.parent_competes
-        self._as_parent, self._calibrated = task.as_parent, task.calibrated
+        self._validates_parent = task.starts_trained or (bool(settings.from_) and task.parent_competes)
+        self._as_parent = task.as_parent if settings.from_ else nullcontext
+        self._calibrated = task.calibrated
         self._stepper = Stepper(task, settings, device, group)
         self._validator = Validator(task, device, group)
         self._checkpointer = Checkpointer(task, settings, device, group, self._stepper, folder)
         self._logger = Logger(task, settings, device, folder, display)
-        self._scheduler = Scheduler(settings, task.steps_per_epoch)
+        self._scheduler = Scheduler(settings, task.steps_per_epoch, task.least_share)
         # A guess, until a validation has been timed.
         self._scheduler.reserve = _EXIT_SECONDS + min(0.02 * (settings.time or 0), 2.0)
         self._progress = Progress(budget=self._scheduler.budget)
         self._origin = started  # of the whole run's clock
-        self._saved_at = 0.0
+        self._saved_at = self._saving_seconds = 0.0
 
     def run(self) -> None:
         with Interrupts() as interrupts:
@@ -160,10 +162,8 @@ class Trainer:
         limit, progress, reserve = self._settings.time, self._progress, self._scheduler.reserve
         if limit is None:
             return False
-        return (
-            progress.began + training_seconds(limit, progress.began + reserve) - progress.elapsed
-            < 2 * reserve
-        )
+        allowed = training_seconds(limit, progress.began + reserve, self._scheduler.least_share)
+        return progress.began + allowed - progress.elapsed < 2 * reserve
 
     def _read_interval(self) -> None:
         interval, progress = self._stepper.read_interval(), self._progress
@@ -211,7 +211,8 @@ class Trainer:
         watched = metrics.get("loss", progress.smoothed_loss)
         if watched is not None:
             self._scheduler.note_validation(progress, watched)
-        seconds = 1.5 * (time.monotonic() - began) + _EXIT_SECONDS
+        # At the end, the model is written again as well as a checkpoint.
+        seconds = 1.5 * (time.monotonic() - began) + 3 * self._saving_seconds + _EXIT_SECONDS
         if self._scheduler.share_done(progress) < 1:
             self._report("training")
         (self._scheduler.reserve,) = self._group.maximum(seconds + self._logger.page.cost)
@@ -230,7 +231,9 @@ class Trainer:
             self._logger.sample(self._checkpointer.model({}), progress.step)
 
     def _save(self) -> None:
+        began = time.monotonic()
         self._checkpointer.save(self._progress)
+        self._saving_seconds = time.monotonic() - began
         self._saved_at = self._progress.elapsed
 
     def _report(self, state: State, remark: str | None = None) -> None:

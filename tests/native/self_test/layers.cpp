@@ -124,7 +124,7 @@ void check_attention(const Kernels& kernels, Index size, bool causal) {
 
 void check_norm_and_tanh(const Kernels& kernels, Index size) {
   Array in(1, size, 4), gain(1, size), bias(1, size), out(1, size), squashed = in;
-  kernels.normalise(in[0], out[0], size, gain[0], bias[0]);
+  kernels.normalise(in[0], out[0], size, gain[0], bias[0], 1e-5f);
   kernels.squash(squashed[0], size);
   const double mean = std::accumulate(in[0], in[0] + size, 0.0) / double(size);
   double variance = 0;

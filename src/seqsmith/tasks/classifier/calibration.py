@@ -10,11 +10,11 @@ from seqsmith.tasks.calibration import Doubles, fit_logistic, fit_softmax, log_o
 from seqsmith.tasks.classifier.model import Classifier, Explanation
 
 # Each is a prior's mean, which also stands where nothing is held out, and its spread.
-_ALONE, _BESIDE, _NETWORK = (4.0, 2.0), (2.0, 2.0), (0.5, 0.5)
+_ALONE, _BESIDE, _BEHIND, _NETWORK = (4.0, 2.0), (2.0, 2.0), (1.0, 1.0), (0.5, 0.5)
 _SCOPE = [9.0, 3.0, -2.5], [2.0, 1.0, 2.0]  # of familiarity, the top score, and 1
 _SET = [1.0, 0.0, 0.0], [0.3, 3.0, 1.0]  # of the set's own log-odds, its being empty, and 1
 _OFFSET_SPREAD, _THRESHOLD = 0.5, 0.3
-_SOFTNESS, _OWN_SAY = 0.3, 0.1
+_SOFTNESS, _OWN_SAY = 0.1, 0.1
 _SURE = 0.9
 _STRANGERS, _KIND_WEIGHTS = 500, (1, 0.3, 0.4)  # of the texts as they are, made longer, and out of scope
 _UNKNOWN = "\u1678"  # a letter that no data is likely to have
@@ -85,9 +85,11 @@ class Calibrator:
         is_multi: bool,
         ngrams: Evidence | None,
         scope: list[float] | None = None,
+        *,
+        ngrams_lead: bool = True,
     ) -> None:
         kept = truths.any(axis=1) | is_multi  # a single label that is unknown says nothing
-        self._given = truths
+        self._given, self._ngrams_lead = truths, ngrams_lead
         self._kept, self._truths, self._is_multi, self._scope = kept, truths[kept], is_multi, scope
         self._scores = ngrams.scores[kept] if ngrams else None
         self._scopes = (
@@ -95,23 +97,29 @@ class Calibrator:
         )
 
     def with_evidence(self, ngrams: Evidence) -> "Calibrator":
-        return Calibrator(self._given, self._is_multi, ngrams, self._scope)
+        return Calibrator(self._given, self._is_multi, ngrams, self._scope, ngrams_lead=self._ngrams_lead)
 
     def priors(self, *, has_network: bool) -> dict[str, Any]:
         """The `calibration` that no example has changed."""
         truths = self._truths[:0]
         ngrams = None if self._scores is None else Evidence(self._scores[:0], np.zeros(0))
-        return Calibrator(truths, self._is_multi, ngrams).fit(truths.astype("f") if has_network else None)[0]
+        return Calibrator(truths, self._is_multi, ngrams, ngrams_lead=self._ngrams_lead).fit(
+            truths.astype("f") if has_network else None
+        )[0]
 
     def fit(self, network: NDArray[np.float32] | None = None) -> tuple[dict[str, Any], Doubles]:
         """The header's `calibration`, and each example's loss."""
         parts: dict[str, tuple[Doubles, tuple[float, float]]] = {}
         if self._scores is not None:
+            beside = _BESIDE if self._ngrams_lead else _BEHIND
             parts = (
-                {"alone": (self._scores, _ALONE)} if network is None else {"ngrams": (self._scores, _BESIDE)}
+                {"alone": (self._scores, _ALONE)} if network is None else {"ngrams": (self._scores, beside)}
             )
         if network is not None:
-            parts["network"] = network[self._kept].astype(float), _NETWORK if parts else (1.0, 0.3)
+            parts["network"] = (
+                network[self._kept].astype(float),
+                _NETWORK if parts and self._ngrams_lead else (1.0, 0.3),
+            )
         features = np.stack([values for values, _ in parts.values()], axis=2)
         prior, spread = zip(*(own for _, own in parts.values()), strict=True)
         weights, found, losses = (self._fit_sets if self._is_multi else self._fit_one)(
@@ -120,7 +128,9 @@ class Calibrator:
         found |= dict(zip(parts, _rounded(weights), strict=True)) | (
             {"scope": self._scope} if self._scope else {}
         )
-        return found | ({"sure": _SURE} if len(parts) > 1 and not self._is_multi else {}), losses
+        return found | (
+            {"sure": _SURE} if len(parts) > 1 and self._ngrams_lead and not self._is_multi else {}
+        ), losses
 
     def _fit_one(
         self, features: Doubles, prior: Sequence[float], spread: Sequence[float]
@@ -166,14 +176,14 @@ def _thresholds(logits: Doubles, truths: NDArray[np.uint8]) -> Doubles:
     """
     credit = (1 - _OWN_SAY) * truths + _OWN_SAY * sigmoid(logits)
     # Logits are counted in bins, a tenth wide, so that the work does not grow with the thresholds tried.
-    grid, labels = np.arange(-70, 31) / 10, logits.shape[1]
+    grid, labels = np.arange(-80, 21) / 10, logits.shape[1]
     bins = (
         np.rint(10 * (logits.clip(grid[0], grid[-1]) - grid[0])).astype(int) + len(grid) * np.arange(labels)
     ).ravel()
     counts, right = (
         np.bincount(bins, own, labels * len(grid)).reshape(labels, -1) for own in (None, credit.ravel())
     )
-    tried = grid[(grid >= -4) & (grid <= 0)]
+    tried = grid[(grid >= -6) & (grid <= 0)]
     above = sigmoid((grid[:, None] - tried) / _SOFTNESS)
     scores = right @ above / (counts @ above + right.sum(axis=1, keepdims=True))
     return sigmoid(tried[scores.argmax(axis=1)])

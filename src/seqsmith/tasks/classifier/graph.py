@@ -6,6 +6,7 @@ import numpy as np
 
 from seqsmith.nn.onnx import FLOAT, INT64, Graph, Value, linear
 from seqsmith.tasks.encoder.graph import encode
+from seqsmith.tasks.encoder.pretrained.graph import text_vectors
 from seqsmith.tasks.encoder.spec import PooledSpec
 from seqsmith.tasks.model import given_in
 
@@ -15,8 +16,9 @@ def write(graph: Graph, spec: PooledSpec) -> None:
         graph.file.header.get("calibration") or {}
     )
     is_multi, logits = "thresholds" in fit, None
-    if spec.architecture.hidden:
-        logits = linear(encode(graph, spec).encoded, "output.") * float(fit["network"])
+    if spec.has_network:
+        encoded = text_vectors(graph, spec.pretrained, "") if spec.pretrained else encode(graph, spec).encoded
+        logits = linear(encoded, "output.") * float(fit["network"])
     if graph.file.header.get("ngrams"):
         scores, scope = _ngram_scores(graph, fit.get("scope"))
         sharpness = 1.0 if is_multi else scope

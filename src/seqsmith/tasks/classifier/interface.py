@@ -93,7 +93,9 @@ class _Codec(EncoderCodec):
         )
 
     def inputs(self, items: list[Any]) -> Arrays:
-        arrays = super().inputs(items) if self.spec.architecture.hidden else {}
+        arrays = super().inputs(items) if self.spec.has_network else {}
+        if self.spec.pretrained:
+            del arrays["features"], arrays["lengths"]
         if self._ngrams:
             bags = (self._ngrams.look_up(self._words, as_text(*entry)) for entry in enumerate(items, start=1))
             rows, factors, familiarities = zip(*bags, strict=True)

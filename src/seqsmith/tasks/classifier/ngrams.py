@@ -26,7 +26,7 @@ from seqsmith.training.recipe import Resources, with_defaults
 # Each solution starts from the one before. Clean labels want a high cost, and noisy ones a low one.
 _COSTS, _USUAL_COST, _PASSES = (0.03, 0.1, 0.3, 1.0, 3.0), 1.0, 3
 _LEAST_GAIN = 0.01  # of the loss, for which a higher cost is tried
-_MOST_JUDGED = 5000  # held-out examples
+_MOST_JUDGED = 400_000  # held-out examples times labels; a rare label's threshold needs many
 # These bound memory: the file's weights, the terms of all examples, and the dual variables.
 _MOST_WEIGHTS, _MOST_FEATURES, _FEWEST_FEATURES = 4_000_000, 200_000, 5000
 _MOST_TERMS, _MOST_DUALS = 12e6, 30e6
@@ -51,7 +51,7 @@ class Ngrams(NamedTuple):
 def linear_header(header: Mapping[str, Any]) -> dict[str, Any]:
     """Of the same model without its network."""
     return {
-        **header,
+        **{key: own for key, own in header.items() if key != "pretrained"},
         "architecture": {"arch": "linear"},
         "features": Features(header["features"]["unit"]).to_json(),
     }
@@ -106,7 +106,7 @@ class NgramTrainer:
     def validated(
         self, train: Sequence[Classified], weights: Floats, valid: Sequence[Classified], parent_competes: bool
     ) -> Ngrams:
-        parts = [list(valid[:: len(valid) // _MOST_JUDGED + 1])]
+        parts = [list(valid[:: len(valid) // max(_MOST_JUDGED // len(self._numbers), 2000) + 1])]
         if not self._settings.ngram_features:
             return self._finished(None, parts, [])
         if len(train) > self._settings.ngram_examples:
@@ -149,7 +149,7 @@ class NgramTrainer:
         old = {label: number for number, label in enumerate(self._parent.spec.labels)} if self._parent else {}
         columns = [old.get(label, -1) for label in self._numbers]
         svm = _core.NgramSvm(len(columns), self._parent.native if self._parent else None, columns)
-        named = list(_names_as_examples([label for label in self._numbers if label not in old]))
+        named = list(names_as_examples([label for label in self._numbers if label not in old]))
         for items, own in ((examples, weights), (named, np.ones(len(named), np.float32))):
             for number, part in enumerate(batched(items, 1024)):
                 texts, labels, _ = zip(*part, strict=True)
@@ -196,9 +196,10 @@ class NgramTrainer:
     ) -> Ngrams:
         truths, texts = self._truths(parts), _texts(parts)
         evidence = Evidence.of(judges, texts) if judges else None
-        calibrator = Calibrator(
-            truths, self._settings.multi_label, evidence, evidence and fit_scope(judges, texts, evidence)
-        )
+        # A pretrained encoder knows words that the n-grams do not, and should be asked about every text.
+        leads = "pretrained" not in self._header
+        scope = fit_scope(judges, texts, evidence) if evidence and leads else None
+        calibrator = Calibrator(truths, self._settings.multi_label, evidence, scope, ngrams_lead=leads)
         header = self._header | (
             {"format_version": FORMAT_VERSION} if shipped or self._settings.multi_label else {}
         )
@@ -221,7 +222,7 @@ def _texts(parts: Sequence[Sequence[Classified]]) -> list[list[str]]:
     return [[example.text for example in part] for part in parts]
 
 
-def _names_as_examples(labels: Sequence[str]) -> Iterator[Classified]:
+def names_as_examples(labels: Sequence[str]) -> Iterator[Classified]:
     """A name such as card_arrival or PlayMusic tells much, where a label has few examples."""
     for label in labels:
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", label).strip()

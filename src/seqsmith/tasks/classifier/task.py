@@ -1,22 +1,22 @@
-"""What the trainer runs for a classifier: a network beside the n-grams, or the n-grams alone."""
+"""What the trainer runs for a classifier: a network beside the n-grams, or linear models alone."""
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from seqsmith.data.scratch import batched
-from seqsmith.modelfile import ModelFile
+from seqsmith.modelfile import Arrays, ModelFile
 from seqsmith.tasks.classifier.calibration import Evidence
 from seqsmith.tasks.classifier.interface import ClassifierSettings
 from seqsmith.tasks.classifier.model import Classifier
 from seqsmith.tasks.classifier.ngrams import Ngrams, linear_header
 from seqsmith.tasks.encoder.network import Encoder
-from seqsmith.tasks.encoder.task import EncoderTask, Fit, shown_sample
+from seqsmith.tasks.encoder.task import LEAST_SHARE, EncoderTask, Fit, shown_sample
 from seqsmith.tasks.encoder.training import EncoderDataset
 from seqsmith.training.task import OUTCOMES_AT_ONCE, Batch, Loss, Outcome, Task
 
@@ -34,7 +34,9 @@ class ClassifierTask(EncoderTask):
         may_drop_network: bool,
     ) -> None:
         super().__init__(data, network, settings, ngrams.header)
-        self.constants, self._ngrams = ngrams.tensors, ngrams
+        self.constants, self._ngrams = {**self.constants, **ngrams.tensors}, ngrams
+        if ngrams.tensors:
+            self.least_share = LEAST_SHARE
         self._may_drop_network = may_drop_network
         self._alone = ngrams.calibrator.fit() if ngrams.tensors else None
 
@@ -43,7 +45,7 @@ class ClassifierTask(EncoderTask):
             return Fit()
         opened = self._opened(model)
         calibrator = self._ngrams.calibrator
-        if self._untouched and self.constants:
+        if self._untouched and self._ngrams.tensors:
             calibrator = calibrator.with_evidence(Evidence.of([opened], [texts]))
         calibration, losses = calibrator.fit(opened.native.network_logits(texts, opened.threads))
         if not self._alone or not len(losses):
@@ -64,23 +66,44 @@ class ClassifierTask(EncoderTask):
 
     def remark(self, header: Mapping[str, Any]) -> str | None:
         if header.get("architecture") != {"arch": "linear"}:
-            return None
+            return super().remark(header)
         return "the network added nothing on the held-out examples, so the model is its n-grams alone"
 
 
+class Probes(NamedTuple):
+    whole: Arrays
+    parts: Sequence[Arrays]  # each fitted without one part of the held-out examples
+
+
 class LinearTask(Task):
+    """N-grams, a probe over a frozen encoder, or both. They are fitted already."""
+
     steps_per_epoch, parent_competes = 0, False
 
-    def __init__(self, data: EncoderDataset[Any], ngrams: Ngrams) -> None:
+    def __init__(self, data: EncoderDataset[Any], ngrams: Ngrams, probes: Probes | None = None) -> None:
         self.network, self.constants, self._data, self._ngrams = nn.Module(), ngrams.tensors, data, ngrams
-        calibration, self._losses = ngrams.calibrator.fit()
+        files, logits = [own.file for own in ngrams.judges], None
+        if probes and data.frozen:
+            self.constants = {**ngrams.tensors, **data.frozen.tensors, **probes.whole}
+            files = [
+                ModelFile(
+                    ngrams.header | {"ngrams": own.header.get("ngrams")},
+                    {**own.tensors, **data.frozen.tensors, **probe},
+                )
+                for own, probe in zip(files or [ModelFile({}, {})], probes.parts, strict=True)
+            ]
+            texts = ([own.text for own in part] for part in ngrams.parts)
+            logits = np.concatenate(
+                [
+                    data.opened(own).native.network_logits(part, 1)
+                    for own, part in zip(files, texts, strict=True)
+                ]
+            )
+        calibration, self._losses = ngrams.calibrator.fit(logits)
         self._header = ngrams.header | ({"calibration": calibration} if len(self._losses) else {})
         self._judges = [
-            Classifier(
-                ModelFile({**own.file.header, "calibration": self._header["calibration"]}, own.file.tensors),
-                threads=1,
-            )
-            for own in ngrams.judges
+            data.opened(ModelFile({**own.header, "calibration": self._header["calibration"]}, own.tensors))
+            for own in files
         ]
         self._parts = ngrams.parts if len(ngrams.parts) > 1 else [data.valid.items if data.valid else []]
 
@@ -117,11 +140,12 @@ class LinearTask(Task):
         if self._ngrams.are_parents:
             return "the model of --from is better on the held-out examples, so its n-grams stay as they were"
         if len(self._parts) == 1:
-            return None
+            return self._data.hint
+        kind = "keeps its encoder frozen, and is" if self._data.frozen else "is n-grams alone,"
         return (
-            f"with so few examples, the model is n-grams alone, trained on all {len(self._data.train):,}. "
+            f"with so few examples, the model {kind} trained on all {len(self._data.train):,}. "
             f"Its score is from {len(self._parts)} folds, ± their standard deviation"
-        )
+        ) + (f". Also, {self._data.hint}" if self._data.hint else "")
 
     def outcomes(self, model: ModelFile) -> Iterator[Outcome]:
         for judge, part in zip(self._judges, self._parts, strict=True):

@@ -29,14 +29,17 @@ from seqsmith.tasks.classifier.corpus import has_label_sets, read_classified
 from seqsmith.tasks.classifier.data import Classified
 from seqsmith.tasks.classifier.interface import NETWORK_SETTINGS, ClassifierSettings
 from seqsmith.tasks.classifier.model import Classifier
-from seqsmith.tasks.classifier.ngrams import Ngrams, NgramTrainer, as_marks, with_ngrams
-from seqsmith.tasks.classifier.task import ClassifierTask, LinearTask
+from seqsmith.tasks.classifier.ngrams import Ngrams, NgramTrainer, as_marks, names_as_examples, with_ngrams
+from seqsmith.tasks.classifier.probe import fit_probe
+from seqsmith.tasks.classifier.task import ClassifierTask, LinearTask, Probes
 from seqsmith.tasks.encoder.examples import Encoded, Examples
 from seqsmith.tasks.encoder.model import unknown_labels
 from seqsmith.tasks.encoder.network import Encoder
 from seqsmith.tasks.encoder.pooled import PooledDataset, evenly_spaced
+from seqsmith.tasks.encoder.pretrained.frozen import Pieces
+from seqsmith.tasks.encoder.pretrained.recipe import Plan
 from seqsmith.tasks.encoder.recipe import Tuning
-from seqsmith.tasks.encoder.spec import Architecture, PooledSpec
+from seqsmith.tasks.encoder.spec import PooledSpec
 from seqsmith.tasks.encoder.training import HELD_OUT, shortened
 from seqsmith.tasks.model import Longs
 from seqsmith.training.job import Job
@@ -56,7 +59,7 @@ class ClassifierNetwork(Encoder):
     label_smoothing = 0.0
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        logits = self(batch["ids"], self.ragged(batch["ids"], batch["ids_lengths"])).to(self.embedding.dtype)
+        logits = self.encode(batch)
         smoothing, wanted = self.label_smoothing if self.training else 0.0, batch["label"]
         if wanted.dim() == 1:
             losses = F.cross_entropy(logits, wanted, reduction="none", label_smoothing=smoothing)
@@ -68,6 +71,9 @@ class ClassifierNetwork(Encoder):
 
 class ClassifierDataset(PooledDataset[ClassifierSettings]):
     model_type, noun, tuning = Classifier, "example", Tuning(usual_epochs=24)
+    plan = Plan(
+        batch=32, fewest_epochs=1.5, most_epochs=3, rate=1e-4, new_rate=3e-3, fewest_to_tune=500, probes=True
+    )
     _parent: Classifier | None
 
     def _read(self, job: Job, settings: ClassifierSettings) -> None:
@@ -75,16 +81,28 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         self._may_drop_network = not (
             self._parent or any(getattr(settings, name) is not None for name in _WANTS_NETWORK)
         )
-        may_fold = self._rules.counts_ngrams and not (valid or self._parent) and settings.holdout is None
+        may_fold = (
+            self._rules.counts_ngrams
+            and not (valid or self._parent or self._teacher)
+            and settings.holdout is None
+        )
         is_few = may_fold and settings.ngram_features != 0 and len(train) < FEW_EXAMPLES
-        is_linear = settings.arch == "linear" or (is_few and self._may_drop_network)
+        is_linear = settings.arch == "linear" or (
+            is_few and self._may_drop_network and not settings.tuned_layers
+        )
         if not (is_folded := is_few and is_linear):
             strata = (labels[0] if labels else "" for labels in column(train, "labels"))
             train, valid = self._holdout.split(
-                train, attrgetter("text"), *HELD_OUT, attrgetter("labels"), strata, valid=valid
+                train,
+                attrgetter("text"),
+                *self._held_out_share(len(train)),
+                attrgetter("labels"),
+                strata,
+                valid=valid,
             )
         train = train if self._is_multi else _one_label_each(train)
         self._folds = _folds(train) if is_folded else None
+        train, sureness = self._with_taught(train, valid)
         counts = Counter(chain.from_iterable(column(train, "labels")))
         if len(counts.keys() - set(self.spec.labels)) > max(len(train) / 2, LABELS_WITHOUT_DOUBT):
             raise DataError(
@@ -93,9 +111,16 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
                 "or give more examples of each label"
             )
         self._account_for_labels(counts, settings.drop_labels)
-        self._fixed |= {"multi_label": self._is_multi} | ({"arch": "linear"} if is_linear else {})
+        self._fixed |= {"multi_label": self._is_multi} | (
+            {} if not is_linear else {"tuned_layers": 0} if self.spec.pretrained else {"arch": "linear"}
+        )
         tokens = self._choose_tokens(column(train, "text"), settings)
-        self._learn([] if is_linear else tokens, sorted(counts), self._fixed["unit"], settings.features)
+        self._learn(
+            [] if is_linear or self.spec.pretrained else tokens,
+            sorted(counts),
+            self._fixed["unit"],
+            settings.features,
+        )
         if not self.spec.labels:
             raise DataError("no example has a label, so there is nothing to learn. Check the labels' column")
         if not self._is_multi or all(column(train, "labels")):
@@ -105,10 +130,45 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         )
         weights = _class_weights(counts, settings, self.new_labels if self._rules.guards_parent else set())
         self.train, self.valid = self._encode(train, tokens, weights), None
+        if sureness:
+            self.train.columns["weight"] = self.train.columns["weight"] * np.pad(
+                np.array(sureness, np.float32), (len(train) - len(sureness), 0), constant_values=1
+            )
         if valid:
             tokens = self._tokenize(column(valid, "text"))
             self.valid = self._encode(valid, tokens, dict.fromkeys(self.spec.labels, 1.0) | weights)
         self._notes = [form, *self._summary(train, counts)]
+
+    def _held_out_share(self, count: int) -> tuple[float, int, int]:
+        """A student has the teacher's answers to train on, and only the true ones to validate on."""
+        share, fewest, most = HELD_OUT
+        return (min(max(200 / count, share), 0.25), 20, most) if self._teacher else (share, fewest, most)
+
+    def _with_taught(
+        self, train: Sequence[Classified], valid: Sequence[Classified]
+    ) -> tuple[Sequence[Classified], list[float]]:
+        """And the teacher's probability of each of its answers."""
+        if not (teacher := self._teacher):
+            return train, []
+        if teacher.model.is_multi_label != self._is_multi:
+            raise SettingError(
+                "of --teacher and the data, only one is multi-label. Give a teacher of this data"
+            )
+        teacher.require_labels(teacher.model.spec.labels, set(chain.from_iterable(column(train, "labels"))))
+        sureness = []
+
+        def answers() -> Iterator[Classified]:
+            for part in teacher.questions(chain(column(train, "text"), column(valid, "text"))):
+                found = teacher.model.predict([text for text, _ in part], min_probability=0)
+                for (text, place), (output, probability, _) in zip(part, found, strict=True):
+                    sureness.append(1.0 if self._is_multi else max(probability, 0.01))
+                    yield Classified(text, tuple(output) if self._is_multi else (output,), place)
+
+        with self._off_the_clock():
+            return Spooled(chain(train, answers())), sureness
+
+    def _inputs(self) -> Iterator[tuple[Examples, str, Sequence[Any]]]:
+        return ((own, "ids", column(own.items, "text")) for own in self._all_examples())
 
     def _summary(self, train: Sequence[Classified], counts: Counter[str]) -> tuple[str, str]:
         """The labels, and an example."""
@@ -184,20 +244,51 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         if settings.arch == "linear":
             return complete(with_defaults(settings, epsilon=1e-8), 0, 1)
         if resources.seconds is not None:
-            resources = dataclasses.replace(resources, seconds=resources.seconds - seconds)
+            resources = dataclasses.replace(
+                resources, seconds=max(resources.seconds - seconds, resources.seconds / 4)
+            )
         return super().recipe(
-            with_defaults(settings, label_smoothing=0.0 if self._is_multi else 0.05), resources
+            with_defaults(settings, label_smoothing=0.0 if self._is_multi or self.spec.pretrained else 0.05),
+            resources,
         )
 
     def task(self, settings: ClassifierSettings, device: torch.device) -> Task:
-        if settings.arch != "linear":
+        if settings.arch != "linear" and (settings.tuned_layers != 0 or self._parent):
             return super().task(settings, device)
-        spec = dataclasses.replace(self.spec, architecture=Architecture("linear"))
-        return LinearTask(self, self._ngrams(self._header(spec), settings))
+        self.frozen = self._freeze(settings, device)
+        spec = dataclasses.replace(self.spec, architecture=self._architecture(settings))
+        ngrams = self._ngrams(self._header(spec), settings)
+        return LinearTask(self, ngrams, self._probes(settings) if self.frozen else None)
 
     def _task(self, network: Encoder, settings: ClassifierSettings, header: dict[str, Any]) -> Task:
-        ngrams = self._ngrams(header, settings)
-        return ClassifierTask(self, network, settings, ngrams, self._may_drop_network)
+        ngrams, is_probed = self._ngrams(header, settings), bool(self.frozen and not self._parent)
+        for name, own in self._probes(settings).whole.items() if is_probed else ():
+            network.get_parameter(name).detach().copy_(torch.from_numpy(own))
+        task = ClassifierTask(self, network, settings, ngrams, self._may_drop_network and not self.frozen)
+        task.starts_trained = is_probed and bool(self.valid)
+        return task
+
+    def _probes(self, settings: ClassifierSettings) -> Probes:
+        assert self.frozen
+        assert self.spec.pretrained
+        rows, numbers = self.trained_rows(settings), {own: at for at, own in enumerate(self.spec.labels)}
+        named = list(names_as_examples(self.spec.labels))
+        windows = [self.train.pieces["ids"].windows[row] for row in rows]
+        windows += Pieces(self.spec.pretrained, column(named, "text"), are_tokens=False).windows
+        labels = [*(own.labels for own in self.train.items_at(rows.tolist())), *column(named, "labels")]
+        vectors, marks = self.frozen.vectors(windows), torch.from_numpy(as_marks(labels, numbers)).float()
+        weights = torch.from_numpy(
+            np.append(self.train.columns["weight"][rows], np.ones(len(named), np.float32))
+        )
+        whole = fit_probe(vectors, marks, weights, is_multi=self._is_multi)
+        if self._folds is None:
+            return Probes(whole, [whole])
+        folds = torch.from_numpy(np.append(self._folds[rows], np.full(len(named), -1)))
+        kept = (folds != fold for fold in range(_FOLDS))
+        return Probes(
+            whole,
+            [fit_probe(vectors[own], marks[own], weights[own], is_multi=self._is_multi) for own in kept],
+        )
 
     def _ngrams(self, header: dict[str, Any], settings: ClassifierSettings) -> Ngrams:
         trainer = NgramTrainer(header, settings, self._parent, self._rules.min_count)

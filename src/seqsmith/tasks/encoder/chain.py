@@ -1,12 +1,13 @@
 """The data set of a task that tags each token."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from seqsmith import _core
 from seqsmith.data.findings import Row
 from seqsmith.data.scratch import Spooled, batched, column, concatenated, select
 from seqsmith.data.sources import counted
@@ -22,7 +23,7 @@ from seqsmith.training.task import Outcome
 
 
 class ChainDataset(EncoderDataset[Settings]):
-    noun = "sentence"
+    noun, window = "sentence", 512
     spec: ChainSpec
 
     def outcomes(self, model: ChainModel[Any], items: Sequence[Sentence]) -> Iterator[Outcome]:
@@ -51,10 +52,19 @@ class ChainDataset(EncoderDataset[Settings]):
         self, train: Sequence[Sentence], valid: Sequence[Sentence], scheme: Scheme, settings: Settings
     ) -> tuple[Sequence[Sentence], Sequence[Sentence]]:
         """With legal tags, and none too long."""
-        train = _in_pieces(train, scheme, settings.longest, set(self.spec.labels))
-        if valid:
-            valid = _in_pieces(valid, scheme, settings.longest, {*self.spec.labels, *tags_of(train)})
-        return self._hold_out(train, valid)
+        train = self._legal(train, scheme, settings)
+        return self._hold_out(train, valid and self._legal(valid, scheme, settings, tags_of(train)))
+
+    def _legal(
+        self, sentences: Sequence[Sentence], scheme: Scheme, settings: Settings, known: Iterable[str] = ()
+    ) -> Sequence[Sentence]:
+        longest = settings.longest
+        if self.spec.pretrained:  # each must fit one window
+            longest = min(longest, (self.spec.pretrained.window - 2) // _core.PIECES_IN_TOKEN)
+        return _in_pieces(sentences, scheme, longest, {*self.spec.labels, *known})
+
+    def _inputs(self) -> Iterator[tuple[Examples, str, Sequence[Any]]]:
+        return ((own, "ids", column(own.items, "tokens")) for own in self._all_examples())
 
     def _hold_out(
         self, train: Sequence[Sentence], valid: Sequence[Sentence]

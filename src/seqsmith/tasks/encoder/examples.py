@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from seqsmith.data.scratch import Scratch, batched, concatenated, in_blocks
 from seqsmith.tasks.batching import Arrays, Padder
 from seqsmith.tasks.encoder.features import Features, Memo
+from seqsmith.tasks.encoder.pretrained.frozen import Pieces
 from seqsmith.tasks.model import Longs, Sequences
 
 _TYPES_REMEMBERED = 1 << 19
@@ -74,6 +75,7 @@ class Examples:
         sequences = {name: Sequences(text.values, text.lengths) for name, text in texts.items()}
         self._sequences = sequences | ({"tags": tags} if tags else {})
         self._padders = {name: Padder(own, 0) for name, own in self._sequences.items()}
+        self.pieces: dict[str, Pieces] = {}  # of the texts, under a pretrained encoder
         self.sizes: Longs = np.maximum(np.sum([text.lengths for text in texts.values()], axis=0), 1)
 
     def __len__(self) -> int:
@@ -92,6 +94,8 @@ class Examples:
         for name, padder in self._padders.items():
             padded = padder.take(rows, max(int(self._sequences[name].lengths[pad_as].max()), 1))
             arrays[name] = self._ids(name, padded).astype(np.int64)
+        for name, pieces in self.pieces.items():
+            arrays |= {f"{name}_{key}": own for key, own in pieces.take(rows, pad_as).items()}
         return arrays
 
     def fingerprint(self) -> str:

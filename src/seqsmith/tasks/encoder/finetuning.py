@@ -40,6 +40,8 @@ def relabelled(parent: EncoderModel[Any, Any], labels: Sequence[str]) -> ModelFi
     for name in tensors.keys() & {"output.weight", "output.bias"}:
         tensors[name] = np.concatenate([tensors[name], tensors[name].mean(axis=0, keepdims=True)])[rows]
     if "transitions" in tensors:  # index 0 is a sentence's start or end
+        if parent.spec.pretrained:
+            tensors["embedding"] = np.pad(tensors["embedding"], ((0, 0), (0, 1)), "mean")[:, rows]
         tags = np.append(0, rows + 1)
         tensors["transitions"] = np.pad(tensors["transitions"], (0, 1), "mean")[np.ix_(tags, tags)]
     return ModelFile(parent.file.header, tensors)
@@ -48,5 +50,7 @@ def relabelled(parent: EncoderModel[Any, Any], labels: Sequence[str]) -> ModelFi
 def start_as_unknown(network: Encoder, old_count: int) -> None:
     """A new feature begins as what the model took it for, so that it reads new words as it did before."""
     features = network.spec.features
+    if "embedding" not in network.spec.shapes():
+        return
     slots = [features.slot_names.index(name.partition(":")[0]) for name in features.names[old_count:]]
     network.embedding[features.slots + old_count :] = network.embedding[slots]

@@ -19,6 +19,7 @@ from seqsmith.nn.onnx import (
     mean_over_steps,
     real_steps,
 )
+from seqsmith.tasks.encoder.pretrained.graph import text_vectors, token_states
 from seqsmith.tasks.encoder.spec import ChainSpec, EncoderSpec
 
 
@@ -26,6 +27,8 @@ def write_chain(graph: Graph, spec: ChainSpec, *, masked: bool = False) -> None:
     """If `masked`, a further input says which tags each token may have."""
     text, count = encode(graph, spec), len(spec.labels)
     scores = usable = linear(text.encoded, "output.")
+    if spec.pretrained:
+        scores = usable = scores + graph.weight("embedding").op("Gather", text.features).sum(2)
     if masked:
         usable = scores.where(graph.input("allowed", BOOL, ["batch", "steps", count]), FORBIDDEN)
     moves = np.where(spec.legal_transitions(), graph.file.in_fp32("transitions"), np.float32(FORBIDDEN))
@@ -52,6 +55,12 @@ def encode(graph: Graph, spec: EncoderSpec, side: str = "") -> Text:
     features = graph.input(f"{side}features", INT64, ["batch", f"{side}steps", spec.features.columns])
     lengths = graph.input(f"{side}lengths", INT64, ["batch"])
     real = real_steps(lengths, features.size(1))
+    if spec.pretrained:
+        is_chain = isinstance(spec, ChainSpec)
+        encoded = (
+            token_states(graph, spec.pretrained) if is_chain else text_vectors(graph, spec.pretrained, side)
+        )
+        return Text(features, real, encoded)
     values = graph.weight("embedding").op("Gather", features.cut(0, slots)).sum(2)
     if spec.vector_width:
         vectors = graph.weight("vectors").op("Gather", features.op("Gather", slots, axis=2))

@@ -4,9 +4,11 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from seqsmith.data.normalisation import looks_blank
 from seqsmith.settings import option
-from seqsmith.tasks.encoder.spec import EncoderSpec
+from seqsmith.tasks.encoder.spec import ChainSpec, EncoderSpec
 from seqsmith.tasks.interface import (
     LINES_AT_ONCE,
     Arrays,
@@ -36,7 +38,21 @@ class EncoderCodec(GraphCodec):
         return self.spec.tokenize(text)
 
     def inputs(self, items: list[Any]) -> Arrays:
-        return self.arrays([self.tokens(as_text(*entry)) for entry in enumerate(items, start=1)])
+        texts = [as_text(*entry) for entry in enumerate(items, start=1)]
+        tokens = list(map(self.tokens, texts))
+        if not (pretrained := self.spec.pretrained):
+            return self.arrays(tokens)
+        is_chain = isinstance(self.spec, ChainSpec)
+        windows = (
+            pretrained.of_tokens([own or [""] for own in tokens]) if is_chain else pretrained.of_texts(texts)
+        )
+        pieces, lengths = padded(windows.parts())
+        arrays = self.arrays(tokens) | {"pieces": pieces, "piece_lengths": lengths}
+        if not is_chain:
+            return arrays | {"windows": (np.arange(len(texts))[:, None] == windows.places).astype(np.float32)}
+        places = np.flatnonzero(np.arange(pieces.shape[1]) < lengths[:, None])[windows.places]
+        ends = np.cumsum([max(len(own), 1) for own in tokens])
+        return arrays | {"first_pieces": padded(np.split(places, ends[:-1]))[0]}
 
     def arrays(self, tokens: Sequence[Sequence[str]]) -> Arrays:
         features, lengths = padded([self.spec.features.encode([text])[0] for text in tokens])
@@ -44,7 +60,7 @@ class EncoderCodec(GraphCodec):
 
 
 class EncoderInterface(Interface[Model]):
-    engine = "seqsmith.tasks.encoder.network:EncoderEngine"
+    engine = "seqsmith.tasks.encoder.network:engine"
     padding = "\0"  # is dropped from the end of a line
 
     def input_lines(self, file: InputFile, options: Mapping[str, Any]) -> Iterator[tuple[int, list[str]]]:

@@ -32,6 +32,7 @@ class EncoderModel(Model[Native, Spec], ABC):
 
     def __repr__(self) -> str:
         body = "{arch} of {hidden}, by {unit}" if self.spec.architecture.hidden else "n-grams"
+        body = "{pretrained[name]}" if self.spec.pretrained else body
         return f"<{type(self).__name__}: {body}, {{weights}}>".format(**self.info())
 
     def amended(self, tensors: Arrays | None = None, min_probability: float | None = None) -> Self:

@@ -15,6 +15,7 @@ from seqsmith.nn.attention import Bidirectional, Linear, Ragged
 from seqsmith.nn.ops import array, as_gradients, backend, dropout, is_native, require_room, rows_of
 from seqsmith.tasks.batching import Padder, longest_first
 from seqsmith.tasks.encoder.model import EncoderModel, Floats
+from seqsmith.tasks.encoder.pretrained.network import Engine, Stack, TunedLayers, pool
 from seqsmith.tasks.encoder.spec import ChainSpec, EncoderSpec
 from seqsmith.tasks.model import Longs, Sequences
 from seqsmith.tasks.training import full_precision, loaded_network
@@ -38,25 +39,62 @@ class Encoder(nn.Module):
         super().__init__()
         require_room(spec.shapes())
         self.spec, self.rate = spec, rate
-        shape = spec.architecture
+        self.convolutions, self.layers = nn.ModuleList(), nn.ModuleList()
+        if spec.pretrained:
+            self.pretrained = TunedLayers(spec.pretrained, rate)
+            if "embedding" in spec.shapes():  # what a token's features add to its scores
+                self.embedding = nn.Parameter(torch.zeros(spec.shapes()["embedding"]))
+        else:
+            self._add_body(weight_dropout or 0.0)
+        for name, outputs in spec.heads.items():
+            self.add_module(name, Linear(spec.outputs, outputs, gain=0.3))
+
+    def _add_body(self, weight_dropout: float) -> None:
+        spec, shape = self.spec, self.spec.architecture
         self.embedding = nn.Parameter(torch.randn(len(spec.features), shape.embedding) * _EMBEDDING_SPREAD)
         if spec.vector_width:
             self.register_buffer("vectors", torch.zeros(spec.shapes()["vectors"]))
         inputs = shape.embedding + spec.vector_width
-        self.convolutions = nn.ModuleList(Linear(width * inputs, shape.hidden) for width in shape.widths)
-        self.layers = nn.ModuleList()
+        self.convolutions.extend(Linear(width * inputs, shape.hidden) for width in shape.widths)
         if shape.arch in ("lstm", "gru"):
             for below in [inputs] + [shape.hidden] * (shape.layers - 1):
-                self.layers.append(Bidirectional(shape.arch, below, shape.hidden, weight_dropout or 0.0))
-        for name, outputs in spec.heads.items():
-            self.add_module(name, Linear(shape.outputs, outputs, gain=0.3))
+                self.layers.append(Bidirectional(shape.arch, below, shape.hidden, weight_dropout))
+
+    @property
+    def any_weight(self) -> Tensor:
+        """For its device and its type."""
+        return next(self.parameters())
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The sum, and what it was summed over."""
         raise NotImplementedError
 
     def ragged(self, ids: Tensor, lengths: Tensor) -> Ragged:
-        return Ragged.of_lengths(lengths, ids.shape[1], native=is_native(self.embedding))
+        return Ragged.of_lengths(lengths, ids.shape[1], native=is_native(self.any_weight))
+
+    def encode(self, batch: Batch, text: str = "ids", head: str = "output") -> Tensor:
+        """[sequences, outputs], of a pool. With no such head, a pretrained encoder gives its own vector."""
+        if not self.spec.pretrained:
+            outputs: Tensor = self(batch[text], self.ragged(batch[text], batch[f"{text}_lengths"]), head)
+        else:
+            outputs = pool(self.spec.pretrained, self._tuned(batch, text), batch[f"{text}_pieces"])
+            outputs = self.get_submodule(head)(outputs) if head in self.spec.heads else outputs
+        return outputs.to(self.any_weight.dtype)
+
+    def pretrained_scores(self, batch: Batch, ragged: Ragged) -> Tensor:
+        """[positions, tags]"""
+        states = self._tuned(batch, "ids")
+        states = ragged.flatten(
+            states.gather(1, batch["ids_firsts"][..., None].expand(-1, -1, states.shape[2]))
+        )
+        scores: Tensor = self.get_submodule("output")(dropout(states, self.rate, self.training))
+        return scores + self._embed(ragged.flatten(batch["ids"]))
+
+    def _tuned(self, batch: Batch, text: str) -> Tensor:
+        states: Tensor = self.pretrained(
+            batch[f"{text}_states"].to(self.any_weight.dtype), batch[f"{text}_pieces"]
+        )
+        return states
 
     def forward(self, ids: Tensor, ragged: Ragged, head: str = "output") -> Tensor:
         """[positions, outputs] or, with a pool, [sequences, outputs]"""
@@ -182,6 +220,13 @@ class _NativeLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_total: Tensor) -> tuple[Tensor | None, ...]:
         return as_gradients(*(gradient * d_total.item() for gradient in ctx.gradients), None, None)
+
+
+def engine(model: EncoderModel[Any, Any], device: torch.device) -> "EncoderEngine | Engine":
+    if not (spec := model.spec.pretrained):
+        return EncoderEngine(model, device)
+    stack = Stack(spec, model.file.in_fp32, range(spec.layers), device)
+    return Engine(full_precision()(stack.computed))
 
 
 class EncoderEngine:

@@ -57,7 +57,34 @@ class ChainSettings(EncoderSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PooledSettings(EncoderSettings):
+class TransferSettings(EncoderSettings):
+    """For the tasks that can start from a pretrained encoder, and learn from a teacher."""
+
+    pretrained: str | None = setting(
+        None,
+        "Start from this BERT: a folder, or NAME[@REVISION] on the Hugging Face hub, which is downloaded.",
+    )
+    tuned_layers: int = setting(AUTO, "How many of the pretrained encoder's top layers are trained.", least=0)
+    pretrained_examples: int = setting(
+        AUTO, "Train the pretrained encoder on at most this many examples.", least=1
+    )
+    teacher: str | None = setting(
+        None, "Learn this model's answers to --unlabelled too.", free=True, path="MODEL"
+    )
+    unlabelled: str | None = setting(None, "Texts for --teacher to answer.", free=True, path="FILE")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pretrained and self.from_:
+            raise SettingError("a model of --from keeps the encoder that it has; drop --pretrained")
+        if not self.teacher:
+            self._refuse("--teacher", "unlabelled")
+        if not self.unlabelled:
+            self._refuse("--unlabelled FILE, with texts for it to answer", "teacher")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PooledSettings(TransferSettings):
     hidden: int = setting(
         AUTO, "Filters of each width, or units in each layer of both directions.", least=2, most=16384
     )

@@ -15,6 +15,7 @@ from seqsmith.data.tags import Chunk, Scheme, chunks, is_marked
 from seqsmith.data.tokens import characters
 from seqsmith.modelfile import Shapes
 from seqsmith.tasks.encoder.features import Features
+from seqsmith.tasks.encoder.pretrained.spec import PretrainedSpec
 from seqsmith.tasks.encoder.settings import Arch, EncoderSettings, Pool
 from seqsmith.tasks.model import (
     NORMALISATION,
@@ -31,7 +32,7 @@ MOST_TAGS = 2000  # a CRF's work grows with their square
 class Architecture:
     """Each field is the setting of the same name, or empty where that does not apply."""
 
-    arch: Arch | Literal["linear"]  # a classifier may have n-grams alone
+    arch: Arch | Literal["linear", "pretrained"]  # a classifier may have n-grams alone
     embedding: int = 0
     hidden: int = 0
     layers: int = 0
@@ -66,7 +67,7 @@ class Architecture:
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """Every header has all of these, in this order, whether or not its task uses them."""
+    """Every header has all of these but the last, whether or not its task uses them."""
 
     task: str
     architecture: Architecture
@@ -77,11 +78,21 @@ class EncoderSpec:
     column: str = "upos"  # of CoNLL-U
     phrases: tuple[str, ...] = ()  # a chain's dictionary, or a pool's stop words
     usual_length: float = 1.0  # in tokens, for a task that weighs a text by its length
+    pretrained: PretrainedSpec | None = None
+
+    @property
+    def has_network(self) -> bool:
+        return self.architecture.arch != "linear"
 
     @property
     def heads(self) -> dict[str, int]:
         """Each last layer's outputs."""
         return {"output": len(self.labels)}
+
+    @property
+    def outputs(self) -> int:
+        """Of the network, before its heads."""
+        return self.pretrained.hidden if self.pretrained else self.architecture.outputs
 
     def tokenize(self, text: str) -> list[str]:
         raise NotImplementedError
@@ -89,10 +100,12 @@ class EncoderSpec:
     def encoder_shapes(self) -> Shapes:
         shape = self.architecture
         shapes = shape.body_shapes(self.vector_width) | {"embedding": (len(self.features), shape.embedding)}
+        if self.pretrained:
+            shapes = self.pretrained.shapes()
         if self.vector_width:
             shapes["vectors"] = (len(self.features.vector_words) + 1, self.vector_width)
         for name, outputs in self.heads.items():
-            shapes |= linear_shapes(f"{name}.", outputs, shape.outputs)
+            shapes |= linear_shapes(f"{name}.", outputs, self.outputs)
         return shapes
 
     def shapes(self) -> Shapes:
@@ -101,7 +114,12 @@ class EncoderSpec:
 
     def to_header(self) -> dict[str, Any]:
         return {
-            **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)},
+            **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)[:-1]},
+            **(
+                {"pretrained": _as_json(self.pretrained), "format_version": FORMAT_VERSION}
+                if self.pretrained
+                else {}
+            ),
             "architecture": self.architecture.as_settings(),
             "features": self.features.to_json(),
             "labels": list(self.labels),
@@ -121,7 +139,12 @@ class EncoderSpec:
             header["column"],
             tuple(header["phrases"]),
             header["usual_length"],
+            PretrainedSpec(**header["pretrained"]) if header.get("pretrained") else None,
         )
+
+
+def _as_json(spec: PretrainedSpec) -> dict[str, Any]:
+    return {field.name: getattr(spec, field.name) for field in dataclasses.fields(spec)}
 
 
 class PooledSpec(EncoderSpec):
@@ -159,7 +182,8 @@ class ChainSpec(EncoderSpec):
         return all(map(is_marked, self.labels))
 
     def shapes(self) -> Shapes:
-        return self.encoder_shapes() | {"transitions": (len(self.labels) + 1,) * 2}
+        scores: Shapes = {"embedding": (len(self.features), len(self.labels))} if self.pretrained else {}
+        return self.encoder_shapes() | scores | {"transitions": (len(self.labels) + 1,) * 2}
 
     def legal_transitions(self) -> NDArray[np.bool_]:
         """[tags + 1, tags + 1], from the row to the column. Index 0 is a sentence's start or end."""

@@ -17,6 +17,7 @@ from seqsmith.tasks.batching import Arrays, Buckets, longest_first, send
 from seqsmith.tasks.encoder.examples import Examples
 from seqsmith.tasks.encoder.model import EncoderModel, per_label
 from seqsmith.tasks.encoder.network import Encoder
+from seqsmith.tasks.encoder.pretrained.spec import PREFIX
 from seqsmith.tasks.encoder.settings import EncoderSettings
 from seqsmith.tasks.model import Longs
 from seqsmith.training.task import OUTCOMES_AT_ONCE, Batch, Loss, Outcome, Task
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _VALIDATION_BATCH_TOKENS = 1024  # about a training batch, so that validation takes no more memory
 _SAMPLES = 3
+LEAST_SHARE = 0.1  # of --time for the steps, where what precedes them is training too
 # Among models with the same score, the loss decides.
 _TIE_BREAK = 1e-4
 _LOSS, _COUNT = "nats", "loss_count"
@@ -52,8 +54,13 @@ class EncoderTask(Task):
         self, data: "EncoderDataset[Any]", network: Encoder, settings: EncoderSettings, header: dict[str, Any]
     ) -> None:
         self.network, self._data, self._settings, self._header = network, data, settings, header
-        self._device = network.embedding.device
-        self._buckets = Buckets(data.train.sizes, settings.batch, settings.batch_tokens, settings.seed)
+        self._device = network.any_weight.device
+        self._rows = data.trained_rows(settings)
+        self._buckets = Buckets(
+            data.train.sizes[self._rows], settings.batch, settings.batch_tokens, settings.seed
+        )
+        if data.frozen:
+            self.constants, self.least_share = data.frozen.tensors, LEAST_SHARE
         chances = data.dropout_chances()
         self._dropout_rates = (1 - (1 - settings.feature_dropout) ** chances).astype(np.float32)
         self._probes = data.examples_of_new_labels()
@@ -61,10 +68,10 @@ class EncoderTask(Task):
         self._fit: Fit | None = None  # of the latest validation
         self._untouched: ModelFile | None = None  # the parent, while it is validated
         self.steps_per_epoch = self._buckets.steps_per_epoch
-        self.counted = "examples" if network.spec.architecture.pool else "tokens"
+        self.counted = "examples" if data.pools else "tokens"
 
     def batch(self, step: int) -> Batch:
-        rows, bucket = self._buckets.rows(step)
+        rows, bucket = (self._rows[own] for own in self._buckets.rows(step))
         generator = np.random.default_rng([self._settings.seed, step, 1])
         return send(
             self._arrays(rows, rows if self._device.type == "cpu" else bucket, generator), self._device
@@ -94,8 +101,15 @@ class EncoderTask(Task):
         return ()  # its buffers are constant, and may be large
 
     def hidden_matrices(self) -> Iterable[Tensor]:
-        body = (*self.network.layers.parameters(), *self.network.convolutions.parameters())
-        return [weight for weight in body if weight.dim() == 2]
+        named, body = self.network.named_parameters(), ("layers.", "convolutions.", PREFIX)
+        return [weight for name, weight in named if name.startswith(body) and weight.dim() == 2]
+
+    def new_parameters(self) -> Iterable[Tensor]:
+        named = self.network.named_parameters() if self._data.frozen else ()
+        return [own for name, own in named if not name.startswith(PREFIX)]
+
+    def remark(self, header: Mapping[str, Any]) -> str | None:
+        return self._data.hint
 
     def validation_batches(self) -> Iterator[Batch]:
         if not (valid := self._data.valid):
@@ -136,7 +150,7 @@ class EncoderTask(Task):
         return Fit()
 
     def _opened(self, model: ModelFile) -> Any:
-        return self._data.model_type(model, threads=torch.get_num_threads())
+        return self._data.opened(model, torch.get_num_threads())
 
     def _held_out_batches(self, valid: Examples) -> Iterator[Batch]:
         for rows in longest_first(valid.sizes, _VALIDATION_BATCH_TOKENS):
@@ -173,7 +187,7 @@ class EncoderTask(Task):
 
     def outcomes(self, model: ModelFile) -> Iterator[Outcome]:
         if valid := self._data.valid:
-            loaded = self._data.model_type(model, threads=1)
+            loaded = self._data.opened(model)
             for items in batched(valid.items, OUTCOMES_AT_ONCE):
                 yield from self._data.outcomes(loaded, items)
 
@@ -184,5 +198,5 @@ class EncoderTask(Task):
 def shown_sample(data: "EncoderDataset[Any]", model: ModelFile, step: int) -> str:
     items = (data.valid or data.train).items
     rows = np.random.default_rng(step).choice(len(items), min(_SAMPLES, len(items)), replace=False)
-    loaded = data.model_type(model, threads=1)
+    loaded = data.opened(model)
     return "\n".join(data.show(loaded, items[row]) for row in rows)

@@ -3,9 +3,11 @@
 import dataclasses
 import hashlib
 import json
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -19,16 +21,22 @@ from seqsmith.data.labels import Spellings
 from seqsmith.data.records import choices_to_remember
 from seqsmith.data.scratch import Spooled
 from seqsmith.data.sources import counted
-from seqsmith.errors import DataError
+from seqsmith.errors import DataError, SettingError, flag, warn
 from seqsmith.machine import release_memory
+from seqsmith.modelfile import ModelFile
+from seqsmith.tasks.encoder.distillation import Teacher
 from seqsmith.tasks.encoder.examples import Examples
 from seqsmith.tasks.encoder.features import Features, TextRows, Unit
 from seqsmith.tasks.encoder.finetuning import refuse_scarce, relabelled, start_as_unknown
 from seqsmith.tasks.encoder.model import EncoderModel
 from seqsmith.tasks.encoder.network import Encoder
+from seqsmith.tasks.encoder.pretrained.frozen import Frozen, Pieces
+from seqsmith.tasks.encoder.pretrained.hub import SUGGESTED, load_encoder
+from seqsmith.tasks.encoder.pretrained.recipe import Plan, Work, choose
+from seqsmith.tasks.encoder.pretrained.spec import PretrainedSpec
 from seqsmith.tasks.encoder.recipe import Recipe, Tuning
-from seqsmith.tasks.encoder.settings import EncoderSettings
-from seqsmith.tasks.encoder.spec import Architecture, EncoderSpec
+from seqsmith.tasks.encoder.settings import EncoderSettings, TransferSettings
+from seqsmith.tasks.encoder.spec import Architecture, ChainSpec, EncoderSpec
 from seqsmith.tasks.encoder.task import EncoderTask
 from seqsmith.tasks.model import Longs
 from seqsmith.tasks.training import TaskDataset, copy_weights
@@ -44,6 +52,20 @@ _UNCHOSEN = Architecture("lstm", 0, 0)
 HELD_OUT = 0.05, 100, 2000
 _EXAMPLES_PROBED = 20  # of each new label
 _SHOWN = 100  # characters of an example
+_FEW_EXAMPLES = 2000
+_OWN_NETWORK = (
+    "arch",
+    "hidden",
+    "embedding",
+    "layers",
+    "widths",
+    "pool",
+    "weight_dropout",
+    "vectors",
+    "stop_words",
+    "lm_weight",
+)
+_TUNING = "tuned_layers", "pretrained_examples"
 
 # A feature that was seen n times has 1 + this / n chances of being dropped.
 _RARE = 3.0
@@ -57,6 +79,8 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
     model_type: ClassVar[type[EncoderModel[Any, Any]]]
     noun: ClassVar[str]
     tuning: Tuning
+    plan: Plan  # for a pretrained encoder
+    window = 256  # its pieces
 
     train: Examples
     valid: Examples | None
@@ -74,7 +98,15 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
         # Entities count by their kinds. A label is new if the parent lacks it.
         self._label_counts: Counter[str] = Counter()
         self.new_labels: set[str] = set()
+        self._may_hint = isinstance(settings, TransferSettings) and not parent
+        self.frozen: Frozen | None = None  # once there is a task
+        self._teacher: Teacher | None = None
+        if isinstance(settings, TransferSettings):
+            with self._off_the_clock():
+                self._open_sources(job.task, settings)
         self._read(dataclasses.replace(job, data=data, valid=valid), with_defaults(settings, **self._fixed))
+        if self.spec.pretrained:
+            self._cut_into_pieces(self.spec.pretrained)
         if self.valid:  # validation looks them up by length
             self.valid.items = Spooled(self.valid.items, chunk=1)
         self._reading = choices_to_remember(settings)
@@ -83,6 +115,74 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
         parts = [self.spec.to_header(), *(each.fingerprint() for each in (self.train, self.valid) if each)]
         digest = hashlib.sha256(json.dumps([*parts, self._other_content()]).encode()).hexdigest()[:32]
         self._identify(digest, self.noun, len(self.train), len(self.valid or ()))
+        if self.spec.pretrained:
+            self.identity["revision of the pretrained encoder"] = self.spec.pretrained.revision
+
+    @contextmanager
+    def _off_the_clock(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.encoding_seconds += time.monotonic() - began
+
+    def _open_sources(self, task: str, settings: TransferSettings) -> None:
+        """The pretrained encoder, and the teacher."""
+        if settings.pretrained or self.spec.pretrained:
+            for name in (own for own in _OWN_NETWORK if getattr(settings, own, None)):
+                raise SettingError(f"{flag(name)} does not apply to a pretrained encoder; drop it")
+        else:
+            for name in (own for own in _TUNING if getattr(settings, own) is not None):
+                raise SettingError(f"{flag(name)} needs --pretrained")
+        self._teacher = Teacher(settings, task) if settings.teacher else None
+        self._untuned = self._parent.file.tensors if self._parent else {}
+        if settings.pretrained:
+            encoder, self._untuned = load_encoder(settings.pretrained, self.window)
+            self.spec = dataclasses.replace(self.spec, pretrained=encoder)
+        if self.spec.pretrained and (settings.tuned_layers or 0) > self.spec.pretrained.layers:
+            raise SettingError(
+                f"--tuned-layers can be at most {self.spec.pretrained.layers}, all that the encoder has"
+            )
+
+    def _cut_into_pieces(self, encoder: PretrainedSpec) -> None:
+        for examples, name, inputs in self._inputs():
+            examples.pieces[name] = Pieces(encoder, inputs, are_tokens=not self.pools)
+        if cut := sum(own.cut for examples in self._all_examples() for own in examples.pieces.values()):
+            warn(f"training reads only the first window ({encoder.window} pieces) of {counted(cut, 'text')}")
+
+    def _inputs(self) -> Iterator[tuple[Examples, str, Sequence[Any]]]:
+        """For a pretrained encoder: what each text of the examples was encoded from."""
+        raise NotImplementedError
+
+    def _all_examples(self) -> list[Examples]:
+        return [own for own in (self.train, self.valid) if own]
+
+    @property
+    def pools(self) -> bool:
+        return not isinstance(self.spec, ChainSpec)
+
+    @property
+    def hint(self) -> str | None:
+        """For the end of a run."""
+        is_few = self._may_hint and len(self.train) < _FEW_EXAMPLES and self.spec.features.unit == "word"
+        if not is_few or self.spec.pretrained or self._teacher:
+            return None
+        return f"few examples gain much from a pretrained encoder; for English, add --pretrained {SUGGESTED}"
+
+    def trained_rows(self, settings: EncoderSettings) -> Longs:
+        if (most := getattr(settings, "pretrained_examples", None)) and most < len(self.train):
+            return np.sort(np.random.default_rng(settings.seed).permutation(len(self.train))[:most])
+        return np.arange(len(self.train))
+
+    def _freeze(self, settings: Any, device: torch.device) -> Frozen | None:
+        if not self.spec.pretrained:
+            return None
+        frozen = Frozen(self.spec.pretrained, self._untuned, settings.tuned_layers, device)
+        for examples in self._all_examples():
+            for pieces in examples.pieces.values():
+                frozen.read(
+                    pieces,
+                    self.trained_rows(settings) if examples is self.train else np.arange(len(examples)),
+                )
+        return frozen
 
     @property
     def parent(self) -> EncoderModel[Any, Any] | None:
@@ -103,6 +203,13 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
             found + f"; {counted(len(features.names), 'feature')}" * bool(features.names),
             f"example: {example}",
         ]
+        if encoder := self.spec.pretrained:
+            lines.append(
+                f"encoder: {encoder.name} at {encoder.revision:.19}, licence {encoder.licence}; "
+                f"{counted(encoder.layers, 'layer')} of {encoder.hidden} units"
+            )
+        if self._teacher:
+            lines.append(f"the teacher answered {counted(self._teacher.count, 'text')}")
         if parent := self._parent:
             new = len(features) - len(parent.spec.features), len({*self.spec.labels} - {*parent.spec.labels})
             lines.append(
@@ -116,20 +223,36 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
         return Rows(self.noun, train, valid)
 
     def recipe(self, settings: Settings, resources: Resources) -> Settings:
+        if self.spec.pretrained and isinstance(settings, TransferSettings):
+            return choose(
+                with_defaults(settings, **self._fixed),
+                self.spec.pretrained,
+                self.plan,
+                self._work(),
+                resources,
+            )
         recipe = Recipe(self.spec, self.tuning, *self._sizes(), resources)
         return recipe.choose(with_defaults(settings, **self._fixed))
 
     def task(self, settings: Settings, device: torch.device) -> Task:
         release_memory()  # of reading and counting
-        spec, parent = dataclasses.replace(self.spec, architecture=Architecture.of(settings)), self._parent
+        spec, parent = dataclasses.replace(self.spec, architecture=self._architecture(settings)), self._parent
+        self.frozen = self._freeze(settings, device)
         with torch.no_grad():
             network = self._network(spec, settings)
+            if spec.pretrained and isinstance(settings, TransferSettings):
+                network.pretrained.adopt(self._untuned, settings.tuned_layers)
             if parent:
                 copy_weights(network, relabelled(parent, spec.labels))
                 start_as_unknown(network, len(parent.spec.features.names))
         task = self._task(network.to(device), settings, self._header(spec))
         task.parent_competes = self._parent_competes
         return task
+
+    def opened(self, model: ModelFile, threads: int = 1) -> Any:
+        if self.frozen and model.header.get("pretrained"):
+            return self.frozen.opened(self.model_type, model, threads)
+        return self.model_type(model, threads=threads)
 
     @abstractmethod
     def show(self, model: Any, item: Any) -> str:
@@ -180,13 +303,24 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
     def _held_out(self) -> str:
         return self._holdout.describe(counted(len(self.valid), self.noun) if self.valid else None)
 
+    def _architecture(self, settings: Settings) -> Architecture:
+        return Architecture("pretrained") if self.spec.pretrained else Architecture.of(settings)
+
+    def _work(self) -> Work:
+        train, valid = (
+            sum(int(own.lengths.sum()) for own in examples.pieces.values()) if examples else 0
+            for examples in (self.train, self.valid)
+        )
+        return Work(len(self.train), train, train, valid)
+
     def _sizes(self) -> tuple[Longs, int]:
         """In tokens: each training example's, and the work of a validation."""
         return self.train.sizes, int(self.valid.sizes.sum()) if self.valid else 0
 
     def _fixed_by(self, parent: EncoderModel[Any, Any]) -> dict[str, Any]:
         spec: EncoderSpec = parent.spec
-        return spec.architecture.as_settings() | {"unit": spec.features.unit, "scheme": spec.scheme}
+        sizes = {} if spec.pretrained else spec.architecture.as_settings()
+        return sizes | {"unit": spec.features.unit, "scheme": spec.scheme}
 
     def _other_content(self) -> str:
         """A hash of what training depends on, and neither the spec nor the examples hold."""

@@ -28,10 +28,11 @@ from seqsmith.training.task import Batch, Outcome
 _GROUP = 32  # questions
 _MINED, _MOST_MINING = 8, 2e9  # answers for each question; and questions times answers
 _MOST_JUDGED = 1000  # questions
-# Of the similarity to a question and to the answer, of the network's logit, and of there being no answer.
-_NAMES = "question", "answer", "network", "none"
-_PRIORS = {"questions": [15.0, 13.0, 0.1, 5.5], "answers": [0.0, 20.0, 0.1, 5.0]}
-_SPREAD = [3.0, 5.0, 0.25, 1.5]
+# Of a question's likeness in words and in meaning, the answer's in words, the network's logit, and no answer.
+_NAMES = "question", "meaning", "answer", "network", "none"
+_PRIORS = {"questions": [15.0, 0.0, 13.0, 0.1, 5.5], "answers": [0.0, 0.0, 20.0, 0.1, 5.0]}
+_PRETRAINED_PRIORS = {"questions": [4.0, 20.0, 3.0, 0.2, 14.0], "answers": [0.0, 0.0, 8.0, 0.8, 2.0]}
+_SPREAD, _NETWORK = [3.0, 4.0, 5.0, 0.25, 1.5], _NAMES.index("network")
 _UNANSWERED = 0.1  # the weight of each question when its answers are taken away
 
 
@@ -52,13 +53,14 @@ class FaqTask(EncoderTask):
         header: dict[str, Any],
         faq: Faq,
     ) -> None:
-        search = {kind: dict(zip(_NAMES, own, strict=True)) for kind, own in _PRIORS.items()}
+        self._priors = _PRETRAINED_PRIORS if data.frozen else _PRIORS
+        search = {kind: dict(zip(_NAMES, own, strict=True)) for kind, own in self._priors.items()}
         super().__init__(data, network, settings, header | {"search": search})
         # One bucket, since questions of any length should meet.
         batch = settings.batch or max(
             settings.batch_tokens * len(data.train) // int(data.train.sizes.sum()), 2
         )
-        self._buckets = Buckets(np.ones(len(data.train)), batch, 0, settings.seed)
+        self._buckets = Buckets(np.ones(len(self._rows)), batch, 0, settings.seed)
         self._faq, self.steps_per_epoch = faq, self._buckets.steps_per_epoch
         pairs = [pair for group in data.train.items for pair in group]
         answers = faq.answers.items[: faq.trained]
@@ -107,8 +109,9 @@ class FaqTask(EncoderTask):
             if generator:
                 self._drop_features(taken, [name], generator)
             arrays |= {
-                key: taken[key].reshape(*chosen.shape, *taken[key].shape[1:])
-                for key in (name, f"{name}_lengths")
+                key: own.reshape(*chosen.shape, *own.shape[1:])
+                for key, own in taken.items()
+                if key.startswith(name)
             }
         pairs = np.stack(np.broadcast_arrays(rows[:, :, None], answers[:, None]), axis=3)
         shared = overlaps(terms, self._faq.answer_terms, pairs.reshape(-1, 2), self._data.spec.usual_length)
@@ -144,8 +147,9 @@ class FaqTask(EncoderTask):
             return Fit()
         search, losses = dict[str, dict[str, float]](), []
         for kind, (found, wanted) in self._evidence(self._opened(model)).items():
-            prior = np.array(_PRIORS[kind])
-            prior[2] = search["answers"]["network"] / 2 if search else prior[2]
+            prior = np.array(self._priors[kind])
+            if search and not self._data.frozen:  # only the answers show how much the network has learnt
+                prior[_NETWORK] = search["answers"]["network"] / 2
             are_right = np.array(
                 [
                     np.isin(self._entry_answers[own[:, 0].astype(int)], list(right))
@@ -166,7 +170,7 @@ class FaqTask(EncoderTask):
         return "questions" if min(wanted) < self._faq.trained else "answers"
 
     def _evidence(self, model: Ranker) -> dict[str, tuple[NDArray[np.float32], list[set[int]]]]:
-        """For both kinds of search: [questions, hits, 4] as `evidence` gives them, and the right answers."""
+        """For both kinds of search: [questions, hits, 5] as `evidence` gives them, and the right answers."""
         index, found = model.index(self._entries).native, {}
         for kind in ("answers", "questions"):
             rows = [row for row, own in enumerate(self._wanted) if kind in ("answers", self._kind_of(own))]
@@ -179,7 +183,7 @@ class FaqTask(EncoderTask):
         return found
 
     def outcomes(self, model: ModelFile) -> Iterator[Outcome]:
-        loaded = Ranker(model, threads=1)
+        loaded = self._data.opened(model)
         indexes = {
             "questions": lambda: loaded.index(self._entries),
             "answers": lambda: loaded.index(self._faq.answers.items),
@@ -202,7 +206,7 @@ class FaqTask(EncoderTask):
     def sample(self, model: ModelFile, step: int) -> str:
         groups: Sequence[Any] = self._judged or self._data.train.items
         query = groups[int(np.random.default_rng(step).integers(len(groups)))][0].query
-        hit = Ranker(model, threads=1).index(self._entries[:2000]).top(query, 1)[0]
+        hit = self._data.opened(model).index(self._entries[:2000]).top(query, 1)[0]
         return f"{shortened(query)}  ->  {shortened(hit.text)} ({hit.score:.2f})"
 
 

@@ -15,15 +15,18 @@ def write(graph: Graph, spec: RankerSpec) -> None:
     texts, words, terms, units = [], [], [], []
     for side in ("query", "candidate"):
         text = encode(graph, spec, f"{side}_")
-        own_terms, own_units = linear(text.encoded, f"{side}.").split([SIMILARITY_TERMS, JOINT_UNITS])
+        own_terms = text.encoded
+        if not spec.pretrained:
+            own_terms, own_units = linear(text.encoded, f"{side}.").split([SIMILARITY_TERMS, JOINT_UNITS])
+            units.append(own_units)
         texts.append(text)
         words.append(Words(graph.input(f"{side}_keys", INT64, ["batch", f"{side}_steps"]), text.real))
         terms.append(own_terms)
-        units.append(own_units)
     rarity = graph.weight("rarity").op("Gather", texts[0].features.op("Gather", 0, axis=2))
     similarity = (terms[0] * terms[1]).sum(1, keep=True)
     inputs = graph.concat([similarity, *overlaps(words[0], rarity, words[1], spec.usual_length)])
-    hidden = (units[0] + units[1] + inputs @ graph.weight("joint", arrange=np.transpose)).op("Tanh")
+    joint = inputs @ graph.weight("joint", arrange=np.transpose)
+    hidden = (units[0] + units[1] + joint if units else joint).op("Tanh")
     verdict = graph.file.tensors["verdict"]
     logits = (graph.concat([hidden, inputs]) * verdict[:-1]).sum(1) + float(verdict[-1])
     graph.output("probabilities", logits.op("Sigmoid"), FLOAT, ["batch"])

@@ -34,7 +34,9 @@ class RankerSpec(PooledSpec):
 
     @property
     def heads(self) -> dict[str, int]:
-        return dict.fromkeys(("query", "candidate"), SIMILARITY_TERMS + JOINT_UNITS)
+        return dict.fromkeys(
+            () if self.pretrained else ("query", "candidate"), SIMILARITY_TERMS + JOINT_UNITS
+        )
 
     def shapes(self) -> Shapes:
         return self.encoder_shapes() | {

@@ -24,12 +24,18 @@ class RankerNetwork(Encoder):
         self.verdict = nn.Parameter(torch.zeros(shapes["verdict"]))
         self.register_buffer("rarity", torch.zeros(shapes["rarity"]))
 
+    def _parts(self, batch: Batch, side: str) -> tuple[Tensor, Tensor | float]:
+        """The similarity's terms, and the hidden layer's."""
+        encodings = self.encode(batch, side, side)
+        return (
+            (encodings, 0)
+            if self.spec.pretrained
+            else (encodings[:, :SIMILARITY_TERMS], encodings[:, SIMILARITY_TERMS:])
+        )
+
     def logits(self, batch: Batch) -> Tensor:
         (asked, asked_units), (offered, offered_units) = (
-            self(batch[side], self.ragged(batch[side], batch[f"{side}_lengths"]), side)
-            .to(self.joint.dtype)
-            .split([SIMILARITY_TERMS, JOINT_UNITS], dim=1)
-            for side in ("query", "candidate")
+            self._parts(batch, own) for own in ("query", "candidate")
         )
         inputs = torch.cat([(asked * offered).sum(dim=1, keepdim=True), batch["overlaps"]], dim=1)
         units = (asked_units + offered_units + inputs @ self.joint.T).tanh()
@@ -48,9 +54,7 @@ class FaqNetwork(RankerNetwork):
     """
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        asked, offered = (
-            self._terms(batch[side], batch[f"{side}_lengths"], side) for side in ("query", "candidate")
-        )
+        asked, offered = (self._terms(batch, side) for side in ("query", "candidate"))
         similarities = asked @ offered.transpose(1, 2)  # [groups, questions, answers]
         weights = self.verdict[JOINT_UNITS:]
         logits = similarities * weights[0] + (batch["overlaps"] * weights[1:-1]).sum(dim=3) + weights[-1]
@@ -60,7 +64,6 @@ class FaqNetwork(RankerNetwork):
         losses = F.softplus(wrong - own) + _ANCHOR_WEIGHT * (F.softplus(-own) + F.softplus(wrong))
         return (losses * batch["weight"]).sum(), batch["weight"].count_nonzero()
 
-    def _terms(self, ids: Tensor, lengths: Tensor, side: str) -> Tensor:
-        flat = ids.flatten(0, 1)
-        encodings: Tensor = self(flat, self.ragged(flat, lengths.flatten()), side).to(self.verdict.dtype)
-        return encodings[:, :SIMILARITY_TERMS].reshape(*ids.shape[:2], -1)
+    def _terms(self, batch: Batch, side: str) -> Tensor:
+        flat = {name: own.flatten(0, 1) for name, own in batch.items() if name.startswith(side)}
+        return self._parts(flat, side)[0].reshape(*batch[side].shape[:2], -1)

@@ -15,11 +15,13 @@ from seqsmith.data.findings import Row
 from seqsmith.data.records import Reading
 from seqsmith.data.scratch import batched, column, concatenated
 from seqsmith.data.sources import counted
-from seqsmith.errors import DataError, warn
+from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.tasks.batching import Arrays
+from seqsmith.tasks.encoder.distillation import Teacher
 from seqsmith.tasks.encoder.examples import Encoded, Examples
 from seqsmith.tasks.encoder.network import Encoder
 from seqsmith.tasks.encoder.pooled import PooledDataset, evenly_spaced
+from seqsmith.tasks.encoder.pretrained.recipe import Plan, Work
 from seqsmith.tasks.encoder.recipe import Tuning
 from seqsmith.tasks.encoder.spec import FORMAT_VERSION
 from seqsmith.tasks.encoder.training import shortened
@@ -43,6 +45,7 @@ from seqsmith.training.task import Outcome, Task
 _HELD_OUT_QUERIES = 0.1, 20, 500
 # A ranker starts as this multiple of BM25 over its bound, the fourth overlap, and learns what to add.
 _BM25_WEIGHT, _BM25_INDEX = 8.0, -4
+_COSINE_WEIGHT, _USUAL_COSINE = 20.0, 0.5  # of a pretrained encoder's vectors
 # A feature of n queries has 1 + this / n chances of being dropped: a topic's words say nothing of the next.
 _RARE, _RARE_IN_FAQ = 100.0, 3.0
 _OWN_ROW = slice(1)  # of a token's ids
@@ -50,6 +53,7 @@ _OWN_ROW = slice(1)  # of a token's ids
 
 class RankerDataset(PooledDataset[RankerSettings]):
     model_type, noun = Ranker, "pair"
+    plan = Plan(batch=32, fewest_epochs=1, most_epochs=2, rate=4e-5, new_rate=1e-2, fewest_to_tune=500)
     _parent: Ranker | None
 
     def _read(self, job: Job, settings: RankerSettings) -> None:
@@ -59,6 +63,9 @@ class RankerDataset(PooledDataset[RankerSettings]):
         train, valid = self._holdout.split(
             by_query(pairs), lambda group: group[0].query, *_HELD_OUT_QUERIES, valid=given
         )
+        if self._teacher:
+            with self._off_the_clock():
+                train = [*train, *self._answers(self._teacher, train, valid)]
         queries = [group[0].query for group in train]
         candidates = list(dict.fromkeys(pair.candidate for group in train for pair in group))
         tokens = self._choose_tokens([*queries, *candidates], settings)
@@ -100,6 +107,39 @@ class RankerDataset(PooledDataset[RankerSettings]):
         if given and not right:
             raise DataError("no pair of --valid has a label above 0. Give questions with their right answers")
         return pairs, right, form
+
+    def _answers(
+        self, teacher: Teacher, train: Sequence[list[Judgement]], valid: Sequence[list[Judgement]]
+    ) -> Iterator[list[Judgement]]:
+        """Each question with the FAQ's answer that the teacher takes to be likelier than not."""
+        if not self._is_faq:
+            raise SettingError(
+                "--teacher needs a FAQ, among whose answers it chooses; this data has wrong pairs"
+            )
+        index = teacher.model.index([pair[:2] for group in train for pair in group])
+        for part in teacher.questions(group[0].query for group in chain(train, valid)):
+            found = index.search([text for text, _ in part], n_best=1, min_probability=0.5)
+            for (text, place), (hits, _) in zip(part, found, strict=True):
+                if hits:
+                    yield [Judgement(text, hits[0].text, True, place)]
+
+    def _inputs(self) -> Iterator[tuple[Examples, str, Sequence[Any]]]:
+        for examples in super()._all_examples():
+            pairs = [pair for group in examples.items for pair in group]
+            yield from ((examples, side, column(pairs, side)) for side in examples.texts)
+        if self.faq:
+            yield self.faq.answers, "candidate", self.faq.answers.items
+
+    def _all_examples(self) -> list[Examples]:
+        return [*super()._all_examples(), *([self.faq.answers] if self.faq else [])]
+
+    def _work(self) -> Work:
+        work = super()._work()
+        if not self.faq:
+            return work
+        answers = self.faq.answers.pieces["candidate"].lengths
+        epoch = work.epoch + 2 * int(answers[self.train.columns["answer"]].sum())
+        return Work(work.examples, epoch, work.distinct, work.distinct + 2 * work.valid + int(answers.sum()))
 
     def _encode_pairs(
         self, train: Sequence[list[Judgement]], valid: Sequence[list[Judgement]], form: str
@@ -171,9 +211,14 @@ class RankerDataset(PooledDataset[RankerSettings]):
         return super().recipe(settings, resources)
 
     def _task(self, network: Encoder, settings: RankerSettings, header: dict[str, Any]) -> Task:
-        if not self.faq:
-            return super()._task(network, settings, header)
-        return FaqTask(self, network, settings, header | {"format_version": FORMAT_VERSION}, self.faq)
+        if self.faq:
+            task: Task = FaqTask(
+                self, network, settings, header | {"format_version": FORMAT_VERSION}, self.faq
+            )
+        else:
+            task = super()._task(network, settings, header)
+        task.starts_trained = bool(self.frozen and self.valid and not self._parent)
+        return task
 
     def _weigh_words(self, candidates: Encoded) -> None:
         """A model that is fine-tuned keeps the weights that it was trained with."""
@@ -210,6 +255,9 @@ class RankerDataset(PooledDataset[RankerSettings]):
         network.verdict[_BM25_INDEX] = _BM25_WEIGHT
         network.verdict[JOINT_UNITS] = 1  # the similarity's weight; from 0, its terms would be slow to learn
         network.verdict[-1] = math.log(share / (1 - share)) - _BM25_WEIGHT * usual_bm25
+        if spec.pretrained:
+            network.verdict[JOINT_UNITS] = _COSINE_WEIGHT
+            network.verdict[-1] -= _COSINE_WEIGHT * _USUAL_COSINE
         return network
 
     def dropout_chances(self) -> NDArray[np.float64]:

@@ -19,7 +19,13 @@ from seqsmith.machine import CHARACTERS_AT_ONCE, in_chunks, require_short
 from seqsmith.settings import AUTO, option, pick, setting
 from seqsmith.tasks.encoder.features import Unit
 from seqsmith.tasks.encoder.interface import BATCH, EncoderCodec, EncoderInterface
-from seqsmith.tasks.encoder.settings import COLUMN_HELP, DROP_HELP, SPELLINGS_HELP, ChainSettings
+from seqsmith.tasks.encoder.settings import (
+    COLUMN_HELP,
+    DROP_HELP,
+    SPELLINGS_HELP,
+    ChainSettings,
+    TransferSettings,
+)
 from seqsmith.tasks.encoder.spec import ChainSpec
 from seqsmith.tasks.interface import (
     LINES_AT_ONCE,
@@ -41,7 +47,7 @@ _REDACT = option("redact", bool, "Give the text with [LABEL] in the place of eac
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaggerSettings(ChainSettings):
+class TaggerSettings(ChainSettings, TransferSettings):
     token_column: str | None = setting(None, f"The tokens' {COLUMN_HELP}", free=True)
     tag_column: str | None = setting(
         None, f"The tags' {COLUMN_HELP} By default the entities', the last, or upos.", free=True

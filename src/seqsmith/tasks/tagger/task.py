@@ -48,8 +48,10 @@ class TaggerNetwork(ChainNetwork):
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         ragged = self.ragged(batch["ids"], batch["ids_lengths"] * (batch["weight"] > 0))
-        states = self.first_layer(batch["ids"], ragged)
-        scores = self.from_first_layer(states, ragged)
+        if self.spec.pretrained:
+            scores = self.pretrained_scores(batch, ragged)
+        else:
+            scores = self.from_first_layer(states := self.first_layer(batch["ids"], ragged), ragged)
         total, extra = (
             crf_loss(scores, self.transitions, self.legal, batch["tags"], ragged),
             scores.new_zeros(()),
@@ -91,6 +93,9 @@ class TaggerTask(EncoderTask):
         return arrays
 
     def remark(self, header: Mapping[str, Any]) -> str | None:
+        return ". Also, ".join(filter(None, (self._doubt(), self._data.hint))) or None
+
+    def _doubt(self) -> str | None:
         spec, valid = self.network.spec, self._data.valid
         if not valid or spec.scheme == "plain":
             return None
@@ -128,9 +133,7 @@ class TaggerTask(EncoderTask):
 def _best_offset(model: Tagger, tokens: Sequence[list[str]], wanted: Sequence[set[Chunk]]) -> float:
     """A model finds too few entities that are unlike those of training. An offset must beat chance."""
     spec = model.spec
-    ids, lengths = spec.features.encode(tokens)
-    scores = np.empty((len(ids), len(spec.labels)), np.float32)
-    model.native.encode(ids, lengths, 0, scores, model.threads)
+    scores, lengths = model.native.scores(list(tokens), model.threads), np.array(list(map(len, tokens)))
     crf = _core.Crf(
         np.where(spec.legal_transitions(), model.file.tensors["transitions"], np.float32(-np.inf))
     )
@@ -140,7 +143,7 @@ def _best_offset(model: Tagger, tokens: Sequence[list[str]], wanted: Sequence[se
         path = iter(
             (
                 crf.decode(scores - np.float32(offset) * is_outside, lengths, model.threads)
-                or [[0] * len(ids)]
+                or [[0] * len(scores)]
             )[0]
         )
         found = [chunks(map(spec.labels.__getitem__, islice(path, length))) for length in lengths.tolist()]

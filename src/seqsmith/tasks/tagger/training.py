@@ -30,13 +30,15 @@ from seqsmith.data.tags import (
     role_and_label,
     tags_of,
 )
-from seqsmith.data.tokens import folded, is_unspaced
+from seqsmith.data.tokens import characters, folded, is_unspaced
 from seqsmith.data.word_lists import vectors_of
 from seqsmith.errors import DataError, SettingError, warn
 from seqsmith.tasks.encoder.chain import ChainDataset
+from seqsmith.tasks.encoder.distillation import Teacher
 from seqsmith.tasks.encoder.features import Features, Unit
 from seqsmith.tasks.encoder.model import unknown_labels
 from seqsmith.tasks.encoder.network import Encoder
+from seqsmith.tasks.encoder.pretrained.recipe import Plan
 from seqsmith.tasks.encoder.recipe import Tuning
 from seqsmith.tasks.encoder.spec import FORMAT_VERSION, MOST_TAGS, ChainSpec, EncoderSpec
 from seqsmith.tasks.encoder.training import HELD_OUT, shortened
@@ -57,6 +59,7 @@ _MOST_MISSED = 0.05  # of the spans, by the edges of words
 
 class TaggerDataset(ChainDataset[TaggerSettings]):
     model_type, tuning = Tagger, Tuning(usual_epochs=36)
+    plan = Plan(batch=16, fewest_epochs=2, most_epochs=4, rate=1.5e-4, new_rate=1e-2)
 
     def _read(self, job: Job, settings: TaggerSettings) -> None:
         given, others = self._read_files(job, settings)
@@ -75,6 +78,10 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
                 "To label texts, train a classifier"
             )
         train, held = self._split(train, valid, scheme, settings)
+        if self._teacher:
+            with self._off_the_clock():
+                taught = Spooled(_answers(self._teacher, [train, held], unit))
+            train = Spooled(chain(train, self._legal(taught, scheme, settings, tags_of(train))))
         tags = _tag_set([train] if valid else [train, held], scheme)
         kind_of = str if scheme == "plain" else lambda tag: role_and_label(tag)[1]
         # Each label counts once in a sentence.
@@ -165,6 +172,8 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
     def recipe(self, settings: TaggerSettings, resources: Resources) -> TaggerSettings:
         # Entities leave most tokens with the same tag, which teaches little of what stands around them.
         has_entities = self.spec.scheme != "plain"
+        if self.spec.pretrained:
+            settings = with_defaults(settings, lm_weight=0.0, label_smoothing=0.0)
         settings = with_defaults(
             settings, lm_weight=0.1 * has_entities, label_smoothing=0.1 * (not has_entities)
         )
@@ -238,6 +247,17 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
 
     def show(self, model: Tagger, item: Sentence) -> str:
         return _tagged(item.tokens, model.predict([item.tokens])[0].output)
+
+
+def _answers(teacher: Teacher, labelled: Sequence[Sequence[Sentence]], unit: Unit) -> Iterator[Sentence]:
+    spec = teacher.model.spec
+    if spec.features.unit != unit:
+        raise SettingError(f"--teacher tags by {spec.features.unit}; give --unit {spec.features.unit}")
+    teacher.require_labels(spec.labels, tags_of(labelled[0]))
+    for part in teacher.questions("".join(own.tokens) for own in chain(*labelled)):
+        for (text, place), own in zip(part, teacher.model.predict([text for text, _ in part]), strict=True):
+            if own.output:
+                yield Sentence(own.tokens if unit == "word" else characters(text), own.output, place)
 
 
 def _tagged(tokens: Sequence[str], tags: Sequence[str]) -> str:

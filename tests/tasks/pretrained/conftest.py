@@ -1,0 +1,7 @@
+import pytest
+from pretrained_kit import write_encoder
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    return write_encoder(tmp_path_factory.mktemp("tiny-bert"))
