@@ -10,7 +10,9 @@ namespace {
 
 // Each word that is tried costs a pass over the text.
 constexpr std::size_t most_tried = 64, most_shown = 8, bytes_at_once = 1 << 17;
-constexpr double least_share = 0.05;  // of the strongest word's weight
+constexpr std::size_t pretrained_bytes = 1 << 14,
+                      fewest_tried = 3;  // of all passes, which take it far longer
+constexpr double least_share = 0.05;     // of the strongest word's weight
 
 // A word in any letter case, and all of its places.
 using Places = std::vector<std::string_view>;
@@ -50,8 +52,10 @@ Json Classifier::explain(std::string_view text, std::span<const Index> chosen, c
   Json::Array found;
   if (chosen.empty()) return found;
   std::vector<Places> words = distinct_words(text);
-  if (words.size() > most_tried && ngrams_) keep_likeliest(words, *ngrams_, chosen);
-  words.resize(std::min(words.size(), most_tried));
+  const std::size_t tried =
+      pretrained() ? std::clamp(pretrained_bytes / (text.size() + 1), fewest_tried, most_tried) : most_tried;
+  if (words.size() > tried && ngrams_) keep_likeliest(words, *ngrams_, chosen);
+  words.resize(std::min(words.size(), tried));
   words.emplace_back();  // the whole text
 
   std::vector<std::vector<double>> odds(chosen.size());

@@ -229,7 +229,7 @@ class Logger:
 
     def _remark(self, progress: Progress) -> str | None:
         own = self._task.remark(peek_at_header(self._folder.model) or {})
-        usual = remark_on(progress, self._settings) if progress.step else None
+        usual = remark_on(progress, self._settings)
         return ". Also, ".join(filter(None, (own, usual))) or None
 
     def _log(self, progress: Progress, values: dict[str, float]) -> None:
@@ -334,7 +334,7 @@ def remark_on(progress: Progress, settings: TrainingSettings) -> str | None:
     over = progress.elapsed - (settings.time or progress.elapsed)
     is_late = over > 0.02 * progress.elapsed and 2 * progress.began > progress.elapsed
     if is_late or (over > 0 and progress.step <= FEWEST_STEPS):
-        return f"the run went {over:.1f} s over --time, which left too little to train; give a larger --time"
+        return f"the run went {over:.1f} s over --time, which is too little for this data; give a larger one"
     if settings.time is not None and progress.step == settings.step_limit:
         return "the run ended early, at its --step-limit: more steps would only learn the data by heart"
     if best_step == 0 < progress.step:

@@ -152,38 +152,39 @@ class Optimizer:
         self._settings = settings
         parameters = [parameter for parameter in parameters if parameter.requires_grad]
         new = set(map(id, new_parameters))
-        plan = [
-            (settings.optimizer, settings.rate, [own for own in parameters if id(own) not in new]),
-            (settings.optimizer, settings.adam_rate, [own for own in parameters if id(own) in new]),
+        is_muon = settings.optimizer == "muon"
+        hidden, rule = (
+            set(map(id, hidden_matrices if is_muon else ())),
+            "adamw" if is_muon else settings.optimizer,
+        )
+        fresh = [own for own in parameters if id(own) in new]
+        rest = [own for own in parameters if id(own) not in new and id(own) not in hidden]
+        plan = [  # each group's name in a checkpoint, rule, rate and parameters
+            ("muon", "muon", settings.rate, [own for own in parameters if id(own) in hidden]),
+            (rule, rule, settings.adam_rate if is_muon and not new else settings.rate, rest),
+            (f"new.{rule}", rule, settings.adam_rate, fresh),
         ]
-        if settings.optimizer == "muon":
-            hidden = set(map(id, hidden_matrices))
-            plan = [
-                ("muon", settings.rate, [parameter for parameter in parameters if id(parameter) in hidden]),
-                (
-                    "adamw",
-                    settings.adam_rate,
-                    [parameter for parameter in parameters if id(parameter) not in hidden],
-                ),
-            ]
-        sizes = [sum(parameter.numel() for parameter in members) for _, _, members in plan]
+        sizes = [sum(parameter.numel() for parameter in members) for *_, members in plan]
         self.buffer = next(iter(parameters), torch.empty(0)).new_zeros(sum(sizes) + TALLIES + extras)
         self.gradient, self.tallies = self.buffer.split([sum(sizes), TALLIES + extras])
-        self._groups = [
-            _Group(rule, rate, members, gradient)
-            for (rule, rate, members), gradient in zip(plan, self.gradient.split(sizes), strict=True)
+        self._groups = {
+            name: _Group(own_rule, rate, members, gradient)
+            for (name, own_rule, rate, members), gradient in zip(
+                plan, self.gradient.split(sizes), strict=True
+            )
             if members
-        ]
-        self.parameters = [parameter for group in self._groups for parameter in group.parameters]
+        }
+        self.parameters = [parameter for group in self._groups.values() for parameter in group.parameters]
         self.gradients = _views(self.gradient, self.parameters)
         self._steps = self.buffer.new_zeros(())
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors: a checkpoint is restored by copying into them."""
-        moments: dict[str, Tensor] = {}
-        for group in self._groups:
-            prefix = "new." if moments and group.rule == self._groups[0].rule else ""
-            moments |= {f"{prefix}{group.rule}.{name}": tensor for name, tensor in group.state.items()}
+        moments = {
+            f"{own}.{name}": tensor
+            for own, group in self._groups.items()
+            for name, tensor in group.state.items()
+        }
         return moments | {"steps": self._steps}
 
     def clear(self) -> None:
@@ -216,7 +217,7 @@ class Optimizer:
                 return 0.0, 0.0
             steps = self._steps.add_(1).item()
         scale = self._clip(norm, count)
-        for group in self._groups:
+        for group in self._groups.values():
             group.update(self._settings, scale, factor, live, steps)
         return live, norm
 

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from training_kit import Crash, after_each_step, outcome
 
 import seqsmith
+from seqsmith.data.tags import Speller, chunks
 from seqsmith.errors import DataError, ModelError, RunError, SettingError
 from seqsmith.tasks.classifier import probe
 from seqsmith.tasks.encoder.pretrained import recipe
@@ -213,3 +214,23 @@ def test_a_teacher_must_fit_the_data_and_have_new_texts(out, twin, tmp_path):
         seqsmith.train("classifier", [*data, *((own, "new") for own in FILLERS)], **settings)
     with pytest.raises(ModelError, match="give a tagger"):
         seqsmith.train("tagger", sentences(30), **settings)
+
+
+def test_a_student_keeps_the_datas_labels_and_scheme(out, twin, tmp_path):
+    data = sentences(200)
+    speller = Speller("bioes", ())
+    other = [(tokens, speller.tags(chunks(tags), len(tags))) for tokens, tags in data]
+    seqsmith.train("tagger", other, out=twin, hidden=16, embedding=12, steps=60, **QUIET)
+    people = [(tokens, [own if own.endswith("PER") else "O" for own in tags]) for tokens, tags in data[:60]]
+    path = write(tmp_path / "a.txt", "\n".join(" ".join(tokens) for tokens, _ in data))
+    student = seqsmith.train(
+        "tagger", people, out=out, teacher=twin, unlabelled=path, hidden=8, steps=2, **QUIET
+    )
+    assert student.spec.labels == ("B-PER", "I-PER", "O")
+
+
+def test_a_sample_keeps_rare_labels_and_a_budget_of_steps_is_taken(encoder, out):
+    data = [*classified(300), ("near Rome", "rare")]
+    settings = {"pretrained_examples": 20, "steps": 3, "ngram_features": 0, "holdout": 0}
+    model = seqsmith.train("classifier", data, out=out, pretrained=encoder, **QUIET | settings)
+    assert (model.predict("near Rome").output, model.info()["metrics"]["step"]) == ("rare", 3)

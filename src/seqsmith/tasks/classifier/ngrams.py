@@ -29,6 +29,7 @@ _LEAST_GAIN = 0.01  # of the loss, for which a higher cost is tried
 _MOST_JUDGED = 400_000  # held-out examples times labels; a rare label's threshold needs many
 # These bound memory: the file's weights, the terms of all examples, and the dual variables.
 _MOST_WEIGHTS, _MOST_FEATURES, _FEWEST_FEATURES = 4_000_000, 200_000, 5000
+_STUDENT_WEIGHTS = 2_500_000  # it is wanted for being small
 _MOST_TERMS, _MOST_DUALS = 12e6, 30e6
 # On one core of 2023: to count a token's n-grams, and to solve for them with 16 labels.
 _COUNTING_SECONDS, _SOLVING_SECONDS, _SHARE_OF_TIME = 0.7e-6, 1.2e-6, 0.5
@@ -71,8 +72,9 @@ def with_ngrams(
     settings: ClassifierSettings, sizes: Longs, labels: int, resources: Resources
 ) -> tuple[ClassifierSettings, float]:
     """Fills in their settings, and gives the seconds that they should take. `sizes` are in tokens."""
+    weights = _STUDENT_WEIGHTS if settings.teacher else _MOST_WEIGHTS
     settings = with_defaults(
-        settings, ngram_features=max(min(_MOST_WEIGHTS // labels, _MOST_FEATURES), _FEWEST_FEATURES)
+        settings, ngram_features=max(min(weights // labels, _MOST_FEATURES), _FEWEST_FEATURES)
     )
     if not settings.ngram_features:
         return settings, 0
@@ -110,7 +112,7 @@ class NgramTrainer:
         if not self._settings.ngram_features:
             return self._finished(None, parts, [])
         if len(train) > self._settings.ngram_examples:
-            chosen = self._sample(train)
+            chosen = sample_of(train, list(self._numbers), self._settings.ngram_examples, self._settings.seed)
             train, weights = select(train, chosen), weights[chosen]
         judges, _ = self._best([self._svm(train, weights)], parts)
         if self._parent and parent_competes and self._loss([self._parent], parts) < self._loss(judges, parts):
@@ -128,22 +130,6 @@ class NgramTrainer:
         for cost in _COSTS[: _COSTS.index(best) + 1]:
             whole.solve(cost, _PASSES, self._threads)
         return self._finished(self._model(whole), parts, judges)
-
-    def _sample(self, examples: Sequence[Classified]) -> NDArray[np.bool_]:
-        """Each label keeps its first examples, so that none is lost."""
-        chosen = (
-            np.random.default_rng(self._settings.seed).permutation(len(examples))
-            < self._settings.ngram_examples
-        )
-        wanted = dict.fromkeys(self._numbers, self._settings.ngram_examples // len(self._numbers) // 20 + 1)
-        for row, example in enumerate(examples):
-            for label in wanted.keys() & example.labels:
-                chosen[row], wanted[label] = True, wanted[label] - 1
-                if not wanted[label]:
-                    del wanted[label]
-            if not wanted:
-                break
-        return chosen
 
     def _svm(self, examples: Sequence[Classified], weights: Floats) -> _core.NgramSvm:
         old = {label: number for number, label in enumerate(self._parent.spec.labels)} if self._parent else {}
@@ -216,6 +202,22 @@ class NgramTrainer:
             parts,
             judges,
         )
+
+
+def sample_of(
+    examples: Sequence[Classified], labels: Sequence[str], count: int, seed: int
+) -> NDArray[np.bool_]:
+    """About `count` of them. Each label keeps its first examples, so that none is lost."""
+    chosen = np.random.default_rng(seed).permutation(len(examples)) < count
+    wanted = dict.fromkeys(labels, count // len(labels) // 20 + 1)
+    for row, example in enumerate(examples):
+        for label in wanted.keys() & example.labels:
+            chosen[row], wanted[label] = True, wanted[label] - 1
+            if not wanted[label]:
+                del wanted[label]
+        if not wanted:
+            break
+    return chosen
 
 
 def _texts(parts: Sequence[Sequence[Classified]]) -> list[list[str]]:

@@ -11,7 +11,7 @@ _SHRINKAGE = 3.0  # of the covariance within labels, towards its mean variance
 
 def fit_probe(vectors: Tensor, marks: Tensor, weights: Tensor, *, is_multi: bool) -> Arrays:
     """Logistic regression. `marks` is [examples, labels], and `weights` has one for each example."""
-    mean = vectors.mean(dim=0)
+    mean = vectors.sum(dim=0) / max(len(vectors), 1)
     whitening = _whitening(vectors - mean, marks)
     inputs = torch.nn.functional.pad((vectors - mean) @ whitening, (0, 1), value=1.0)
     weighted = inputs * weights[:, None]
@@ -34,4 +34,4 @@ def _whitening(vectors: Tensor, marks: Tensor) -> Tensor:
     residuals = vectors - marks @ means
     variances, axes = torch.linalg.eigh((residuals.T @ residuals).double())
     matrix: Tensor = (axes * (variances + _SHRINKAGE * variances.mean() + 1e-9).rsqrt()).float()
-    return matrix * (vectors @ matrix).square().sum(dim=1).mean().clamp(min=1e-12).rsqrt()
+    return matrix * (vectors @ matrix).square().sum().div(max(len(vectors), 1)).clamp(min=1e-12).rsqrt()

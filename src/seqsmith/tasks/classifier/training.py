@@ -29,7 +29,14 @@ from seqsmith.tasks.classifier.corpus import has_label_sets, read_classified
 from seqsmith.tasks.classifier.data import Classified
 from seqsmith.tasks.classifier.interface import NETWORK_SETTINGS, ClassifierSettings
 from seqsmith.tasks.classifier.model import Classifier
-from seqsmith.tasks.classifier.ngrams import Ngrams, NgramTrainer, as_marks, names_as_examples, with_ngrams
+from seqsmith.tasks.classifier.ngrams import (
+    Ngrams,
+    NgramTrainer,
+    as_marks,
+    names_as_examples,
+    sample_of,
+    with_ngrams,
+)
 from seqsmith.tasks.classifier.probe import fit_probe
 from seqsmith.tasks.classifier.task import ClassifierTask, LinearTask, Probes
 from seqsmith.tasks.encoder.examples import Encoded, Examples
@@ -154,18 +161,24 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
             raise SettingError(
                 "of --teacher and the data, only one is multi-label. Give a teacher of this data"
             )
-        teacher.require_labels(teacher.model.spec.labels, set(chain.from_iterable(column(train, "labels"))))
+        known = set(chain.from_iterable(column(train, "labels")))
+        teacher.require_labels(teacher.model.spec.labels, known)
         sureness = []
 
         def answers() -> Iterator[Classified]:
             for part in teacher.questions(chain(column(train, "text"), column(valid, "text"))):
                 found = teacher.model.predict([text for text, _ in part], min_probability=0)
                 for (text, place), (output, probability, _) in zip(part, found, strict=True):
-                    sureness.append(1.0 if self._is_multi else max(probability, 0.01))
-                    yield Classified(text, tuple(output) if self._is_multi else (output,), place)
+                    labels = tuple(own for own in (output if self._is_multi else [output]) if own in known)
+                    if labels or self._is_multi:
+                        sureness.append(1.0 if self._is_multi else max(probability, 0.01))
+                        yield Classified(text, labels, place)
 
         with self._off_the_clock():
             return Spooled(chain(train, answers())), sureness
+
+    def _sample(self, count: int, seed: int) -> Longs:
+        return np.flatnonzero(sample_of(self.train.items, self.spec.labels, count, seed))
 
     def _inputs(self) -> Iterator[tuple[Examples, str, Sequence[Any]]]:
         return ((own, "ids", column(own.items, "text")) for own in self._all_examples())
@@ -173,7 +186,7 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
     def _summary(self, train: Sequence[Classified], counts: Counter[str]) -> tuple[str, str]:
         """The labels, and an example."""
         commonest = ", ".join(
-            f"{label!r:.30} ({count:,})" for label, count in counts.most_common(_LABELS_SHOWN)
+            f"{label[:40]!r} ({count:,})" for label, count in counts.most_common(_LABELS_SHOWN)
         )
         found = f"{counted(len(counts), 'label')}: {commonest}{', ...' * (len(counts) > _LABELS_SHOWN)}"
         if self._is_multi:
@@ -253,7 +266,7 @@ class ClassifierDataset(PooledDataset[ClassifierSettings]):
         )
 
     def task(self, settings: ClassifierSettings, device: torch.device) -> Task:
-        if settings.arch != "linear" and (settings.tuned_layers != 0 or self._parent):
+        if settings.arch != "linear" and (settings.tuned_layers != 0 or not self._may_drop_network):
             return super().task(settings, device)
         self.frozen = self._freeze(settings, device)
         spec = dataclasses.replace(self.spec, architecture=self._architecture(settings))

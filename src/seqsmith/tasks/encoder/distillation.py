@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from seqsmith.data.cells import one_line
+from seqsmith.data.holdout import Holdout
 from seqsmith.data.queries import InputFile
 from seqsmith.data.records import Reading
 from seqsmith.data.scratch import batched
 from seqsmith.errors import DataError, ModelError
 from seqsmith.machine import INPUTS_AT_ONCE
+from seqsmith.modelfile import is_number
 from seqsmith.tasks import load_model
 from seqsmith.tasks.encoder.settings import TransferSettings
 
@@ -23,6 +25,11 @@ class Teacher:
                 f"--teacher {settings.teacher} is a model of the task {self.model.task}; give a {task}"
             )
         self._settings, self.count = settings, 0
+
+    def has_held_out(self, holdout: Holdout) -> bool:
+        """All that its student does. That of --valid is taken on trust."""
+        own = self.model.file.header.get("held_out")
+        return holdout.share <= (own if is_number(own) else 0)
 
     def require_labels(self, own: Iterable[str], given: Collection[str]) -> None:
         """A label that the teacher lacks would drown among its answers."""

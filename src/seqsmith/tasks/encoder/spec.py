@@ -114,7 +114,11 @@ class EncoderSpec:
 
     def to_header(self) -> dict[str, Any]:
         return {
-            **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)[:-1]},
+            **{
+                field.name: getattr(self, field.name)
+                for field in dataclasses.fields(self)
+                if field.name != "pretrained"
+            },
             **(
                 {"pretrained": _as_json(self.pretrained), "format_version": FORMAT_VERSION}
                 if self.pretrained

@@ -102,8 +102,7 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
         self.frozen: Frozen | None = None  # once there is a task
         self._teacher: Teacher | None = None
         if isinstance(settings, TransferSettings):
-            with self._off_the_clock():
-                self._open_sources(job.task, settings)
+            self._open_sources(job.task, settings)
         self._read(dataclasses.replace(job, data=data, valid=valid), with_defaults(settings, **self._fixed))
         if self.spec.pretrained:
             self._cut_into_pieces(self.spec.pretrained)
@@ -126,16 +125,15 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
 
     def _open_sources(self, task: str, settings: TransferSettings) -> None:
         """The pretrained encoder, and the teacher."""
-        if settings.pretrained or self.spec.pretrained:
-            for name in (own for own in _OWN_NETWORK if getattr(settings, own, None)):
-                raise SettingError(f"{flag(name)} does not apply to a pretrained encoder; drop it")
-        else:
-            for name in (own for own in _TUNING if getattr(settings, own) is not None):
-                raise SettingError(f"{flag(name)} needs --pretrained")
+        has_encoder = bool(settings.pretrained or self.spec.pretrained)
+        if has_encoder and (given := [own for own in _OWN_NETWORK if getattr(settings, own, None)]):
+            raise SettingError(f"{flag(given[0])} does not apply to a pretrained encoder; drop it")
+        if not has_encoder and (given := [own for own in _TUNING if getattr(settings, own) is not None]):
+            raise SettingError(f"{flag(given[0])} needs --pretrained")
         self._teacher = Teacher(settings, task) if settings.teacher else None
         self._untuned = self._parent.file.tensors if self._parent else {}
         if settings.pretrained:
-            encoder, self._untuned = load_encoder(settings.pretrained, self.window)
+            encoder, self._untuned = load_encoder(settings.pretrained, self.window, self._off_the_clock)
             self.spec = dataclasses.replace(self.spec, pretrained=encoder)
         if self.spec.pretrained and (settings.tuned_layers or 0) > self.spec.pretrained.layers:
             raise SettingError(
@@ -162,6 +160,11 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
     @property
     def hint(self) -> str | None:
         """For the end of a run."""
+        if self._teacher and self.valid and not self._teacher.has_held_out(self._holdout):
+            return (
+                "the teacher may have trained on the held-out examples, which makes the score and the "
+                "probabilities too high. For true ones, give --valid with examples that it has not seen"
+            )
         is_few = self._may_hint and len(self.train) < _FEW_EXAMPLES and self.spec.features.unit == "word"
         if not is_few or self.spec.pretrained or self._teacher:
             return None
@@ -169,8 +172,11 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
 
     def trained_rows(self, settings: EncoderSettings) -> Longs:
         if (most := getattr(settings, "pretrained_examples", None)) and most < len(self.train):
-            return np.sort(np.random.default_rng(settings.seed).permutation(len(self.train))[:most])
+            return self._sample(most, settings.seed)
         return np.arange(len(self.train))
+
+    def _sample(self, count: int, seed: int) -> Longs:
+        return np.sort(np.random.default_rng(seed).permutation(len(self.train))[:count])
 
     def _freeze(self, settings: Any, device: torch.device) -> Frozen | None:
         if not self.spec.pretrained:

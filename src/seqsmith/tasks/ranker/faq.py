@@ -31,7 +31,7 @@ _MOST_JUDGED = 1000  # questions
 # Of a question's likeness in words and in meaning, the answer's in words, the network's logit, and no answer.
 _NAMES = "question", "meaning", "answer", "network", "none"
 _PRIORS = {"questions": [15.0, 0.0, 13.0, 0.1, 5.5], "answers": [0.0, 0.0, 20.0, 0.1, 5.0]}
-_PRETRAINED_PRIORS = {"questions": [4.0, 20.0, 3.0, 0.2, 14.0], "answers": [0.0, 0.0, 8.0, 0.8, 2.0]}
+_PRETRAINED_PRIORS = {"questions": [1.5, 20.0, 4.0, 0.4, 9.0], "answers": [0.0, 0.0, 8.0, 0.8, 2.0]}
 _SPREAD, _NETWORK = [3.0, 4.0, 5.0, 0.25, 1.5], _NAMES.index("network")
 _UNANSWERED = 0.1  # the weight of each question when its answers are taken away
 
@@ -66,8 +66,10 @@ class FaqTask(EncoderTask):
         answers = faq.answers.items[: faq.trained]
         mined = [pair.query for pair in pairs[: int(_MOST_MINING / len(answers))]]
         self._mined = _core.nearest_texts(answers, mined, _MINED, torch.get_num_threads())
-        # Held-out answers are among the candidates, but without their questions.
-        self._entries = [*(pair[:2] for pair in pairs), *faq.answers.items[faq.trained :]]
+        # Held-out answers are among the candidates, but only the questions that training reads.
+        is_read = np.isin(np.arange(len(pairs)), self._rows)
+        asked = (pair[:2] if own else pair.candidate for pair, own in zip(pairs, is_read, strict=True))
+        self._entries = [*asked, *faq.answers.items[faq.trained :]]
         self._entry_answers = np.array(
             [*data.train.columns["answer"], *range(faq.trained, len(faq.answers)), -1]
         )

@@ -139,6 +139,7 @@ class RankerDataset(PooledDataset[RankerSettings]):
             return work
         answers = self.faq.answers.pieces["candidate"].lengths
         epoch = work.epoch + 2 * int(answers[self.train.columns["answer"]].sum())
+        # A validation searches all answers and the questions of training, with each of its own twice.
         return Work(work.examples, epoch, work.distinct, work.distinct + 2 * work.valid + int(answers.sum()))
 
     def _encode_pairs(

@@ -80,7 +80,7 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
         train, held = self._split(train, valid, scheme, settings)
         if self._teacher:
             with self._off_the_clock():
-                taught = Spooled(_answers(self._teacher, [train, held], unit))
+                taught = Spooled(_answers(self._teacher, [train, held], unit, scheme))
             train = Spooled(chain(train, self._legal(taught, scheme, settings, tags_of(train))))
         tags = _tag_set([train] if valid else [train, held], scheme)
         kind_of = str if scheme == "plain" else lambda tag: role_and_label(tag)[1]
@@ -249,15 +249,23 @@ class TaggerDataset(ChainDataset[TaggerSettings]):
         return _tagged(item.tokens, model.predict([item.tokens])[0].output)
 
 
-def _answers(teacher: Teacher, labelled: Sequence[Sequence[Sentence]], unit: Unit) -> Iterator[Sentence]:
+def _answers(
+    teacher: Teacher, labelled: Sequence[Sequence[Sentence]], unit: Unit, scheme: Scheme
+) -> Iterator[Sentence]:
     spec = teacher.model.spec
     if spec.features.unit != unit:
         raise SettingError(f"--teacher tags by {spec.features.unit}; give --unit {spec.features.unit}")
-    teacher.require_labels(spec.labels, tags_of(labelled[0]))
+    tags = tags_of(labelled[0])
+    kinds = tags if scheme == "plain" else {role_and_label(tag)[1] for tag in tags} - {""}
+    teacher.require_labels((own.label for tag in spec.labels for own in spec.spans([tag])), kinds)
+    speller = Speller(scheme, tags)
     for part in teacher.questions("".join(own.tokens) for own in chain(*labelled)):
         for (text, place), own in zip(part, teacher.model.predict([text for text, _ in part]), strict=True):
-            if own.output:
-                yield Sentence(own.tokens if unit == "word" else characters(text), own.output, place)
+            answer = own.output
+            if scheme != "plain":
+                answer = speller.tags((each for each in chunks(answer) if each.label in kinds), len(answer))
+            if answer and (scheme != "plain" or kinds.issuperset(answer)):
+                yield Sentence(own.tokens if unit == "word" else characters(text), answer, place)
 
 
 def _tagged(tokens: Sequence[str], tags: Sequence[str]) -> str:

@@ -38,6 +38,7 @@ class Pieces:
                 _, rows, counts = np.unique(found.places, return_index=True, return_counts=True)
                 windows, self.cut = [windows[row] for row in rows], self.cut + int((counts > 1).sum())
             self.windows += windows
+        self._tokens = np.array(list(map(len, self._firsts)))
         self.lengths: Longs = np.array(list(map(len, self.windows)), np.int64)
 
     def states(self, rows: Longs) -> list[Array]:
@@ -49,8 +50,9 @@ class Pieces:
             "pieces": self.lengths[rows],
         }
         if self._firsts:
-            steps = max(len(self._firsts[row]) for row in pad_as)
-            arrays["firsts"] = padded([self._firsts[row] for row in rows], steps, np.int64)
+            arrays["firsts"] = padded(
+                [self._firsts[row] for row in rows], self._tokens[pad_as].max(), np.int64
+            )
         return arrays
 
 
@@ -83,8 +85,8 @@ class Frozen:
         return torch.cat(found)
 
     def opened(self, kind: Any, model: modelfile.ModelFile, threads: int) -> Any:
-        """The model, but with only its tuned layers left to compute."""
-        # A validation opens the same weights several times.
+        """With only its tuned layers left to compute. Its `file` lacks the layers, so never save it."""
+        # A validation opens the same arrays several times, and the next one has new arrays.
         mark = model.tensors[f"{PREFIX}layers.{self._spec.layers - 1}.norm.bias"]
         if not self._latest or self._latest[0] is not mark:
             self._latest = mark, self._top(model.tensors)

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,7 +55,9 @@ _FAMILIES = {
 }
 
 
-def load_encoder(name: str, window: int) -> tuple[PretrainedSpec, Arrays]:
+def load_encoder(
+    name: str, window: int, downloading: Callable[[], AbstractContextManager[None]] = nullcontext
+) -> tuple[PretrainedSpec, Arrays]:
     """`name` is a folder, or REPOSITORY or REPOSITORY@REVISION. A window has at most `window` pieces."""
     is_local = Path(name).exists() or name.startswith(("/", ".", "~"))
     repository, _, revision = name.partition("@")
@@ -69,7 +72,8 @@ def load_encoder(name: str, window: int) -> tuple[PretrainedSpec, Arrays]:
         family = _family_of(name, config)
         tokenizer = _tokenizer(name, folder) | {"window": min(window, config["max_position_embeddings"])}
         if not is_local:
-            _download(repository, folder.name, [_WEIGHTS])
+            with downloading():
+                _download(repository, folder.name, [_WEIGHTS])
         weights = _weights(name, folder / _WEIGHTS)
         layers, hidden, heads, feedforward = (int(config[key]) for key in family.sizes)
         spec = PretrainedSpec(
@@ -94,11 +98,12 @@ def load_encoder(name: str, window: int) -> tuple[PretrainedSpec, Arrays]:
 def _download(repository: str, revision: str | None, files: list[str]) -> Path:
     """The folder in the hub's cache, which is named by the commit. A file appears there once it is whole."""
     from huggingface_hub import errors, snapshot_download
-    from tqdm import tqdm
+    from tqdm.asyncio import tqdm_asyncio
 
-    class Bar(tqdm):  # type: ignore[misc]
+    class Bar(tqdm_asyncio):  # type: ignore[type-arg]
         def __init__(self, *arguments: Any, name: object = None, **settings: Any) -> None:
-            super().__init__(*arguments, **settings | {"disable": None, "leave": False})  # on a terminal only
+            settings.update(disable=None, leave=False)  # on a terminal only
+            super().__init__(*arguments, **settings)
 
     try:
         return Path(snapshot_download(repository, revision=revision, allow_patterns=files, tqdm_class=Bar))
@@ -122,7 +127,7 @@ def _family_of(name: str, config: Mapping[str, Any]) -> _Family:
     if not (family := _FAMILIES.get(kind := config.get("model_type", "bert"))):
         raise ModelError(f"--pretrained {name} is of the architecture {kind!r:.40}. {_OTHERS}")
     usual = {family.activation: "gelu", "position_embedding_type": "absolute", "is_decoder": False}
-    for key in (key for key, value in usual.items() if config.get(key, value) != value):
+    if key := next((key for key, value in usual.items() if config.get(key, value) != value), None):
         raise ModelError(
             f"--pretrained {name} has the {key} {config[key]!r:.40}, which BERT lacks. {_OTHERS}"
         )
@@ -195,8 +200,8 @@ def _renamed(weights: Mapping[str, Tensor], family: _Family, spec: PretrainedSpe
             own = [weights[f"{family.layer}.{depth}.{part}.{kind}"] for part in family.parts]
             parts = {"inputs": torch.cat(own[:3]), **dict(zip(_PARTS, own[3:], strict=True))}
             found |= {f"layers.{depth}.{part}.{kind}": tensor for part, tensor in parts.items()}
-    if spec.hidden % spec.heads:
-        raise ValueError("its heads do not share its units evenly")
+    if min(spec.heads, spec.layers) < 1 or spec.hidden % spec.heads:
+        raise ValueError("it has no layer, or its heads do not share its units evenly")
     tensors = {PREFIX + key: own.numpy() for key, own in found.items()}
     for key, shape in spec.shapes().items():
         if tensors[key].shape != shape or not found[key.removeprefix(PREFIX)].sum().isfinite():
@@ -211,6 +216,9 @@ def _digest(path: Path) -> str:
 
 def _licence(card: Path) -> str:
     from huggingface_hub import metadata_load
+    from yaml import YAMLError
 
-    found = ((metadata_load(card) if card.exists() else None) or {}).get("license") or "unknown"
-    return ", ".join(found) if isinstance(found, list) else str(found)
+    with suppress(OSError, ValueError, YAMLError):  # a card is only a description
+        if found := (metadata_load(card) or {}).get("license"):
+            return ", ".join(map(str, found)) if isinstance(found, list) else str(found)
+    return "unknown"

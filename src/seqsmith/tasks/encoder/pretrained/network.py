@@ -13,13 +13,15 @@ from seqsmith.modelfile import Arrays
 from seqsmith.nn.attention import Ragged, attend
 from seqsmith.nn.ops import dropout, is_native, linear
 from seqsmith.tasks.batching import longest_first
-from seqsmith.tasks.encoder.pretrained.spec import PREFIX, PretrainedSpec, Windows
+from seqsmith.tasks.encoder.pretrained.spec import PREFIX, PretrainedSpec
+from seqsmith.tasks.model import Sequences
 
 Weights = Mapping[str, Tensor]
 Array = NDArray[Any]
 
 _PIECES_AT_ONCE = {"cpu": 1024}  # they stay in its cache
 _PIECES_ON_A_GPU = 16384
+MOST_KEPT = 2e9  # bytes of states, in one stack
 
 
 def embed(spec: PretrainedSpec, weights: Weights, ids: Tensor, ragged: Ragged) -> Tensor:
@@ -113,6 +115,7 @@ class Stack:
             name: torch.from_numpy(np.require(tensor_of(name), requirements="W")).to(device) for name in names
         }
         self._known: dict[bytes, Array] = {}
+        self._kept = 0  # bytes
 
     def states(self, windows: Sequence[Array]) -> list[Array]:
         """Each is [pieces, hidden], in fp16."""
@@ -120,9 +123,11 @@ class Stack:
             return self._below.states(windows)
         keys = [own.tobytes() for own in windows]
         new = {key: own for key, own in zip(keys, windows, strict=True) if key not in self._known}
-        found = self.computed(list(new.values()), np.float16)
-        self._known.update(zip(new, found, strict=True))
-        return [self._known[key] for key in keys]
+        found = dict(zip(new, self.computed(list(new.values()), np.float16), strict=True))
+        if self._kept < MOST_KEPT:
+            self._known |= found
+            self._kept += sum(own.nbytes for own in found.values())
+        return [found[key] if key in found else self._known[key] for key in keys]
 
     @torch.no_grad()
     def computed(self, windows: Sequence[Array], kind: type[Any] = np.float32) -> list[Array]:
@@ -153,4 +158,4 @@ class Engine:
         self._states = states
 
     def encode(self, ids: Array, lengths: Array, head: int, out: Array, threads: int) -> None:
-        np.concatenate(self._states(Windows(ids[:, 0], lengths, lengths).parts()), out=out)
+        np.concatenate(self._states(Sequences(ids[:, 0], lengths).parts()), out=out)

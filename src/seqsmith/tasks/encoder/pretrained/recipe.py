@@ -8,7 +8,7 @@ import torch
 
 from seqsmith.nn.attention import Ragged
 from seqsmith.nn.ops import is_native
-from seqsmith.tasks.encoder.pretrained.network import run_layer
+from seqsmith.tasks.encoder.pretrained.network import MOST_KEPT, run_layer
 from seqsmith.tasks.encoder.pretrained.spec import PretrainedSpec
 from seqsmith.tasks.encoder.settings import TransferSettings
 from seqsmith.training.recipe import Resources, complete, with_defaults
@@ -16,7 +16,6 @@ from seqsmith.training.scheduler import FEWEST_STEPS
 
 Settings = TypeVar("Settings", bound=TransferSettings)
 
-_MOST_KEPT = 2e9  # bytes of frozen states
 _SHARE_FROZEN = 0.6  # of the time, at most, for the frozen layers
 _FORWARD = 0.36  # of the time of a training pass
 _UPDATE_PIECES = 60  # an update takes as long as a pass over this many
@@ -52,8 +51,9 @@ def choose(
         settings = with_defaults(settings, batch=plan.batch)
     batch = settings.batch or max(settings.batch_tokens * work.examples / work.epoch, 1)
     most_epochs = max(plan.most_epochs * min((work.examples / 10_000) ** -0.25, 3), 1)
-    share, tuned = min(_MOST_KEPT / (2 * spec.hidden * work.distinct), 1), settings.tuned_layers
-    if tuned is None and work.examples < plan.fewest_to_tune:
+    share, tuned = min(0.9 * MOST_KEPT / (2 * spec.hidden * work.distinct), 1), settings.tuned_layers
+    wants_steps = settings.steps or settings.epochs or settings.rate
+    if tuned is None and work.examples < plan.fewest_to_tune and not wants_steps:
         tuned = 0
     epochs = settings.epochs or most_epochs
     if resources.seconds is not None:
