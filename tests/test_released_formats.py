@@ -105,6 +105,12 @@ def test_models_of_raw_text_ngrams_and_faqs_answer_and_resume_as_they_did(name, 
     assert (out / "metrics.jsonl").read_text().startswith(before)
 
 
+@pytest.mark.parametrize("task", ["tagger", "classifier", "ranker"])
+def test_models_with_a_pretrained_encoder_answer_as_they_did(task):
+    found, then = LABELLING["answers"](f"bert-{task}"), expected(FIXTURES / "format-4")
+    assert holds(found, roughly(then[f"bert-{task}.safetensors"], 1e-4 if task == "tagger" else 5e-2)), found
+
+
 def names_in(release):
     """The keys of every header and record, and the parts of the built-in networks' tensor names."""
     for path in release.rglob("*.safetensors"):

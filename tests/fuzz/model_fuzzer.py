@@ -21,7 +21,7 @@ from model_damage import assemble, damage_bytes, damage_json, damage_model, pars
 
 import seqsmith
 from seqsmith import SeqsmithError
-from seqsmith.modelfile import ModelFile, sealed
+from seqsmith.modelfile import ModelFile, read_file, sealed
 
 TESTS = Path(__file__).parents[1]
 FIXTURES = TESTS / "fixtures" / "format-1"
@@ -41,6 +41,8 @@ def sound_models() -> dict[str, bytes]:
     models |= {
         f"seq2seq/{path.name}": path.read_bytes() for path in FIXTURES.parent.glob("format-3/*.safetensors")
     }
+    for path in FIXTURES.parent.glob("format-4/*.safetensors"):
+        models[f"labelling/{path.name}" + " in int8" * read_file(path).is_int8] = path.read_bytes()
     # The fixtures have subwords only in a language model.
     subwords = parse(models["lm/subword.safetensors"])[0]["vocabulary"] | {"decompose": False}
     header, tensors = parse(models["seq2seq/recurrent.safetensors"])
@@ -50,7 +52,7 @@ def sound_models() -> dict[str, bytes]:
         header | {"source": subwords, "target": subwords}, tensors, checksum=True
     )
     for name, content in list(models.items()):
-        if "checkpoints" not in name:
+        if "checkpoints" not in name and "int8" not in name:
             models[f"{name} in int8"] = ModelFile.from_bytes(content).to_int8().to_bytes()
     return dict(sorted(models.items()))
 

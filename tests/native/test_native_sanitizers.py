@@ -30,7 +30,7 @@ _INFERENCE = [
 ]
 _INFERENCE += [f"seq2seq/test_{name}" for name in ("native_networks", "predictions", "refusals", "search")]
 _INFERENCE += [f"encoder/test_{name}" for name in ("chains", "crf", "native_networks", "pooled", "refusals")]
-_INFERENCE += ["tagger/test_raw_text", "classifier/test_ngrams", "ranker/test_faq"]
+_INFERENCE += ["tagger/test_raw_text", "classifier/test_ngrams", "ranker/test_faq", "pretrained/test_network"]
 SUITES = ["native", *(f"tasks/{name}.py" for name in _INFERENCE), "fuzz/test_fuzz_models.py"]
 # The sanitizer ends a process that asks for too much memory, and holds on to memory that was freed.
 UNSUITED = ["test_impossible_sizes_raise", "test_memory_stays_level_over_ten_million_characters"]

@@ -1,5 +1,7 @@
 #include "models/encoder/bert.h"
 
+#include <cmath>
+
 #include "layers/attention.h"
 #include "runtime/pause.h"
 
@@ -8,6 +10,8 @@ namespace {
 
 // One thread takes about this many pieces through all layers, which stay in its cache.
 constexpr Index group_pieces = 128;
+// From this many pieces, attention is faster as whole products than a query at a time.
+constexpr Index fewest_multiplied = 24;
 
 }  // namespace
 
@@ -56,6 +60,29 @@ void Bert::embed(std::int32_t id, Index position, float* out) const {
   kernels_.add(positions_[position], out, hidden_);
 }
 
+void Bert::attend_within(Matrix<const float> terms, Matrix<float> out) const {
+  const Index length = terms.rows, size = hidden_ / heads_;
+  if (length < fewest_multiplied) {
+    const std::vector<const float*> rows = row_pointers(terms);
+    const Scattered keys{rows.data(), length, hidden_, size}, values{rows.data(), length, 2 * hidden_, size};
+    for (Index row = 0; row < length; ++row) attend(kernels_, terms[row], keys, values, heads_, out[row]);
+    return;
+  }
+  thread_local Buffer buffer;
+  const Matrix<float> weights = scratch_matrix(buffer, length, length);
+  for (Index first = 0; first < hidden_; first += size) {
+    Pauses::offer();
+    auto part = [&](Index number) { return terms.column_range(number * hidden_ + first, size); };
+    matmul(kernels_, Format::fp32, rows_of(part(0)), rows_of(part(1)), weights, {});
+    for (Index row = 0; row < length; ++row) {
+      const float sum =
+          kernels_.exponentiate(weights[row], weights[row], length, 1 / std::sqrt(float(size))).sum;
+      kernels_.scale(weights[row], length, 1 / sum, 0);
+    }
+    matmul(kernels_, Format::fp32, rows_of(weights), columns_of(part(2)), out.column_range(first, size), {});
+  }
+}
+
 void Bert::run_group(const std::int32_t* ids, std::span<const std::int64_t> lengths,
                      Matrix<float> states) const {
   thread_local Buffer term_buffer, mixed_buffer, unit_buffer;
@@ -66,16 +93,11 @@ void Bert::run_group(const std::int32_t* ids, std::span<const std::int64_t> leng
   const Matrix<float> terms = scratch_matrix(term_buffer, states.rows, 3 * hidden_),
                       mixed = scratch_matrix(mixed_buffer, states.rows, hidden_),
                       units = scratch_matrix(unit_buffer, states.rows, feedforward_);
-  const std::vector<const float*> rows = row_pointers(terms);
   for (const Layer& layer : layers_) {
     layer.inputs.write(states, terms);
     for (Index first = 0; const std::int64_t own : lengths) {
       const auto length = Index(own);
-      auto part = [&](Index number) {
-        return Scattered{rows.data() + first, length, number * hidden_, hidden_ / heads_};
-      };
-      for (Index row = first; row < first + length; ++row)
-        attend(kernels_, terms[row], part(1), part(2), heads_, mixed[row]);
+      attend_within(terms.row_range(first, length), mixed.row_range(first, length));
       first += length;
     }
     layer.output.add(mixed, states);

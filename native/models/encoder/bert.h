@@ -30,6 +30,8 @@ class Bert {
   Norm norm_in(const Tensors& tensors, const std::string& prefix) const;
   void normalise(const Norm& norm, Matrix<float> states) const;
   void embed(std::int32_t id, Index position, float* out) const;
+  // Of one window, whose `terms` are its queries, keys and values.
+  void attend_within(Matrix<const float> terms, Matrix<float> out) const;
   void run_group(const std::int32_t* ids, std::span<const std::int64_t> lengths, Matrix<float> out) const;
 
   const Kernels& kernels_;
