@@ -91,8 +91,8 @@ def main() -> None:
         type=Path,
         help="cmudict, inflection, raw-text, pretrained-few: an interpreter with their peers",
     )
-    sets = ["banking77", "uner", "wnut17", "covid"]
-    choices = [*sets, "uner-cased", "wnut17-cased"]
+    sets = ["banking77", "uner", "uner-cased", "wnut17", "covid"]
+    choices = [*sets, "wnut17-cased"]
     parser.add_argument("--sets", nargs="+", choices=choices, default=sets, help="pretrained: which")
     programs = list(worked_methods.PROGRAMS)
     parser.add_argument("--programs", nargs="+", choices=programs, default=programs, help="worked: which")

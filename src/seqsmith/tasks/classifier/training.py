@@ -79,7 +79,14 @@ class ClassifierNetwork(Encoder):
 class ClassifierDataset(PooledDataset[ClassifierSettings]):
     model_type, noun, tuning = Classifier, "example", Tuning(usual_epochs=24)
     plan = Plan(
-        batch=32, fewest_epochs=1.5, most_epochs=3, rate=1e-4, new_rate=3e-3, fewest_to_tune=500, probes=True
+        batch=32,
+        fewest_epochs=1.5,
+        most_epochs=3,
+        rate=1e-4,
+        new_rate=3e-3,
+        fewest_to_tune=500,
+        average=0.4,
+        probes=True,
     )
     _parent: Classifier | None
 

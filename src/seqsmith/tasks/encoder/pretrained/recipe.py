@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     rate: float  # for 384 units
     new_rate: float  # of the layers that are not pretrained
     fewest_to_tune: int = 0  # examples
+    average: float = 0.0  # keeps a noisy step from winning on a few held-out examples
     probes: bool = False  # whether all layers first read the examples frozen
 
 
@@ -102,6 +103,7 @@ def _with_the_rest(
         weight_decay=0.01,
         warmup=int(steps / 15),
         decay=0.9,
+        average=plan.average,
         keep=2,
     )
     return complete(settings, steps, max(steps / _VALIDATIONS, 10))
