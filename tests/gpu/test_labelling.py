@@ -7,6 +7,7 @@ import torch
 from gpu_kit import assert_steps_never_wait
 from labels_kit import LEARNING, as_input, crash_at, each_network, examples, make_task, noisy, train
 from pairs_kit import loss_and_gradients
+from pretrained_kit import TUNING, write_encoder
 from training_kit import checkpoints, records
 
 import seqsmith
@@ -96,3 +97,16 @@ def test_inference_matches_the_native_runtime(data, out, task, network):
         for found, expected in zip(on_gpu.predict(lines, batch=batch), native.predict(lines), strict=True):
             assert task == "ranker" or found.output == expected.output
             assert getattr(found, numbers) == pytest.approx(getattr(expected, numbers), abs=1e-3)
+
+
+@pytest.mark.parametrize("task", ["tagger", "classifier", "ranker"])
+def test_a_pretrained_encoder_trains_and_answers_as_on_the_cpu(data, tmp_path, task):
+    pytest.importorskip("transformers")
+    settings = TUNING | {"pretrained": write_encoder(tmp_path / "tiny"), "tuned_layers": 1, "dropout": 0}
+    settings |= {"precision": "fp32", "epsilon": 1e-4}
+    for name, device in (("cpu", "cpu"), ("gpu", GPU)):
+        seqsmith.train(task, data, out=tmp_path / name, **settings | {"device": device})
+    wanted, found = (last_checkpoint(tmp_path / own).model_only().tensors for own in ("cpu", "gpu"))
+    torch.testing.assert_close(found, wanted, rtol=0, atol=2e-3)
+    scores = [seqsmith.load(tmp_path / "gpu", device=own).evaluate(data) for own in ("cpu", GPU)]
+    assert next(iter(scores[1].values())) == pytest.approx(next(iter(scores[0].values())), rel=0.01)

@@ -6,7 +6,7 @@ import torch
 from labels_kit import FILLERS, classified, examples, run, sentences, write, write_data
 from pretrained_kit import NO_FLAGS, TUNING
 from sklearn.linear_model import LogisticRegression
-from training_kit import Crash, after_each_step, outcome
+from training_kit import Crash, after_each_step, checkpoints, outcome, weights
 
 import seqsmith
 from seqsmith.data.tags import Speller, chunks
@@ -234,3 +234,12 @@ def test_a_sample_keeps_rare_labels_and_a_budget_of_steps_is_taken(encoder, out)
     settings = {"pretrained_examples": 20, "steps": 3, "ngram_features": 0, "holdout": 0}
     model = seqsmith.train("classifier", data, out=out, pretrained=encoder, **QUIET | settings)
     assert (model.predict("near Rome").output, model.info()["metrics"]["step"]) == ("rare", 3)
+
+
+@pytest.mark.parametrize("kind", ["tagger", "classifier", "faq", "ranker"])
+def test_pytorchs_own_kernels_which_a_gpu_uses_train_alike(encoder, out, twin, kind):
+    task, data = data_of(kind)
+    settings = TUNING | {"pretrained": encoder, "tuned_layers": 1, "dropout": 0, "epsilon": 1e-4}
+    for folder, native in ((out, True), (twin, False)):
+        seqsmith.train(task, data, out=folder, native=native, **settings)
+    np.testing.assert_allclose(*(weights(checkpoints(own)[-1]) for own in (out, twin)), atol=2e-3)
