@@ -69,7 +69,7 @@ func TestTypedResultsHoldAllOfTheJSON(t *testing.T) {
 	check(m, must(m.Predict(background, texts, options...)), options...)
 	m = model(t, "tagger-lstm")
 	check(m, must(m.Tag(background, texts)))
-	check(m, must(m.TagTokens(background, [][]string{{"Ann", "北京", "left"}, {}})))
+	check(m, must(m.TagTokens(background, [][]string{{"Ann", "北京", "left"}, {}})), Set("tokenized", true))
 	m = model(t, "segmenter-gru")
 	check(m, must(m.Segment(background, texts)))
 	m = model(t, "classifier-cnn.int8")

@@ -66,7 +66,8 @@ void find_ngrams(std::span<const Token> text, std::vector<Ngram>& found) {
   }
   found.push_back({key_of(Kind::bigram, before, empty), Kind::bigram, 0});
   std::ranges::sort(found, {}, [](const Ngram& own) { return Hash(own.key) << 32 | own.token; });
-  found.erase(std::ranges::unique(found, {}, &Ngram::key).begin(), found.end());
+  auto are_equal = [](const Ngram& a, const Ngram& b) { return a.key == b.key; };
+  found.erase(std::unique(found.begin(), found.end(), are_equal), found.end());
   for (std::size_t second = 1; second < count; ++second) {
     for (std::size_t first = 0; first < second; ++first) {
       const auto [low, high] = std::minmax(stems[first], stems[second]);
@@ -91,7 +92,7 @@ void find_character_ngrams(std::string_view word, int shortest, std::vector<Key>
     }
   }
   std::ranges::sort(found);
-  found.erase(std::ranges::unique(found).begin(), found.end());
+  found.erase(std::unique(found.begin(), found.end()), found.end());
 }
 
 }  // namespace seqsmith

@@ -270,7 +270,7 @@ def test_plain_tags_stand_under_their_tokens_in_reading_order(bench):
     assert texts(page, ".token") == [
         f"{token} {tag}" for token, tag in zip(found.tokens, found.output, strict=True)
     ]
-    first, second, _ = (token.bounding_box()["x"] for token in page.locator(".token").all())
+    first, second, *_ = (token.bounding_box()["x"] for token in page.locator(".token").all())
     assert first > second
     check_looks(page)
 

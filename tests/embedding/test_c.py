@@ -122,7 +122,7 @@ def test_texts_may_have_sizes_or_end_in_a_nul_and_results_are_trees(c, models):
     for sizes in (None, (c_size_t * 1)(len(text))):
         reply = c.made_by("predict", model, (c_char_p * 1)(text), sizes, c_size_t(1), None)
         result = c_void_p(c.item(c_void_p(c.field(reply, b"results")), c_size_t(0)))
-        assert c.count(c_void_p(c.field(result, b"tokens"))) == (4 if sizes else 2)
+        assert c.count(c_void_p(c.field(result, b"tokens"))) == (6 if sizes else 2)
     entities = c_void_p(c.field(result, b"entities"))
     assert c.count(entities) == len(wanted) > 1
     for number, entity in enumerate(wanted):

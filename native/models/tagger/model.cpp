@@ -165,9 +165,9 @@ void Tagger::score(const Json::Array& inputs, Call& call) const {
     for (Index input = first; input < end; ++input) {
       const Json::Array& pair = call.pair_of(input, inputs[std::size_t(input)]);
       add(call, input, pair[0], false, tokens);
-      // More tags than there are runs between spaces are those of the tokens that `predict` finds.
+      // Tags that do not fit the runs between spaces are those of the tokens that `predict` finds.
       if (spec_->features.by_word() && pair[0].is(Json::Kind::text) &&
-          std::ssize(pair[1].items()) > tokens.lengths.back()) {
+          std::ssize(pair[1].items()) != tokens.lengths.back()) {
         tokens.all.resize(tokens.ended -= std::size_t(tokens.lengths.back()));
         tokens.lengths.pop_back();
         tokenizer_->split(after_byte_order_mark(pair[0].text()), tokens.all);

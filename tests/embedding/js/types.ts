@@ -5,7 +5,7 @@ const bytes = new Uint8Array();
 const model = await load(bytes);
 if (model.task === "seq2seq") model.predict(["a"], { beam: 2 })[0].n_best[0].output.trim();
 if (model.task === "tagger") model.predict("a").entities[0].start.toFixed();
-if (model.task === "ranker") model.predict("a", { candidates: ["b"] }).output[0].score.toFixed();
+if (model.task === "ranker") model.predict("a", { candidates: ["b"] }).output?.[0].score.toFixed();
 // @ts-expect-error: a classifier has no beam
 if (model.task === "classifier") model.predict("a", { beam: 2 });
 

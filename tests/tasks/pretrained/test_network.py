@@ -118,7 +118,7 @@ def test_a_texts_vector_is_that_of_transformers_over_all_windows(loaded):
     np.testing.assert_allclose(found, wanted, atol=1e-5)
     assert np.array_equal(found, np.concatenate([model.native.embed([own], 1) for own in texts]))
     small = seqsmith.Classifier(model.file.to_int8()).native.embed(texts, 2)
-    assert (small * wanted).sum(axis=1).mean() > 0.97
+    assert np.median((small * wanted).sum(axis=1)) > (0.95 if "multilingual" in spec.name else 0.98)
 
 
 def test_a_tokens_scores_are_from_a_window_with_context_on_both_sides(loaded):

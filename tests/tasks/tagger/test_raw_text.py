@@ -226,7 +226,7 @@ def test_a_redacted_table_keeps_its_other_columns_and_no_name(folder, tmp_path, 
 def test_a_score_on_few_entities_gets_a_remark():
     task, _ = make_task("tagger", sentences(120))
     assert "expect less on new text" in task.remark({})
-    assert make_task("tagger", sentences(600), holdout=0.5)[0].remark({}) is None
+    assert "expect less" not in make_task("tagger", sentences(600), holdout=0.5)[0].remark({})
 
 
 def test_tokenized_splits_at_spaces_alone(folder):

@@ -202,7 +202,8 @@ def _renamed(weights: Mapping[str, Tensor], family: _Family, spec: PretrainedSpe
             found |= {f"layers.{depth}.{part}.{kind}": tensor for part, tensor in parts.items()}
     if min(spec.heads, spec.layers) < 1 or spec.hidden % spec.heads:
         raise ValueError("it has no layer, or its heads do not share its units evenly")
-    tensors = {PREFIX + key: own.numpy() for key, own in found.items()}
+    # Copies, since the file is mapped, and its tensors need not be aligned.
+    tensors = {PREFIX + key: own.numpy().copy() for key, own in found.items()}
     for key, shape in spec.shapes().items():
         if tensors[key].shape != shape or not found[key.removeprefix(PREFIX)].sum().isfinite():
             raise ValueError(f"{key} does not fit config.json, or is not finite")
