@@ -89,6 +89,7 @@ def fuzz(program, seeds, folder, *flags):
         "-seed=1",
         f"-runs={FUZZ_RUNS}",
         "-malloc_limit_mb=64",
+        "-rss_limit_mb=0",  # its measure is a peak, which it inherits from the process of the tests
         "-timeout=60",
         *flags,
     ]
