@@ -152,7 +152,8 @@ def released_case(name):
 @pytest.mark.parametrize("name", list(MODELS)[1:])
 def test_a_deployment_predicts_with_every_other_task(deployed, name):
     line, output = released_case(name)
-    done = deployed.seqsmith("predict", MODELS[name], "--json", stdin=f"{line}\n")
+    flags = ["--json", *["--tokenized"] * (name == "tagger")]
+    done = deployed.seqsmith("predict", MODELS[name], *flags, stdin=f"{line}\n")
     assert json.loads(done.stdout)["output"] == output
 
 
@@ -185,7 +186,7 @@ def test_a_deployment_serves_models_and_the_playground(deployed):
                 text = client.post("/v1/completions", json=asked).json()["choices"][0]["text"]
                 assert text == seqsmith.load(MODELS["lm"]).generate("the", length=20, seed=1)
                 line, tags = released_case("tagger")
-                answer = client.post("/v1/predict", json={"model": "tagger", "inputs": [line]}).json()
+                answer = client.post("/v1/predict", json={"model": "tagger", "inputs": [line.split()]}).json()
                 assert answer["results"][0]["output"] == tags
                 page = client.get("/").raise_for_status().text
                 parts = re.findall(r'(?:src|href)="/?(static/[^"]+)"', page)

@@ -29,6 +29,7 @@ _LEAST_GAIN = 0.01  # of the loss, for which a higher cost is tried
 _MOST_JUDGED = 400_000  # held-out examples times labels; a rare label's threshold needs many
 # These bound memory: the file's weights, the terms of all examples, and the dual variables.
 _MOST_WEIGHTS, _MOST_FEATURES, _FEWEST_FEATURES = 4_000_000, 200_000, 5000
+_MOST_LABELS = 2000  # each n-gram and each example has a number for every one
 _STUDENT_WEIGHTS = 2_500_000  # it is wanted for being small
 _MOST_TERMS, _MOST_DUALS = 12e6, 30e6
 # On one core of 2023: to count a token's n-grams, and to solve for them with 16 labels.
@@ -72,6 +73,8 @@ def with_ngrams(
     settings: ClassifierSettings, sizes: Longs, labels: int, resources: Resources
 ) -> tuple[ClassifierSettings, float]:
     """Fills in their settings, and gives the seconds that they should take. `sizes` are in tokens."""
+    if labels > _MOST_LABELS and settings.arch != "linear" and not settings.from_:
+        settings = with_defaults(settings, ngram_features=0)
     weights = _STUDENT_WEIGHTS if settings.teacher else _MOST_WEIGHTS
     settings = with_defaults(
         settings, ngram_features=max(min(weights // labels, _MOST_FEATURES), _FEWEST_FEATURES)
@@ -108,7 +111,7 @@ class NgramTrainer:
     def validated(
         self, train: Sequence[Classified], weights: Floats, valid: Sequence[Classified], parent_competes: bool
     ) -> Ngrams:
-        parts = [list(valid[:: len(valid) // max(_MOST_JUDGED // len(self._numbers), 2000) + 1])]
+        parts = [list(valid[:: len(valid) // max(_MOST_JUDGED // len(self._numbers), 200) + 1])]
         if not self._settings.ngram_features:
             return self._finished(None, parts, [])
         if len(train) > self._settings.ngram_examples:
