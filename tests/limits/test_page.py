@@ -25,6 +25,7 @@ from seqsmith.tasks.lm.recipe import LONGEST_ITEM
 from seqsmith.tasks.lm.settings import LanguageModelSettings
 from seqsmith.tasks.seq2seq import corpus, images
 from seqsmith.tasks.seq2seq.settings import MOST_SYMBOLS, POSITION_WIDTH, SearchSettings, Seq2SeqSettings
+from seqsmith.tasks.tagger import documents
 from seqsmith.tasks.tagger.interface import TaggerSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
@@ -70,11 +71,11 @@ def test_each_number_in_the_tables_is_a_constant():
         ("`--stop`", native_constant("models/lm/model.cpp", "most_stop_bytes")),
         ("`--regex`", patterns._LONGEST_PATTERN),
         ("An ONNX export", building._MOST_BYTES / 1e9),
-        ("`predict`", LINES_AT_ONCE),
+        ("`predict`", LINES_AT_ONCE, documents.STRETCH),
         ("`train`", rows._CHECKED_SYMBOLS),
         ("A line for", limits.BYTES_TO_ANSWER),
         (
-            "A tagger's or segmenter's input",
+            "A tagger's sentence",
             *(native_constant("models/encoder/chain.cpp", name) for name in ("bytes_a_token", "bytes_a_tag")),
         ),
         ("An image", images.BYTES_A_PIXEL),
