@@ -11,10 +11,10 @@ _EARLY_STOPPING_SHARE = 0.3
 # this amount, since a loss that is nearly 0 can halve for ever.
 _LEAST_GAIN, _LEAST_AMOUNT = 0.002, 5e-4
 # However little of --time the start-up leaves, training gets this share of it, and this many steps.
-_LEAST_SHARE, FEWEST_STEPS = 0.5, 50
+USUAL_LEAST_SHARE, FEWEST_STEPS = 0.5, 50
 
 
-def training_seconds(budget: float, overhead: float, least_share: float = _LEAST_SHARE) -> float:
+def training_seconds(budget: float, overhead: float, least_share: float = USUAL_LEAST_SHARE) -> float:
     return max(budget - overhead, least_share * budget)
 
 
@@ -24,7 +24,7 @@ def _is_gain(value: float, lowest: float) -> bool:
 
 class Scheduler:
     def __init__(
-        self, settings: TrainingSettings, steps_per_epoch: int, least_share: float = _LEAST_SHARE
+        self, settings: TrainingSettings, steps_per_epoch: int, least_share: float = USUAL_LEAST_SHARE
     ) -> None:
         self.least_share = least_share
         self._settings, self._steps_per_epoch = settings, steps_per_epoch

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from seqsmith.modelfile import CUSTOM_TASK, Arrays, ModelFile
+from seqsmith.training.scheduler import USUAL_LEAST_SHARE
 
 # Tensors with one example a row. The trainer cuts them by rows: between processes, to add up gradients
 # part by part, and when memory runs out.
@@ -57,7 +58,7 @@ class Task(ABC):
     counted: str = "examples"  # what `Loss.count` counts, in the plural
     parent_competes = True  # whether the untouched model of --from may stay the best
     starts_trained = False  # if so, the network before the first step may stay the best
-    least_share = 0.5  # of --time that the steps get, however long the start takes
+    least_share = USUAL_LEAST_SHARE  # of --time that the steps get, however long the start takes
     constants: Arrays = MappingProxyType({})  # what the model file holds beside the network's tensors
     extras: Sequence[str] = ()  # the names under which `Loss.extras` are logged, each divided by the count
 

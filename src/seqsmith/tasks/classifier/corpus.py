@@ -93,8 +93,8 @@ def _refuse_joined_labels(items: Sequence[Classified], known: Collection[str]) -
     for labels, place in _labels_and_places(items):
         for label in labels[::-1]:
             places[label] = places.pop(label, place)
-    for label in _spaced_sets(places, known):
-        raise _ambiguous(places[label], label, " ")
+    if spaced := _spaced_sets(places, known):
+        raise _ambiguous(places[spaced[0]], spaced[0], " ")
     for separator in _SEPARATORS:
         split = {label: frozenset(split_labels(label, separator)) for label in places}
         joined = {label: parts for label, parts in split.items() if len(parts) > 1}

@@ -174,7 +174,7 @@ class NgramTrainer:
         return best
 
     def _loss(self, models: Sequence[Classifier], parts: Sequence[Sequence[Classified]]) -> float:
-        evidence = Evidence.of(models, _texts(parts))
+        evidence = Evidence.of(models, texts_of(parts))
         return float(Calibrator(self._truths(parts), self._settings.multi_label, evidence).fit()[1].sum())
 
     def _truths(self, parts: Sequence[Sequence[Classified]]) -> NDArray[np.uint8]:
@@ -183,7 +183,7 @@ class NgramTrainer:
     def _finished(
         self, shipped: Classifier | None, parts: Sequence[Sequence[Classified]], judges: Sequence[Classifier]
     ) -> Ngrams:
-        truths, texts = self._truths(parts), _texts(parts)
+        truths, texts = self._truths(parts), texts_of(parts)
         evidence = Evidence.of(judges, texts) if judges else None
         # A pretrained encoder knows words that the n-grams do not, and should be asked about every text.
         leads = "pretrained" not in self._header
@@ -223,7 +223,7 @@ def sample_of(
     return chosen
 
 
-def _texts(parts: Sequence[Sequence[Classified]]) -> list[list[str]]:
+def texts_of(parts: Sequence[Sequence[Classified]]) -> list[list[str]]:
     return [[example.text for example in part] for part in parts]
 
 

@@ -14,7 +14,7 @@ from seqsmith.modelfile import Arrays, ModelFile
 from seqsmith.tasks.classifier.calibration import Evidence
 from seqsmith.tasks.classifier.interface import ClassifierSettings
 from seqsmith.tasks.classifier.model import Classifier
-from seqsmith.tasks.classifier.ngrams import Ngrams, linear_header
+from seqsmith.tasks.classifier.ngrams import Ngrams, linear_header, texts_of
 from seqsmith.tasks.encoder.network import Encoder
 from seqsmith.tasks.encoder.task import LEAST_SHARE, EncoderTask, Fit, shown_sample
 from seqsmith.tasks.encoder.training import EncoderDataset
@@ -92,11 +92,10 @@ class LinearTask(Task):
                 )
                 for own, probe in zip(files or [ModelFile({}, {})], probes.parts, strict=True)
             ]
-            texts = ([own.text for own in part] for part in ngrams.parts)
             logits = np.concatenate(
                 [
                     data.opened(own).native.network_logits(part, 1)
-                    for own, part in zip(files, texts, strict=True)
+                    for own, part in zip(files, texts_of(ngrams.parts), strict=True)
                 ]
             )
         calibration, self._losses = ngrams.calibrator.fit(logits)

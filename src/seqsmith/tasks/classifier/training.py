@@ -47,7 +47,7 @@ from seqsmith.tasks.encoder.pretrained.frozen import Pieces
 from seqsmith.tasks.encoder.pretrained.recipe import Plan
 from seqsmith.tasks.encoder.recipe import Tuning
 from seqsmith.tasks.encoder.spec import PooledSpec
-from seqsmith.tasks.encoder.training import HELD_OUT, shortened
+from seqsmith.tasks.encoder.training import FEW_EXAMPLES, HELD_OUT, shortened
 from seqsmith.tasks.model import Longs
 from seqsmith.training.job import Job
 from seqsmith.training.recipe import Resources, complete, with_defaults
@@ -56,10 +56,7 @@ from seqsmith.training.task import Batch, Outcome, Task
 _LABELS_SHOWN = 8
 _WANTS_NETWORK = *NETWORK_SETTINGS, "arch", "steps", "epochs", "batch", "rate", "optimizer"
 LABELS_WITHOUT_DOUBT = 50  # any more need two examples each on average, or the column is probably wrong
-
-
-# A share of fewer examples says too little, and a network learns less from them than n-grams do.
-FEW_EXAMPLES, _FEWEST_TO_FOLD, _FOLDS = 2000, 10, 5
+_FEWEST_TO_FOLD, _FOLDS = 10, 5
 
 
 class ClassifierNetwork(Encoder):

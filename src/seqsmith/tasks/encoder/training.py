@@ -52,7 +52,8 @@ _UNCHOSEN = Architecture("lstm", 0, 0)
 HELD_OUT = 0.05, 100, 2000
 _EXAMPLES_PROBED = 20  # of each new label
 _SHOWN = 100  # characters of an example
-_FEW_EXAMPLES = 2000
+# A share of fewer examples says too little, and a network learns little from them alone.
+FEW_EXAMPLES = 2000
 _OWN_NETWORK = (
     "arch",
     "hidden",
@@ -165,7 +166,7 @@ class EncoderDataset(TaskDataset[EncoderModel[Any, Any]], ABC, Generic[Settings]
                 "the teacher may have trained on the held-out examples, which makes the score and the "
                 "probabilities too high. For true ones, give --valid with examples that it has not seen"
             )
-        is_few = self._may_hint and len(self.train) < _FEW_EXAMPLES and self.spec.features.unit == "word"
+        is_few = self._may_hint and len(self.train) < FEW_EXAMPLES and self.spec.features.unit == "word"
         if not is_few or self.spec.pretrained or self._teacher:
             return None
         return f"few examples gain much from a pretrained encoder; for English, add --pretrained {SUGGESTED}"
